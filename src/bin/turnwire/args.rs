@@ -1,0 +1,209 @@
+//! The commands and their flags.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use turnwire::{ApprovalPolicy, AskId, AskType, Posture, SessionId};
+
+const EPILOGUE: &str = "\
+Environment:
+  TURNWIRE_DATA_DIR       Where sessions are stored
+  TURNWIRE_CODEX_BIN      The codex to run
+  TURNWIRE_CONNECT_TOKEN  The bearer token for --connect
+  TURNWIRE_RECORD_FRAMES  A file for every frame, prompts included
+  RUST_LOG                Diagnostics on stderr
+
+Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 engine missing or logged out, 130 interrupted";
+
+/// Drive coding agents, with a durable transcript
+#[derive(Parser)]
+#[command(version, after_help = EPILOGUE)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Change a bound or a deadline, such as model_silence=2m
+    #[arg(long = "limit", value_name = "NAME=VALUE", global = true, env = "TURNWIRE_LIMITS", value_delimiter = ',', value_parser = pair, display_order = 100)]
+    pub limits: Vec<(String, String)>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Send one prompt and show its turn
+    Run(Box<Run>),
+    /// Talk to an agent, with a line editor
+    Chat(Box<Chat>),
+    /// Tour the real codex with a scripted model; needs no account
+    Demo(Demo),
+    #[command(flatten)]
+    Manage(Manage),
+    /// Check that each engine will work here
+    Doctor(Doctor),
+    /// Install an engine from npm
+    Install(Install),
+}
+
+#[derive(Subcommand)]
+pub enum Manage {
+    /// List sessions, newest first
+    Sessions {
+        /// Only those of this folder
+        #[arg(long, value_name = "DIR")]
+        cwd: Option<PathBuf>,
+        /// Print one JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a session's transcript
+    Log {
+        session: SessionId,
+        /// Begin after this event
+        #[arg(long, value_name = "SEQ", default_value_t = 0)]
+        after: u64,
+        /// Go on printing new events
+        #[arg(short, long)]
+        follow: bool,
+        /// Print events as JSON Lines
+        #[arg(long)]
+        json: bool,
+    },
+    /// Answer an ask, from any terminal
+    Answer {
+        session: SessionId,
+        ask: AskId,
+        /// accept, accept_for_session, decline or cancel; for questions, ID=TEXT for each; for a
+        /// form, a JSON object; for a host tool, its output
+        #[arg(value_name = "DECISION", required = true)]
+        words: Vec<String>,
+    },
+    /// End the current turn; the queue goes on
+    Interrupt { session: SessionId },
+    /// End the current turn, the queue and every process of a session
+    Stop { session: SessionId },
+    /// Copy a session's memory into a new session, and print its id
+    Fork { session: SessionId },
+    /// Have the engine summarize a session, to free its context
+    Compact { session: SessionId },
+    /// Stop a session and delete its transcript
+    Forget { session: SessionId },
+    /// List an engine's models
+    Models {
+        #[arg(long, default_value = "codex")]
+        engine: String,
+        /// Print one JSON array
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// The prompt, or - to read it from stdin. With --resume and no prompt, what is queued runs
+    pub prompt: Option<String>,
+    /// Send a file along: an image, audio or text
+    #[arg(long, value_name = "FILE")]
+    pub attach: Vec<PathBuf>,
+    /// Make a retry harmless: the same key shows the first turn again
+    #[arg(long)]
+    pub key: Option<String>,
+    /// Who answers asks: ask, accept or decline [default: ask on a terminal, else decline]
+    #[arg(long, value_name = "POLICY")]
+    pub approve: Option<ApprovalPolicy>,
+    /// Join the running turn instead of waiting for a new one
+    #[arg(long, requires = "resume")]
+    pub steer: bool,
+    /// The reasoning effort for this turn, such as low or high
+    #[arg(long)]
+    pub effort: Option<String>,
+    /// Ask for an answer that fits the JSON Schema in this file
+    #[arg(long, value_name = "FILE")]
+    pub output_schema: Option<PathBuf>,
+    /// Print events as JSON Lines
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub session: SessionFlags,
+}
+
+#[derive(Args)]
+pub struct Chat {
+    /// Go on with the last session of this folder
+    #[arg(long = "continue", conflicts_with_all = ["resume", "adopt"])]
+    pub continue_last: bool,
+    /// Who answers asks: ask, accept or decline
+    #[arg(long, value_name = "POLICY", default_value = "ask")]
+    pub approve: ApprovalPolicy,
+    #[command(flatten)]
+    pub session: SessionFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Session")]
+pub struct SessionFlags {
+    /// Go on with this session
+    #[arg(long, value_name = "SESSION")]
+    pub resume: Option<SessionId>,
+    /// Go on with a thread that was begun in the engine itself
+    #[arg(long, value_name = "THREAD", conflicts_with = "resume")]
+    pub adopt: Option<String>,
+    /// The engine [default: codex]
+    #[arg(long)]
+    pub engine: Option<String>,
+    /// The folder to work in [default: the current one]
+    #[arg(long, value_name = "DIR")]
+    pub cwd: Option<PathBuf>,
+    /// converse, read-local, workspace-write, ask or unrestricted [default: read-local]
+    #[arg(long)]
+    pub posture: Option<Posture>,
+    /// The model [default: the engine's]
+    #[arg(long)]
+    pub model: Option<String>,
+    /// Engine configuration; VALUE is TOML, else a string
+    #[arg(short = 'c', long = "config", value_name = "KEY=VALUE", value_parser = pair)]
+    pub config: Vec<(String, String)>,
+    /// Developer instructions, added to the engine's own
+    #[arg(long, value_name = "TEXT")]
+    pub instructions: Option<String>,
+    /// Park these instead of refusing them: form, url, permissions
+    #[arg(long, value_name = "TYPE", value_delimiter = ',')]
+    pub can_answer: Vec<AskType>,
+    /// Use an app-server at ws://HOST:PORT or unix:///PATH
+    #[arg(long, value_name = "URL")]
+    pub connect: Option<String>,
+    /// A file with the bearer token for --connect
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Demo {
+    /// If codex is missing, install it in the data folder without asking
+    #[arg(short, long, visible_alias = "install")]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// The folder whose configuration counts
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub cwd: PathBuf,
+    /// Print one JSON array
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Install {
+    /// The engine: codex
+    pub engine: String,
+    /// Install in the data folder instead of globally; needs no privileges
+    #[arg(long)]
+    pub local: bool,
+    /// Do not ask first
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected a name, `=` and a value")?;
+    Ok((name.trim().into(), value.trim().into()))
+}

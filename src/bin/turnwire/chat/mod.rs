@@ -1,0 +1,285 @@
+//! `turnwire chat`.
+
+mod editor;
+
+use std::{
+    collections::{HashSet, VecDeque},
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
+
+use turnwire::{
+    Attachment, Config, Event, Events, Listing, Mode, Payload, Prompt, Service, Session, TurnId,
+};
+
+use self::editor::{Printer, Typed};
+use crate::{
+    args,
+    exit::{Exit, Failure, Outcome},
+    files,
+    form::{Fed, Form},
+    render::Renderer,
+    signals::{self, Signal},
+    terminal::{self, BAD, DIM, labelled, paint},
+};
+
+/// How far back a resumed transcript is shown.
+const RECAP_EVENTS: usize = 60;
+const HELP: &str = "\
+Type at any time: a message waits for the turn before it.
+  /steer TEXT    join the running turn instead
+  /attach FILE   send a file with the next message
+  /model NAME    the model for later messages; no NAME goes back
+  /effort LEVEL  the same for reasoning effort
+  /interrupt     end the turn (Ctrl-C)
+  /stop          end the turn, the queue and every command (Ctrl-C twice)
+  /proceed       run a queue that is held or was left over
+  /compact       have the engine summarize the conversation
+  /quit          leave (Ctrl-D)";
+
+struct Chat<'a> {
+    service: &'a Service,
+    args: args::Chat,
+    /// Made with the first message, so that a chat with none leaves nothing behind.
+    session: Option<Session>,
+    events: Option<Events>,
+    printer: Printer,
+    renderer: Renderer,
+    forms: VecDeque<Form>,
+    unfinished: HashSet<TurnId>,
+    attachments: Vec<Attachment>,
+    model: Option<String>,
+    effort: Option<String>,
+    has_interrupted: bool,
+}
+
+pub async fn chat(service: &Service, args: args::Chat) -> Outcome {
+    if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+        return Err(Failure::usage("chat needs a terminal; in a script, use `turnwire run`"));
+    }
+    let session = existing_session(service, &args).await?;
+    let recap = match &session {
+        Some(session) => recap(session).await?,
+        None => VecDeque::new(),
+    };
+    let mut signals = signals::listen()?;
+    let (mut typed, printer) = editor::open(Config::default_data_dir()?.join("history"))?;
+    let mut chat = Chat {
+        service,
+        args,
+        events: session.as_ref().map(|session| session.events(recap.back().map_or(0, Event::seq))),
+        session,
+        printer,
+        renderer: Renderer::verbose(),
+        forms: VecDeque::new(),
+        unfinished: HashSet::new(),
+        attachments: Vec::new(),
+        model: None,
+        effort: None,
+        has_interrupted: false,
+    };
+    let mut outcome = chat.begin(recap).await;
+    loop {
+        if let Some(message) = outcome.err().and_then(|failure| failure.message) {
+            chat.printer.line(&labelled(BAD, "error:", &message));
+        }
+        outcome = tokio::select! {
+            input = typed.recv() => match input {
+                Some(Typed::Line(line)) => chat.typed(&line).await,
+                Some(Typed::CtrlC) => chat.ctrl_c().await,
+                None => break,
+            },
+            event = next_event(&mut chat.events) => event.map(|event| chat.show(&event)).map_err(Failure::from),
+            Some(Signal::Terminate) = signals.recv() => return Ok(Exit::Interrupted),
+        };
+    }
+    if let Some(session) = chat.session {
+        terminal::note(&paint(DIM, &format!("To go on: turnwire chat --resume {}", session.id())));
+    }
+    Ok(Exit::Done)
+}
+
+async fn existing_session(service: &Service, args: &args::Chat) -> Outcome<Option<Session>> {
+    let mut id = args.session.resume.clone();
+    if args.continue_last {
+        let sessions =
+            service.sessions(Listing::newest(usize::MAX).in_folder(args.session.folder())).await?;
+        let last = sessions.into_iter().max_by_key(|session| session.updated);
+        id = Some(last.ok_or(Failure::usage("this folder has no session to continue"))?.id);
+    }
+    match id {
+        Some(id) => args.session.resume(service, &id).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+async fn recap(session: &Session) -> Outcome<VecDeque<Event>> {
+    let mut recap = VecDeque::new();
+    while let page @ [_, ..] =
+        &session.transcript(recap.back().map_or(0, Event::seq), 1024).await?[..]
+    {
+        recap.extend(page.iter().cloned());
+        recap.drain(..recap.len().saturating_sub(RECAP_EVENTS));
+    }
+    Ok(recap)
+}
+
+async fn next_event(events: &mut Option<Events>) -> turnwire::Result<Event> {
+    if let Some(events) = events
+        && let Some(event) = events.next().await
+    {
+        return event;
+    }
+    std::future::pending().await
+}
+
+impl Chat<'_> {
+    async fn begin(&mut self, recap: VecDeque<Event>) -> Outcome<()> {
+        for event in recap {
+            self.renderer.render(&event).into_iter().for_each(|piece| self.printer.show(piece));
+        }
+        self.renderer.is_verbose = false;
+        self.hint("Type a message, or /help. Ctrl-C interrupts, Ctrl-D leaves.");
+        if let Some(session) = &self.session {
+            self.forms = session.open_asks().await?.into_iter().map(Form::new).collect();
+            self.unfinished =
+                session.proceed().await?.iter().map(|turn| turn.id().clone()).collect();
+            self.prompt_for_ask();
+        }
+        Ok(())
+    }
+
+    fn show(&mut self, event: &Event) {
+        self.renderer.render(event).into_iter().for_each(|piece| self.printer.show(piece));
+        let shown = self.forms.front().map(|form| form.ask.id().clone());
+        match (event.payload(), event.turn()) {
+            (Payload::ApprovalRequest(ask), _)
+                if !self.forms.iter().any(|form| form.ask.id() == ask.id()) =>
+            {
+                self.forms.push_back(Form::new((**ask).clone()));
+            }
+            (Payload::ApprovalResolved(end), _) => {
+                self.forms.retain(|form| *form.ask.id() != end.id)
+            }
+            (Payload::Input(_) | Payload::TurnStart(_), Some(turn)) => {
+                self.unfinished.insert(turn.clone());
+            }
+            (Payload::TurnResult(_), Some(turn)) => {
+                self.unfinished.remove(turn);
+                self.has_interrupted = false;
+            }
+            _ => {}
+        }
+        if self.forms.front().map(|form| form.ask.id()) != shown.as_ref() {
+            self.prompt_for_ask();
+        }
+    }
+
+    fn prompt_for_ask(&mut self) {
+        if let Some(form) = self.forms.front() {
+            self.printer.line(&form.prompt());
+        }
+    }
+
+    async fn typed(&mut self, line: &str) -> Outcome<()> {
+        let (word, rest) = line.trim().split_once(char::is_whitespace).unwrap_or((line.trim(), ""));
+        let argument = Some(rest.trim().to_owned()).filter(|rest| !rest.is_empty());
+        match word {
+            "/help" => self.hint(HELP),
+            "/steer" => self.send(rest, Mode::Steer).await?,
+            "/attach" => {
+                let path = typed_path(&argument.ok_or(Failure::usage("/attach needs a file"))?);
+                self.attachments.push(files::attachment(&path, self.service.limits())?);
+                self.hint(&format!("{} goes with the next message", path.display()));
+            }
+            "/model" => self.model = argument,
+            "/effort" => self.effort = argument,
+            "/interrupt" => self.session()?.interrupt().await?,
+            "/stop" => self.session()?.stop().await?,
+            "/proceed" => drop(self.session()?.proceed().await?),
+            "/compact" => drop(self.session()?.compact().await?),
+            _ if word
+                .strip_prefix('/')
+                .is_some_and(|name| rest.is_empty() && name.chars().all(char::is_alphabetic)) =>
+            {
+                return Err(Failure::usage(format!(
+                    "there is no command {word}; /help lists them"
+                )));
+            }
+            _ => self.answer_or_send(line).await?,
+        }
+        Ok(())
+    }
+
+    /// A line that does not answer the open ask was most likely typed before the ask appeared.
+    async fn answer_or_send(&mut self, line: &str) -> Outcome<()> {
+        match self.forms.front_mut().map(|form| (form.feed(line), form.ask.id().clone())) {
+            Some((Fed::Done(answer), ask)) => {
+                return Ok(self.session()?.answer(&ask, answer).await?);
+            }
+            Some((Fed::More, _)) => {}
+            _ if line.trim().is_empty() && self.attachments.is_empty() => {}
+            _ => self.send(line, Mode::Queue).await?,
+        }
+        self.prompt_for_ask();
+        Ok(())
+    }
+
+    async fn send(&mut self, text: &str, mode: Mode) -> Outcome<()> {
+        let mut prompt = self
+            .attachments
+            .drain(..)
+            .fold(Prompt::text(text), Prompt::attach)
+            .mode(mode)
+            .approve(self.args.approve);
+        if mode == Mode::Queue {
+            prompt = self.model.iter().fold(prompt, Prompt::model);
+            prompt = self.effort.iter().fold(prompt, Prompt::effort);
+        }
+        let turn = match &self.session {
+            Some(session) => session.send(prompt).await?,
+            None => {
+                let (session, turn) =
+                    self.service.start(self.args.session.new_spec(), prompt).await?;
+                (self.events, self.session) = (Some(session.events(0)), Some(session));
+                turn
+            }
+        };
+        if mode == Mode::Queue && !self.unfinished.is_empty() {
+            self.hint("queued");
+        }
+        self.unfinished.insert(turn.id().clone());
+        Ok(())
+    }
+
+    async fn ctrl_c(&mut self) -> Outcome<()> {
+        if self.unfinished.is_empty() {
+            self.hint("Nothing is running. Ctrl-D leaves.");
+        } else if std::mem::replace(&mut self.has_interrupted, true) {
+            self.session()?.stop().await?;
+        } else {
+            self.session()?.interrupt().await?;
+        }
+        Ok(())
+    }
+
+    fn session(&self) -> Outcome<&Session> {
+        self.session.as_ref().ok_or(Failure::usage("there is no session until the first message"))
+    }
+
+    fn hint(&mut self, text: &str) {
+        self.printer.line(&paint(DIM, text));
+    }
+}
+
+/// A path as typed, or as a terminal quotes one that is dropped on it.
+fn typed_path(text: &str) -> PathBuf {
+    let path = match shlex::split(text).as_deref() {
+        Some([unquoted]) if !PathBuf::from(text).exists() => PathBuf::from(unquoted),
+        _ => PathBuf::from(text),
+    };
+    path.strip_prefix("~")
+        .ok()
+        .zip(std::env::home_dir())
+        .map_or(path.clone(), |(rest, home)| home.join(rest))
+}

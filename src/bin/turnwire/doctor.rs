@@ -1,0 +1,49 @@
+//! `turnwire doctor`.
+
+use turnwire::{Diagnosis, Health, Service};
+
+use crate::{
+    args::Doctor,
+    exit::{Exit, Outcome},
+    terminal::{self, BAD, BOLD, DIM, GOOD, WARN, labelled, paint},
+};
+
+pub async fn doctor(service: &Service, args: &Doctor) -> Outcome {
+    let diagnoses = service.diagnose(&args.cwd).await?;
+    if args.json {
+        terminal::print_json(&diagnoses)?;
+    } else {
+        diagnoses.iter().try_for_each(print)?;
+    }
+    let mut checks = diagnoses.iter().flat_map(|diagnosis| &diagnosis.checks);
+    Ok(match checks.find(|check| check.status == Health::Problem).map(|check| check.name) {
+        None => Exit::Done,
+        Some("binary" | "login") => Exit::NoEngine,
+        Some(_) => Exit::Failed,
+    })
+}
+
+fn print(diagnosis: &Diagnosis) -> std::io::Result<()> {
+    terminal::print(&paint(BOLD, diagnosis.engine.as_str()))?;
+    for check in &diagnosis.checks {
+        let style = match check.status {
+            Health::Ok => GOOD,
+            Health::Warning => WARN,
+            _ => BAD,
+        };
+        terminal::print(&labelled(
+            style,
+            &format!("  {:7}", check.status),
+            &format!("{:7}  {}", check.name, check.detail),
+        ))?;
+        let tried = diagnosis
+            .tried
+            .iter()
+            .filter(|_| check.name == "binary")
+            .map(|path| format!("tried {}", path.display()));
+        for line in tried.chain(check.cure.clone()) {
+            terminal::print(&paint(DIM, &format!("{:19}{line}", "")))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! Reads what the user points at: a prompt, an attachment, a schema.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use serde_json::Value;
+use turnwire::{Attachment, Limits};
+
+use crate::exit::{Failure, Outcome};
+
+/// UTF-8 and UTF-16 take at most this many bytes for a character, a CRLF included.
+const MAX_BYTES_A_CHAR: usize = 4;
+
+pub fn prompt_from_stdin(limits: &Limits) -> Outcome<String> {
+    Ok(text(io::stdin(), "the prompt on stdin", limits)?.trim_end_matches(['\r', '\n']).into())
+}
+
+/// Reads one byte past the limit at most, which the library then refuses by name.
+pub fn attachment(path: &Path, limits: &Limits) -> Outcome<Attachment> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| {
+            file.take((limits.attachment_bytes as u64).saturating_add(1)).read_to_end(&mut bytes)
+        })
+        .map_err(|error| unreadable(&path.display().to_string(), &error))?;
+    Ok(Attachment::new(path.file_name().unwrap_or_default().to_string_lossy(), bytes))
+}
+
+pub fn json(path: &Path, limits: &Limits) -> Outcome<Value> {
+    let name = path.display().to_string();
+    let text = text(File::open(path).map_err(|error| unreadable(&name, &error))?, &name, limits)?;
+    serde_json::from_str(&text)
+        .map_err(|error| Failure::usage(format!("{name} is not JSON: {error}")))
+}
+
+fn text(source: impl Read, name: &str, limits: &Limits) -> Outcome<String> {
+    let (mut bytes, most) =
+        (Vec::new(), limits.prompt_chars.saturating_add(1).saturating_mul(MAX_BYTES_A_CHAR));
+    source
+        .take((most as u64).saturating_add(1))
+        .read_to_end(&mut bytes)
+        .map_err(|error| unreadable(name, &error))?;
+    if bytes.len() > most {
+        return Err(Failure::usage(format!(
+            "{name} is too long; the limit prompt_chars is {}",
+            limits.prompt_chars
+        )));
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.into()),
+        _ => Err(Failure::usage(format!(
+            "{name} is not text in UTF-8, or in UTF-16 with a byte-order mark"
+        ))),
+    }
+}
+
+fn unreadable(name: &str, error: &io::Error) -> Failure {
+    Failure::usage(format!("cannot read {name}: {error}"))
+}

@@ -1,0 +1,84 @@
+//! The `turnwire` command line, built on the library's public API alone.
+
+mod args;
+mod chat;
+mod demo;
+mod doctor;
+mod exit;
+mod files;
+mod form;
+mod install;
+mod manage;
+mod render;
+mod run;
+mod screen;
+mod select;
+mod signals;
+mod terminal;
+mod watch;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+use turnwire::{Config, Limits, Service};
+
+use crate::{
+    args::{Cli, Command},
+    exit::{Exit, Failure, Outcome},
+};
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::from_default_env())
+        .with_writer(std::io::stderr)
+        .init();
+    // Sessions run on the worker, so a reader that blocks our output holds up nothing else.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    let outcome = runtime.map_err(Failure::from).and_then(|runtime| runtime.block_on(execute(cli)));
+    outcome.unwrap_or_else(Failure::report).into()
+}
+
+async fn execute(cli: Cli) -> Outcome {
+    let config = config(&cli)?;
+    match cli.command {
+        Command::Install(args) => install::install(&config, &args),
+        Command::Demo(args) => demo::demo(&config, &args).await,
+        Command::Run(args) => {
+            with_service(config, async |service| run::run(service, *args).await).await
+        }
+        Command::Chat(args) => {
+            with_service(config, async |service| chat::chat(service, *args).await).await
+        }
+        Command::Doctor(args) => {
+            with_service(config, async |service| doctor::doctor(service, &args).await).await
+        }
+        Command::Manage(command) => {
+            with_service(config, async |service| manage::manage(service, command).await).await
+        }
+    }
+}
+
+async fn with_service(
+    config: Config,
+    command: impl AsyncFnOnce(&Service) -> Outcome,
+) -> Outcome<Exit> {
+    let service = Service::open(config).await?;
+    let outcome = command(&service).await;
+    service.shutdown().await;
+    outcome
+}
+
+fn config(cli: &Cli) -> Outcome<Config> {
+    let mut limits = Limits::default();
+    for (name, value) in &cli.limits {
+        limits.set(name, value)?;
+    }
+    let config = Config::new(Config::default_data_dir()?).limits(limits);
+    Ok(match std::env::var_os("TURNWIRE_RECORD_FRAMES").filter(|file| !file.is_empty()) {
+        Some(file) => config.record_frames(file),
+        None => config,
+    })
+}

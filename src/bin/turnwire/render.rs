@@ -1,0 +1,240 @@
+//! Turns events into text for people.
+
+use std::collections::HashMap;
+
+use turnwire::{
+    Ask, Event, Payload, TurnResult, TurnStatus,
+    payload::{Delta, Lifecycle, ResolvedBy, StepStatus, Text, ToolCall, ToolResult, ToolStatus},
+};
+
+use crate::terminal::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, labelled, paint, visible};
+
+/// Lines shown of one tool's output as it comes, and of what is left when it ends.
+const LIVE_LINES: usize = 20;
+const LAST_LINES: usize = 10;
+const LINE_CHARS: usize = 400;
+
+pub enum Piece {
+    /// More of the agent's answer, which may stop in the middle of a line.
+    Answer(String),
+    /// A styled line about anything else.
+    Line(String),
+}
+
+#[derive(Default)]
+pub struct Renderer {
+    /// Whether to show prompts and how each session opened, as a log does.
+    pub is_verbose: bool,
+    /// Bytes shown of each message.
+    messages: HashMap<String, usize>,
+    outputs: HashMap<String, Shown>,
+    last_error: Option<String>,
+    has_started: bool,
+    pieces: Vec<Piece>,
+}
+
+#[derive(Default)]
+struct Shown {
+    text: String,
+    unfinished_line: String,
+    is_full: bool,
+}
+
+impl Renderer {
+    pub fn verbose() -> Self {
+        Self { is_verbose: true, ..Self::default() }
+    }
+
+    pub fn render(&mut self, event: &Event) -> Vec<Piece> {
+        let is_own = event.agent().is_none();
+        match event.payload() {
+            Payload::Lifecycle(lifecycle) => self.lifecycle(event, lifecycle),
+            Payload::Input(input) if self.is_verbose => {
+                self.line(labelled(BOLD, "›", &input.text));
+                input.attachments.iter().for_each(|file| {
+                    self.line(paint(DIM, &format!("  + {} ({})", file.name, file.media_type)))
+                });
+            }
+            Payload::TextDelta(delta) if is_own => self.text_delta(delta),
+            Payload::Text(text) if is_own => self.text(text),
+            Payload::Text(text) => self.line(paint(DIM, &text.text)),
+            Payload::Thought(thought) => self.line(paint(DIM.italic(), &thought.text)),
+            Payload::ToolCall(call) => self.tool_call(call),
+            Payload::ToolDelta(delta) => self.tool_delta(delta),
+            Payload::ToolResult(result) => self.tool_result(result),
+            Payload::Plan(plan) => plan.steps.iter().for_each(|step| {
+                self.line(match step.status {
+                    StepStatus::Completed => labelled(GOOD, "[x]", &step.step),
+                    StepStatus::InProgress => labelled(ACCENT, "[>]", &step.step),
+                    _ => labelled(DIM, "[ ]", &step.step),
+                });
+            }),
+            Payload::ApprovalRequest(ask) => self.ask(ask),
+            Payload::ApprovalResolved(end) => self.line(paint(
+                DIM,
+                &match end.by {
+                    ResolvedBy::User => format!("  answered: {}", end.decision),
+                    ResolvedBy::Policy => format!("  answered by --approve: {}", end.decision),
+                    by => format!("  closed unanswered ({by})"),
+                },
+            )),
+            Payload::RequestRefused(refusal) => self.line(labelled(
+                WARN,
+                "refused:",
+                &format!("{}: {}", refusal.method, refusal.reason),
+            )),
+            Payload::Usage(usage) if self.is_verbose => {
+                self.line(paint(
+                    DIM,
+                    &format!("{} tokens in, {} out", usage.input_tokens, usage.output_tokens),
+                ));
+            }
+            Payload::Notice(notice) => self.line(labelled(WARN, "note:", &notice.message)),
+            Payload::Error(error) => self.error(&error.message),
+            Payload::TurnResult(result) => self.result(result),
+            _ => {}
+        }
+        let tagged = |piece| match piece {
+            Piece::Line(line) if !is_own => {
+                Piece::Line(format!("{} {line}", paint(DIM, "[sub-agent]")))
+            }
+            piece => piece,
+        };
+        self.pieces.drain(..).map(tagged).collect()
+    }
+
+    fn line(&mut self, line: String) {
+        self.pieces.push(Piece::Line(line));
+    }
+
+    fn lifecycle(&mut self, event: &Event, lifecycle: &Lifecycle) {
+        match lifecycle {
+            Lifecycle::Started(started) if self.is_verbose || !self.has_started => {
+                self.has_started = true;
+                let verb = if started.resumed { "resumed" } else { "new" };
+                let (session, engine, version, posture) =
+                    (event.session(), &started.engine, &started.version, started.posture);
+                self.line(paint(
+                    DIM,
+                    &format!("{verb} session {session} · {engine} {version} · {posture}"),
+                ));
+                if let Some(note) = &started.posture_note {
+                    self.line(labelled(WARN, "posture:", note));
+                }
+            }
+            Lifecycle::Stopped { reason, .. } if self.is_verbose => {
+                self.line(paint(DIM, &format!("engine released ({reason})")))
+            }
+            _ => {}
+        }
+    }
+
+    fn text_delta(&mut self, delta: &Delta) {
+        let shown = self.messages.entry(delta.id.clone()).or_default();
+        // After a gap, the final event has the rest.
+        if *shown as u64 == delta.offset {
+            *shown += delta.text.len();
+            self.pieces.push(Piece::Answer(visible(&delta.text).into()));
+        }
+    }
+
+    fn text(&mut self, text: &Text) {
+        let rest = text.text.get(self.messages.remove(&text.id).unwrap_or(0)..).unwrap_or_default();
+        let newline = if text.text.ends_with('\n') { "" } else { "\n" };
+        self.pieces.push(Piece::Answer(format!("{}{newline}", visible(rest))));
+    }
+
+    fn tool_call(&mut self, call: &ToolCall) {
+        self.line(labelled(ACCENT, if call.tool == "command" { "$" } else { "•" }, &call.title));
+        for line in call.input["diff"].as_str().unwrap_or_default().lines() {
+            let style = match line.as_bytes() {
+                [b'+', b'+', b'+', b' ', ..] | [b'-', b'-', b'-', b' ', ..] => BOLD,
+                [b'+', ..] => GOOD,
+                [b'-', ..] => BAD,
+                _ => DIM,
+            };
+            self.line(format!("  {}", paint(style, line)));
+        }
+    }
+
+    fn tool_delta(&mut self, delta: &Delta) {
+        let shown = self.outputs.entry(delta.id.clone()).or_default();
+        shown.is_full |= delta.skipped > 0 || shown.unfinished_line.len() > LINE_CHARS * LIVE_LINES;
+        for part in delta.text.split_inclusive('\n') {
+            shown.is_full |= shown.text.lines().count() >= LIVE_LINES;
+            if shown.is_full {
+                return;
+            }
+            shown.unfinished_line += part;
+            if part.ends_with('\n') {
+                self.pieces.push(Piece::Line(output_line(&shown.unfinished_line)));
+                shown.text += &std::mem::take(&mut shown.unfinished_line);
+            }
+        }
+    }
+
+    fn tool_result(&mut self, result: &ToolResult) {
+        let shown = self.outputs.remove(&result.id).unwrap_or_default().text;
+        // Codex streams all but a command's first output, so some may come before what was shown.
+        let (before, after) = result.output.split_once(&shown).unwrap_or(("", &result.output));
+        let unseen: Vec<_> = before.lines().chain(after.lines()).collect();
+        let hidden = unseen.len().saturating_sub(LAST_LINES);
+        if hidden > 0 {
+            self.line(paint(DIM, &format!("  … {hidden} more lines")));
+        }
+        unseen[hidden..].iter().for_each(|line| self.line(output_line(line)));
+        match (result.status, result.exit_code) {
+            (ToolStatus::Completed, _) => {}
+            (ToolStatus::Failed, Some(code)) => {
+                self.line(paint(BAD, &format!("  exit code {code}")))
+            }
+            (status, _) => self.line(paint(BAD, &format!("  {status}"))),
+        }
+    }
+
+    fn ask(&mut self, ask: &Ask) {
+        if !ask.questions.is_empty() {
+            let questions: Vec<_> = ask
+                .questions
+                .iter()
+                .map(|question| format!("{} ({})", question.question, question.id))
+                .collect();
+            return self.line(labelled(WARN.bold(), "?", &questions.join("  ")));
+        }
+        self.line(labelled(WARN.bold(), "?", &ask.title));
+        let input = ask.input.as_ref().map(ToString::to_string);
+        for (label, detail) in [
+            ("command", &ask.command),
+            ("in", &ask.cwd),
+            ("page", &ask.url),
+            ("with", &input),
+            ("because", &ask.reason),
+        ] {
+            if let Some(detail) = detail {
+                self.line(labelled(DIM, &format!("  {label}:"), detail));
+            }
+        }
+    }
+
+    fn error(&mut self, message: &str) {
+        if self.last_error.replace(message.into()).as_deref() != Some(message) {
+            self.line(labelled(BAD, "error:", message));
+        }
+    }
+
+    fn result(&mut self, result: &TurnResult) {
+        result.error.iter().for_each(|error| self.error(error));
+        self.last_error = None;
+        match result.status {
+            TurnStatus::Completed => {}
+            TurnStatus::Merged => self.line(paint(DIM, "joined the running turn")),
+            status => self.line(paint(WARN, &format!("turn {status}"))),
+        }
+    }
+}
+
+/// A command's colours and redraws are noise here, so they are dropped instead of shown.
+fn output_line(line: &str) -> String {
+    let last_draw = line.trim_end().rsplit('\r').next().unwrap_or_default();
+    paint(DIM, &format!("  {:.LINE_CHARS$}", anstream::adapter::strip_str(last_draw).to_string()))
+}

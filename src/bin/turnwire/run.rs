@@ -1,0 +1,170 @@
+//! `turnwire run`.
+
+use std::io::{self, IsTerminal};
+
+use serde_json::Value;
+use tokio::sync::mpsc;
+use turnwire::{ApprovalPolicy, Limits, Mode, Prompt, Service, Session, Turn, TurnResult};
+
+use crate::{
+    args::Run,
+    exit::{Exit, Failure, Outcome},
+    files,
+    screen::{Layout, Screen},
+    signals::{self, Signal},
+    terminal::{self, DIM, WARN, labelled, paint},
+    watch::Watcher,
+};
+
+pub async fn run(service: &Service, args: Run) -> Outcome {
+    let default_policy =
+        if terminal::is_interactive() { ApprovalPolicy::Ask } else { ApprovalPolicy::Decline };
+    let policy = args.approve.unwrap_or(default_policy);
+    let schema =
+        args.output_schema.as_ref().map(|path| files::json(path, service.limits())).transpose()?;
+    let prompt =
+        prompt(&args, schema.clone(), service.limits())?.map(|prompt| prompt.approve(policy));
+    let signals = signals::listen()?;
+    let (session, turns, policy) = match (&args.session.resume, prompt) {
+        (None, None) => return Err(Failure::usage("give a prompt, or - to read one from stdin")),
+        (None, Some(prompt)) => {
+            let (session, turn) = service.start(args.session.new_spec(), prompt).await?;
+            (session, vec![turn], policy)
+        }
+        (Some(id), Some(prompt)) => {
+            let session = args.session.resume(service, id).await?;
+            let turn = session.send(prompt).await?;
+            (session, vec![turn], policy)
+        }
+        (Some(id), None) => {
+            let session = args.session.resume(service, id).await?;
+            let turns = session.proceed().await?;
+            if turns.is_empty() {
+                terminal::note(&paint(DIM, "nothing is queued"));
+            }
+            // Each queued prompt has its own policy, and what that parks must be shown.
+            (session, turns, ApprovalPolicy::Ask)
+        }
+    };
+    let layout = match (args.json, &schema) {
+        (true, _) => Layout::Json,
+        (false, Some(_)) => Layout::LastMessage,
+        (false, None) => Layout::Streamed,
+    };
+    let results = see_through(
+        service,
+        &session,
+        turns,
+        Watcher::new(session.clone(), Screen::new(layout), policy),
+        signals,
+    )
+    .await?;
+    if let Some((schema, answer)) =
+        schema.as_ref().zip(results.first().and_then(|result| result.text.as_ref()))
+    {
+        warn_unless_it_fits(schema, answer);
+    }
+    Ok(exit(&results))
+}
+
+/// Shows the turns to their end, then leaves the session to whoever else has work in it.
+pub async fn see_through(
+    service: &Service,
+    session: &Session,
+    turns: Vec<Turn>,
+    mut watcher: Watcher,
+    signals: mpsc::Receiver<Signal>,
+) -> Outcome<Vec<TurnResult>> {
+    let released = session.release();
+    tokio::spawn(obey(signals, service.clone(), session.clone(), turns.clone()));
+    let results = watcher.watch(turns.clone()).await;
+    if results.as_ref().is_err_and(|failure| failure.message.is_none()) {
+        for turn in turns.iter().rev() {
+            turn.interrupt().await?;
+        }
+    } else if results.is_err() {
+        return results;
+    }
+    released.await;
+    let results = results?;
+    watcher.show_the_rest().await?;
+    Ok(results)
+}
+
+pub fn exit(results: &[TurnResult]) -> Exit {
+    results.iter().map(Exit::from).find(|exit| *exit != Exit::Done).unwrap_or(Exit::Done)
+}
+
+async fn obey(
+    mut signals: mpsc::Receiver<Signal>,
+    service: Service,
+    session: Session,
+    turns: Vec<Turn>,
+) {
+    let mut presses = 0;
+    while let Some(signal) = signals.recv().await {
+        presses += 1;
+        let (service, session, turns) = (service.clone(), session.clone(), turns.clone());
+        // A failure to post is the store's, which the turn's own events report.
+        match (signal, presses) {
+            (Signal::Terminate, ..=2) => {
+                drop(tokio::spawn(async move { service.shutdown().await }))
+            }
+            (_, 1) => {
+                terminal::note(&paint(DIM, " interrupting; press Ctrl-C again to stop"));
+                tokio::spawn(async move {
+                    if let [turn] = &turns[..] {
+                        turn.interrupt().await
+                    } else {
+                        session.interrupt().await
+                    }
+                });
+            }
+            (_, 2) => drop(tokio::spawn(async move { session.stop().await })),
+            // The next process to open the store cleans up.
+            _ => std::process::exit(Exit::Interrupted as i32),
+        }
+    }
+}
+
+fn prompt(args: &Run, schema: Option<Value>, limits: &Limits) -> Outcome<Option<Prompt>> {
+    let text = match args.prompt.as_deref() {
+        Some("-") => files::prompt_from_stdin(limits)?,
+        Some(text) => text.into(),
+        None if !args.attach.is_empty() => String::new(),
+        None if args.session.resume.is_none() && !io::stdin().is_terminal() => {
+            files::prompt_from_stdin(limits)?
+        }
+        None if args.key.is_some() || args.steer || args.effort.is_some() || schema.is_some() => {
+            return Err(Failure::usage(
+                "--key, --steer, --effort and --output-schema need a prompt",
+            ));
+        }
+        None => return Ok(None),
+    };
+    let mut prompt = Prompt::text(text).mode(if args.steer { Mode::Steer } else { Mode::Queue });
+    for path in &args.attach {
+        prompt = prompt.attach(files::attachment(path, limits)?);
+    }
+    prompt = args.key.iter().fold(prompt, Prompt::key);
+    prompt = args.effort.iter().fold(prompt, Prompt::effort);
+    Ok(Some(schema.into_iter().fold(prompt, Prompt::output_schema)))
+}
+
+/// Codex passes the schema on and checks nothing, and not every provider enforces it.
+fn warn_unless_it_fits(schema: &Value, answer: &str) {
+    let misfit = match (serde_json::from_str(answer), jsonschema::validator_for(schema)) {
+        (Err(error), _) => Some(error.to_string()),
+        (Ok(answer), Ok(validator)) => {
+            validator.validate(&answer).err().map(|error| error.to_string())
+        }
+        (Ok(_), Err(_)) => None,
+    };
+    if let Some(why) = misfit {
+        terminal::note(&labelled(
+            WARN,
+            "note:",
+            &format!("the answer does not fit the schema: {why}"),
+        ));
+    }
+}

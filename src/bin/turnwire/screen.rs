@@ -1,0 +1,122 @@
+//! Where a turn is shown: as JSON Lines, or with the answer on stdout and progress on stderr.
+
+use std::{
+    io::{self, BufWriter, IsTerminal, Write},
+    time::Instant,
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use turnwire::{Event, Payload};
+
+use crate::{
+    render::{Piece, Renderer},
+    terminal,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layout {
+    Json,
+    /// The answer on stdout as it comes, the rest on stderr.
+    Streamed,
+    /// The same, but stdout gets the last message alone.
+    LastMessage,
+    /// Everything on stdout.
+    Transcript,
+}
+
+pub struct Screen {
+    layout: Layout,
+    renderer: Renderer,
+    stdout: BufWriter<io::Stdout>,
+    is_mid_line: bool,
+    shares_terminal: bool,
+    began: Instant,
+    spinner: Option<ProgressBar>,
+}
+
+impl Screen {
+    pub fn new(layout: Layout) -> Self {
+        Self {
+            layout,
+            renderer: if layout == Layout::Transcript {
+                Renderer::verbose()
+            } else {
+                Renderer::default()
+            },
+            stdout: BufWriter::with_capacity(64 << 10, io::stdout()),
+            is_mid_line: false,
+            shares_terminal: io::stdout().is_terminal() || layout == Layout::Transcript,
+            began: Instant::now(),
+            spinner: None,
+        }
+    }
+
+    pub fn show(&mut self, event: &Event) -> io::Result<()> {
+        if self.layout == Layout::Json {
+            return terminal::write_json(&mut self.stdout, event);
+        }
+        for piece in self.renderer.render(event) {
+            match piece {
+                Piece::Answer(_) if self.layout == Layout::LastMessage => {}
+                Piece::Answer(text) => self.answer(&text)?,
+                Piece::Line(line) => self.line(&line)?,
+            }
+        }
+        match event.payload() {
+            Payload::TurnResult(result) if self.layout == Layout::LastMessage => result
+                .text
+                .iter()
+                .try_for_each(|text| self.answer(&format!("{}\n", terminal::visible(text)))),
+            _ => Ok(()),
+        }
+    }
+
+    fn answer(&mut self, text: &str) -> io::Result<()> {
+        self.clear_spinner();
+        if !text.is_empty() {
+            self.is_mid_line = self.shares_terminal && !text.ends_with('\n');
+        }
+        self.stdout.write_all(text.as_bytes())
+    }
+
+    pub fn line(&mut self, line: &str) -> io::Result<()> {
+        self.answer(if self.is_mid_line { "\n" } else { "" })?;
+        self.flush()?;
+        if self.layout == Layout::Transcript {
+            return terminal::print(line);
+        }
+        terminal::note(line);
+        Ok(())
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.stdout.flush()
+    }
+
+    pub fn has_spinner(&self) -> bool {
+        matches!(self.layout, Layout::Streamed | Layout::LastMessage) && io::stderr().is_terminal()
+    }
+
+    /// Turns the spinner, unless it would be drawn over half a line of the answer.
+    pub fn tick(&mut self) {
+        if !self.is_mid_line {
+            let style = || {
+                ProgressStyle::with_template("{spinner:.cyan} {elapsed:.dim}")
+                    .unwrap_or(ProgressStyle::default_spinner())
+            };
+            self.spinner
+                .get_or_insert_with(|| {
+                    ProgressBar::new_spinner()
+                        .with_style(style())
+                        .with_elapsed(self.began.elapsed())
+                })
+                .tick();
+        }
+    }
+
+    pub fn clear_spinner(&mut self) {
+        if let Some(spinner) = self.spinner.take() {
+            spinner.finish_and_clear();
+        }
+    }
+}

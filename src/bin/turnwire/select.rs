@@ -1,0 +1,78 @@
+//! Turns the session flags into a new session's spec, or applies them to an existing session.
+
+use std::{collections::BTreeMap, path::Path};
+
+use serde_json::Value;
+use turnwire::{Family, Service, Session, SessionId, SessionSpec};
+
+use crate::{
+    args::SessionFlags,
+    exit::{Failure, Outcome},
+};
+
+impl SessionFlags {
+    pub fn folder(&self) -> &Path {
+        self.cwd.as_deref().unwrap_or(Path::new("."))
+    }
+
+    pub fn new_spec(&self) -> SessionSpec {
+        let family = self.engine.as_deref().map_or(Family::CODEX, Family::new);
+        let spec = self.apply(SessionSpec::new(family, self.folder()));
+        self.adopt.iter().fold(spec, SessionSpec::adopt)
+    }
+
+    /// Flags that differ from the session's settings change them, unless it is running.
+    pub async fn resume(&self, service: &Service, id: &SessionId) -> Outcome<Session> {
+        let session = service.session(id).await?;
+        let info = session.info().await?;
+        if self.engine.as_ref().is_some_and(|engine| engine != info.engine.as_str()) {
+            return Err(Failure::usage(format!(
+                "session {id} runs on {}; --engine cannot change that",
+                info.engine
+            )));
+        }
+        if self.cwd.as_ref().is_some_and(|cwd| {
+            *cwd != info.cwd
+                && cwd.canonicalize().ok() != Some(info.cwd.canonicalize().unwrap_or_default())
+        }) {
+            return Err(Failure::usage(format!(
+                "session {id} works in {}; --cwd cannot change that",
+                info.cwd.display()
+            )));
+        }
+        session.amend(|spec| self.apply(spec)).await?;
+        Ok(session)
+    }
+
+    fn apply(&self, mut spec: SessionSpec) -> SessionSpec {
+        spec = self.posture.into_iter().fold(spec, SessionSpec::posture);
+        spec = self.model.iter().fold(spec, SessionSpec::model);
+        spec = self.instructions.iter().fold(spec, SessionSpec::instructions);
+        spec = self.connect.iter().fold(spec, SessionSpec::connect);
+        spec = self.token_file.iter().fold(spec, SessionSpec::token_file);
+        spec = self.can_answer.iter().copied().fold(spec, SessionSpec::can_answer);
+        self.config.iter().fold(spec, |spec, (key, value)| spec.config(key, toml_or_string(value)))
+    }
+}
+
+fn toml_or_string(value: &str) -> Value {
+    let table: Option<BTreeMap<String, Value>> = toml::from_str(&format!("value = {value}")).ok();
+    table.and_then(|mut table| table.remove("value")).unwrap_or_else(|| value.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_config_value_is_toml_or_else_a_string() {
+        assert_eq!(toml_or_string("false"), json!(false));
+        assert_eq!(
+            toml_or_string(r#"{ name = "a", ports = [1] }"#),
+            json!({"name": "a", "ports": [1]})
+        );
+        assert_eq!(toml_or_string("gpt-5.5"), json!("gpt-5.5"));
+    }
+}

@@ -1,0 +1,400 @@
+//! One connection to an app-server: the handshake, liveness, and routing by thread.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashMap, VecDeque},
+    sync::Arc,
+    time::Instant,
+};
+
+use super::{
+    link::{Link, Purpose},
+    opening::{Opening, Progress},
+    strays::Strays,
+    thread::Thread,
+};
+use crate::{
+    Error, ErrorKind, Limits,
+    driver::{
+        calls::{CallError, Calls},
+        protocol::{Dialect, Input, Order, Output, Report, Slot},
+    },
+    wire::{
+        codex::{
+            InitializeParams, RequestClass, ServerRequest,
+            notification::{Notification, Update},
+            params::{Call, INITIALIZED},
+            reply,
+        },
+        jsonrpc::{self, Frame, Id},
+        salvage::{self, Head},
+    },
+};
+
+/// The slot of the connection's own calls. Sessions' slots begin at 1.
+const OWN: Slot = 0;
+
+pub struct Connection {
+    link: Link,
+    seats: BTreeMap<Slot, Seat>,
+    is_ready: bool,
+    last_heard: Instant,
+    probed_at: Option<Instant>,
+    skipped_frames: u64,
+}
+
+/// Where one session is in its use of the connection.
+enum Seat {
+    Opening(Box<Opening>),
+    Open(Box<Thread>),
+    /// Holds the threads to release, sub-agents first and the session's own last.
+    Closing(Vec<String>),
+}
+
+impl Connection {
+    pub fn new(now: Instant, limits: Arc<Limits>) -> Self {
+        let mut calls = Calls::new();
+        calls.submit(
+            now,
+            InitializeParams::ours().into(),
+            (OWN, Purpose::Initialize),
+            limits.startup,
+        );
+        let link = Link {
+            now,
+            slot: OWN,
+            limits,
+            version: String::new(),
+            quota_resets_at: None,
+            calls,
+            routes: HashMap::new(),
+            strays: Strays::default(),
+            output: VecDeque::new(),
+        };
+        Self {
+            link,
+            seats: BTreeMap::new(),
+            is_ready: false,
+            last_heard: now,
+            probed_at: None,
+            skipped_frames: 0,
+        }
+    }
+
+    fn order(&mut self, slot: Slot, order: Order) {
+        if !self.expects_frames() {
+            self.last_heard = self.link.now;
+        }
+        self.link.slot = slot;
+        match (order, self.seats.get_mut(&slot)) {
+            (Order::Open(plan), _) => {
+                let opening = Opening::begin(&mut self.link, *plan);
+                self.seats.insert(slot, Seat::Opening(Box::new(opening)));
+            }
+            (Order::Raw(ticket, call), _) => self.link.call(call, Purpose::Raw(ticket)),
+            (Order::Close, Some(Seat::Opening(opening))) => opening.close_when_open(),
+            (Order::Close, Some(Seat::Open(thread))) => {
+                let threads = thread.ids();
+                self.release(threads);
+            }
+            (Order::Close, Some(Seat::Closing(_))) => {}
+            (Order::Close | Order::Detach, _) => self.vacate(Report::Closed),
+            (order, Some(Seat::Open(thread))) => thread.order(&mut self.link, order),
+            (_, _) => {}
+        }
+    }
+
+    /// `thread/unsubscribe` leaves a thread loaded and locked for minutes. Archiving unloads it at
+    /// once, and unarchiving puts it back where the user's own codex finds it.
+    fn release(&mut self, threads: Vec<String>) {
+        let slot = self.link.slot;
+        self.link.calls.withdraw(|(owner, _)| *owner == slot);
+        match threads.last() {
+            Some(own) => self.link.call(Call::archive(own), Purpose::Archive),
+            None => return self.vacate(Report::Closed),
+        }
+        self.seats.insert(slot, Seat::Closing(threads));
+    }
+
+    fn vacate(&mut self, last: Report) {
+        let slot = self.link.slot;
+        self.seats.remove(&slot);
+        self.link.routes.retain(|_, owner| *owner != slot);
+        self.link.calls.withdraw(|(owner, _)| *owner == slot);
+        self.link.report(last);
+    }
+
+    fn frame(&mut self, bytes: &[u8]) {
+        let line =
+            str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
+        if line.trim_ascii().is_empty() {
+            return;
+        }
+        if salvage::is_too_deep(&line) {
+            return self.skip(bytes, &format!("is nested more than {} deep", salvage::MAX_DEPTH));
+        }
+        if self.dispatch(&salvage::mend_surrogates(&line)).is_err() {
+            // The parser's message could quote the frame.
+            self.skip(bytes, "is not valid in its protocol");
+        }
+    }
+
+    fn dispatch(&mut self, line: &str) -> serde_json::Result<()> {
+        match Frame::parse(line)? {
+            Frame::Notification { method, params } => {
+                self.notified(Notification::parse(&method, params)?, line)
+            }
+            Frame::Request { id, method, params } => {
+                self.requested(id, ServerRequest::new(method, serde_json::from_str(params)?), line);
+            }
+            Frame::Reply { id, outcome } => {
+                if let Some(call) =
+                    self.link.calls.settle(self.link.now, &id, outcome.as_ref().err())
+                {
+                    self.replied(call, outcome.map_err(CallError::Refused));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn notified(&mut self, notification: Notification<'_>, line: &str) {
+        match notification {
+            Notification::Delta { thread: id, item, text } => match self.thread(&id) {
+                Some((thread, link)) => link.delta(thread.agent(&id), &item, &text),
+                None => self.keep_stray(&id, line),
+            },
+            Notification::Thread { thread: id, update } => match (self.thread(&id), update) {
+                (Some((thread, _)), Update::Unloaded) if thread.agent(&id).is_none() => {
+                    let error = Error::engine(
+                        "codex unloaded the conversation at another client's request",
+                    );
+                    self.vacate(Report::Gone { error, transient: true });
+                }
+                (Some((thread, link)), update) => thread.update(link, &id, update),
+                // A shared server tells every client of these, for every thread.
+                (None, Update::Idle | Update::Unloaded) => {}
+                (None, _) => self.keep_stray(&id, line),
+            },
+            Notification::Quota { resets_at } => self.link.quota_resets_at = resets_at,
+            Notification::Ignored => {}
+        }
+    }
+
+    fn requested(&mut self, id: Id, request: ServerRequest, line: &str) {
+        let from = request.thread().unwrap_or_default().to_owned();
+        if let Some((thread, link)) = self.thread(&from) {
+            thread.request(link, &from, id, request);
+        } else if from.is_empty()
+            || request.class() == RequestClass::Unknown
+            || self.link.routes.contains_key(&from)
+        {
+            self.link.write(super::thread::refusal(&id, &request));
+        } else {
+            self.keep_stray(&from, line);
+        }
+    }
+
+    fn thread(&mut self, id: &str) -> Option<(&mut Thread, &mut Link)> {
+        self.link.slot = *self.link.routes.get(id)?;
+        match self.seats.get_mut(&self.link.slot)? {
+            Seat::Open(thread) => Some((thread, &mut self.link)),
+            _ => None,
+        }
+    }
+
+    fn keep_stray(&mut self, thread: &str, line: &str) {
+        if !self.link.routes.contains_key(thread) {
+            self.link.strays.keep(thread, line, self.link.now + self.link.limits.call);
+        }
+    }
+
+    fn replied(&mut self, (slot, purpose): (Slot, Purpose), outcome: Result<&str, CallError>) {
+        let link = &mut self.link;
+        link.slot = slot;
+        match (purpose, self.seats.get_mut(&slot)) {
+            (Purpose::Initialize, _) => self.initialized(outcome),
+            (Purpose::Raw(ticket), _) => {
+                let reply = outcome.map(String::from).map_err(|error| {
+                    let kind = if matches!(error, CallError::Unanswered) {
+                        ErrorKind::Timeout
+                    } else {
+                        ErrorKind::Engine
+                    };
+                    Error::new(kind, format!("codex: {error}"))
+                });
+                link.report(Report::Reply(ticket, reply));
+            }
+            (Purpose::Archive, Some(Seat::Closing(threads))) => {
+                // Sub-agents are archived with their parent. A thread with no turns cannot be.
+                let undo = if matches!(outcome, Err(CallError::Refused(_))) {
+                    Call::unsubscribe
+                } else {
+                    Call::unarchive
+                };
+                threads.iter().for_each(|thread| link.call(undo(thread), Purpose::Release));
+            }
+            (Purpose::Release, Some(Seat::Closing(threads))) => {
+                threads.pop();
+                if threads.is_empty() {
+                    self.vacate(Report::Closed);
+                }
+            }
+            (purpose, Some(Seat::Opening(opening))) => {
+                match opening.replied(link, purpose, outcome) {
+                    Ok(Progress::Waiting) => {}
+                    Ok(Progress::Open(thread)) => drop(self.seats.insert(slot, Seat::Open(thread))),
+                    Ok(Progress::Unwanted(thread)) => self.release(thread.into_iter().collect()),
+                    Err(error) => self.vacate(Report::OpenFailed(error)),
+                }
+            }
+            (purpose, Some(Seat::Open(thread))) => thread.replied(link, purpose, outcome),
+            (_, _) => {}
+        }
+    }
+
+    fn initialized(&mut self, outcome: Result<&str, CallError>) {
+        let link = &mut self.link;
+        let output = match outcome {
+            Ok(result) => {
+                link.version = reply::version(result);
+                link.write(jsonrpc::notification(INITIALIZED));
+                link.calls.widen(link.limits.calls_in_flight);
+                self.is_ready = true;
+                Output::Ready
+            }
+            Err(CallError::Unanswered) => {
+                let limit = humantime::format_duration(link.limits.startup);
+                let message = format!(
+                    "codex did not answer the handshake within {limit} (the limit `startup`)"
+                );
+                Output::Broken(Error::new(ErrorKind::Timeout, message))
+            }
+            Err(error) => {
+                Output::Broken(Error::engine(format!("codex refused the handshake: {error}")))
+            }
+        };
+        if !self.is_ready {
+            link.calls.withdraw(|_| true);
+        }
+        link.output.push_back(output);
+    }
+
+    /// Gives up on a frame, without leaving either side waiting for it.
+    fn skip(&mut self, start: &[u8], why: &str) {
+        self.skipped_frames += 1;
+        let count = self.skipped_frames;
+        match Head::of(start) {
+            Head { id: Some(id), method: None } => {
+                if let Some(call) = self.link.calls.settle(self.link.now, &id, None) {
+                    return self.replied(call, Err(CallError::Unanswered));
+                }
+            }
+            Head { id: Some(id), .. } => {
+                self.link.write(jsonrpc::refusal(
+                    &id,
+                    jsonrpc::INVALID_PARAMS,
+                    format!("the request {why}"),
+                ));
+            }
+            Head { id: None, .. } => {}
+        }
+        tracing::warn!(count, "skipped a frame from codex that {why}");
+        for (&slot, seat) in &mut self.seats {
+            if let Seat::Open(thread) = seat {
+                self.link.slot = slot;
+                thread.frame_skipped(&mut self.link, why);
+            }
+        }
+    }
+
+    fn tick(&mut self) {
+        let now = self.link.now;
+        if self.liveness_deadline().is_some_and(|deadline| deadline <= now) {
+            if self.probed_at.is_some() {
+                let limit = humantime::format_duration(self.link.limits.liveness);
+                let message =
+                    format!("codex is frozen: it sent nothing for {limit} (the limit `liveness`)");
+                return self.link.output.push_back(Output::Broken(Error::engine(message)));
+            }
+            self.probed_at = Some(now);
+            self.link.slot = OWN;
+            self.link.call(Call::probe(), Purpose::Probe);
+        }
+        while let Some(call) = self.link.calls.poll_expired(now) {
+            self.replied(call, Err(CallError::Unanswered));
+        }
+        for (&slot, seat) in &mut self.seats {
+            if let Seat::Open(thread) = seat {
+                self.link.slot = slot;
+                thread.tick(&mut self.link);
+            }
+        }
+    }
+
+    /// Half the limit passes in silence before a probe, and the other half after it.
+    fn liveness_deadline(&self) -> Option<Instant> {
+        let since = self.probed_at.unwrap_or(self.last_heard);
+        (self.is_ready && self.expects_frames()).then(|| since + self.link.limits.liveness / 2)
+    }
+
+    fn expects_frames(&self) -> bool {
+        !self.link.calls.is_idle() || self.threads().any(Thread::is_working)
+    }
+
+    fn threads(&self) -> impl Iterator<Item = &Thread> {
+        self.seats.values().filter_map(|seat| match seat {
+            Seat::Open(thread) => Some(&**thread),
+            _ => None,
+        })
+    }
+
+    fn settle_strays(&mut self) {
+        while let Some(line) = self.link.strays.poll_claimed() {
+            self.frame(line.as_bytes());
+        }
+        while let Some(line) = self.link.strays.poll_abandoned(self.link.now) {
+            if let Ok(Frame::Request { id, method, params }) = Frame::parse(&line) {
+                let request =
+                    ServerRequest::new(method, serde_json::from_str(params).unwrap_or_default());
+                self.link.write(super::thread::refusal(&id, &request));
+            }
+        }
+    }
+}
+
+impl Dialect for Connection {
+    fn handle(&mut self, now: Instant, input: Input<'_>) {
+        self.link.now = now;
+        if matches!(input, Input::Frame(_) | Input::Oversized(_)) {
+            (self.last_heard, self.probed_at) = (now, None);
+        }
+        match input {
+            Input::Order(slot, order) => self.order(slot, order),
+            Input::Frame(bytes) => self.frame(bytes),
+            Input::Oversized(start) => {
+                let limit = self.link.limits.frame_bytes;
+                self.skip(
+                    start,
+                    &format!("is longer than {limit} bytes (the limit `frame_bytes`)"),
+                );
+            }
+            Input::Tick => self.tick(),
+        }
+        self.settle_strays();
+    }
+
+    fn poll_output(&mut self) -> Option<Output> {
+        let link = &mut self.link;
+        link.output.pop_front().or_else(|| link.calls.poll_write(link.now).map(Output::Write))
+    }
+
+    fn poll_timeout(&self) -> Option<Instant> {
+        let own = [
+            self.link.calls.poll_timeout(),
+            self.link.strays.poll_timeout(),
+            self.liveness_deadline(),
+        ];
+        own.into_iter().chain(self.threads().map(Thread::poll_timeout)).flatten().min()
+    }
+}

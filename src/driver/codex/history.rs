@@ -1,0 +1,282 @@
+//! Settles doubt by reading codex's history: after a crash or a lost connection, an unanswered
+//! call, a skipped frame, or an ending that never came.
+
+use std::time::Duration;
+
+use super::{
+    link::{Link, Purpose},
+    thread::Thread,
+    turn::{Interrupt, Turn},
+};
+use crate::{
+    TurnId, TurnStatus,
+    driver::{
+        calls::CallError,
+        protocol::{Activity, Opening, Report},
+    },
+    payload::{Message, ToolStatus},
+    wire::codex::{
+        item::Item,
+        notification::TurnRecord,
+        params::Call,
+        reply::{HistoryPage, Rejection},
+    },
+};
+
+/// Time for a frame that is merely late to arrive.
+const GRACE: Duration = Duration::from_secs(1);
+/// How often history may contradict what we have seen before we stop asking.
+const MAX_DOUBTS: u32 = 3;
+
+/// A search of history, newest turn first. It judges only what was in doubt when it began.
+pub struct Lookup {
+    turn: Option<Wanted>,
+    steers: Vec<TurnId>,
+    stop_at: Option<TurnId>,
+    found: Vec<TurnRecord>,
+}
+
+#[derive(PartialEq)]
+struct Wanted {
+    prompt: Option<TurnId>,
+    id: Option<String>,
+    seemed_over: bool,
+}
+
+impl Wanted {
+    fn of(turn: &Turn) -> Self {
+        Self { prompt: turn.prompt.clone(), id: turn.id.clone(), seemed_over: turn.seems_over }
+    }
+
+    fn is(&self, record: &TurnRecord) -> bool {
+        match (&self.prompt, &self.id) {
+            (Some(prompt), _) if holds(record, prompt) => true,
+            (_, Some(id)) => *id == record.id,
+            (None, None) => record.is_running(),
+            (Some(_), None) => false,
+        }
+    }
+}
+
+fn holds(record: &TurnRecord, prompt: &TurnId) -> bool {
+    record.client_ids().any(|id| id == Some(prompt.as_str()))
+}
+
+impl Thread {
+    /// Takes over whatever an earlier connection left in flight. The thread gets its route only
+    /// after that, so that live frames follow what history says.
+    pub(super) fn pick_up(&mut self, link: &mut Link, plan: &Opening, is_active: bool) {
+        self.last_taken.clone_from(&plan.memory.last_taken);
+        self.steers.clone_from(&plan.steers_in_doubt);
+        if let Some((prompt, is_taken)) = plan.in_doubt.clone() {
+            // A remote engine may still be working on a `turn/start` from the old connection.
+            let doubts = if self.spec.connect.is_some() { 0 } else { MAX_DOUBTS };
+            self.turn = Some(Turn {
+                prompt: Some(prompt),
+                is_taken,
+                seems_over: !is_active,
+                doubts,
+                ..Turn::default()
+            });
+        } else if is_active {
+            self.turn = Some(Turn { is_taken: true, ..Turn::default() });
+            self.announce(link);
+        }
+        for agent in &plan.agents {
+            link.call(Call::subscribe(agent), Purpose::Unneeded);
+            self.adopt_agent(link, agent);
+        }
+        self.check(link);
+        self.catch_up(link);
+    }
+
+    fn catch_up(&mut self, link: &mut Link) {
+        if self.lookup.is_none() && !link.routes.contains_key(&self.id) {
+            link.route(&self.id);
+            link.report(Report::CaughtUp);
+        }
+    }
+
+    pub(super) fn check_soon(&mut self, link: &Link) {
+        self.check_at = Some(self.check_at.map_or(link.now + GRACE, |at| at.min(link.now + GRACE)));
+    }
+
+    pub(super) fn check(&mut self, link: &mut Link) {
+        let turn = self.turn.as_mut().filter(|turn| !turn.awaits_reply);
+        // A turn that was promised and has not begun in all this time is not going to.
+        let turn = turn.map(|turn| {
+            turn.seems_over |= turn.promised.is_some() && turn.id.is_none();
+            Wanted::of(turn)
+        });
+        if self.lookup.is_some() {
+            self.check_soon(link);
+        } else if turn.is_some() || !self.steers.is_empty() {
+            let stop_at = self.last_taken.clone();
+            self.lookup =
+                Some(Lookup { turn, steers: self.steers.clone(), stop_at, found: Vec::new() });
+            link.call(Call::list_turns(&self.id, None), Purpose::History);
+        }
+    }
+
+    pub(super) fn history_replied(&mut self, link: &mut Link, outcome: Result<&str, CallError>) {
+        let Some(mut lookup) = self.lookup.take() else { return };
+        let page = match outcome {
+            Ok(result) => serde_json::from_str::<HistoryPage>(result)
+                .map_err(|_| "its reply was unreadable".into()),
+            Err(CallError::Refused(error)) if Rejection::of(&error) == Rejection::NoHistory => {
+                Ok(HistoryPage::default())
+            }
+            Err(error) => Err(error.to_string()),
+        };
+        match page {
+            Ok(page) => match lookup.read(page) {
+                Some(cursor) => {
+                    link.call(Call::list_turns(&self.id, Some(&cursor)), Purpose::History);
+                    self.lookup = Some(lookup);
+                }
+                None => self.conclude(link, &lookup),
+            },
+            Err(why) => self.give_up(link, &lookup, &why),
+        }
+        self.catch_up(link);
+    }
+
+    fn conclude(&mut self, link: &mut Link, lookup: &Lookup) {
+        let record = lookup
+            .turn
+            .as_ref()
+            .and_then(|wanted| lookup.found.iter().find(|record| wanted.is(record)));
+        let is_same_turn = self.is_about_this_turn(link, lookup);
+        if is_same_turn && let Some(record) = record {
+            self.rejoin(link, record);
+        }
+        for steer in &lookup.steers {
+            let is_recorded = lookup.found.iter().any(|record| holds(record, steer));
+            // While its turn runs, a steering prompt may still be waiting inside codex.
+            if (is_recorded || lookup.turn.is_none()) && self.take_steer(steer.as_str()).is_some() {
+                link.report(if is_recorded {
+                    Report::Merged(steer.clone())
+                } else {
+                    Report::Returned(steer.clone())
+                });
+            }
+        }
+        if is_same_turn {
+            self.judge(link, record);
+        }
+    }
+
+    /// If the turn has changed since the search began, what it found is stale.
+    fn is_about_this_turn(&mut self, link: &Link, lookup: &Lookup) -> bool {
+        let is_same = lookup.turn.is_some() && lookup.turn == self.turn.as_ref().map(Wanted::of);
+        if !is_same && self.turn.as_ref().is_some_and(|turn| turn.seems_over) {
+            self.check_soon(link);
+        }
+        is_same
+    }
+
+    /// Reports what the turn did that we did not hear. The session drops what it already has.
+    fn rejoin(&mut self, link: &mut Link, record: &TurnRecord) {
+        let Some(turn) = &mut self.turn else { return };
+        turn.id = Some(record.id.clone());
+        if turn.prompt.as_ref().is_some_and(|prompt| holds(record, prompt)) {
+            self.take(link);
+        }
+        self.announce(link);
+        for item in record.items.iter().cloned() {
+            let activity = match item {
+                // Codex 0.147 renumbers messages in each page of history.
+                Item::Message { id, text } if id.starts_with("item-") => {
+                    Activity::Recalled { id: format!("{}-{id}", record.id), text }
+                }
+                Item::Message { id, text } => Activity::Recalled { id, text },
+                Item::Tool(tool)
+                    if tool.result.status != ToolStatus::Unknown
+                        && !tool.call.id.starts_with("item-") =>
+                {
+                    Activity::ToolEnded(Box::new((tool.call, tool.result)))
+                }
+                _ => continue,
+            };
+            link.report(Report::Activity(None, activity));
+        }
+    }
+
+    fn judge(&mut self, link: &mut Link, record: Option<&TurnRecord>) {
+        let is_away = !link.routes.contains_key(&self.id);
+        let Some(turn) = &mut self.turn else { return };
+        match record {
+            Some(record) if !record.is_running() => match record.outcome() {
+                // This is how history shows a turn whose engine was killed.
+                (TurnStatus::Interrupted, _)
+                    if is_away && turn.interrupt == Interrupt::Unwanted =>
+                {
+                    self.lose(link, "the turn was cut short while nobody was listening");
+                }
+                (status, cause) => self.finish(link, status, cause),
+            },
+            _ if !turn.seems_over && turn.id.is_some() => {}
+            _ if turn.doubts < MAX_DOUBTS => {
+                turn.doubts += 1;
+                self.check_soon(link);
+            }
+            None if !turn.is_taken && !turn.is_compaction => {
+                let was_active = !turn.seems_over;
+                if let Some(prompt) = self.turn.take().and_then(|turn| turn.prompt) {
+                    link.report(Report::Returned(prompt));
+                }
+                if was_active {
+                    self.turn = Some(Turn { is_taken: true, ..Turn::default() });
+                    self.announce(link);
+                    self.check(link);
+                }
+            }
+            _ => self
+                .lose(link, "codex is not running the turn, and its history has no ending for it"),
+        }
+    }
+
+    /// With no history to go by, nothing in doubt may be sent again.
+    fn give_up(&mut self, link: &mut Link, lookup: &Lookup, why: &str) {
+        let why = format!("codex's history could not be read: {why}");
+        if lookup.turn.is_none() {
+            for steer in lookup.steers.iter().filter_map(|steer| self.take_steer(steer.as_str())) {
+                link.report(Report::Dropped(
+                    steer,
+                    TurnStatus::Lost,
+                    Message::new("outcome_unknown", &*why),
+                ));
+            }
+        }
+        if self.is_about_this_turn(link, lookup)
+            && self.turn.as_ref().is_some_and(|turn| turn.seems_over || turn.id.is_none())
+        {
+            self.lose(link, &why);
+        }
+    }
+
+    fn lose(&mut self, link: &mut Link, why: &str) {
+        self.finish(link, TurnStatus::Lost, Some(Message::new("outcome_unknown", why)));
+    }
+}
+
+impl Lookup {
+    /// Takes in one page, and gives the cursor of the next if the search must go on.
+    fn read(&mut self, page: HistoryPage) -> Option<String> {
+        let is_far_enough = page.turns.is_empty()
+            || self
+                .stop_at
+                .as_ref()
+                .is_some_and(|earlier| page.turns.iter().any(|record| holds(record, earlier)));
+        self.found.extend(page.turns.into_iter().filter(|record| {
+            self.turn.as_ref().is_some_and(|wanted| wanted.is(record))
+                || self.steers.iter().any(|steer| holds(record, steer))
+        }));
+        let has_turn = self.turn.as_ref().is_none_or(|wanted| {
+            wanted.prompt.is_none() || self.found.iter().any(|record| wanted.is(record))
+        });
+        let has_steers =
+            self.steers.iter().all(|steer| self.found.iter().any(|record| holds(record, steer)));
+        page.next_cursor.filter(|_| !(is_far_enough || has_turn && has_steers))
+    }
+}

@@ -1,0 +1,97 @@
+//! What the threads on one connection share, and their way to act on it.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::strays::Strays;
+use crate::{
+    Limits, Payload, TurnId,
+    driver::{
+        calls::Calls,
+        protocol::{Activity, Output, Report, Slot},
+    },
+    payload::Message,
+    wire::codex::params::Call,
+};
+
+pub struct Link {
+    pub now: Instant,
+    /// The slot being served.
+    pub slot: Slot,
+    pub limits: Arc<Limits>,
+    pub version: String,
+    pub quota_resets_at: Option<u64>,
+    pub calls: Calls<(Slot, Purpose)>,
+    /// From codex's thread ids, those of sub-agents too.
+    pub routes: HashMap<String, Slot>,
+    pub strays: Strays,
+    pub output: VecDeque<Output>,
+}
+
+/// What a call was made for.
+pub enum Purpose {
+    Initialize,
+    Probe,
+    Raw(u64),
+    Account,
+    Configuration,
+    Rules(String),
+    Open,
+    MendArchive,
+    Start(TurnId),
+    Steer(TurnId),
+    History,
+    EndCommands,
+    Archive,
+    Release,
+    /// The reply says nothing that the notifications do not.
+    Unneeded,
+}
+
+impl Link {
+    pub fn call(&mut self, call: impl Into<Call>, purpose: Purpose) {
+        self.call_after(Duration::ZERO, call, purpose);
+    }
+
+    pub fn call_after(&mut self, delay: Duration, call: impl Into<Call>, purpose: Purpose) {
+        self.calls.submit(self.now + delay, call.into(), (self.slot, purpose), self.limits.call);
+    }
+
+    pub fn write(&mut self, frame: String) {
+        self.output.push_back(Output::Write(frame));
+    }
+
+    pub fn report(&mut self, report: Report) {
+        self.output.push_back(Output::Report(self.slot, report));
+    }
+
+    pub fn notice(&mut self, code: &str, message: impl Into<String>) {
+        let notice = Payload::Notice(Message::new(code, message));
+        self.report(Report::Activity(None, Activity::Event(notice)));
+    }
+
+    /// Joins the delta to the one before it where it can, so that a flood costs no allocations.
+    pub fn delta(&mut self, from: Option<&str>, item: &str, more: &str) {
+        if let Some(Output::Report(slot, Report::Activity(agent, Activity::Delta { id, text }))) =
+            self.output.back_mut()
+            && *slot == self.slot
+            && id == item
+            && agent.as_deref() == from
+        {
+            return text.push_str(more);
+        }
+        let delta = Activity::Delta { id: item.into(), text: more.into() };
+        self.report(Report::Activity(from.map(String::from), delta));
+    }
+
+    /// Sends this thread's frames to the slot being served, those that came early included.
+    pub fn route(&mut self, thread: &str) {
+        if !self.routes.contains_key(thread) {
+            self.routes.insert(thread.into(), self.slot);
+            self.strays.claim(thread);
+        }
+    }
+}

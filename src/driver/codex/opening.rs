@@ -1,0 +1,212 @@
+//! Opens a session's thread: checks the login, reads the configuration, then starts, resumes or
+//! forks.
+
+use std::time::Duration;
+
+use super::{
+    link::{Link, Purpose},
+    thread::Thread,
+};
+use crate::{
+    Error, ErrorKind, Result,
+    driver::{
+        calls::CallError,
+        protocol::{self, ModelChoice, Opened, Report},
+    },
+    wire::codex::{
+        ThreadResumeParams, ThreadStartParams,
+        params::Call,
+        posture::{self, Release},
+        reply::{self, Configuration, Login, OpenThread, Rejection},
+    },
+};
+
+/// A process that has just been told to exit can hold a thread's lock for about two seconds.
+const LOCK_RETRIES: u32 = 6;
+const LOCK_RETRY_DELAY: Duration = Duration::from_millis(500);
+
+pub struct Opening {
+    plan: protocol::Opening,
+    step: Step,
+    /// Replies still to come in this step.
+    awaited: usize,
+    login: Login,
+    configuration: Configuration,
+    rules: Vec<String>,
+    retries: u32,
+    is_wanted: bool,
+}
+
+enum Step {
+    Inspecting,
+    Opening(Option<OpenThread>),
+}
+
+pub enum Progress {
+    Waiting,
+    Open(Box<Thread>),
+    /// The session closed meanwhile. Holds the thread to release, if one was opened.
+    Unwanted(Option<String>),
+}
+
+impl Opening {
+    pub fn begin(link: &mut Link, plan: protocol::Opening) -> Self {
+        link.call(Call::read_account(), Purpose::Account);
+        link.call(Call::read_config(&plan.spec.cwd.to_string_lossy()), Purpose::Configuration);
+        Self {
+            plan,
+            step: Step::Inspecting,
+            awaited: 2,
+            login: Login::NotNeeded,
+            configuration: Configuration::default(),
+            rules: Vec::new(),
+            retries: 0,
+            is_wanted: true,
+        }
+    }
+
+    pub fn close_when_open(&mut self) {
+        self.is_wanted = false;
+    }
+
+    pub fn replied(
+        &mut self,
+        link: &mut Link,
+        purpose: Purpose,
+        outcome: Result<&str, CallError>,
+    ) -> Result<Progress> {
+        self.awaited = self.awaited.saturating_sub(1);
+        match (purpose, outcome) {
+            (Purpose::Account, Ok(result)) => self.login = reply::login(result),
+            (Purpose::Configuration, Ok(result)) => {
+                self.configuration = reply::configuration(result)
+            }
+            (Purpose::Rules(folder), Ok(result)) => {
+                self.rules.extend(reply::rule_files(&folder, result))
+            }
+            (Purpose::MendArchive, _) => self.request_thread(link, Duration::ZERO),
+            (Purpose::Open, Ok(result)) => {
+                let thread = reply::open_thread(result)
+                    .ok_or(Error::engine("codex opened a thread with no id"))?;
+                self.step = Step::Opening(Some(thread));
+            }
+            (Purpose::Open, Err(error)) => self.rejected(link, error)?,
+            _ => {}
+        }
+        if self.awaited > 0 {
+            return Ok(Progress::Waiting);
+        }
+        match std::mem::replace(&mut self.step, Step::Opening(None)) {
+            Step::Inspecting if self.is_wanted => self.inspected(link).map(|()| Progress::Waiting),
+            Step::Opening(Some(thread)) if self.is_wanted => self.opened(link, thread),
+            Step::Opening(thread) => Ok(Progress::Unwanted(thread.map(|thread| thread.id))),
+            Step::Inspecting => Ok(Progress::Unwanted(None)),
+        }
+    }
+
+    fn inspected(&mut self, link: &mut Link) -> Result<()> {
+        if self.login == Login::Missing
+            && posture::uses_default_provider(&self.plan.spec, &self.configuration)
+        {
+            return Err(Error::new(
+                ErrorKind::LoggedOut,
+                "codex is not logged in; run `codex login`",
+            ));
+        }
+        for folder in &self.configuration.rule_folders {
+            link.call(Call::read_directory(folder), Purpose::Rules(folder.clone()));
+            self.awaited += 1;
+        }
+        self.request_thread(link, Duration::ZERO);
+        Ok(())
+    }
+
+    fn request_thread(&mut self, link: &mut Link, delay: Duration) {
+        let protocol::Opening { spec, tag, memory, .. } = &self.plan;
+        let settings =
+            posture::settings(spec, &self.configuration, Release::of(&link.version), tag);
+        let call = match (&memory.handle, &memory.fork_of) {
+            (Some(handle), _) => {
+                link.strays.discard(handle);
+                ThreadResumeParams::new(handle, settings).into()
+            }
+            (None, Some(source)) => Call::fork(source, settings),
+            (None, None) => ThreadStartParams::new(settings).tools(&spec.tools).into(),
+        };
+        link.call_after(delay, call, Purpose::Open);
+        self.awaited += 1;
+    }
+
+    fn rejected(&mut self, link: &mut Link, error: CallError) -> Result<()> {
+        let memory = &mut self.plan.memory;
+        let Some(handle) = memory.handle.clone().or_else(|| memory.fork_of.clone()) else {
+            return Err(Error::engine(format!("codex could not start a thread: {error}")));
+        };
+        let rejection = match &error {
+            CallError::Refused(error) => Rejection::of(error),
+            CallError::Unanswered => Rejection::Other,
+        };
+        self.retries += 1;
+        let may_retry = self.retries <= LOCK_RETRIES;
+        match rejection {
+            // Codex stores a thread only once it has had a turn, so there is nothing to lose.
+            Rejection::NoHistory if !memory.used && may_retry => {
+                *memory = protocol::Memory::default();
+                self.request_thread(link, Duration::ZERO);
+            }
+            // We died between the two calls that release a thread.
+            Rejection::Archived if may_retry => {
+                link.call(Call::unarchive(&handle), Purpose::MendArchive);
+                self.awaited += 1;
+            }
+            Rejection::HeldElsewhere if may_retry => self.request_thread(link, LOCK_RETRY_DELAY),
+            Rejection::HeldElsewhere => {
+                let message = format!(
+                    "another codex process has thread {handle} open; close it there, or fork this session"
+                );
+                return Err(Error::new(ErrorKind::ThreadInUse, message));
+            }
+            _ => {
+                return Err(Error::engine(format!(
+                    "codex could not resume thread {handle}: {error}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn opened(&mut self, link: &mut Link, thread: OpenThread) -> Result<Progress> {
+        let protocol::Opening { spec, memory, .. } = &self.plan;
+        let sandbox = posture::sandbox(spec.posture);
+        // Codex ignores our settings when another client has the thread loaded.
+        if thread.sandbox > sandbox {
+            return Err(Error::engine(format!(
+                "codex opened the thread with the sandbox {}, which is wider than the posture {}",
+                thread.sandbox, spec.posture
+            )));
+        }
+        if link.routes.contains_key(&thread.id) {
+            let message =
+                format!("another session has thread {} open; stop it, or fork it", thread.id);
+            return Err(Error::new(ErrorKind::ThreadInUse, message));
+        }
+        let in_force = ModelChoice { model: thread.model.clone(), effort: thread.effort.clone() };
+        let stored = memory.defaults.clone().unwrap_or_else(|| in_force.clone());
+        let defaults = ModelChoice {
+            model: posture::chosen_model(spec).map_or(stored.model, String::from),
+            effort: posture::chosen_effort(spec).map(String::from).or(stored.effort),
+        };
+        link.report(Report::Opened(Box::new(Opened {
+            version: link.version.clone(),
+            handle: thread.id.clone(),
+            resumed: memory.handle.is_some() || memory.fork_of.is_some(),
+            sandbox: sandbox.to_string(),
+            approval_policy: posture::approval_policy(spec.posture).to_string(),
+            posture_note: posture::note(spec, &self.configuration, &self.rules),
+            defaults: Some(defaults.clone()),
+        })));
+        let mut open = Thread::new(thread.id, spec.clone(), defaults, in_force);
+        open.pick_up(link, &self.plan, thread.is_active);
+        Ok(Progress::Open(Box::new(open)))
+    }
+}

@@ -1,0 +1,62 @@
+//! Frames for a thread that has no route yet.
+//!
+//! A sub-agent can speak before the item that names it, and a resumed thread before we have read
+//! its history. Such frames wait here, and are replayed once the route exists.
+
+use std::{collections::VecDeque, time::Instant};
+
+const MAX_BYTES: usize = 16 << 20;
+
+#[derive(Default)]
+pub struct Strays {
+    waiting: VecDeque<Stray>,
+    bytes: usize,
+    claimed: VecDeque<String>,
+}
+
+struct Stray {
+    thread: String,
+    frame: String,
+    deadline: Instant,
+}
+
+impl Strays {
+    pub fn keep(&mut self, thread: &str, frame: &str, deadline: Instant) {
+        self.bytes += frame.len();
+        self.waiting.push_back(Stray { thread: thread.into(), frame: frame.into(), deadline });
+    }
+
+    pub fn claim(&mut self, thread: &str) {
+        let frames = self.take(thread);
+        self.claimed.extend(frames);
+    }
+
+    /// Forgets what is left over from an earlier use of this thread.
+    pub fn discard(&mut self, thread: &str) {
+        self.take(thread);
+    }
+
+    pub fn poll_claimed(&mut self) -> Option<String> {
+        self.claimed.pop_front()
+    }
+
+    /// A frame that has waited too long, or that there is no room for.
+    pub fn poll_abandoned(&mut self, now: Instant) -> Option<String> {
+        let is_full = self.bytes > MAX_BYTES;
+        let stray = self.waiting.pop_front_if(|stray| is_full || stray.deadline <= now)?;
+        self.bytes -= stray.frame.len();
+        Some(stray.frame)
+    }
+
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.waiting.front().map(|stray| stray.deadline)
+    }
+
+    fn take(&mut self, thread: &str) -> Vec<String> {
+        let (taken, kept): (VecDeque<_>, _) =
+            self.waiting.drain(..).partition(|stray| stray.thread == thread);
+        self.waiting = kept;
+        self.bytes -= taken.iter().map(|stray| stray.frame.len()).sum::<usize>();
+        taken.into_iter().map(|stray| stray.frame).collect()
+    }
+}

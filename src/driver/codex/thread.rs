@@ -1,0 +1,324 @@
+//! An open thread: turns its notifications and requests into reports, its sub-agents' too.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Instant,
+};
+
+use super::{
+    history::Lookup,
+    link::{Link, Purpose},
+    turn::Turn,
+};
+use crate::{
+    Answer, Decision, Payload, SessionSpec, TurnId, TurnStatus,
+    driver::{
+        calls::CallError,
+        protocol::{Activity, Ending, ModelChoice, Order, Report, Speech},
+    },
+    payload::{Diff, Refusal, Usage},
+    wire::{
+        codex::{
+            ServerRequest, TurnInterruptParams, item::Item, notification::Update, params::Call,
+        },
+        jsonrpc::{self, Id},
+    },
+};
+
+/// More open requests than this are refused.
+const MAX_REQUESTS: usize = 256;
+const MAX_REMEMBERED_WARNINGS: usize = 64;
+
+pub struct Thread {
+    pub(super) id: String,
+    pub(super) spec: Arc<SessionSpec>,
+    pub(super) defaults: ModelChoice,
+    pub(super) in_force: ModelChoice,
+    pub(super) turn: Option<Turn>,
+    /// An ending that waits until the turn's commands are gone.
+    pub(super) ending: Option<Ending>,
+    /// Steering prompts that were sent and have not shown up yet.
+    pub(super) steers: Vec<TurnId>,
+    pub(super) lookup: Option<Lookup>,
+    pub(super) check_at: Option<Instant>,
+    pub(super) last_taken: Option<TurnId>,
+    pub(super) last_ended: Option<String>,
+    agents: BTreeMap<String, Agent>,
+    requests: BTreeMap<String, (Id, ServerRequest)>,
+    warnings: HashSet<String>,
+    skipped_frames: u64,
+}
+
+#[derive(Default)]
+struct Agent {
+    is_resting: bool,
+    used: Usage,
+    reported: Usage,
+}
+
+impl Thread {
+    pub fn new(
+        id: String,
+        spec: Arc<SessionSpec>,
+        defaults: ModelChoice,
+        in_force: ModelChoice,
+    ) -> Self {
+        Self {
+            id,
+            spec,
+            defaults,
+            in_force,
+            turn: None,
+            ending: None,
+            steers: Vec::new(),
+            lookup: None,
+            check_at: None,
+            last_taken: None,
+            last_ended: None,
+            agents: BTreeMap::new(),
+            requests: BTreeMap::new(),
+            warnings: HashSet::new(),
+            skipped_frames: 0,
+        }
+    }
+
+    /// Its sub-agents' thread ids, then its own.
+    pub fn ids(&self) -> Vec<String> {
+        self.agents.keys().chain([&self.id]).cloned().collect()
+    }
+
+    /// The sub-agent that a frame for `thread` comes from, if it is not this thread's own.
+    pub fn agent<'a>(&self, thread: &'a str) -> Option<&'a str> {
+        (thread != self.id).then_some(thread)
+    }
+
+    pub fn is_working(&self) -> bool {
+        self.turn.is_some() || self.agents.values().any(|agent| !agent.is_resting)
+    }
+
+    pub fn order(&mut self, link: &mut Link, order: Order) {
+        match order {
+            Order::Start(turn, content) => self.start(link, turn, content),
+            Order::Steer(turn, content) => self.steer(link, turn, content),
+            Order::Compact(turn) => self.compact(link, turn),
+            Order::Interrupt => {
+                self.interrupt_agents(link);
+                self.interrupt(link);
+            }
+            Order::Answer { key, answer } => self.answer(link, &key, &answer),
+            Order::Open(_) | Order::Raw(..) | Order::Close | Order::Detach => {}
+        }
+    }
+
+    pub fn replied(&mut self, link: &mut Link, purpose: Purpose, outcome: Result<&str, CallError>) {
+        match purpose {
+            Purpose::Start(turn) => self.start_replied(link, &turn, outcome),
+            Purpose::Steer(turn) => self.steer_replied(link, &turn, outcome),
+            Purpose::History => self.history_replied(link, outcome),
+            Purpose::EndCommands => self.report_ending(link),
+            _ => {}
+        }
+    }
+
+    pub fn update(&mut self, link: &mut Link, from: &str, update: Update) {
+        let agent = self.agent(from);
+        let activity = match update {
+            Update::ItemStarted(item) => return self.item(link, agent, item, false),
+            Update::ItemCompleted(item) => return self.item(link, agent, item, true),
+            Update::RequestResolved(id) => {
+                let resolved = self.requests.extract_if(.., |_, (request, _)| *request == id);
+                return resolved.for_each(|(key, _)| link.report(Report::AskWithdrawn(key)));
+            }
+            Update::Plan(plan) => Activity::Event(Payload::Plan(plan)),
+            Update::Diff(diff) => Activity::Event(Payload::Diff(Diff { diff })),
+            Update::Retrying(cause) => Activity::Retrying(cause),
+            Update::Failed(cause) => Activity::Event(Payload::Error(cause)),
+            Update::Progress => Activity::Progress,
+            Update::Warning(warning) => {
+                // Codex repeats the same warning on every turn.
+                if self.warnings.len() >= MAX_REMEMBERED_WARNINGS {
+                    self.warnings.clear();
+                }
+                if !self.warnings.insert(warning.message.clone()) {
+                    return;
+                }
+                Activity::Event(Payload::Notice(warning))
+            }
+            update if agent.is_some() => return self.agent_update(link, from, update),
+            Update::TurnStarted { turn } => return self.turn_started(link, turn),
+            Update::TurnCompleted(record) => return self.turn_completed(link, record),
+            Update::Idle => return self.went_idle(link),
+            Update::Usage { turn, total, last } => {
+                let is_current =
+                    self.turn.as_ref().is_some_and(|current| current.id.as_ref() == Some(&turn));
+                return link.report(Report::Usage { total, latest: is_current.then_some(last) });
+            }
+            Update::Unloaded => return,
+        };
+        link.report(Report::Activity(agent.map(String::from), activity));
+    }
+
+    fn item(&mut self, link: &mut Link, agent: Option<&str>, item: Item, is_complete: bool) {
+        let is_model_output = match &item {
+            Item::Message { .. } | Item::Thought { .. } => true,
+            // Codex may compact before it records the prompt.
+            Item::Tool(tool) => tool.call.tool != "compaction",
+            _ => false,
+        };
+        if is_model_output && !is_complete && agent.is_none() {
+            self.model_responded(link);
+        }
+        let speech = |kind, id, text| match is_complete {
+            true => Activity::Said(kind, id, text),
+            false => Activity::Began(kind, id),
+        };
+        let activity = match item {
+            Item::UserMessage { client_id: Some(id) } if is_complete && agent.is_none() => {
+                return self.message_recorded(link, &id);
+            }
+            Item::UserMessage { .. } | Item::Other => Activity::Progress,
+            Item::Message { id, text } => speech(Speech::Message, id, text),
+            Item::Thought { id, text } => speech(Speech::Thought, id, text),
+            Item::Tool(tool) => {
+                tool.agents.iter().for_each(|child| self.adopt_agent(link, child));
+                match is_complete {
+                    true => Activity::ToolEnded(Box::new((tool.call, tool.result))),
+                    false => Activity::ToolBegan(Box::new(tool.call)),
+                }
+            }
+        };
+        link.report(Report::Activity(agent.map(String::from), activity));
+    }
+
+    pub fn request(&mut self, link: &mut Link, from: &str, id: Id, request: ServerRequest) {
+        let agent = self.agent(from).map(String::from);
+        let ask = match self.requests.len() < MAX_REQUESTS {
+            true => request.ask(&self.spec.answerable),
+            false => Err("too many asks are open"),
+        };
+        let activity = match ask {
+            Ok(ask) => {
+                // A restarted server numbers its requests from 0 again, so the id alone is no key.
+                let key = format!(
+                    "{id} {} {}",
+                    request.turn().unwrap_or(from),
+                    request.item().unwrap_or_default()
+                );
+                self.requests.insert(key.clone(), (id, request));
+                Activity::Asked { key, ask: Box::new(ask) }
+            }
+            Err(reason) => {
+                link.write(refusal(&id, &request));
+                let refusal = Refusal { method: request.method().into(), reason: reason.into() };
+                Activity::Event(Payload::RequestRefused(refusal))
+            }
+        };
+        link.report(Report::Activity(agent, activity));
+    }
+
+    fn answer(&mut self, link: &mut Link, key: &str, answer: &Answer) {
+        let Some((id, request)) = self.requests.remove(key) else { return };
+        link.write(jsonrpc::reply(&id, &request.result(answer)));
+        if answer.decision == Decision::Cancel && !request.cancel_interrupts() {
+            match request.thread().and_then(|from| self.agent(from)) {
+                Some(agent) => link.call(TurnInterruptParams::new(agent, ""), Purpose::Unneeded),
+                None => self.interrupt(link),
+            }
+        }
+    }
+
+    /// Refuses what is still open when a turn of `thread` ends, so that codex waits for nothing.
+    pub(super) fn abandon_requests(&mut self, link: &mut Link, thread: &str) {
+        for (_, (id, request)) in
+            self.requests.extract_if(.., |_, (_, request)| request.thread() == Some(thread))
+        {
+            link.write(refusal(&id, &request));
+        }
+    }
+
+    pub(super) fn adopt_agent(&mut self, link: &mut Link, thread: &str) {
+        if thread != self.id && !link.routes.contains_key(thread) {
+            self.agents.insert(thread.into(), Agent::default());
+            link.report(Report::AgentStarted(thread.into()));
+            link.route(thread);
+        }
+    }
+
+    fn agent_update(&mut self, link: &mut Link, thread: &str, update: Update) {
+        let Some(agent) = self.agents.get_mut(thread) else { return };
+        match update {
+            Update::TurnStarted { .. } => {
+                agent.is_resting = false;
+                link.report(Report::AgentStarted(thread.into()));
+            }
+            Update::Usage { total, .. } => agent.used = total,
+            Update::TurnCompleted(record) => {
+                agent.is_resting = true;
+                let usage = agent.used.since(std::mem::replace(&mut agent.reported, agent.used));
+                if usage != Usage::default() {
+                    link.report(Report::Activity(
+                        Some(thread.into()),
+                        Activity::Event(Payload::Usage(usage)),
+                    ));
+                }
+                if record.outcome().0 == TurnStatus::Interrupted {
+                    link.call(Call::end_commands(thread), Purpose::Unneeded);
+                }
+                self.abandon_requests(link, thread);
+                link.report(Report::AgentEnded(thread.into()));
+            }
+            Update::Unloaded => {
+                self.agents.remove(thread);
+                link.routes.remove(thread);
+                link.report(Report::AgentEnded(thread.into()));
+            }
+            _ => {}
+        }
+    }
+
+    /// A sub-agent outlives its parent's interrupt.
+    fn interrupt_agents(&mut self, link: &mut Link) {
+        for (thread, agent) in &self.agents {
+            match agent.is_resting {
+                true => link.call(Call::end_commands(thread), Purpose::Unneeded),
+                false => link.call(TurnInterruptParams::new(thread, ""), Purpose::Unneeded),
+            }
+        }
+    }
+
+    /// The frame may have been this thread's, and may have been its turn's ending.
+    pub fn frame_skipped(&mut self, link: &mut Link, why: &str) {
+        if self.turn.is_none() {
+            return;
+        }
+        self.skipped_frames += 1;
+        let count = self.skipped_frames;
+        if count <= 4 || count.is_power_of_two() {
+            link.notice(
+                "frame_skipped",
+                format!("skipped a frame from codex that {why}; {count} so far"),
+            );
+        }
+        self.check_soon(link);
+    }
+
+    pub fn tick(&mut self, link: &mut Link) {
+        self.send_interrupt_if_due(link);
+        if self.check_at.take_if(|at| *at <= link.now).is_some() {
+            self.check(link);
+        }
+    }
+
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.turn.as_ref().and_then(Turn::interrupt_due).into_iter().chain(self.check_at).min()
+    }
+}
+
+/// The frame that refuses a request.
+pub fn refusal(id: &Id, request: &ServerRequest) -> String {
+    match request.refusal() {
+        Some(result) => jsonrpc::reply(id, &result),
+        None => jsonrpc::refusal(id, jsonrpc::METHOD_NOT_FOUND, "Method not found"),
+    }
+}

@@ -1,0 +1,366 @@
+//! A thread's turn, from `turn/start` to its one ending.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    link::{Link, Purpose},
+    thread::Thread,
+};
+use crate::{
+    TurnId, TurnStatus,
+    driver::{
+        calls::CallError,
+        protocol::{Ending, ModelChoice, Report},
+    },
+    payload::Message,
+    vocabulary::{Content, Part},
+    wire::codex::{
+        TurnInterruptParams, TurnStartParams, UserInput,
+        notification::TurnRecord,
+        params::Call,
+        posture::{self, Release},
+        reply,
+    },
+};
+
+/// How long an early interrupt waits for codex to record the prompt.
+const INTERRUPT_HOLD: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct Turn {
+    /// `None` when codex began it unasked.
+    pub prompt: Option<TurnId>,
+    pub is_compaction: bool,
+    /// The id in `turn/started`.
+    pub id: Option<String>,
+    /// The id in the reply to `turn/start`. It differs when codex began a turn of its own at the
+    /// same moment.
+    pub promised: Option<String>,
+    pub awaits_reply: bool,
+    pub is_announced: bool,
+    pub is_taken: bool,
+    /// Whether codex has said that the thread is idle.
+    pub seems_over: bool,
+    /// Looks at history that settled nothing.
+    pub doubts: u32,
+    pub interrupt: Interrupt,
+    /// An ending that overtook the reply.
+    pub early_ending: Option<TurnRecord>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Interrupt {
+    #[default]
+    Unwanted,
+    /// Codex 0.147 forgets a prompt that is interrupted before its `userMessage` item completes.
+    Held {
+        until: Instant,
+    },
+    Sent,
+}
+
+impl Turn {
+    pub fn interrupt_due(&self) -> Option<Instant> {
+        match self.interrupt {
+            Interrupt::Held { until } if !self.awaits_reply => Some(until),
+            _ => None,
+        }
+    }
+
+    /// Whether the turn that codex is running is known to be the one for our prompt.
+    fn is_confirmed(&self) -> bool {
+        self.is_taken || self.id.is_some() && self.id == self.promised
+    }
+}
+
+impl Thread {
+    pub(super) fn start(&mut self, link: &mut Link, prompt: TurnId, content: Content) {
+        if !self.is_free(link, &prompt) {
+            return;
+        }
+        let Some(input) = input(link, &prompt, content.parts) else { return };
+        let options = content.options;
+        let mut params =
+            TurnStartParams::new(&self.id, input).sandbox(posture::sandbox(self.spec.posture));
+        params.client_user_message_id = Some(prompt.to_string());
+        params.approval_policy = Some(posture::approval_policy(self.spec.posture));
+        params.output_schema = options.output_schema;
+
+        // Codex keeps a turn's model and effort for later turns, so each turn undoes the last.
+        let wanted = ModelChoice {
+            model: options.model.unwrap_or_else(|| self.defaults.model.clone()),
+            effort: options.effort.or_else(|| self.defaults.effort.clone()),
+        };
+        if wanted != self.in_force || wanted != self.defaults {
+            params.model = Some(wanted.model.clone());
+            params.effort.clone_from(&wanted.effort);
+            if wanted.effort.is_none() && self.in_force.effort.is_some() {
+                params.unset_effort(&wanted.model);
+            }
+        }
+        self.in_force = wanted;
+        link.call(params, Purpose::Start(prompt.clone()));
+        self.turn = Some(Turn { prompt: Some(prompt), awaits_reply: true, ..Turn::default() });
+    }
+
+    pub(super) fn compact(&mut self, link: &mut Link, id: TurnId) {
+        if self.is_free(link, &id) {
+            link.call(Call::compact(&self.id), Purpose::Start(id.clone()));
+            self.turn = Some(Turn {
+                prompt: Some(id),
+                is_compaction: true,
+                awaits_reply: true,
+                ..Turn::default()
+            });
+        }
+    }
+
+    /// `turn/start` on a busy thread would steer it, so the prompt goes back instead.
+    fn is_free(&self, link: &mut Link, prompt: &TurnId) -> bool {
+        let is_free = self.turn.is_none() && self.ending.is_none();
+        if !is_free {
+            link.report(Report::Returned(prompt.clone()));
+        }
+        is_free
+    }
+
+    pub(super) fn start_replied(
+        &mut self,
+        link: &mut Link,
+        prompt: &TurnId,
+        outcome: Result<&str, CallError>,
+    ) {
+        let Some(turn) = self.turn.as_mut().filter(|turn| turn.prompt.as_ref() == Some(prompt))
+        else {
+            return;
+        };
+        turn.awaits_reply = false;
+        match outcome {
+            Ok(result) => {
+                turn.promised = Some(reply::started_turn(result));
+                if turn.id.is_none() {
+                    self.check_at = Some(link.now + link.limits.call);
+                }
+                if let Interrupt::Held { until } = &mut turn.interrupt {
+                    *until = link.now + INTERRUPT_HOLD;
+                }
+                if let Some(record) = turn.early_ending.take() {
+                    self.turn_completed(link, record);
+                }
+            }
+            Err(CallError::Unanswered) => {
+                turn.seems_over |= turn.id.is_none();
+                self.check(link);
+            }
+            Err(error) => {
+                let cause =
+                    Message::new("prompt_refused", format!("codex refused the prompt: {error}"));
+                self.finish(link, TurnStatus::Failed, Some(cause));
+            }
+        }
+    }
+
+    pub(super) fn steer(&mut self, link: &mut Link, prompt: TurnId, content: Content) {
+        let steerable = |turn: &&Turn| turn.interrupt == Interrupt::Unwanted;
+        let Some(running) = self.turn.as_ref().filter(steerable).and_then(|turn| turn.id.as_ref())
+        else {
+            return link.report(Report::Returned(prompt));
+        };
+        let Some(input) = input(link, &prompt, content.parts) else { return };
+        link.call(
+            Call::steer(&self.id, running, prompt.as_str(), &input),
+            Purpose::Steer(prompt.clone()),
+        );
+        self.steers.push(prompt);
+    }
+
+    pub(super) fn steer_replied(
+        &mut self,
+        link: &mut Link,
+        prompt: &TurnId,
+        outcome: Result<&str, CallError>,
+    ) {
+        if matches!(outcome, Err(CallError::Refused(_)))
+            && self.take_steer(prompt.as_str()).is_some()
+        {
+            link.report(Report::Returned(prompt.clone()));
+        }
+    }
+
+    pub(super) fn take_steer(&mut self, id: &str) -> Option<TurnId> {
+        self.steers.extract_if(.., |steer| steer.as_str() == id).next()
+    }
+
+    pub(super) fn interrupt(&mut self, link: &mut Link) {
+        match &mut self.turn {
+            Some(turn) if turn.interrupt == Interrupt::Unwanted => {
+                turn.interrupt = Interrupt::Held { until: link.now + INTERRUPT_HOLD };
+                self.send_interrupt_if_due(link);
+            }
+            Some(_) => {}
+            None => link.call(Call::end_commands(&self.id), Purpose::Unneeded),
+        }
+    }
+
+    pub(super) fn send_interrupt_if_due(&mut self, link: &mut Link) {
+        let Some(turn) = &mut self.turn else { return };
+        let is_held = matches!(turn.interrupt, Interrupt::Held { .. });
+        if is_held && turn.is_taken && turn.id.is_some()
+            || turn.interrupt_due().is_some_and(|due| due <= link.now)
+        {
+            turn.interrupt = Interrupt::Sent;
+            link.call(
+                TurnInterruptParams::new(&self.id, turn.id.clone().unwrap_or_default()),
+                Purpose::Unneeded,
+            );
+        }
+    }
+
+    pub(super) fn turn_started(&mut self, link: &mut Link, id: String) {
+        if self.last_ended.as_ref() == Some(&id) {
+            return;
+        }
+        if self.turn.as_ref().is_some_and(|turn| {
+            turn.is_confirmed() && turn.id.as_ref().is_some_and(|old| *old != id)
+        }) {
+            let cause =
+                Message::new("ending_missed", "codex began another turn without ending this one");
+            self.finish(link, TurnStatus::Lost, Some(cause));
+        }
+        self.report_ending(link);
+        let turn = self.turn.get_or_insert_default();
+        (turn.id, turn.seems_over, turn.early_ending) = (Some(id), false, None);
+        let has_no_prompt = turn.prompt.is_none() || turn.is_compaction;
+        self.check_at = None;
+        self.announce(link);
+        if has_no_prompt {
+            self.take(link);
+        }
+    }
+
+    pub(super) fn announce(&mut self, link: &mut Link) {
+        if let Some(turn) = self.turn.as_mut().filter(|turn| !turn.is_announced) {
+            turn.is_announced = true;
+            link.report(Report::TurnStarted(turn.prompt.clone()));
+        }
+    }
+
+    pub(super) fn message_recorded(&mut self, link: &mut Link, client_id: &str) {
+        if let Some(steer) = self.take_steer(client_id) {
+            link.report(Report::Merged(steer));
+        } else if self
+            .turn
+            .as_ref()
+            .and_then(|turn| turn.prompt.as_ref())
+            .is_some_and(|id| id.as_str() == client_id)
+        {
+            self.take(link);
+        }
+    }
+
+    /// The model's answer proves that the prompt arrived, even if its item was missed.
+    pub(super) fn model_responded(&mut self, link: &mut Link) {
+        if self.turn.as_ref().is_some_and(Turn::is_confirmed) {
+            self.take(link);
+        }
+    }
+
+    pub(super) fn take(&mut self, link: &mut Link) {
+        self.announce(link);
+        if let Some(turn) = self.turn.as_mut().filter(|turn| !turn.is_taken) {
+            turn.is_taken = true;
+            turn.id = turn.id.take().or_else(|| turn.promised.clone());
+            if let Some(prompt) = &turn.prompt {
+                link.report(Report::Taken(prompt.clone()));
+                if !turn.is_compaction {
+                    self.last_taken = Some(prompt.clone());
+                }
+            }
+        }
+        self.send_interrupt_if_due(link);
+    }
+
+    pub(super) fn turn_completed(&mut self, link: &mut Link, record: TurnRecord) {
+        let Some(turn) = &mut self.turn else { return };
+        let is_named = |id: &Option<String>| id.as_ref() == Some(&record.id);
+        if turn.is_taken && is_named(&turn.id) || is_named(&turn.promised) {
+            self.announce(link);
+            self.last_ended = Some(record.id.clone());
+            let (status, cause) = record.outcome();
+            self.finish(link, status, cause);
+        } else if is_named(&turn.id) && turn.awaits_reply {
+            turn.early_ending = Some(record);
+        } else if is_named(&turn.id) {
+            // That turn was codex's own. Ours is still to come, or was swallowed by it.
+            turn.id = None;
+            self.went_idle(link);
+        }
+    }
+
+    pub(super) fn went_idle(&mut self, link: &mut Link) {
+        if let Some(turn) = &mut self.turn {
+            turn.seems_over = true;
+            self.check_soon(link);
+        }
+    }
+
+    pub(super) fn finish(&mut self, link: &mut Link, status: TurnStatus, cause: Option<Message>) {
+        let Some(turn) = self.turn.take() else { return };
+        self.check_at = None;
+        self.last_ended = turn.id.or(self.last_ended.take());
+        self.abandon_requests(link, &self.id.clone());
+        if let (false, Some(prompt), Some(cause)) = (turn.is_announced, turn.prompt, &cause) {
+            link.report(Report::Dropped(prompt, status, cause.clone()));
+        } else {
+            self.ending = Some(Ending { status, cause, resets_at: link.quota_resets_at });
+            // An interrupt leaves the turn's commands running.
+            match status == TurnStatus::Interrupted || turn.interrupt != Interrupt::Unwanted {
+                true => link.call(Call::end_commands(&self.id), Purpose::EndCommands),
+                false => self.report_ending(link),
+            }
+        }
+        if !self.steers.is_empty() {
+            self.check(link);
+        }
+    }
+
+    pub(super) fn report_ending(&mut self, link: &mut Link) {
+        if let Some(ending) = self.ending.take() {
+            link.report(Report::TurnEnded(ending));
+        }
+    }
+}
+
+/// The prompt in codex's shapes. With nothing left that this codex can carry, the prompt fails.
+fn input(link: &mut Link, prompt: &TurnId, parts: Vec<Part>) -> Option<Vec<UserInput>> {
+    let takes_audio = Release::of(&link.version).takes_audio();
+    let note = |name: &str| UserInput::Text { text: Part::dropped_note(name) };
+    let mut has_content = false;
+    let mut input = Vec::new();
+    for part in parts {
+        let carried = match part {
+            Part::Text { text } => Ok(UserInput::Text { text }),
+            Part::Dropped { name } => Err(name),
+            Part::Media { name, media_type, bytes } => UserInput::media(&media_type, &bytes)
+                .filter(|media| takes_audio || !matches!(media, UserInput::Audio { .. }))
+                .ok_or_else(|| {
+                    let version = &link.version;
+                    link.notice(
+                        "attachment_dropped",
+                        format!("{name} was left out: codex {version} cannot carry {media_type}"),
+                    );
+                    name
+                }),
+        };
+        has_content |= carried.is_ok();
+        input.push(carried.unwrap_or_else(|name| note(&name)));
+    }
+    if !has_content {
+        let cause = Message::new(
+            "invalid_input",
+            "nothing is left of the prompt that this codex can carry",
+        );
+        link.report(Report::Dropped(prompt.clone(), TurnStatus::Failed, cause));
+    }
+    has_content.then_some(input)
+}

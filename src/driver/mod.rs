@@ -1,0 +1,12 @@
+//! Pure state machines. They are told the time and say what should happen; `service` does it.
+//!
+//! A [`session::Session`] is the same for every engine. It gives [`protocol::Order`]s to a
+//! [`protocol::Dialect`], which owns one connection that many sessions may share, and hears
+//! [`protocol::Report`]s back.
+
+mod calls;
+pub mod codex;
+pub mod protocol;
+pub mod session;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,187 @@
+//! What a session and a dialect say to each other, in no engine's words.
+
+use std::{sync::Arc, time::Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Answer, Ask, Error, Payload, Result, SessionSpec, TurnId, TurnStatus,
+    payload::{Message, ToolCall, ToolResult, Usage},
+    vocabulary::Content,
+    wire::codex::params::Call,
+};
+
+/// One user of a connection.
+pub type Slot = u64;
+
+/// Speaks one engine's protocol over one connection.
+///
+/// Drain [`poll_output`](Self::poll_output) after each `handle`, and come back with
+/// [`Input::Tick`] at [`poll_timeout`](Self::poll_timeout).
+pub trait Dialect: Send {
+    fn handle(&mut self, now: Instant, input: Input<'_>);
+    fn poll_output(&mut self) -> Option<Output>;
+    fn poll_timeout(&self) -> Option<Instant>;
+}
+
+pub enum Input<'a> {
+    Order(Slot, Order),
+    Frame(&'a [u8]),
+    /// The start of a frame that was too long to read.
+    Oversized(&'a [u8]),
+    Tick,
+}
+
+pub enum Output {
+    Write(String),
+    Report(Slot, Report),
+    /// The handshake is over.
+    Ready,
+    /// The connection is of no more use, and its engine must be ended.
+    Broken(Error),
+}
+
+pub enum Order {
+    Open(Box<Opening>),
+    Start(TurnId, Content),
+    Steer(TurnId, Content),
+    Compact(TurnId),
+    /// Ends the running turn, if there is one, with its sub-agents and commands.
+    Interrupt,
+    Answer {
+        key: String,
+        answer: Answer,
+    },
+    /// A request in the engine's own protocol, answered by [`Report::Reply`] with this ticket.
+    Raw(u64, Call),
+    /// Frees the conversation for any other process.
+    Close,
+    /// Stops listening, and leaves the turn running on a remote engine.
+    Detach,
+}
+
+pub struct Opening {
+    pub spec: Arc<SessionSpec>,
+    /// The environment variable that marks this session's processes.
+    pub tag: String,
+    pub memory: Memory,
+    /// A prompt sent earlier whose fate is unknown, and whether the engine was seen to take it.
+    pub in_doubt: Option<(TurnId, bool)>,
+    pub steers_in_doubt: Vec<TurnId>,
+    /// Sub-agents that were at work when the connection was lost.
+    pub agents: Vec<String>,
+}
+
+/// What a session knows of the engine's side of the conversation. It is stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    pub handle: Option<String>,
+    /// The handle to copy when there is none of our own yet.
+    pub fork_of: Option<String>,
+    /// Whether the engine has anything to remember. If so, it is never replaced by a new one.
+    pub used: bool,
+    /// The newest prompt that the engine took. A search of its history can stop there.
+    pub last_taken: Option<TurnId>,
+    /// What to go back to after a turn with its own model or effort.
+    pub defaults: Option<ModelChoice>,
+    /// The engine's running total of tokens.
+    pub usage: Option<Usage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModelChoice {
+    pub model: String,
+    pub effort: Option<String>,
+}
+
+/// Each prompt given to a dialect comes back exactly once, unless the connection goes first: as
+/// `TurnStarted` then `TurnEnded`, as `Merged`, as `Returned` or as `Dropped`.
+pub enum Report {
+    Opened(Box<Opened>),
+    /// All that happened while we were away has been reported.
+    CaughtUp,
+    /// `None` when the engine began it unasked.
+    TurnStarted(Option<TurnId>),
+    /// The prompt is in the engine's memory, and must never be sent again.
+    Taken(TurnId),
+    TurnEnded(Ending),
+    Merged(TurnId),
+    /// The prompt is certainly not in the engine's memory.
+    Returned(TurnId),
+    /// The prompt ends with no turn.
+    Dropped(TurnId, TurnStatus, Message),
+    /// Something happened in the conversation, or in the sub-agent named.
+    Activity(Option<String>, Activity),
+    AskWithdrawn(String),
+    AgentStarted(String),
+    AgentEnded(String),
+    /// The running total, and the part of it that is new in this turn if it belongs to one.
+    Usage {
+        total: Usage,
+        latest: Option<Usage>,
+    },
+    Reply(u64, Result<String>),
+    OpenFailed(Error),
+    Closed,
+    /// The connection is gone. `transient` says that another try may well work.
+    Gone {
+        error: Error,
+        transient: bool,
+    },
+}
+
+impl Report {
+    /// Whether this is the last report that its slot gets.
+    pub fn is_last(&self) -> bool {
+        matches!(self, Self::OpenFailed(_) | Self::Closed | Self::Gone { .. })
+    }
+}
+
+pub struct Opened {
+    pub version: String,
+    pub handle: String,
+    pub resumed: bool,
+    pub sandbox: String,
+    pub approval_policy: String,
+    pub posture_note: Option<String>,
+    pub defaults: Option<ModelChoice>,
+}
+
+pub struct Ending {
+    pub status: TurnStatus,
+    pub cause: Option<Message>,
+    /// When a spent quota resets, in Unix seconds.
+    pub resets_at: Option<u64>,
+}
+
+pub enum Activity {
+    Began(Speech, String),
+    Delta {
+        id: String,
+        text: String,
+    },
+    Said(Speech, String, String),
+    /// A message read from history, where its id may not be the one that it had live.
+    Recalled {
+        id: String,
+        text: String,
+    },
+    ToolBegan(Box<ToolCall>),
+    ToolEnded(Box<(ToolCall, ToolResult)>),
+    /// `key` names the request to the dialect, and stays the same if the engine sends it again.
+    Asked {
+        key: String,
+        ask: Box<Ask>,
+    },
+    Retrying(Message),
+    /// An event that needs no bookkeeping.
+    Event(Payload),
+    Progress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Speech {
+    Message,
+    Thought,
+}

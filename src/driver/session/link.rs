@@ -1,0 +1,446 @@
+//! The session's hold on an engine: opening it, giving it up, and losing it.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use super::{Delivery, Job, Output, Record, Scope, Session};
+use crate::{
+    Error, ErrorKind, Payload, TurnId, TurnStatus,
+    driver::protocol::{Opened, Opening, Order},
+    payload::{Lifecycle, Message, ResolvedBy, Started},
+};
+
+/// How long a stop waits for the engine to end the turn before it ends the engine's hold anyway.
+const STOP_GRACE: Duration = Duration::from_secs(4);
+/// How long a remote engine gets to send a parked request again.
+const RESEND_GRACE: Duration = Duration::from_secs(3);
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// Deaths in a row of a local engine, with no turn getting through, before a prompt fails.
+const MAX_RESTARTS: u32 = 5;
+
+pub struct Link {
+    phase: Phase,
+    /// Failures since a connection last caught up, and when the first of them was.
+    failures: Option<(u32, Instant)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Down {
+        retry_at: Option<Instant>,
+    },
+    Opening,
+    Open,
+    Closing {
+        reason: &'static str,
+    },
+    /// Leaving a turn running on a remote engine.
+    Detaching,
+}
+
+impl Link {
+    pub fn down() -> Self {
+        Self { phase: Phase::Down { retry_at: None }, failures: None }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Departure {
+    Stay,
+    /// Once the queue has run up to the horizon.
+    Release,
+    Shutdown,
+}
+
+pub struct Stop {
+    /// The inbox commands that it answers.
+    commands: Vec<i64>,
+    pub through: i64,
+    deadline: Instant,
+}
+
+impl Session {
+    /// Settles what the previous owner left. `crashed` says that it did not leave in order.
+    pub fn recover(&mut self, crashed: bool) {
+        if crashed && !self.is_remote() {
+            self.out.0.push_back(Output::Sweep);
+        }
+        let cause =
+            Message::new("crash", "the process that was running this turn ended before it did");
+        self.engine_lost(TurnStatus::Lost, cause, "crash");
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.link.phase == Phase::Open
+    }
+
+    /// Whether there is no more to do until another input, so the session can be left unowned.
+    pub fn is_finished(&self) -> bool {
+        // A hold lives only in this machine, so leaving would lift it.
+        let keeps_hold = self.hold.is_some()
+            && self.queue.front().is_some_and(|next| next.position <= self.horizon);
+        matches!(self.link.phase, Phase::Down { .. }) && !self.wants_engine() && !keeps_hold
+    }
+
+    fn is_remote(&self) -> bool {
+        self.setup.spec.connect.is_some()
+    }
+
+    fn wants_engine(&self) -> bool {
+        let is_interrupted = self.sent.as_ref().is_some_and(|sent| sent.is_interrupted);
+        let needs_remote = self.is_remote()
+            && (self.stop.is_some() || is_interrupted || self.asks.has_waiting_answer());
+        let needs_flight = self.has_flight() && (self.horizon > 0 || needs_remote);
+        self.departure != Departure::Shutdown
+            && (needs_flight || self.has_next() || self.is_summoned)
+    }
+
+    pub(super) fn advance(&mut self, now: Instant) {
+        let is_overdue = self.stop.as_ref().is_some_and(|stop| stop.deadline <= now);
+        match self.link.phase {
+            Phase::Down { retry_at } => {
+                let is_unwanted = self.stop.is_some()
+                    || self.horizon == 0
+                        && self.sent.as_ref().is_some_and(|sent| sent.is_interrupted);
+                if is_unwanted && (!self.is_remote() || is_overdue) {
+                    let cause = Message::new(
+                        "outcome_unknown",
+                        "it was stopped before its fate could be looked up",
+                    );
+                    self.end_everything(TurnStatus::Lost, Some(cause), ResolvedBy::TurnEnd, true);
+                }
+                if !self.has_flight()
+                    && let Some(stop) = self.stop.take()
+                {
+                    self.is_summoned = false;
+                    self.out.0.push_back(Output::Sweep);
+                    stop.commands
+                        .into_iter()
+                        .for_each(|command| self.out.record(Record::Handled(command)));
+                }
+                if self.wants_engine() && retry_at.is_none_or(|at| at <= now) {
+                    self.open();
+                }
+            }
+            Phase::Opening if self.departure == Departure::Shutdown => self.leave(),
+            Phase::Opening
+                if self.stop.is_some()
+                    && (is_overdue || !(self.is_remote() && self.has_flight())) =>
+            {
+                self.close("stop");
+            }
+            Phase::Open => self.advance_open(now, is_overdue),
+            _ => {}
+        }
+    }
+
+    fn advance_open(&mut self, now: Instant, is_overdue: bool) {
+        let is_quiet = self.running.is_none() && !self.has_flight();
+        if self.departure == Departure::Shutdown && self.is_remote() && self.stop.is_none() {
+            self.leave();
+        } else if self.stop.is_some() {
+            if is_quiet || is_overdue {
+                self.close(if self.departure == Departure::Shutdown { "shutdown" } else { "stop" });
+            }
+        } else if self.departure == Departure::Release && !self.has_flight() && !self.has_next() {
+            self.close("release");
+        } else if self.idle_deadline().is_some_and(|deadline| deadline <= now) {
+            self.close("idle");
+        } else {
+            self.dispatch(now);
+        }
+    }
+
+    fn idle_deadline(&self) -> Option<Instant> {
+        let is_idle = self.is_open()
+            && self.running.is_none()
+            && !self.has_flight()
+            && !self.has_next()
+            && self.asks.is_empty();
+        is_idle.then(|| self.last_activity + self.setup.limits.idle)
+    }
+
+    pub(super) fn link_deadline(&self) -> Option<Instant> {
+        let stop = self.stop.as_ref().map(|stop| stop.deadline);
+        match self.link.phase {
+            Phase::Down { retry_at } => {
+                retry_at.filter(|_| self.wants_engine()).into_iter().chain(stop).min()
+            }
+            Phase::Opening | Phase::Open => stop.or_else(|| self.idle_deadline()),
+            Phase::Closing { .. } | Phase::Detaching => None,
+        }
+    }
+
+    fn open(&mut self) {
+        self.link.phase = Phase::Opening;
+        let scopes = self.items.scopes().chain(self.asks.scopes());
+        let agents: BTreeSet<_> = scopes
+            .filter_map(|scope| scope.agent.clone())
+            .chain(self.agents.keys().cloned())
+            .collect();
+        self.out.order(Order::Open(Box::new(Opening {
+            spec: self.setup.spec.clone(),
+            tag: self.setup.tag.clone(),
+            memory: self.memory.clone(),
+            in_doubt: self
+                .sent
+                .as_ref()
+                .map(|sent| (sent.turn.clone(), sent.delivery == Delivery::Taken)),
+            steers_in_doubt: self.steers.iter().map(|steer| steer.turn.clone()).collect(),
+            agents: agents.into_iter().collect(),
+        })));
+    }
+
+    pub(super) fn opened(&mut self, now: Instant, opened: Opened) {
+        let Opened { version, handle, resumed, sandbox, approval_policy, posture_note, defaults } =
+            opened;
+        self.remember(|memory| {
+            if !resumed {
+                *memory = Default::default();
+            }
+            (memory.handle, memory.fork_of, memory.defaults) =
+                (Some(handle.clone()), None, defaults);
+        });
+        let spec = &self.setup.spec;
+        let started = Started {
+            engine: spec.family.clone(),
+            version,
+            handle,
+            resumed,
+            transport: self.setup.transport.into(),
+            posture: spec.posture,
+            sandbox,
+            approval_policy,
+            posture_note,
+        };
+        self.out.event(Scope::default(), Payload::Lifecycle(Lifecycle::Started(Box::new(started))));
+        (self.is_live, self.is_summoned) = (true, false);
+        if self.link.phase == Phase::Opening {
+            self.link.phase = Phase::Open;
+            if self.sent.as_ref().is_some_and(|sent| sent.is_interrupted) {
+                self.order_interrupt(now);
+            }
+        }
+    }
+
+    pub(super) fn caught_up(&mut self, now: Instant) {
+        self.link.failures = None;
+        self.stale_asks_deadline = self.asks.has_stale().then(|| now + RESEND_GRACE);
+    }
+
+    pub(super) fn open_failed(&mut self, now: Instant, error: Error, transient: bool) {
+        if self.link.phase != Phase::Opening {
+            return self.closed();
+        }
+        let (failures, since) = self.count_failure(now);
+        let may_retry = match self.is_remote() {
+            true => self.has_flight() && now < since + self.setup.limits.reconnect,
+            false => failures < MAX_RESTARTS,
+        };
+        let head = self.queue.front().filter(|_| self.has_next() && !self.has_flight());
+        let scope = head.map_or_else(|| self.current_scope(), |head| Scope::from(&head.turn));
+        if transient && may_retry {
+            if failures.is_power_of_two() {
+                self.out.notice(scope, "reconnecting", error.to_string());
+            }
+            return;
+        }
+        (self.link, self.is_summoned) = (Link::down(), false);
+        let cause = Message::from(error);
+        self.out.event(scope.clone(), Payload::Error(cause.clone()));
+        if self.has_flight() {
+            self.end_everything(TurnStatus::Lost, Some(cause.clone()), ResolvedBy::Crash, true);
+        } else if let Some(head) =
+            self.queue.pop_front_if(|head| Some(&head.turn) == scope.turn.as_ref())
+        {
+            self.end_turn(&head.turn, TurnStatus::Failed, Some(cause.clone()));
+        }
+        self.hold_after(&cause, None);
+    }
+
+    fn count_failure(&mut self, now: Instant) -> (u32, Instant) {
+        let (failures, since) =
+            self.link.failures.map_or((1, now), |(count, since)| (count.saturating_add(1), since));
+        let backoff = (FIRST_BACKOFF * (1 << (failures - 1).min(8))).min(LONGEST_BACKOFF);
+        self.link = Link {
+            phase: Phase::Down { retry_at: Some(now + backoff) },
+            failures: Some((failures, since)),
+        };
+        (failures, since)
+    }
+
+    pub(super) fn gone(&mut self, now: Instant, error: Error, transient: bool) {
+        if !self.is_remote() {
+            self.out.0.push_back(Output::Sweep);
+        }
+        if !self.is_open() {
+            return self.open_failed(now, error, transient);
+        }
+        let (failures, _) = self.count_failure(now);
+        let cause = Message::from(error);
+        self.out.event(self.current_scope(), Payload::Error(cause.clone()));
+        self.engine_lost(TurnStatus::Failed, cause.clone(), "engine_lost");
+        // An engine that dies each time that its history is read would be restarted for ever.
+        if failures > MAX_RESTARTS && !self.is_remote() {
+            self.end_everything(TurnStatus::Lost, Some(cause), ResolvedBy::Crash, true);
+        }
+    }
+
+    /// A prompt's turn on a remote engine goes on without us, and is kept to be picked up.
+    fn engine_lost(&mut self, status: TurnStatus, cause: Message, reason: &str) {
+        let is_running =
+            |turn: &TurnId| self.running.as_ref().is_none_or(|running| running.turn == *turn);
+        if self.is_remote()
+            && self
+                .sent
+                .as_ref()
+                .is_some_and(|sent| sent.job != Job::Compact && is_running(&sent.turn))
+        {
+            self.keep_remote_turn();
+        } else {
+            let status = if self.is_remote() { TurnStatus::Lost } else { status };
+            self.end_everything(status, Some(cause), ResolvedBy::Crash, false);
+        }
+        self.record_stopped(false, reason);
+    }
+
+    fn keep_remote_turn(&mut self) {
+        self.items.connection_lost(&mut self.out);
+        self.asks.connection_lost();
+        (self.interrupt_deadline, self.stale_asks_deadline) = (None, None);
+        if let Some(running) = &mut self.running {
+            running.is_heard = false;
+        }
+    }
+
+    /// Ends all that needs an engine. A prompt that it may not have taken stays in doubt, to be
+    /// looked up, unless `even_in_doubt`.
+    fn end_everything(
+        &mut self,
+        status: TurnStatus,
+        cause: Option<Message>,
+        by: ResolvedBy,
+        even_in_doubt: bool,
+    ) {
+        let (status, cause) = self
+            .verdict
+            .take()
+            .map_or((status, cause), |verdict| (TurnStatus::Failed, Some(verdict)));
+        let had_items = !self.items.is_empty();
+        self.items.cut(|_, _| true, &mut self.out);
+        self.asks.close(|_| true, by, &mut self.out);
+        self.agents.clear();
+        let sent = self.sent.as_ref().map(|sent| sent.turn.clone());
+        if let Some(own) = self
+            .running
+            .as_ref()
+            .map(|running| running.turn.clone())
+            .filter(|turn| Some(turn) != sent.as_ref())
+        {
+            self.end_turn(&own, status, cause.clone());
+        }
+        let sent = self.sent.take_if(|sent| {
+            even_in_doubt || sent.delivery == Delivery::Taken || sent.job == Job::Compact
+        });
+        let steers = if even_in_doubt { std::mem::take(&mut self.steers) } else { Vec::new() };
+        for prompt in sent.into_iter().chain(steers) {
+            self.end_turn(&prompt.turn, status, cause.clone());
+        }
+        (self.running, self.interrupt_deadline, self.stale_asks_deadline) = (None, None, None);
+        if had_items {
+            self.out.record(Record::Checkpoint);
+        }
+    }
+
+    fn record_stopped(&mut self, expected: bool, reason: &str) {
+        if std::mem::take(&mut self.is_live) {
+            self.out.event(
+                Scope::default(),
+                Payload::Lifecycle(Lifecycle::Stopped { expected, reason: reason.into() }),
+            );
+        }
+    }
+
+    fn close(&mut self, reason: &'static str) {
+        // A turn of the engine's own, or a sub-agent, may still be at work.
+        if self.is_open() && (self.running.is_some() || !self.agents.is_empty()) {
+            self.out.order(Order::Interrupt);
+        }
+        (self.link.phase, self.interrupt_deadline) = (Phase::Closing { reason }, None);
+        self.out.order(Order::Close);
+    }
+
+    fn leave(&mut self) {
+        if self.is_remote() && self.sent.is_some() {
+            self.link.phase = Phase::Detaching;
+            self.out.order(Order::Detach);
+        } else {
+            self.close("shutdown");
+        }
+    }
+
+    pub(super) fn closed(&mut self) {
+        let reason = match std::mem::replace(&mut self.link, Link::down()).phase {
+            Phase::Closing { reason } => reason,
+            _ => {
+                self.keep_remote_turn();
+                return self.record_stopped(true, "shutdown");
+            }
+        };
+        self.out.0.push_back(Output::Sweep);
+        if self.is_live {
+            self.end_everything(
+                TurnStatus::Interrupted,
+                None,
+                ResolvedBy::TurnEnd,
+                reason != "shutdown",
+            );
+        }
+        self.record_stopped(reason != "unresponsive", reason);
+    }
+
+    pub(super) fn interrupt_ignored(&mut self) {
+        let limit = humantime::format_duration(self.setup.limits.interrupt);
+        let message = format!(
+            "the engine did not end the turn within {limit} of the interrupt (the limit `interrupt`)"
+        );
+        self.out.event(
+            self.current_scope(),
+            Payload::Error(Error::new(ErrorKind::Timeout, message).into()),
+        );
+        self.close("unresponsive");
+    }
+
+    pub(super) fn begin_stop(&mut self, now: Instant, command: i64, through: i64) {
+        self.cancel(|prompt| prompt.position <= through);
+        self.wind_down(now).commands.push(command);
+        if let Some(stop) = &mut self.stop {
+            stop.through = stop.through.max(through);
+        }
+    }
+
+    fn wind_down(&mut self, now: Instant) -> &mut Stop {
+        self.interrupt_flight(now);
+        self.stop.get_or_insert(Stop {
+            commands: Vec::new(),
+            through: 0,
+            deadline: now + STOP_GRACE,
+        })
+    }
+
+    pub(super) fn release(&mut self, through: i64) {
+        if self.departure != Departure::Shutdown {
+            (self.horizon, self.departure) = (through, Departure::Release);
+        }
+    }
+
+    pub(super) fn shut_down(&mut self, now: Instant) {
+        (self.horizon, self.departure) = (0, Departure::Shutdown);
+        if self.is_open() && !self.is_remote() {
+            self.wind_down(now);
+        }
+    }
+}

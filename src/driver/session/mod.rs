@@ -1,0 +1,251 @@
+//! The state machine of one session, the same for every engine.
+//!
+//! It keeps the promise that every accepted prompt gets one `turn_result` and every ask one
+//! `approval_resolved`. Its methods are spread by subject: `queue` (what to send next), `turn`
+//! (what the engine reports) and `link` (having an engine, and losing it).
+
+mod asks;
+mod capture;
+mod items;
+mod link;
+mod output;
+mod queue;
+mod turn;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::{Instant, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
+
+pub use asks::Parked;
+pub use output::{Delivery, Output, Record, Scope};
+pub use queue::{Job, Pending};
+
+use self::{
+    asks::Asks,
+    items::Items,
+    link::{Departure, Link, Stop},
+    output::Outbox,
+    queue::Hold,
+    turn::Running,
+};
+use super::protocol::{Memory, Report};
+use crate::{
+    Answer, ApprovalPolicy, AskId, Limits, Payload, SessionSpec, TurnId, payload::Message,
+};
+
+/// Call [`new`](Self::new), [`replay`](Self::replay) for each event since the checkpoint, and
+/// [`recover`](Self::recover). Then [`handle`](Self::handle) inputs, draining
+/// [`poll_output`](Self::poll_output) after each batch, until [`is_finished`](Self::is_finished).
+pub struct Session {
+    setup: Setup,
+    memory: Memory,
+    link: Link,
+    /// Whether the transcript's last `lifecycle` event says `started`.
+    is_live: bool,
+    queue: VecDeque<Pending>,
+    /// The prompt that the engine has, or may have.
+    sent: Option<Pending>,
+    steers: Vec<Pending>,
+    running: Option<Running>,
+    /// The turn that late events belong to, and its approval policy.
+    latest: (Option<TurnId>, ApprovalPolicy),
+    /// The same for each sub-agent at work.
+    agents: BTreeMap<String, (Option<TurnId>, ApprovalPolicy)>,
+    items: Items,
+    asks: Asks,
+    /// The last place in the queue that this process is to run.
+    horizon: i64,
+    hold: Option<Hold>,
+    stop: Option<Stop>,
+    departure: Departure,
+    /// Someone wants the engine for something other than a prompt.
+    is_summoned: bool,
+    /// Why we are interrupting the turn, when it is to count as failed.
+    verdict: Option<Message>,
+    last_activity: Instant,
+    interrupt_deadline: Option<Instant>,
+    stale_asks_deadline: Option<Instant>,
+    minted: u64,
+    out: Outbox,
+}
+
+pub struct Setup {
+    pub spec: Arc<SessionSpec>,
+    pub limits: Arc<Limits>,
+    pub tag: String,
+    pub transport: &'static str,
+    /// Random text that makes the ids minted by this machine unique.
+    pub seed: String,
+    /// One moment on both clocks.
+    pub epoch: (Instant, SystemTime),
+}
+
+/// What the store holds of a session's unfinished business.
+#[derive(Clone, Default)]
+pub struct Stored {
+    pub memory: Memory,
+    pub is_live: bool,
+    /// Prompts that were sent and have no result.
+    pub in_flight: Vec<Pending>,
+    /// A turn of the engine's own that has no result.
+    pub engine_turn: Option<TurnId>,
+    pub asks: Vec<Parked>,
+}
+
+pub enum Input {
+    Queued(Pending),
+    /// A command and its number in the inbox.
+    Command(i64, Command),
+    /// Runs the queue.
+    Drive,
+    /// Runs the queue up to this place, then leaves.
+    Release(i64),
+    /// Leaves at once.
+    Shutdown,
+    /// Opens the conversation now.
+    Summon,
+    Report(Report),
+    Tick,
+}
+
+/// What any process can put in a session's inbox.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "snake_case")]
+pub enum Command {
+    Answer {
+        ask: AskId,
+        answer: Answer,
+    },
+    /// Names its turn, so that a late interrupt cannot hit the next one.
+    Interrupt {
+        turn: Option<TurnId>,
+    },
+    /// Cancels the queue up to this place.
+    Stop {
+        through: i64,
+    },
+    Proceed,
+}
+
+impl Session {
+    pub fn new(setup: Setup, stored: Stored) -> Self {
+        let (steers, mut sent): (Vec<_>, Vec<_>) =
+            stored.in_flight.into_iter().partition(|prompt| prompt.delivery == Delivery::Steered);
+        let sent = sent.pop();
+        let policy = sent.as_ref().map_or(ApprovalPolicy::Ask, |prompt| prompt.approve);
+        let started =
+            sent.as_ref().filter(|prompt| prompt.has_started).map(|prompt| prompt.turn.clone());
+        let running = stored.engine_turn.or(started);
+        Self {
+            link: Link::down(),
+            is_live: stored.is_live,
+            queue: VecDeque::new(),
+            sent,
+            steers,
+            latest: (running.clone().or(stored.memory.last_taken.clone()), policy),
+            running: running.map(Running::new),
+            memory: stored.memory,
+            agents: BTreeMap::new(),
+            items: Items::new(setup.limits.clone()),
+            asks: Asks::stored(stored.asks),
+            horizon: 0,
+            hold: None,
+            stop: None,
+            departure: Departure::Stay,
+            is_summoned: false,
+            verdict: None,
+            last_activity: setup.epoch.0,
+            interrupt_deadline: None,
+            stale_asks_deadline: None,
+            minted: 0,
+            out: Outbox::default(),
+            setup,
+        }
+    }
+
+    pub fn replay(&mut self, scope: Scope, payload: Payload) {
+        self.items.replay(scope, payload);
+    }
+
+    /// Takes one batch of inputs. Nothing is sent until all of them are in, so that an interrupt or
+    /// a stop that is already waiting comes before the prompt that it is for.
+    pub fn handle(&mut self, now: Instant, inputs: impl IntoIterator<Item = Input>) {
+        for input in inputs {
+            match input {
+                Input::Queued(prompt) => self.enqueue(prompt),
+                Input::Command(number, command) => self.command(now, number, command),
+                Input::Drive if self.departure == Departure::Shutdown => {}
+                Input::Drive => (self.horizon, self.departure) = (i64::MAX, Departure::Stay),
+                Input::Release(through) => self.release(through),
+                Input::Shutdown => self.shut_down(now),
+                Input::Summon => (self.is_summoned, self.last_activity) = (!self.is_open(), now),
+                Input::Report(report) => self.report(now, report),
+                Input::Tick => self.tick(now),
+            }
+        }
+        self.advance(now);
+    }
+
+    fn command(&mut self, now: Instant, number: i64, command: Command) {
+        match command {
+            Command::Answer { ask, answer } => {
+                self.last_activity = now;
+                return self.asks.answer(number, &ask, answer, &mut self.out);
+            }
+            Command::Stop { through } => return self.begin_stop(now, number, through),
+            Command::Interrupt { turn } => self.interrupt(now, turn),
+            Command::Proceed => self.hold = None,
+        }
+        self.out.record(Record::Handled(number));
+    }
+
+    fn tick(&mut self, now: Instant) {
+        let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
+        self.items.tick(now, &mut self.out);
+        if is_due(self.hold.as_ref().and_then(|hold| hold.until)) {
+            self.hold = None;
+        }
+        if self.stale_asks_deadline.take_if(|deadline| *deadline <= now).is_some() {
+            self.asks.close_stale(&mut self.out);
+        }
+        if is_due(self.silence_deadline()) {
+            self.model_went_silent(now);
+        }
+        if self.interrupt_deadline.take_if(|deadline| *deadline <= now).is_some() {
+            self.interrupt_ignored();
+        }
+    }
+
+    pub fn poll_output(&mut self) -> Option<Output> {
+        self.out.0.pop_front()
+    }
+
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        let timers = [
+            self.items.poll_timeout(),
+            self.hold.as_ref().and_then(|hold| hold.until),
+            self.stale_asks_deadline,
+            self.silence_deadline(),
+            self.interrupt_deadline,
+            self.link_deadline(),
+        ];
+        timers.into_iter().flatten().min()
+    }
+
+    fn mint(&mut self, prefix: &str) -> String {
+        self.minted += 1;
+        format!("{prefix}_{}{:x}", self.setup.seed, self.minted)
+    }
+
+    fn remember(&mut self, change: impl FnOnce(&mut Memory)) {
+        let before = self.memory.clone();
+        change(&mut self.memory);
+        if self.memory != before {
+            self.out.record(Record::Memory(Box::new(self.memory.clone())));
+        }
+    }
+}

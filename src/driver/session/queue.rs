@@ -1,0 +1,234 @@
+//! The queue of prompts: what is sent next, what comes back, and what an interrupt is for.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use super::{Delivery, Output, Record, Session};
+use crate::{
+    ApprovalPolicy, Payload, TurnId, TurnResult, TurnStatus, driver::protocol::Order,
+    payload::Message,
+};
+
+/// How often a prompt may fail to arrive before we take it for the cause.
+const MAX_TRIES: u32 = 5;
+
+/// An unfinished entry of the queue. Its content stays in the store until it is sent.
+#[derive(Clone, Debug)]
+pub struct Pending {
+    pub turn: TurnId,
+    /// Its place in the queue. Places begin at 1 and only rise.
+    pub position: i64,
+    pub job: Job,
+    pub approve: ApprovalPolicy,
+    pub delivery: Delivery,
+    /// Whether the transcript has its `turn_start`.
+    pub has_started: bool,
+    pub(super) is_interrupted: bool,
+    tries: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Job {
+    Prompt,
+    Steer,
+    Compact,
+}
+
+impl Pending {
+    pub fn new(turn: TurnId, position: i64, job: Job, approve: ApprovalPolicy) -> Self {
+        Self {
+            turn,
+            position,
+            job,
+            approve,
+            delivery: Delivery::Queued,
+            has_started: false,
+            is_interrupted: false,
+            tries: 0,
+        }
+    }
+}
+
+/// The queue waits, because the next prompt would fail as the last one did.
+pub struct Hold {
+    pub until: Option<Instant>,
+    explanation: String,
+}
+
+impl Session {
+    pub(super) fn enqueue(&mut self, prompt: Pending) {
+        if let Some(hold) = &self.hold {
+            self.out.notice(&prompt.turn, "queue_held", &*hold.explanation);
+        }
+        self.queue.push_back(prompt);
+    }
+
+    /// Whether the head of the queue is this process's to send.
+    pub(super) fn has_next(&self) -> bool {
+        self.hold.is_none()
+            && self.stop.is_none()
+            && self.queue.front().is_some_and(|next| next.position <= self.horizon)
+    }
+
+    pub(super) fn has_flight(&self) -> bool {
+        self.sent.is_some() || !self.steers.is_empty()
+    }
+
+    pub(super) fn dispatch(&mut self, now: Instant) {
+        if self.is_steerable() {
+            while let Some(index) = self.queue.iter().position(|prompt| prompt.job == Job::Steer)
+                && let Some(mut steer) = self.queue.remove(index)
+            {
+                steer.delivery = Delivery::Steered;
+                self.out.record(Record::Delivery(steer.turn.clone(), steer.delivery));
+                self.out.0.push_back(Output::Send { turn: steer.turn.clone(), as_steer: true });
+                self.steers.push(steer);
+            }
+        }
+        if self.running.is_some() || self.has_flight() || !self.has_next() {
+            return;
+        }
+        let Some(mut next) = self.queue.pop_front() else { return };
+        next.delivery = Delivery::Sent;
+        next.tries += 1;
+        self.out.record(Record::Delivery(next.turn.clone(), next.delivery));
+        self.out.0.push_back(match next.job {
+            Job::Compact => Output::Order(Order::Compact(next.turn.clone())),
+            Job::Prompt | Job::Steer => Output::Send { turn: next.turn.clone(), as_steer: false },
+        });
+        let is_interrupted = next.is_interrupted;
+        self.sent = Some(next);
+        self.last_activity = now;
+        if is_interrupted {
+            self.order_interrupt(now);
+        }
+    }
+
+    fn is_steerable(&self) -> bool {
+        let is_under_way =
+            |prompt: &Pending| prompt.delivery == Delivery::Taken && prompt.job != Job::Compact;
+        self.running.as_ref().is_some_and(|running| running.is_heard)
+            && self.sent.as_ref().is_none_or(is_under_way)
+            && self.interrupt_deadline.is_none()
+    }
+
+    pub(super) fn take_in_flight(&mut self, turn: &TurnId) -> Option<Pending> {
+        let is_it = |prompt: &mut Pending| prompt.turn == *turn;
+        self.sent.take_if(is_it).or_else(|| self.steers.extract_if(.., is_it).next())
+    }
+
+    /// The engine does not have the prompt, so it takes its old place in the queue.
+    pub(super) fn requeue(&mut self, turn: &TurnId) {
+        let Some(mut prompt) = self.take_in_flight(turn) else { return };
+        if self.running.as_ref().is_some_and(|running| running.turn != *turn) {
+            // It only lost a race with a turn of the engine's own.
+            prompt.tries = prompt.tries.saturating_sub(1);
+        } else {
+            (self.running, self.interrupt_deadline) = (None, None);
+        }
+        if let Some(cause) = self.verdict.take_if(|_| self.running.is_none()) {
+            return self.end_turn(turn, TurnStatus::Failed, Some(cause));
+        }
+        if prompt.tries >= MAX_TRIES {
+            let message = format!("the prompt did not reach the engine in {MAX_TRIES} tries");
+            return self.end_turn(
+                turn,
+                TurnStatus::Failed,
+                Some(Message::new("not_delivered", message)),
+            );
+        }
+        if prompt.job == Job::Steer {
+            prompt.job = Job::Prompt;
+            self.out.notice(
+                turn,
+                "steer_queued",
+                "the prompt could not join the running turn, and gets its own",
+            );
+        }
+        prompt.delivery = Delivery::Queued;
+        self.out.record(Record::Delivery(turn.clone(), prompt.delivery));
+        let place = self.queue.partition_point(|other| other.position < prompt.position);
+        self.queue.insert(place, prompt);
+        if let Some(through) = self.stop.as_ref().map(|stop| stop.through) {
+            self.cancel(|prompt| prompt.position <= through);
+        }
+    }
+
+    pub(super) fn cancel(&mut self, chosen: impl Fn(&Pending) -> bool) {
+        for prompt in self.queue.iter().filter(|prompt| chosen(prompt)) {
+            self.out.event(
+                &prompt.turn,
+                Payload::TurnResult(TurnResult::new(TurnStatus::Cancelled, None)),
+            );
+        }
+        self.queue.retain(|prompt| !chosen(prompt));
+        if self.queue.is_empty() {
+            self.hold = None;
+        }
+    }
+
+    pub(super) fn interrupt(&mut self, now: Instant, turn: Option<TurnId>) {
+        let Some(turn) = turn else {
+            // Commands and sub-agents may have outlived their turns.
+            if !self.has_flight() && self.is_open() {
+                self.out.order(Order::Interrupt);
+            }
+            return;
+        };
+        let is_it = |prompt: &Pending| prompt.turn == turn;
+        let is_next = self.has_next() && self.running.is_none() && !self.has_flight();
+        if let Some(next) = self.queue.front_mut().filter(|next| is_next && is_it(next)) {
+            // It is as good as sent, and the model should remember it.
+            next.is_interrupted = true;
+        } else if self.queue.iter().any(is_it) {
+            self.cancel(is_it);
+        } else if self.sent.iter().chain(&self.steers).any(is_it)
+            || self.running.as_ref().is_some_and(|running| running.turn == turn)
+        {
+            self.interrupt_flight(now);
+        }
+    }
+
+    pub(super) fn interrupt_flight(&mut self, now: Instant) {
+        if let Some(sent) = &mut self.sent {
+            sent.is_interrupted = true;
+        }
+        if self.is_open() {
+            self.order_interrupt(now);
+        }
+    }
+
+    pub(super) fn order_interrupt(&mut self, now: Instant) {
+        self.out.order(Order::Interrupt);
+        if self.sent.is_some() || self.running.is_some() {
+            self.interrupt_deadline.get_or_insert(now + self.setup.limits.interrupt);
+        }
+    }
+
+    /// Holds the queue if what ended the last turn would end the rest the same way.
+    pub(super) fn hold_after(&mut self, cause: &Message, resets_at: Option<u64>) {
+        let (why, resets_at) = match cause.code.as_str() {
+            Message::QUOTA_SPENT => ("the usage limit is reached", resets_at),
+            Message::UNAUTHORIZED | "logged_out" => ("the engine needs a login", None),
+            _ => return,
+        };
+        if self.queue.is_empty() {
+            return;
+        }
+        let (instant, wall) = self.setup.epoch;
+        let reset = resets_at
+            .and_then(|seconds| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
+        let wait = reset
+            .and_then(|reset| reset.duration_since(wall).ok())
+            .filter(|wait| wait.as_secs() < 400 * 24 * 3600);
+        let when = wait.map_or(String::new(), |wait| {
+            format!("at {} or ", humantime::format_rfc3339_seconds(wall + wait))
+        });
+        let explanation = format!(
+            "the queue is held because {why}; it goes on {when}when the session is told to proceed"
+        );
+        for prompt in &self.queue {
+            self.out.notice(&prompt.turn, "queue_held", &*explanation);
+        }
+        self.hold = Some(Hold { until: wait.map(|wait| instant + wait), explanation });
+    }
+}

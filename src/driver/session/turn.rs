@@ -1,0 +1,245 @@
+//! Turns the dialect's reports into the events of a turn, up to its one result.
+
+use std::time::Instant;
+
+use super::{Delivery, Job, Record, Scope, Session};
+use crate::{
+    AskId, Payload, TurnId, TurnResult, TurnStatus,
+    driver::protocol::{Activity, Ending, Report},
+    payload::{Message, Origin, ResolvedBy, TurnStart, Usage},
+};
+
+pub struct Running {
+    pub turn: TurnId,
+    /// Whether this connection has confirmed it. One restored from the store has not been.
+    pub is_heard: bool,
+    /// The engine's total of tokens when the turn began.
+    usage_before: Option<Usage>,
+    last_diff: String,
+}
+
+impl Running {
+    pub fn new(turn: TurnId) -> Self {
+        Self { turn, is_heard: false, usage_before: None, last_diff: String::new() }
+    }
+}
+
+impl Session {
+    pub(super) fn report(&mut self, now: Instant, report: Report) {
+        // Retries that never get through are silence too.
+        if !matches!(report, Report::Activity(_, Activity::Retrying(_))) {
+            self.last_activity = now;
+        }
+        match report {
+            Report::Opened(opened) => self.opened(now, *opened),
+            Report::CaughtUp => self.caught_up(now),
+            Report::OpenFailed(error) => self.open_failed(now, error, false),
+            Report::Closed => self.closed(),
+            Report::Gone { error, transient } => self.gone(now, error, transient),
+            Report::TurnStarted(prompt) => self.turn_started(prompt),
+            Report::Taken(turn) => self.taken(turn),
+            Report::TurnEnded(ending) => self.turn_ended(ending),
+            Report::Merged(steer) => self.merged(&steer),
+            Report::Returned(turn) => self.requeue(&turn),
+            Report::Dropped(turn, status, cause) => {
+                if self.take_in_flight(&turn).is_some() {
+                    self.end_turn(&turn, status, Some(cause));
+                }
+            }
+            Report::Activity(agent, activity) => self.activity(now, agent, activity),
+            Report::AskWithdrawn(key) => self.asks.withdraw(&key, &mut self.out),
+            Report::AgentStarted(agent) => {
+                self.agents.entry(agent).or_insert(self.latest.clone());
+            }
+            Report::AgentEnded(agent) => self.agent_ended(&agent),
+            Report::Usage { total, latest } => self.used(total, latest),
+            Report::Reply(..) => {}
+        }
+    }
+
+    fn turn_started(&mut self, prompt: Option<TurnId>) {
+        let (turn, origin) =
+            match self.sent.as_mut().filter(|sent| Some(&sent.turn) == prompt.as_ref()) {
+                Some(sent) => {
+                    self.latest.1 = sent.approve;
+                    let origin =
+                        if sent.job == Job::Compact { Origin::Engine } else { Origin::Prompt };
+                    (
+                        sent.turn.clone(),
+                        (!std::mem::replace(&mut sent.has_started, true)).then_some(origin),
+                    )
+                }
+                None => (TurnId::trusted(self.mint("t")), Some(Origin::Engine)),
+            };
+        if let Some(origin) = origin {
+            self.out.event(&turn, Payload::TurnStart(TurnStart { origin }));
+        }
+        self.latest.0 = Some(turn.clone());
+        let running = self.running.take().filter(|running| running.turn == turn);
+        self.running =
+            Some(Running { is_heard: true, ..running.unwrap_or_else(|| Running::new(turn)) });
+    }
+
+    fn taken(&mut self, turn: TurnId) {
+        let Some(sent) = self.sent.as_mut().filter(|sent| sent.turn == turn) else { return };
+        sent.delivery = Delivery::Taken;
+        self.out.record(Record::Delivery(turn.clone(), Delivery::Taken));
+        if sent.job != Job::Compact {
+            self.remember(|memory| memory.last_taken = Some(turn));
+        }
+    }
+
+    fn merged(&mut self, steer: &TurnId) {
+        if self.take_in_flight(steer).is_none() {
+            return;
+        }
+        // Codex 0.177 abandons the message that it was in the middle of.
+        self.items.cut(|scope, tool| scope.agent.is_none() && tool.is_none(), &mut self.out);
+        let result =
+            TurnResult { into: self.latest.0.clone(), ..TurnResult::new(TurnStatus::Merged, None) };
+        self.out.event(steer, Payload::TurnResult(result));
+    }
+
+    fn activity(&mut self, now: Instant, agent: Option<String>, activity: Activity) {
+        let (turn, policy) =
+            agent.as_ref().and_then(|agent| self.agents.get(agent)).unwrap_or(&self.latest).clone();
+        let mut scope = Scope { turn, agent };
+        if !self.memory.used
+            && matches!(
+                activity,
+                Activity::Began(..) | Activity::ToolBegan(_) | Activity::Recalled { .. }
+            )
+        {
+            self.remember(|memory| memory.used = true);
+        }
+        let is_between_turns = scope.agent.is_none() && self.running.is_none();
+        let out = &mut self.out;
+        match activity {
+            // Only background commands and sub-agents may follow a turn's result.
+            Activity::Began(..) | Activity::Said(..) | Activity::Recalled { .. }
+                if is_between_turns => {}
+            Activity::Began(kind, id) => self.items.begin_speech(scope, kind, id, out),
+            Activity::Delta { id, text } => self.items.delta(now, &scope, &id, &text, out),
+            Activity::Said(kind, id, text) => self.items.said(scope, kind, id, text, out),
+            Activity::Recalled { id, text } => self.items.recalled(scope, id, text, out),
+            Activity::ToolBegan(call) => self.items.begin_tool(scope, *call, out),
+            Activity::ToolEnded(tool) => self.items.tool_ended(scope, tool.0, tool.1, out),
+            Activity::Asked { key, mut ask } => {
+                if !self.asks.revive(&key, out) {
+                    self.items.explain(&scope, &mut ask);
+                    ask.id = AskId::trusted(self.mint("a"));
+                    scope.turn = scope.turn.filter(|_| !is_between_turns);
+                    self.asks.park(scope, key, ask, policy, &mut self.out);
+                }
+            }
+            Activity::Retrying(cause) => {
+                self.items.retrying(&scope, out);
+                self.plain_event(scope, Payload::Notice(cause));
+            }
+            Activity::Event(payload) => self.plain_event(scope, payload),
+            Activity::Progress => {}
+        }
+    }
+
+    fn plain_event(&mut self, mut scope: Scope, payload: Payload) {
+        match (&mut self.running, &payload) {
+            _ if scope.agent.is_some() => {}
+            // Codex sends the same diff again after every response.
+            (Some(running), Payload::Diff(diff)) if running.last_diff == diff.diff => return,
+            (Some(running), Payload::Diff(diff)) => running.last_diff.clone_from(&diff.diff),
+            (Some(_), _) => {}
+            (None, _) => scope.turn = self.sent.as_ref().map(|sent| sent.turn.clone()),
+        }
+        self.out.event(scope, payload);
+    }
+
+    fn used(&mut self, total: Usage, latest: Option<Usage>) {
+        if let (Some(running), Some(latest)) = (&mut self.running, latest) {
+            running.usage_before.get_or_insert(self.memory.usage.unwrap_or(total.since(latest)));
+            self.items.response_ended(&Scope::from(&running.turn));
+        }
+        self.remember(|memory| memory.usage = Some(total));
+    }
+
+    fn agent_ended(&mut self, agent: &str) {
+        let is_its = |scope: &Scope| scope.agent.as_deref() == Some(agent);
+        self.items.cut(|scope, tool| is_its(scope) && tool != Some("command"), &mut self.out);
+        self.asks.close(is_its, ResolvedBy::TurnEnd, &mut self.out);
+        if let Some((turn, _)) = self.agents.remove(agent) {
+            self.items.response_ended(&Scope { turn, agent: Some(agent.into()) });
+        }
+    }
+
+    fn turn_ended(&mut self, Ending { mut status, mut cause, resets_at }: Ending) {
+        let Some(turn) = self.running.as_ref().map(|running| running.turn.clone()) else { return };
+        if self.take_in_flight(&turn).is_some_and(|prompt| prompt.delivery == Delivery::Taken)
+            && status != TurnStatus::Lost
+        {
+            self.remember(|memory| memory.used = true);
+        }
+        if let Some(verdict) = self.verdict.take().filter(|_| status == TurnStatus::Interrupted) {
+            (status, cause) = (TurnStatus::Failed, Some(verdict));
+        }
+        self.end_turn(&turn, status, cause.clone());
+        if let Some(cause) = cause {
+            self.hold_after(&cause, resets_at);
+        }
+    }
+
+    /// The one place where a turn that was sent, or could not be, gets its result.
+    pub(super) fn end_turn(&mut self, turn: &TurnId, status: TurnStatus, cause: Option<Message>) {
+        let own = Scope::from(turn);
+        let mut result = TurnResult::new(status, cause);
+        if let Some(running) = self.running.take_if(|running| running.turn == *turn) {
+            // A command goes on in the background unless the turn was interrupted.
+            let goes_on = status != TurnStatus::Interrupted && self.interrupt_deadline.is_none();
+            let is_over = |scope: &Scope, tool: Option<&str>| {
+                scope.agent.is_none() && !(goes_on && tool == Some("command"))
+            };
+            self.items.cut(is_over, &mut self.out);
+            result.text = self.items.turn_ended(&own);
+            if let (Some(before), Some(total)) = (running.usage_before, self.memory.usage) {
+                self.out.event(turn, Payload::Usage(total.since(before)));
+            }
+        }
+        self.asks.close(|scope| *scope == own, ResolvedBy::TurnEnd, &mut self.out);
+        self.out.event(turn, Payload::TurnResult(result));
+        if self.running.is_none() && self.sent.as_ref().is_none_or(|sent| !sent.is_interrupted) {
+            (self.interrupt_deadline, self.verdict) = (None, None);
+        }
+        if self.items.is_empty() && self.running.is_none() {
+            self.out.record(Record::Checkpoint);
+        }
+    }
+
+    /// No clock runs while a tool works, a person decides, or the turn is already being ended.
+    pub(super) fn silence_deadline(&self) -> Option<Instant> {
+        let turn = self
+            .running
+            .as_ref()
+            .map(|running| &running.turn)
+            .or(self.sent.as_ref().map(|sent| &sent.turn))?;
+        let is_paused = !self.is_open()
+            || self.interrupt_deadline.is_some()
+            || !self.asks.is_empty()
+            || self.items.has_open_tool(&turn.into());
+        (!is_paused).then(|| self.last_activity + self.setup.limits.model_silence)
+    }
+
+    pub(super) fn model_went_silent(&mut self, now: Instant) {
+        let limit = humantime::format_duration(self.setup.limits.model_silence);
+        let cause = Message::new(
+            "model_silent",
+            format!("the model produced nothing for {limit} (the limit `model_silence`)"),
+        );
+        self.out.event(self.current_scope(), Payload::Error(cause.clone()));
+        self.verdict = Some(cause);
+        self.interrupt_flight(now);
+    }
+
+    /// The turn that a failure of the engine concerns.
+    pub(super) fn current_scope(&self) -> Scope {
+        let running = self.running.as_ref().map(|running| &running.turn);
+        Scope { turn: running.or(self.sent.as_ref().map(|sent| &sent.turn)).cloned(), agent: None }
+    }
+}

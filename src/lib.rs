@@ -1,0 +1,53 @@
+//! Drives coding agents, above all `codex app-server`: no prompt lost or sent twice, every turn
+//! and approval ended exactly once, nothing left running.
+//!
+//! A [`Service`] holds a store of [`Session`]s. A session takes [`Prompt`]s, runs each as a
+//! [`Turn`], and records all that happens as [`Event`]s, which any process can follow.
+//!
+//! ```no_run
+//! use turnwire::{Answer, Config, Family, Payload, Posture, Prompt, Service, SessionSpec};
+//!
+//! # async fn example() -> turnwire::Result<()> {
+//! let service = Service::open(Config::new("agent-data")).await?;
+//! let spec = SessionSpec::new(Family::CODEX, ".").posture(Posture::Ask);
+//! let session = service.create(spec).await?;
+//! let turn = session.send(Prompt::text("fix the build").key("ticket-42")).await?;
+//!
+//! let mut events = turn.events();
+//! while let Some(event) = events.next().await {
+//!     match event?.payload() {
+//!         Payload::TextDelta(delta) => print!("{}", delta.text),
+//!         Payload::ApprovalRequest(ask) => session.answer(ask.id(), Answer::decline()).await?,
+//!         _ => {}
+//!     }
+//! }
+//! println!("\n{}", turn.wait().await?.status);
+//! service.shutdown().await;
+//! # Ok(())
+//! # }
+//! ```
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+#[macro_use]
+mod vocabulary;
+
+mod driver;
+mod process;
+mod service;
+mod store;
+#[cfg(feature = "testkit")]
+pub mod testkit;
+mod transport;
+pub mod wire;
+
+#[cfg(feature = "doctor")]
+pub use service::{Check, Diagnosis, Health};
+pub use service::{Config, Events, InstallScope, Listing, Service, Session, Turn};
+pub use vocabulary::{
+    Answer, ApprovalPolicy, Ask, AskId, AskOption, AskType, Attachment, Choice, Decision, Error,
+    ErrorKind, Event, Family, HostTool, Limits, Mode, Model, Payload, Posture, Prompt, Question,
+    Result, SessionId, SessionInfo, SessionSpec, SessionStatus, TurnId, TurnResult, TurnStatus,
+    payload,
+};

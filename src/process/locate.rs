@@ -1,0 +1,101 @@
+//! Finds a program the way a terminal would, and where a desktop app's bare `PATH` would not.
+
+use std::{
+    env::consts::{ARCH, EXE_SUFFIX, OS},
+    ffi::OsStr,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use crate::vocabulary::Environment;
+
+/// Where installers put programs, under the home folder.
+const HOME_FOLDERS: &[&str] = &[
+    ".local/bin",
+    ".npm-global/bin",
+    ".volta/bin",
+    ".bun/bin",
+    ".local/share/pnpm",
+    "AppData/Roaming/npm",
+];
+const SYSTEM_FOLDERS: &[&str] =
+    if cfg!(target_os = "macos") { &["/opt/homebrew/bin", "/usr/local/bin"] } else { &[] };
+
+/// The folders to search, in order: `PATH`, then `own`, then the usual places.
+pub fn search_path(environment: &Environment, own: Option<PathBuf>) -> Vec<PathBuf> {
+    let path = variable(environment, "PATH").unwrap_or_default();
+    // A relative entry would run a program from whatever project we were started in.
+    let mut folders: Vec<_> =
+        std::env::split_paths(path).filter(|folder| folder.is_absolute()).chain(own).collect();
+    if let Some(home) = home(environment) {
+        folders.extend(HOME_FOLDERS.iter().map(|folder| home.join(folder)));
+        let mut nodes = children(&home.join(".nvm/versions/node"));
+        nodes.reverse();
+        folders.extend(nodes.into_iter().map(|node| node.join("bin")));
+    }
+    folders.extend(SYSTEM_FOLDERS.iter().map(PathBuf::from));
+    folders
+}
+
+/// `program` is a name to search for, or a path.
+pub fn find(program: impl AsRef<OsStr>, folders: &[PathBuf]) -> Option<PathBuf> {
+    let path = std::env::join_paths(folders.iter().filter(|folder| folder.is_dir())).ok();
+    which::which_in(program, path, std::env::current_dir().unwrap_or_default()).ok()
+}
+
+/// The native program behind npm's launcher for `package`. It needs no `node` and no shell,
+/// starts sooner, and is the process that a signal reaches.
+pub fn behind_launcher(launcher: &Path, package: &str, name: &str) -> Option<PathBuf> {
+    let real = fs::canonicalize(launcher).ok()?;
+    let root = if is_batch_file(launcher) {
+        let folder = launcher.parent()?;
+        [folder.join("node_modules"), folder.join("..")]
+            .map(|modules| modules.join(package))
+            .into_iter()
+            .find(|root| root.is_dir())?
+    } else {
+        Some(real.parent()?.parent()?).filter(|root| root.ends_with(package))?.to_owned()
+    };
+    let os = match OS {
+        "macos" => "darwin",
+        "windows" => "win32",
+        other => other,
+    };
+    let platform = format!("{package}-{os}-{}", if ARCH == "aarch64" { "arm64" } else { "x64" });
+    let homes = root
+        .ancestors()
+        .map(|folder| folder.join("node_modules").join(&platform))
+        .chain([root.clone()]);
+    let targets = homes.flat_map(|home| children(&home.join("vendor")));
+    targets
+        .map(|target| target.join("bin").join(format!("{name}{EXE_SUFFIX}")))
+        .find(|native| native.is_file())
+}
+
+/// Windows runs these through `cmd.exe`.
+pub fn is_batch_file(program: &Path) -> bool {
+    program.extension().is_some_and(|extension| {
+        ["cmd", "bat"].iter().any(|batch| extension.eq_ignore_ascii_case(batch))
+    })
+}
+
+pub fn home(environment: &Environment) -> Option<PathBuf> {
+    variable(environment, "HOME")
+        .or_else(|| variable(environment, "USERPROFILE"))
+        .map(PathBuf::from)
+}
+
+/// A variable that is set and not empty. Windows ignores the case of its name.
+pub fn variable<'a>(environment: &'a Environment, name: &str) -> Option<&'a OsStr> {
+    let mut named = environment
+        .iter()
+        .filter(|(key, _)| *key == name || cfg!(windows) && key.eq_ignore_ascii_case(name));
+    named.next().map(|(_, value)| value.as_os_str()).filter(|value| !value.is_empty())
+}
+
+fn children(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> =
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}

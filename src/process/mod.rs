@@ -1,0 +1,7 @@
+//! Finding, starting and ending processes.
+
+pub mod locate;
+mod spawn;
+pub mod sweep;
+
+pub use spawn::{Child, Launch};

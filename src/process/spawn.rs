@@ -1,0 +1,124 @@
+//! Starts an engine, keeps the tail of its stderr, and ends it with all that it started.
+
+use std::{
+    collections::VecDeque,
+    io,
+    path::PathBuf,
+    process::{ExitStatus, Stdio},
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use process_wrap::tokio::{ChildWrapper, CommandWrap, KillOnDrop};
+use tokio::{
+    io::AsyncReadExt,
+    process::{ChildStderr, ChildStdin, ChildStdout, Command},
+    task::JoinHandle,
+    time::timeout,
+};
+
+use super::sweep::Tree;
+use crate::vocabulary::Environment;
+
+const STDERR_TAIL_BYTES: usize = 4096;
+const REAP_DEADLINE: Duration = Duration::from_secs(2);
+
+/// How to start an engine. Sessions with equal launches can share one.
+#[derive(Clone, PartialEq)]
+pub struct Launch {
+    pub program: PathBuf,
+    pub arguments: Vec<String>,
+    pub environment: Environment,
+}
+
+impl Launch {
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.arguments).env_clear().envs(&self.environment);
+        // An engine that serves many folders must not load the configuration of any one of them.
+        command.current_dir(std::path::MAIN_SEPARATOR_STR);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
+        command
+    }
+}
+
+pub struct Child {
+    process: Box<dyn ChildWrapper>,
+    tree: Tree,
+    stderr: Arc<Mutex<VecDeque<u8>>>,
+    stderr_reader: JoinHandle<()>,
+}
+
+impl Child {
+    /// `own_tag` marks this process and its descendants; `owner_tag` all that this service starts.
+    pub fn spawn(
+        launch: &Launch,
+        own_tag: &str,
+        owner_tag: &str,
+    ) -> io::Result<(Self, ChildStdin, ChildStdout)> {
+        let mut command = launch.command();
+        command.env(own_tag, "1").env(owner_tag, "1");
+        let mut command = CommandWrap::from(command);
+        command.wrap(KillOnDrop);
+        // In a group of its own, the engine does not get the terminal's Ctrl-C before we do.
+        #[cfg(unix)]
+        command.command_mut().process_group(0);
+        #[cfg(windows)]
+        command
+            .wrap(process_wrap::tokio::CreationFlags(
+                windows::Win32::System::Threading::CREATE_NO_WINDOW,
+            ))
+            .wrap(process_wrap::tokio::JobObject);
+        let mut process = command.spawn()?;
+        let (Some(stdin), Some(stdout), Some(pipe)) =
+            (process.stdin().take(), process.stdout().take(), process.stderr().take())
+        else {
+            return Err(io::Error::other("its pipes were not opened"));
+        };
+        let stderr = Arc::default();
+        let stderr_reader = tokio::spawn(drain(pipe, Arc::clone(&stderr)));
+        Ok((Self { process, tree: Tree::tagged(own_tag), stderr, stderr_reader }, stdin, stdout))
+    }
+
+    pub async fn exited(&mut self) -> Option<ExitStatus> {
+        self.process.wait().await.ok()
+    }
+
+    /// Notes the descendants while they can still be told by their parents.
+    pub async fn survey(&mut self) {
+        self.tree.survey().await;
+    }
+
+    /// Ends the process if it still runs, and everything that it left. Gives the tail of stderr.
+    pub async fn end(mut self) -> String {
+        if !matches!(self.process.try_wait(), Ok(Some(_))) {
+            self.survey().await;
+        }
+        // This fails only if the process is already gone.
+        let _ = self.process.start_kill();
+        let _ = timeout(REAP_DEADLINE, self.process.wait()).await;
+        self.tree.end(Duration::ZERO).await;
+        let _ = timeout(Duration::from_millis(200), &mut self.stderr_reader).await;
+        self.stderr_reader.abort();
+        let mut tail = self.stderr.lock().unwrap_or_else(PoisonError::into_inner);
+        anstream::adapter::strip_str(&String::from_utf8_lossy(tail.make_contiguous()))
+            .to_string()
+            .trim()
+            .to_owned()
+    }
+}
+
+/// An unread stderr pipe stalls codex after a few hundred lines.
+async fn drain(mut pipe: ChildStderr, tail: Arc<Mutex<VecDeque<u8>>>) {
+    let mut buffer = vec![0; 16 << 10];
+    while let Ok(count @ 1..) = pipe.read(&mut buffer).await {
+        let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
+        tail.extend(&buffer[count.saturating_sub(STDERR_TAIL_BYTES)..count]);
+        let excess = tail.len().saturating_sub(STDERR_TAIL_BYTES);
+        tail.drain(..excess);
+    }
+}

@@ -1,0 +1,227 @@
+//! Finds out whether an engine will work here, before a session depends on it.
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
+
+use serde::Serialize;
+
+use super::{Service, family::Row, intake, pool::Lease};
+use crate::{
+    Error, ErrorKind, Family, Result, SessionSpec,
+    process::Launch,
+    wire::codex::{
+        Schema,
+        params::Call,
+        reply::{self, Login},
+    },
+};
+
+const HARMLESS_COMMAND: &[&str] = if cfg!(windows) { &["whoami"] } else { &["true"] };
+
+/// What [`Service::diagnose`] found for one engine.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// The engine's family.
+    pub engine: Family,
+    /// The program that would run.
+    pub path: Option<PathBuf>,
+    /// Where it was looked for, in order.
+    pub tried: Vec<PathBuf>,
+    /// Its version.
+    pub version: Option<String>,
+    /// The checks that could be made, in order.
+    pub checks: Vec<Check>,
+}
+
+/// One finding.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Check {
+    /// `binary`, `version`, `server`, `login`, `sandbox`, `rules` or `schema`.
+    pub name: &'static str,
+    /// Whether it passed.
+    pub status: Health,
+    /// What was seen.
+    pub detail: String,
+    /// What to do about it.
+    pub cure: Option<String>,
+}
+
+words! {
+    /// The outcome of a [`Check`].
+    Health, "an outcome" {
+        /// All is well.
+        Ok = "ok",
+        /// Sessions work, but not quite as their posture says.
+        Warning = "warning",
+        /// Sessions will fail.
+        Problem = "problem",
+    }
+}
+
+impl Service {
+    /// Checks each engine as it would run in `cwd`. It asks no model anything.
+    pub async fn diagnose(&self, cwd: impl AsRef<Path>) -> Result<Vec<Diagnosis>> {
+        let spec = SessionSpec::new(Family::CODEX, intake::folder(cwd.as_ref())?);
+        let (config, row) = (&self.shared.config, Row::of(&spec.family)?);
+        let tried = match config.named_binary(&spec.family, row) {
+            Some(named) => vec![named.into()],
+            None => config.search_path().iter().map(|folder| folder.join(row.binary)).collect(),
+        };
+        let mut diagnosis = Diagnosis {
+            engine: spec.family.clone(),
+            path: None,
+            tried,
+            version: None,
+            checks: Vec::new(),
+        };
+        self.examine(&spec, &mut diagnosis).await;
+        Ok(vec![diagnosis])
+    }
+
+    async fn examine(&self, spec: &SessionSpec, diagnosis: &mut Diagnosis) -> Option<()> {
+        let install = "Run `turnwire install codex`, or set TURNWIRE_CODEX_BIN to its path.";
+        let launch = self.shared.config.launch(&spec.family, None);
+        let launch = diagnosis.require(
+            "binary",
+            launch,
+            |launch| launch.program.display().to_string(),
+            install,
+        )?;
+        diagnosis.path = Some(launch.program.clone());
+
+        let printed = self.output_of(&launch, &["--version".as_ref()]).await;
+        let version =
+            printed.map(|printed| printed.split_whitespace().last().unwrap_or_default().to_owned());
+        let version = diagnosis.require("version", version, String::clone, install)?;
+        diagnosis.version = Some(version.clone());
+
+        let mut lease = self.shared.lease(spec).ok()?;
+        examine_server(&mut lease, spec, diagnosis).await;
+        lease.close().await;
+
+        let cure = "Upgrade turnwire, or install a codex that it is tested with: `npm install --global @openai/codex@0.177.3`.";
+        let fit = self.check_schema(&launch, version).await;
+        diagnosis
+            .require(
+                "schema",
+                fit,
+                |count| format!("all {count} kinds of frame that we send fit"),
+                cure,
+            )
+            .map(drop)
+    }
+
+    async fn check_schema(&self, launch: &Launch, version: String) -> Result<usize> {
+        let unreadable = |error| Error::engine(format!("its schema could not be read: {error}"));
+        let folder = tempfile::tempdir().map_err(unreadable)?;
+        let arguments: Vec<&OsStr> = Schema::ARGUMENTS
+            .iter()
+            .map(AsRef::as_ref)
+            .chain([folder.path().as_os_str()])
+            .collect();
+        self.output_of(launch, &arguments).await?;
+        let schema = Schema::parse(
+            &std::fs::read_to_string(folder.path().join(Schema::FILE_NAME)).map_err(unreadable)?,
+        )?;
+        let checking = tokio::task::spawn_blocking(move || schema.check_ours(&version));
+        let (count, misfits) = checking.await.map_err(|error| Error::engine(error.to_string()))?;
+        let mut misfits: Vec<_> = misfits.iter().map(Error::to_string).collect();
+        misfits.dedup();
+        if misfits.is_empty() { Ok(count) } else { Err(Error::engine(misfits.join("; "))) }
+    }
+
+    async fn output_of(&self, launch: &Launch, arguments: &[&OsStr]) -> Result<String> {
+        let mut command = Launch { arguments: Vec::new(), ..launch.clone() }.command();
+        let output =
+            tokio::time::timeout(self.shared.limits.startup, command.args(arguments).output())
+                .await;
+        let output = output.map_err(|_| {
+            Error::new(ErrorKind::Timeout, "it did not finish within the limit `startup`")
+        })?;
+        match output.map_err(|error| Error::engine(format!("it could not be run: {error}")))? {
+            output if output.status.success() => {
+                Ok(format!("{:.200}", String::from_utf8_lossy(&output.stdout)))
+            }
+            output => Err(Error::engine(format!(
+                "it ended with {}: {:.600}",
+                output.status,
+                String::from_utf8_lossy(&output.stderr).trim()
+            ))),
+        }
+    }
+}
+
+async fn examine_server(
+    lease: &mut Lease,
+    spec: &SessionSpec,
+    diagnosis: &mut Diagnosis,
+) -> Option<()> {
+    let cure = "Run `codex app-server` yourself to see why, and check its config.toml.";
+    let settings = lease.call(Call::read_config(&spec.cwd.to_string_lossy())).await;
+    let settings = diagnosis.require(
+        "server",
+        settings,
+        |_| "the app-server starts and reads its configuration".into(),
+        cure,
+    )?;
+
+    let login =
+        lease.call(Call::read_account()).await.and_then(|result| match reply::login(&result) {
+            Login::Missing => Err(Error::new(ErrorKind::LoggedOut, "not logged in")),
+            Login::NotNeeded => Ok("its model provider needs no login".to_owned()),
+            Login::With(kind) => Ok(format!("logged in ({kind})")),
+        });
+    diagnosis.require("login", login, String::clone, "Run `codex login`.");
+
+    let sandbox = lease.call(Call::run_sandboxed(HARMLESS_COMMAND)).await.and_then(|result| {
+        match reply::command_failure(&result) {
+            Some(stderr) => {
+                Err(Error::engine(format!("a sandboxed command failed: {:.600}", stderr.trim())))
+            }
+            None => Ok(()),
+        }
+    });
+    let cure = "On Linux, install bubblewrap and allow unprivileged user namespaces; a container needs to permit them too.";
+    diagnosis.require("sandbox", sandbox, |()| "a sandboxed command runs".into(), cure);
+
+    let mut rules = Vec::new();
+    for folder in reply::configuration(&settings).rule_folders {
+        let listing = lease.call(Call::read_directory(&folder)).await.unwrap_or_default();
+        rules.extend(reply::rule_files(&folder, &listing));
+    }
+    diagnosis.checks.push(match rules.is_empty() {
+        true => Check { name: "rules", status: Health::Ok, detail: "there are no allow rules".into(), cure: None },
+        false => Check {
+            name: "rules",
+            status: Health::Warning,
+            detail: format!("a command that matches an allow rule runs outside the sandbox in every posture: {}", rules.join(", ")),
+            cure: Some("Remove the rules that you do not want, or give sessions a CODEX_HOME of their own.".into()),
+        },
+    });
+    Some(())
+}
+
+impl Diagnosis {
+    fn require<T>(
+        &mut self,
+        name: &'static str,
+        outcome: Result<T>,
+        describe: impl Fn(&T) -> String,
+        cure: &str,
+    ) -> Option<T> {
+        self.checks.push(match &outcome {
+            Ok(value) => Check { name, status: Health::Ok, detail: describe(value), cure: None },
+            Err(error) => Check {
+                name,
+                status: Health::Problem,
+                detail: error.to_string(),
+                cure: Some(cure.into()),
+            },
+        });
+        outcome.ok()
+    }
+}

@@ -1,0 +1,273 @@
+//! Checks a spec or a prompt before anything is stored, and types attachments by their content.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::{family::Row, shared::random};
+use crate::{
+    ApprovalPolicy, Attachment, Error, Limits, Mode, Payload, Prompt, Result, SessionId,
+    SessionSpec, TurnId,
+    driver::{protocol::Memory, session::Job},
+    payload::{AttachmentInfo, Input, Message},
+    store::{NewSession, NewTurn},
+    transport::Endpoint,
+    vocabulary::{Content, Part},
+};
+
+const MAX_NAME_BYTES: usize = 256;
+const MAX_ATTACHMENTS: usize = 256;
+const TITLE_CHARS: usize = 80;
+/// A name that ends like this promises something other than text.
+const MEDIA_EXTENSIONS: &[&str] = &[
+    "png", "jpg", "jpeg", "gif", "webp", "bmp", "heic", "pdf", "wav", "mp3", "m4a", "ogg", "flac",
+];
+
+pub fn session(spec: SessionSpec) -> Result<NewSession> {
+    let spec = self::spec(spec)?;
+    let memory =
+        Memory { handle: spec.adopt.clone(), used: spec.adopt.is_some(), ..Memory::default() };
+    let id = spec.id.clone().unwrap_or_else(|| SessionId::trusted(format!("s_{}", random())));
+    Ok(NewSession { id, tag: random(), spec, memory, first_event: None })
+}
+
+pub fn spec(mut spec: SessionSpec) -> Result<SessionSpec> {
+    Row::of(&spec.family)?;
+    spec.cwd = match (&spec.connect, folder(&spec.cwd)) {
+        // It may exist only on the engine's machine.
+        (Some(_), Err(_)) if spec.cwd.has_root() => spec.cwd,
+        (_, folder) => folder?,
+    };
+    if spec.cwd.to_str().is_none() {
+        return Err(Error::invalid(format!(
+            "the name of {} is not UTF-8, which engines need",
+            spec.cwd.display()
+        )));
+    }
+    spec.connect.as_deref().map(Endpoint::scheme).transpose()?;
+    spec.token_file = spec.token_file.map(|file| std::path::absolute(&file).unwrap_or(file));
+    [("model", &spec.model), ("handle", &spec.adopt)]
+        .into_iter()
+        .try_for_each(|(what, value)| name(what, value.as_deref()))?;
+    spec.config.keys().try_for_each(|key| name("configuration key", Some(key)))?;
+    spec.tools.iter().try_for_each(|tool| name("tool name", Some(&tool.name)))?;
+    let tools = spec.tools.iter().map(|tool| &tool.input_schema);
+    spec.config.values().chain(tools).try_for_each(shallow)?;
+    Ok(spec)
+}
+
+pub fn folder(path: &Path) -> Result<PathBuf> {
+    // On Windows a canonical path has a prefix that most programs cannot read.
+    let resolved = if cfg!(windows) { std::path::absolute(path) } else { path.canonicalize() };
+    match resolved {
+        Ok(folder) if folder.is_dir() => Ok(folder),
+        Ok(_) => Err(Error::invalid(format!("{} is not a folder", path.display()))),
+        Err(error) => Err(Error::invalid(format!("cannot work in {}: {error}", path.display()))),
+    }
+}
+
+fn name(what: &str, value: Option<&str>) -> Result<()> {
+    match value {
+        Some(value)
+            if value.is_empty()
+                || value.len() > MAX_NAME_BYTES
+                || value.contains(char::is_control) =>
+        {
+            Err(Error::invalid(format!(
+                "a {what} is 1 to {MAX_NAME_BYTES} bytes with no control characters"
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Neither the store nor codex could read back JSON that is nested much deeper.
+pub fn shallow(value: &Value) -> Result<()> {
+    const MAX_DEPTH: usize = 100;
+    let mut level = vec![value];
+    for _ in 0..MAX_DEPTH {
+        let members =
+            level.iter().filter_map(|value| value.as_object()).flat_map(|object| object.values());
+        level =
+            level.iter().filter_map(|value| value.as_array()).flatten().chain(members).collect();
+    }
+    if level.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::invalid(format!("JSON may be nested at most {MAX_DEPTH} deep")))
+    }
+}
+
+pub fn compaction(limits: &Limits) -> NewTurn {
+    NewTurn {
+        id: TurnId::trusted(format!("t_{}", random())),
+        key: None,
+        job: Job::Compact,
+        approve: ApprovalPolicy::Decline,
+        content: Content::default(),
+        title: String::new(),
+        events: Vec::new(),
+        queue_limit: limits.queued_prompts,
+    }
+}
+
+pub fn prompt(prompt: Prompt, spec: &SessionSpec, limits: &Limits) -> Result<NewTurn> {
+    check_settings(&prompt)?;
+    check_sizes(&prompt.attachments, limits)?;
+    let Prompt { text, attachments, key, id, mode, approve, options } = prompt;
+    let row = Row::of(&spec.family)?;
+    let text = clean(&text);
+    let mut parts =
+        Vec::from_iter((!text.trim().is_empty()).then(|| Part::Text { text: text.clone() }));
+    let (mut carried, mut dropped) = (Vec::new(), Vec::new());
+    for Attachment { name, bytes } in attachments {
+        let size = bytes.len() as u64;
+        match classify(&name, bytes, row) {
+            Ok((media_type, part)) => {
+                parts.push(part);
+                carried.push(AttachmentInfo { name, media_type: media_type.into(), size });
+            }
+            Err(why) => {
+                dropped.push(format!("{name} was left out: {why}"));
+                parts.push(Part::Dropped { name });
+            }
+        }
+    }
+    if parts.len() == dropped.len() {
+        return Err(Error::invalid(match dropped.is_empty() {
+            true => "the prompt is empty".into(),
+            false => format!("nothing is left of the prompt: {}", dropped.join("; ")),
+        }));
+    }
+    let chars: usize = parts.iter().map(text_chars).sum();
+    if chars > limits.prompt_chars {
+        return Err(Error::past_limit(
+            format_args!("the prompt has {chars} characters of text"),
+            "prompt_chars",
+            limits.prompt_chars,
+        ));
+    }
+    let title = text.trim().lines().next().or(carried.first().map(|first| first.name.as_str()));
+    let title = title.unwrap_or_default().chars().take(TITLE_CHARS).collect();
+    let notices =
+        dropped.into_iter().map(|why| Payload::Notice(Message::new("attachment_dropped", why)));
+    let input = Payload::Input(Input { text, attachments: carried, key: key.clone() });
+    let blank = compaction(limits);
+    Ok(NewTurn {
+        id: id.unwrap_or(blank.id),
+        key,
+        job: if mode == Mode::Steer { Job::Steer } else { Job::Prompt },
+        approve,
+        content: Content { parts, options },
+        title,
+        events: [input].into_iter().chain(notices).collect(),
+        ..blank
+    })
+}
+
+fn check_settings(prompt: &Prompt) -> Result<()> {
+    let options = &prompt.options;
+    for (what, value) in
+        [("key", &prompt.key), ("model", &options.model), ("reasoning effort", &options.effort)]
+    {
+        name(what, value.as_deref())?;
+    }
+    if prompt.mode == Mode::Steer && *options != Default::default() {
+        return Err(Error::invalid(
+            "a steering prompt joins a running turn, so it cannot set a model, effort or output schema",
+        ));
+    }
+    match &options.output_schema {
+        Some(schema) if !schema.is_object() => {
+            Err(Error::invalid("an output schema is a JSON object"))
+        }
+        schema => schema.iter().try_for_each(shallow),
+    }
+}
+
+fn check_sizes(attachments: &[Attachment], limits: &Limits) -> Result<()> {
+    if attachments.len() > MAX_ATTACHMENTS {
+        return Err(Error::new(
+            crate::ErrorKind::LimitExceeded,
+            format!("a prompt takes at most {MAX_ATTACHMENTS} attachments"),
+        ));
+    }
+    for Attachment { name, bytes } in attachments {
+        if name.len() > 4 * MAX_NAME_BYTES {
+            return Err(Error::invalid(format!(
+                "an attachment's name is at most {} bytes",
+                4 * MAX_NAME_BYTES
+            )));
+        } else if bytes.len() > limits.attachment_bytes {
+            return Err(Error::past_limit(
+                format_args!("{name} is too large"),
+                "attachment_bytes",
+                limits.attachment_bytes,
+            ));
+        }
+    }
+    let total: usize = attachments.iter().map(|attachment| attachment.bytes.len()).sum();
+    match total > limits.prompt_attachment_bytes {
+        true => Err(Error::past_limit(
+            format_args!("the attachments have {total} bytes"),
+            "prompt_attachment_bytes",
+            limits.prompt_attachment_bytes,
+        )),
+        false => Ok(()),
+    }
+}
+
+fn text_chars(part: &Part) -> usize {
+    match part {
+        Part::Text { text } => text.chars().count(),
+        Part::Dropped { name } => Part::dropped_note(name).chars().count(),
+        Part::Media { .. } => 0,
+    }
+}
+
+/// A byte-order mark and CRLF say how text was saved, not what it means.
+fn clean(text: &str) -> String {
+    text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n")
+}
+
+/// The attachment's media type and its part of the message, or why it cannot go.
+fn classify(name: &str, bytes: Vec<u8>, row: &Row) -> Result<(&'static str, Part), String> {
+    let extension = Path::new(name).extension().map(|extension| extension.to_ascii_lowercase());
+    let promises_media =
+        extension.is_some_and(|extension| MEDIA_EXTENSIONS.iter().any(|media| extension == *media));
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    // Text comes first: many signatures are two letters that a sentence can begin with.
+    if !(is_malformed || promises_media || text.contains('\0') || text.starts_with("%PDF-")) {
+        let text = format!("The user attached the file {}:\n\n{}", Value::from(name), clean(&text));
+        return Ok(("text/plain", Part::Text { text }));
+    }
+    let media_type = match infer::get(&bytes).map(|kind| kind.mime_type()) {
+        Some("audio/x-wav") => "audio/wav",
+        Some("audio/m4a") => "audio/mp4",
+        Some(media_type) => media_type,
+        None if promises_media => return Err("its content is not what its name says".into()),
+        None => return Err("it is neither an image, audio, nor text in UTF-8 or UTF-16".into()),
+    };
+    if !row.media.contains(&media_type) {
+        Err(format!("{} cannot carry {media_type}", row.name))
+    } else if is_cut_short(media_type, &bytes) {
+        Err(format!("it begins as {media_type}, but is damaged or cut short"))
+    } else {
+        Ok((media_type, Part::Media { name: name.into(), media_type: media_type.into(), bytes }))
+    }
+}
+
+/// Codex swaps an image that it cannot decode for a line of text, and tells nobody.
+fn is_cut_short(media_type: &str, bytes: &[u8]) -> bool {
+    let lacks = |marker: &[u8]| memchr::memmem::rfind(bytes, marker).is_none();
+    match media_type {
+        "image/png" => lacks(b"IHDR") || lacks(b"IEND"),
+        "image/jpeg" => lacks(b"\xFF\xDA") || lacks(b"\xFF\xD9"),
+        "image/gif" => lacks(b"\0;"),
+        "image/webp" => bytes
+            .get(4..)
+            .and_then(<[u8]>::first_chunk)
+            .is_none_or(|size| bytes.len() < u32::from_le_bytes(*size) as usize),
+        _ => false,
+    }
+}

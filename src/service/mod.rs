@@ -1,0 +1,162 @@
+//! The public handles, and the actors that do the driver's I/O.
+
+mod actor;
+mod config;
+#[cfg(feature = "doctor")]
+mod doctor;
+mod engine;
+mod family;
+mod follow;
+mod intake;
+mod owner;
+mod pool;
+mod recorder;
+mod session;
+mod shared;
+mod turn;
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+#[cfg(feature = "doctor")]
+pub use self::doctor::{Check, Diagnosis, Health};
+use self::shared::Shared;
+pub use self::{
+    config::{Config, InstallScope},
+    follow::Events,
+    session::Session,
+    turn::Turn,
+};
+use crate::{
+    Family, Limits, Model, Prompt, Result, SessionId, SessionInfo, SessionSpec,
+    wire::codex::{params::Call, reply},
+};
+
+/// Holds a store, and runs the sessions in it.
+///
+/// Cloning is cheap. Dropping a handle cancels nothing, so call [`shutdown`](Self::shutdown)
+/// before the runtime ends; without it, the next process to open the store cleans up as after a
+/// crash. It needs a Tokio runtime with I/O and time enabled.
+#[derive(Clone)]
+pub struct Service {
+    shared: Arc<Shared>,
+}
+
+impl Service {
+    /// Opens the store, and settles the sessions of any process that died: their turns end, their
+    /// asks close and their processes are swept. Queued prompts wait for
+    /// [`Session::proceed`] or the next [`Session::send`].
+    pub async fn open(config: Config) -> Result<Self> {
+        Ok(Self { shared: Shared::open(config).await? })
+    }
+
+    /// The bounds and deadlines in force.
+    pub fn limits(&self) -> &Limits {
+        &self.shared.limits
+    }
+
+    /// Makes a session. No engine starts until its first prompt.
+    pub async fn create(&self, spec: SessionSpec) -> Result<Session> {
+        self.shared.create(intake::session(spec)?).await
+    }
+
+    /// Makes a session and sends its first prompt, or does neither.
+    ///
+    /// If the prompt has a [key](Prompt::key), a retry in the same folder gives the session and the
+    /// turn of the first try.
+    pub async fn start(
+        &self,
+        spec: SessionSpec,
+        prompt: impl Into<Prompt>,
+    ) -> Result<(Session, Turn)> {
+        let new = intake::session(spec)?;
+        let first = intake::prompt(prompt.into(), &new.spec, &self.shared.limits)?;
+        let environment = new.spec.environment.clone();
+        self.shared
+            .uncancelled(|shared| async move {
+                let (session, turn) = shared.store.run(|db| db.start(new, first)).await?;
+                shared.set_environment(&session, environment);
+                let session = Session::new(shared, session);
+                Ok((session.clone(), session.drive(turn)))
+            })
+            .await
+    }
+
+    /// An existing session. Its engine is resumed by the next prompt, not by this call.
+    pub async fn session(&self, id: &SessionId) -> Result<Session> {
+        let id = id.clone();
+        Ok(Session::new(self.shared.clone(), self.shared.store.run(move |db| db.find(&id)).await?))
+    }
+
+    /// A page of sessions, from the newest down.
+    pub async fn sessions(&self, listing: Listing) -> Result<Vec<SessionInfo>> {
+        let Listing { cwd, after, limit } = listing;
+        let cwd = cwd.map(|cwd| intake::folder(&cwd).unwrap_or(cwd));
+        self.shared.store.run(move |db| db.list(cwd.as_deref(), after.as_ref(), limit)).await
+    }
+
+    /// The models in an engine's catalogue. Codex lists OpenAI's, whatever the provider.
+    pub async fn models(&self, family: &Family) -> Result<Vec<Model>> {
+        const MAX_PAGES: usize = 100;
+        let mut lease = self.shared.lease(&SessionSpec::new(family.clone(), ""))?;
+        let pages = async {
+            let (mut models, mut cursor) = (Vec::new(), None::<String>);
+            for _ in 0..MAX_PAGES {
+                let (page, next) =
+                    reply::models(&lease.call(Call::list_models(cursor.as_deref())).await?);
+                models.extend(page);
+                let Some(next) = next else { break };
+                cursor = Some(next);
+            }
+            Ok(models)
+        };
+        let models = pages.await;
+        lease.close().await;
+        models
+    }
+
+    /// Interrupts running turns, releases every engine, and returns when no process of ours is left.
+    ///
+    /// Queued prompts stay queued, and a turn on a [remote engine](SessionSpec::connect) keeps
+    /// running. Afterwards transcripts can still be read; anything else is an error.
+    pub async fn shutdown(&self) {
+        self.shared.shut_down().await;
+    }
+}
+
+impl fmt::Debug for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Service").finish_non_exhaustive()
+    }
+}
+
+/// Which sessions [`Service::sessions`] gives.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Listing {
+    cwd: Option<PathBuf>,
+    after: Option<SessionId>,
+    limit: usize,
+}
+
+impl Listing {
+    /// The newest `limit` sessions.
+    pub fn newest(limit: usize) -> Self {
+        Self { cwd: None, after: None, limit }
+    }
+
+    /// Only those that work in this folder.
+    pub fn in_folder(mut self, cwd: impl AsRef<Path>) -> Self {
+        self.cwd = Some(cwd.as_ref().into());
+        self
+    }
+
+    /// The page after the one that ended with this session.
+    pub fn after(mut self, last: SessionId) -> Self {
+        self.after = Some(last);
+        self
+    }
+}

@@ -1,0 +1,286 @@
+//! Runs a session that this process owns: feeds its machine, records, then sends.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use tokio::sync::oneshot;
+
+use super::{
+    actor::{Errand, Mailbox, Role},
+    engine::sleep_until,
+    pool::Lease,
+    shared::{Shared, lock, random},
+};
+use crate::{
+    Error, Event, Payload, Result,
+    driver::{
+        protocol::{Order, Report},
+        session::{Input, Output, Scope, Session as Machine, Setup},
+    },
+    process::sweep::{Tree, tag_variable},
+    store::{Claim, SessionRef},
+    transport::Endpoint,
+};
+
+/// A dead owner's engine has seen its stdin close, and may be writing its history out.
+const ORPHAN_PATIENCE: Duration = Duration::from_millis(500);
+const REPLAY_PAGE: usize = 1024;
+
+struct Owner<'a> {
+    shared: &'a Arc<Shared>,
+    session: &'a SessionRef,
+    mailbox: &'a Mailbox,
+    machine: Machine,
+    is_remote: bool,
+    tree: Tree,
+    lease: Option<Lease>,
+    inputs: Vec<Input>,
+    /// The last place in the queue, and the last command, that the machine has been given.
+    cursors: (i64, i64),
+    errands: Vec<Errand>,
+    replies: HashMap<u64, oneshot::Sender<Result<String>>>,
+    tickets: u64,
+}
+
+/// Returns once the session is unowned again. After an error it is left as a crash leaves it.
+pub async fn run(
+    shared: &Arc<Shared>,
+    session: &SessionRef,
+    mailbox: &Mailbox,
+    claim: Claim,
+) -> Result<()> {
+    let Claim { spec, tag, stored, checkpoint, crashed, dead_owner } = claim;
+    if let Some(dead_owner) = dead_owner {
+        Tree::tagged(&tag_variable(&dead_owner)).end(ORPHAN_PATIENCE).await;
+    }
+    let (tag, is_remote) = (tag_variable(&tag), spec.connect.is_some());
+    let tree = Tree::tagged(&tag);
+    let setup = Setup {
+        transport: spec
+            .connect
+            .as_deref()
+            .map_or("stdio", |url| Endpoint::scheme(url).unwrap_or("ws")),
+        spec: Arc::new(spec),
+        limits: shared.limits.clone(),
+        tag,
+        seed: random(),
+        epoch: (Instant::now(), SystemTime::now()),
+    };
+    let mut owner = Owner {
+        shared,
+        session,
+        mailbox,
+        machine: Machine::new(setup, stored),
+        is_remote,
+        tree,
+        lease: None,
+        inputs: Vec::new(),
+        cursors: (0, 0),
+        errands: Vec::new(),
+        replies: HashMap::new(),
+        tickets: 0,
+    };
+    let outcome = owner.serve(checkpoint, crashed).await;
+    match &outcome {
+        Ok(()) => owner.fail_errands(&Error::engine("the session was stopped")),
+        Err(error) => owner.abandon(error).await,
+    }
+    outcome
+}
+
+impl Owner<'_> {
+    async fn serve(&mut self, checkpoint: u64, crashed: bool) -> Result<()> {
+        self.replay(checkpoint).await?;
+        self.machine.recover(crashed);
+        self.fetch_mail().await?;
+        let mut is_closing = false;
+        loop {
+            if !is_closing && self.shared.closing.is_cancelled() {
+                is_closing = true;
+                self.inputs.push(Input::Shutdown);
+            }
+            let now = Instant::now();
+            if self.machine.poll_timeout().is_some_and(|time| time <= now) {
+                self.inputs.push(Input::Tick);
+            }
+            self.machine.handle(now, self.inputs.drain(..));
+            if self.act().await? {
+                return Ok(());
+            }
+            self.mailbox.settled.cancel();
+            self.run_errands();
+            if !self.inputs.is_empty() {
+                continue;
+            }
+            tokio::select! {
+                biased;
+                () = self.mailbox.wake.notified() => self.fetch_mail().await?,
+                reports = next_reports(&mut self.lease) => self.hear(reports),
+                () = self.shared.closing.cancelled(), if !is_closing => {}
+                () = sleep_until(self.machine.poll_timeout()) => {}
+            }
+        }
+    }
+
+    async fn replay(&mut self, mut after: u64) -> Result<()> {
+        loop {
+            let session = self.session.clone();
+            let events =
+                self.shared.store.run(move |db| db.events(&session, after, REPLAY_PAGE)).await?;
+            let Some(last) = events.last() else { return Ok(()) };
+            after = last.seq();
+            for Event { turn, agent, kind, raw, .. } in events {
+                self.machine.replay(Scope { turn, agent }, Payload::decode(&kind, raw.get()));
+            }
+        }
+    }
+
+    async fn fetch_mail(&mut self) -> Result<()> {
+        lock(&self.mailbox.wishes).is_poked = false;
+        let (session, (position, number)) = (self.session.clone(), self.cursors);
+        // Commands first: one is never seen before the prompt that it names.
+        let read = move |db: &mut crate::store::Db| {
+            Ok((db.commands_after(&session, number)?, db.queued_after(&session, position)?))
+        };
+        let (commands, prompts) = self.shared.store.run(read).await?;
+        self.cursors = (
+            prompts.last().map_or(position, |last| last.position),
+            commands.last().map_or(number, |last| last.0),
+        );
+
+        let mut wishes = lock(&self.mailbox.wishes);
+        self.inputs.push(match wishes.role {
+            Role::Drive => Input::Drive,
+            Role::Tend | Role::Release => Input::Release(wishes.awaited),
+        });
+        self.inputs.extend(prompts.into_iter().map(Input::Queued));
+        self.inputs
+            .extend(commands.into_iter().map(|(number, command)| Input::Command(number, command)));
+        if !wishes.errands.is_empty() {
+            self.errands.append(&mut wishes.errands);
+            self.inputs.push(Input::Summon);
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, reports: Vec<Report>) {
+        self.lease.take_if(|lease| lease.is_over());
+        for report in reports {
+            match report {
+                Report::Reply(ticket, reply) => {
+                    drop(self.replies.remove(&ticket).map(|waiting| waiting.send(reply)))
+                }
+                report => {
+                    if let Report::OpenFailed(error) | Report::Gone { error, .. } = &report {
+                        self.fail_errands(error);
+                    }
+                    self.inputs.push(Input::Report(report));
+                }
+            }
+        }
+    }
+
+    /// Commits what the machine recorded, then carries out its orders. True if it is finished.
+    async fn act(&mut self) -> Result<bool> {
+        let (mut records, mut actions) = (Vec::new(), Vec::new());
+        while let Some(output) = self.machine.poll_output() {
+            match output {
+                Output::Record(record) => records.push(record),
+                Output::Sweep => self.tree.end(Duration::ZERO).await,
+                action => actions.push(action),
+            }
+        }
+        let is_finished = self.machine.is_finished();
+        if is_finished || !records.is_empty() {
+            let session = self.session.clone();
+            self.shared.store.run(move |db| db.commit(&session, records, is_finished)).await?;
+        }
+        for action in actions {
+            match action {
+                Output::Send { turn, as_steer } => {
+                    let (turn, content) = self
+                        .shared
+                        .store
+                        .run(move |db| db.content(&turn).map(|content| (turn, content)))
+                        .await?;
+                    self.order(if as_steer {
+                        Order::Steer(turn, content)
+                    } else {
+                        Order::Start(turn, content)
+                    })
+                    .await;
+                }
+                Output::Order(order) => self.order(order).await,
+                Output::Record(_) | Output::Sweep => {}
+            }
+        }
+        Ok(is_finished)
+    }
+
+    async fn order(&mut self, order: Order) {
+        match &order {
+            Order::Open(opening) => {
+                let spec = self.shared.with_environment(self.session, (*opening.spec).clone());
+                match self.shared.lease_to_work(&spec) {
+                    Ok(lease) => self.lease = Some(lease),
+                    Err(error) => self.hear(vec![Report::OpenFailed(error)]),
+                }
+            }
+            // Both end commands, whose children can then no longer be told by descent.
+            Order::Interrupt | Order::Close => self.tree.survey().await,
+            _ => {}
+        }
+        if let Some(lease) = &self.lease {
+            lease.order(order);
+        }
+    }
+
+    fn run_errands(&mut self) {
+        let Some(lease) = self.lease.as_ref().filter(|_| self.machine.is_open()) else { return };
+        for Errand { call, reply } in self.errands.drain(..) {
+            match call {
+                Some(call) => {
+                    self.tickets += 1;
+                    self.replies.insert(self.tickets, reply);
+                    lease.order(Order::Raw(self.tickets, call));
+                }
+                None => drop(reply.send(Ok(String::new()))),
+            }
+        }
+    }
+
+    fn fail_errands(&mut self, error: &Error) {
+        let waiting = self
+            .errands
+            .drain(..)
+            .map(|errand| errand.reply)
+            .chain(self.replies.drain().map(|(_, reply)| reply));
+        waiting.for_each(|reply| drop(reply.send(Err(error.clone()))));
+    }
+
+    /// Nothing more can be recorded, so nothing more may happen.
+    async fn abandon(mut self, error: &Error) {
+        self.shared.store.watchers.fail(self.session.key, error.clone());
+        self.fail_errands(error);
+        self.order(if self.is_remote { Order::Detach } else { Order::Interrupt }).await;
+        if let Some(lease) = self.lease.take() {
+            lease.close().await;
+        }
+        if !self.is_remote {
+            self.tree.end(Duration::ZERO).await;
+        }
+        let session = self.session.clone();
+        // If this fails too, our own next claim does the same.
+        let _ = self.shared.store.run(move |db| db.abandon(&session)).await;
+    }
+}
+
+async fn next_reports(lease: &mut Option<Lease>) -> Vec<Report> {
+    match lease {
+        Some(lease) => lease.reports().await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,350 @@
+//! The handle of one session.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use serde_json::Value;
+use tokio::sync::oneshot;
+
+use super::{
+    Events, Turn,
+    actor::{Errand, Role},
+    follow::Watch,
+    intake,
+    shared::{Shared, lock, own_environment, shut_down},
+};
+use crate::{
+    Answer, Ask, AskId, Error, ErrorKind, Event, Payload, Prompt, Result, SessionId, SessionInfo,
+    SessionSpec, TurnId,
+    driver::protocol::Memory,
+    payload::{Message, ResolvedBy},
+    store::{Db, NewTurn, SessionRef, TurnRef},
+    wire::codex::params::Call,
+};
+
+/// Time for the owner to notice a command and act, beyond one call to its engine.
+const COMMAND_SLACK: Duration = Duration::from_secs(10);
+
+/// One conversation and its transcript.
+///
+/// It works the same whichever process is running the session. Cloning is cheap, and dropping a
+/// handle cancels nothing. Nor does dropping a future: what it has stored is carried out.
+#[derive(Clone)]
+pub struct Session {
+    shared: Arc<Shared>,
+    session: SessionRef,
+}
+
+impl Session {
+    pub(super) fn new(shared: Arc<Shared>, session: SessionRef) -> Self {
+        Self { shared, session }
+    }
+
+    /// Its id.
+    pub fn id(&self) -> &SessionId {
+        &self.session.id
+    }
+
+    /// How it stands now.
+    pub async fn info(&self) -> Result<SessionInfo> {
+        self.read(|db, session| db.info(session)).await
+    }
+
+    /// Queues a prompt, and starts or resumes the engine if need be.
+    ///
+    /// When this returns, the prompt is on disk and will get exactly one `turn_result`. An error
+    /// means that nothing was stored. A failure of the engine comes later, as the turn's result.
+    pub async fn send(&self, prompt: impl Into<Prompt>) -> Result<Turn> {
+        let prompt = prompt.into();
+        let (spec, _) = self.spec().await?;
+        own_environment(&spec)?;
+        self.accept(intake::prompt(prompt, &spec, &self.shared.limits)?).await
+    }
+
+    /// Queues a turn in which the engine summarizes the conversation, to free its context.
+    pub async fn compact(&self) -> Result<Turn> {
+        own_environment(&self.spec().await?.0)?;
+        self.accept(intake::compaction(&self.shared.limits)).await
+    }
+
+    /// Runs what is waiting, and gives the unfinished turns in order.
+    ///
+    /// It goes on with a queue that a restart left, lifts a hold for a spent quota or an expired
+    /// login, and picks up a turn that is running on a remote engine.
+    pub async fn proceed(&self) -> Result<Vec<Turn>> {
+        own_environment(&self.spec().await?.0)?;
+        self.uncancelled(|this| async move {
+            let turns = this
+                .read(|db, session| db.post_proceed(session).and_then(|_| db.unfinished(session)))
+                .await?;
+            let turns = turns.into_iter().map(|turn| this.drive(turn)).collect();
+            this.shared.actors.poke(&this.shared, &this.session, |_| {});
+            Ok(turns)
+        })
+        .await
+    }
+
+    /// One of its turns, from this process or any other.
+    pub async fn turn(&self, id: &TurnId) -> Result<Turn> {
+        let id = id.clone();
+        Ok(Turn {
+            session: self.clone(),
+            turn: self.read(move |db, session| db.turn(session, &id)).await?,
+        })
+    }
+
+    /// Its events after the number `after`, then each new one as it comes. 0 gives them all.
+    pub fn events(&self, after: u64) -> Events {
+        self.follow(after, None)
+    }
+
+    /// Up to `limit` stored events after the number `after`. A page of large events is shorter;
+    /// only an empty one means the end.
+    pub async fn transcript(&self, after: u64, limit: usize) -> Result<Vec<Event>> {
+        self.read(move |db, session| db.events(session, after, limit)).await
+    }
+
+    /// The asks that wait for an answer.
+    pub async fn open_asks(&self) -> Result<Vec<Ask>> {
+        let requests = self.read(|db, session| db.open_asks(session)).await?;
+        let ask = |event: &Event| match event.payload() {
+            Payload::ApprovalRequest(ask) => Some((**ask).clone()),
+            _ => None,
+        };
+        Ok(requests.iter().filter_map(ask).collect())
+    }
+
+    /// Answers an ask, and returns once the answer is in the transcript.
+    ///
+    /// The first answer wins: a later one, or one to an ask that has closed, is
+    /// [`AskClosed`](ErrorKind::AskClosed). One that does not fit is
+    /// [`InvalidInput`](ErrorKind::InvalidInput), and leaves the ask open.
+    pub async fn answer(&self, ask: &AskId, answer: impl Into<Answer>) -> Result<()> {
+        let (id, answer) = (ask.clone(), answer.into());
+        answer.content.iter().try_for_each(intake::shallow)?;
+        let (size, limit) = (answer.chars(), self.shared.limits.prompt_chars);
+        if size > limit {
+            return Err(Error::past_limit(
+                format_args!("the answer has {size} characters"),
+                "prompt_chars",
+                limit,
+            ));
+        }
+        let mut events =
+            self.events(self.post(move |db, session| db.post_answer(session, id, answer)).await?);
+        self.in_time(async {
+            while let Some(event) = events.next().await {
+                match event?.payload() {
+                    Payload::ApprovalResolved(end)
+                        if end.id == *ask && end.by == ResolvedBy::User =>
+                    {
+                        return Ok(());
+                    }
+                    Payload::ApprovalResolved(end) if end.id == *ask => break,
+                    _ => {}
+                }
+            }
+            Err(Error::new(
+                ErrorKind::AskClosed,
+                format!("ask {ask} closed before the answer reached it"),
+            ))
+        })
+        .await
+    }
+
+    /// Ends the current turn, with its commands and sub-agents. The queue goes on.
+    ///
+    /// It returns once the session has the request; the turn's result follows. A prompt that was
+    /// only just sent still reaches the model's memory.
+    pub async fn interrupt(&self) -> Result<()> {
+        self.command(|db, session| db.post_interrupt(session, None)).await
+    }
+
+    /// Ends the current turn, cancels the queue, ends every process that the session started, and
+    /// releases the engine. It returns when all that is done. The next prompt resumes the session.
+    pub async fn stop(&self) -> Result<()> {
+        self.command(|db, session| db.post_stop(session)).await
+    }
+
+    /// Finishes the turns that this process sent, then releases the engine and leaves the session,
+    /// with the rest of its queue, to other processes. It takes effect when called, not when awaited.
+    pub fn release(&self) -> impl Future<Output = ()> + Send + use<> {
+        let mailbox = self.shared.actors.find(self.session.key).inspect(|mailbox| {
+            lock(&mailbox.wishes).role = Role::Release;
+            mailbox.wake.notify_one();
+        });
+        async move {
+            if let Some(mailbox) = mailbox {
+                mailbox.ended.cancelled().await;
+            }
+        }
+    }
+
+    /// Changes the session's settings, or gives its environment again after a restart.
+    ///
+    /// A change is a [`Conflict`](ErrorKind::Conflict) while the session has an engine, so
+    /// [`stop`](Self::stop) or [`release`](Self::release) it first. Its family, folder and tools
+    /// are fixed.
+    pub async fn amend(&self, change: impl FnOnce(SessionSpec) -> SessionSpec) -> Result<()> {
+        let before = self.spec().await?.0;
+        let mut after = change(before.clone());
+        if after == before {
+            return Ok(());
+        }
+        after = intake::spec(after)?;
+        if (&after.family, &after.cwd, &after.tools, &after.adopt)
+            != (&before.family, &before.cwd, &before.tools, &None)
+        {
+            return Err(Error::invalid(
+                "a session's engine, folder, tools and handle cannot be changed",
+            ));
+        }
+        let environment = std::mem::replace(&mut after.environment, before.environment.clone());
+        if after != before {
+            self.read(move |db, session| db.set_spec(session, &after)).await?;
+        }
+        self.shared.set_environment(&self.session, environment);
+        Ok(())
+    }
+
+    /// A new session with the same settings and a copy of the engine's memory as it is now. Its
+    /// transcript begins with a `forked` notice.
+    pub async fn fork(&self) -> Result<Self> {
+        let (spec, memory) = self.spec().await?;
+        own_environment(&spec)?;
+        let mut new = intake::session(spec)?;
+        let source = memory.handle.or(memory.fork_of);
+        new.memory = Memory {
+            fork_of: source.clone(),
+            used: memory.used,
+            defaults: memory.defaults,
+            ..Memory::default()
+        };
+        new.first_event = Some(Payload::Notice(Message::new(
+            "forked",
+            format!("forked from session {}", self.id()),
+        )));
+        let fork = self.shared.create(new).await?;
+        if source.is_some()
+            && let Err(error) = fork.errand(None).await
+        {
+            fork.forget().await?;
+            return Err(error);
+        }
+        Ok(fork)
+    }
+
+    /// Sends a request in the engine's own protocol, and gives its result.
+    ///
+    /// Nothing is checked, the posture included, and this process must be able to own the session.
+    /// [`SessionInfo::handle`] has the thread id.
+    pub async fn raw_request(&self, method: &str, params: Value) -> Result<Value> {
+        intake::shallow(&params)?;
+        let result = self.errand(Some(Call::new(method, &params))).await?;
+        serde_json::from_str(&result)
+            .map_err(|error| Error::engine(format!("the engine's reply is unreadable: {error}")))
+    }
+
+    /// Stops the session and deletes its transcript. The engine keeps its own history.
+    pub async fn forget(&self) -> Result<()> {
+        self.stop().await?;
+        self.release().await;
+        let mut watch = self.watch();
+        // Another process may still be on its way out.
+        self.in_time(watch.until(|db, session| Ok((!db.is_owned(session)?).then_some(())))).await?;
+        self.read(|db, session| db.forget(session)).await?;
+        self.shared.set_environment(&self.session, None);
+        Ok(())
+    }
+
+    async fn accept(&self, turn: NewTurn) -> Result<Turn> {
+        self.uncancelled(|this| async move {
+            Ok(this.drive(this.read(|db, session| db.accept(session, turn)).await?))
+        })
+        .await
+    }
+
+    /// Makes this process run the queue, at least as far as `turn`.
+    pub(super) fn drive(&self, turn: TurnRef) -> Turn {
+        self.shared.actors.poke(&self.shared, &self.session, |wishes| {
+            wishes.awaited = wishes.awaited.max(turn.position);
+            if wishes.role == Role::Tend {
+                wishes.role = Role::Drive;
+            }
+        });
+        Turn { session: self.clone(), turn }
+    }
+
+    async fn errand(&self, call: Option<Call>) -> Result<String> {
+        own_environment(&self.spec().await?.0)?;
+        let (reply, outcome) = oneshot::channel();
+        self.shared.actors.poke(&self.shared, &self.session, |wishes| {
+            wishes.role = Role::Drive;
+            wishes.errands.push(Errand { call, reply });
+        });
+        outcome.await.map_err(|_| shut_down())?
+    }
+
+    /// Posts a command, and waits until the owner has carried it out.
+    pub(super) async fn command(
+        &self,
+        post: impl FnOnce(&mut Db, &SessionRef) -> Result<i64> + Send + 'static,
+    ) -> Result<()> {
+        let mut watch = self.watch();
+        let number = self.post(post).await?;
+        self.in_time(watch.until(move |db, _| Ok(db.is_handled(number)?.then_some(())))).await
+    }
+
+    async fn post<T: Send + 'static>(
+        &self,
+        post: impl FnOnce(&mut Db, &SessionRef) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.uncancelled(|this| async move {
+            let receipt = this.read(post).await?;
+            this.shared.actors.poke(&this.shared, &this.session, |_| {});
+            Ok(receipt)
+        })
+        .await
+    }
+
+    async fn in_time<T>(&self, wait: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::time::timeout(self.shared.limits.call + COMMAND_SLACK, wait).await.unwrap_or_else(|_| {
+            let message = format!("the process or engine running session {} is not responding; the request stays in its inbox", self.id());
+            Err(Error::new(ErrorKind::Timeout, message))
+        })
+    }
+
+    async fn uncancelled<T, F>(&self, work: impl FnOnce(Self) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.shared.uncancelled(|_| work(self.clone())).await
+    }
+
+    async fn spec(&self) -> Result<(SessionSpec, Memory)> {
+        let (spec, memory) = self.read(|db, session| db.spec(session)).await?;
+        Ok((self.shared.with_environment(&self.session, spec), memory))
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Db, &SessionRef) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let session = self.session.clone();
+        self.shared.store.run(move |db| job(db, &session)).await
+    }
+
+    pub(super) fn follow(&self, after: u64, turn: Option<TurnId>) -> Events {
+        Events::new(self.shared.clone(), self.session.clone(), after, turn)
+    }
+
+    pub(super) fn watch(&self) -> Watch {
+        Watch::new(self.shared.clone(), self.session.clone())
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Session").field(self.id()).finish()
+    }
+}

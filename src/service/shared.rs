@@ -1,0 +1,216 @@
+//! What every handle and actor of one service shares.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    time::Duration,
+};
+
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    Config, Session,
+    actor::Actors,
+    config::CONNECT_TOKEN,
+    family::Row,
+    intake,
+    pool::{Lease, Pool, Target},
+    recorder::Recorder,
+};
+use crate::{
+    Error, ErrorKind, Limits, Result, SessionSpec,
+    process::{locate, sweep::tag_variable},
+    store::{NewSession, SessionRef, Store},
+    transport::Endpoint,
+    vocabulary::Environment,
+};
+
+/// How soon another process's commit is noticed.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// Polls between two rounds of housekeeping.
+const POLLS_A_ROUND: u32 = 20;
+
+pub struct Shared {
+    pub config: Config,
+    pub limits: Arc<Limits>,
+    pub store: Store,
+    pub actors: Actors,
+    pub tasks: TaskTracker,
+    /// Cancelled when shutdown begins, and when it is over.
+    pub closing: CancellationToken,
+    pub closed: CancellationToken,
+    pool: Arc<Pool>,
+    /// Sessions' own environments, which are never stored.
+    environments: Mutex<HashMap<i64, Environment>>,
+}
+
+impl Shared {
+    pub async fn open(config: Config) -> Result<Arc<Self>> {
+        let owner = random();
+        let (limits, tasks) = (Arc::new(config.limits.clone()), TaskTracker::new());
+        let recorder = Recorder::open(config.frame_log.as_deref())?;
+        let shared = Arc::new(Self {
+            pool: Arc::new(Pool::new(
+                limits.clone(),
+                tag_variable(&owner),
+                recorder,
+                tasks.clone(),
+            )),
+            store: Store::open(config.data_dir.clone(), owner).await?,
+            config,
+            limits,
+            actors: Actors::default(),
+            tasks,
+            closing: CancellationToken::new(),
+            closed: CancellationToken::new(),
+            environments: Mutex::default(),
+        });
+        for settled in shared.tend_orphans().await? {
+            settled.cancelled().await;
+        }
+        tokio::spawn(poll(Arc::downgrade(&shared)));
+        Ok(shared)
+    }
+
+    /// Gives, for each, a token that is cancelled once it has been settled.
+    async fn tend_orphans(self: &Arc<Self>) -> Result<Vec<CancellationToken>> {
+        let orphans = self.store.run(|db| db.orphans()).await?;
+        Ok(orphans
+            .iter()
+            .map(|session| self.actors.poke(self, session, |_| {}).settled.clone())
+            .collect())
+    }
+
+    pub async fn create(self: &Arc<Self>, new: NewSession) -> Result<Session> {
+        self.uncancelled(|shared| async move {
+            let environment = new.spec.environment.clone();
+            let session = shared.store.run(|db| db.create(new)).await?;
+            shared.set_environment(&session, environment);
+            Ok(Session::new(shared, session))
+        })
+        .await
+    }
+
+    /// Runs a change to its end even if the caller stops waiting, so that nothing is stored without
+    /// an actor being told.
+    pub async fn uncancelled<T, F>(self: &Arc<Self>, work: impl FnOnce(Arc<Self>) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        if self.closing.is_cancelled() {
+            return Err(shut_down());
+        }
+        self.tasks.spawn(work(self.clone())).await.map_err(|_| shut_down())?
+    }
+
+    pub fn set_environment(&self, session: &SessionRef, environment: Option<Environment>) {
+        match environment {
+            Some(environment) => lock(&self.environments).insert(session.key, environment),
+            None => lock(&self.environments).remove(&session.key),
+        };
+    }
+
+    /// Puts back what the store leaves out of a spec.
+    pub fn with_environment(&self, session: &SessionRef, mut spec: SessionSpec) -> SessionSpec {
+        spec.environment = lock(&self.environments).get(&session.key).cloned();
+        spec
+    }
+
+    /// A place on an engine that fits `spec`.
+    pub fn lease(&self, spec: &SessionSpec) -> Result<Lease> {
+        if self.closing.is_cancelled() {
+            return Err(shut_down());
+        }
+        let target = match &spec.connect {
+            Some(url) => Target::Remote(Endpoint { url: url.clone(), token: self.token(spec)? }),
+            None => Target::Local(self.config.launch(&spec.family, own_environment(spec)?)?),
+        };
+        Ok(self.pool.lease(Row::of(&spec.family)?, target))
+    }
+
+    /// The same, for a session whose folder may have gone since it was made.
+    pub fn lease_to_work(&self, spec: &SessionSpec) -> Result<Lease> {
+        if spec.connect.is_none() {
+            intake::folder(&spec.cwd)?;
+        }
+        self.lease(spec)
+    }
+
+    fn token(&self, spec: &SessionSpec) -> Result<Option<String>> {
+        let Some(file) = &spec.token_file else {
+            let environment = spec.environment.as_ref().unwrap_or(&self.config.environment);
+            return Ok(locate::variable(environment, CONNECT_TOKEN)
+                .map(|token| token.to_string_lossy().trim().into()));
+        };
+        let bytes = std::fs::read(file).map_err(|error| {
+            Error::invalid(format!("cannot read the token in {}: {error}", file.display()))
+        })?;
+        Ok(Some(encoding_rs::UTF_8.decode(&bytes).0.trim().into()))
+    }
+
+    pub async fn shut_down(&self) {
+        self.closing.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+        if let Err(error) = self.store.run(|db| db.prune(true)).await {
+            tracing::debug!("deltas were not pruned: {error}");
+        }
+        self.closed.cancel();
+    }
+}
+
+/// Running it in ours instead could mean another account, or secrets that it was to be kept from.
+pub fn own_environment(spec: &SessionSpec) -> Result<Option<&Environment>> {
+    if spec.has_own_environment && spec.environment.is_none() {
+        return Err(Error::invalid(
+            "this session runs in an environment of its own, which is never stored; give it again with `Session::amend`",
+        ));
+    }
+    Ok(spec.environment.as_ref())
+}
+
+/// Hears other processes, settles the sessions of those that die, and prunes.
+async fn poll(service: Weak<Shared>) {
+    for count in (1..=POLLS_A_ROUND).cycle() {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        let Some(shared) = service.upgrade().filter(|shared| !shared.closed.is_cancelled()) else {
+            return;
+        };
+        let round = async {
+            if shared.config.data_dir.is_some() {
+                shared
+                    .store
+                    .run(|db| db.poll_changes())
+                    .await?
+                    .into_iter()
+                    .for_each(|key| shared.actors.wake(key));
+            }
+            if count == POLLS_A_ROUND {
+                shared.store.watchers.drop_unwatched();
+                shared.tend_orphans().await?;
+                shared.store.run(|db| db.prune(false)).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        if let Err(error) = round.await {
+            tracing::debug!("housekeeping failed: {error}");
+        }
+    }
+}
+
+pub fn shut_down() -> Error {
+    Error::new(ErrorKind::ShutDown, "the service has shut down")
+}
+
+/// 80 random bits as hex.
+pub fn random() -> String {
+    // The bits of a UUID that are not random are in its middle.
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    format!("{:08x}{:012x}", high >> 32, low & 0xffff_ffff_ffff)
+}
+
+/// No code panics while it holds one of our locks, so a poisoned one is still sound.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

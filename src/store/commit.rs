@@ -1,0 +1,113 @@
+//! Writes a batch of a session's records, and keeps the tables that follow from its events.
+
+use std::time::Instant;
+
+use rusqlite::{Connection, params};
+
+use super::{
+    Db, Durability, SessionRef, Sql,
+    events::{Appender, Replaced},
+    failed, to_json, turns,
+};
+use crate::{
+    Payload, Result, TurnId,
+    driver::session::{Delivery, Record, Scope},
+    payload::Lifecycle,
+};
+
+impl Db {
+    /// Commits all of `records` or none. With `leave`, the session is unowned afterwards.
+    pub fn commit(
+        &mut self,
+        session: &SessionRef,
+        records: Vec<Record>,
+        leave: bool,
+    ) -> Result<()> {
+        let marks_as_sent = |record: &Record| {
+            matches!(record, Record::Delivery(_, Delivery::Sent | Delivery::Steered))
+        };
+        let durability = if records.iter().any(marks_as_sent) {
+            Durability::Synced
+        } else {
+            Durability::Written
+        };
+        let replaced = self.write(durability, |db, owners| {
+            let (owner, was_unclean): (Option<String>, bool) =
+                session.row(db, "owner, unclean IS NOT NULL", |row| Ok(row.try_into()?))?;
+            if owner.as_ref() != Some(&owners.me) {
+                return Err(failed("another process has taken the session over"));
+            }
+            if leave || was_unclean {
+                db.run(
+                    "UPDATE sessions SET unclean = NULL, owner = ? WHERE key = ?",
+                    params![owner.filter(|_| !leave), session.key],
+                )?;
+            }
+            let mut transcript = Appender::begin(db, session)?;
+            let mut replaced = Vec::new();
+            for record in records {
+                replaced.extend(apply(db, session, &mut transcript, record)?);
+            }
+            transcript.finish().map(|()| replaced)
+        })?;
+        self.replaced.extend(replaced);
+        self.watchers.wake(session.key);
+        Ok(())
+    }
+}
+
+fn apply(
+    db: &Connection,
+    session: &SessionRef,
+    transcript: &mut Appender,
+    record: Record,
+) -> Result<Option<Replaced>> {
+    let key = session.key;
+    match record {
+        Record::Event(scope, payload) => {
+            transcript.append(&scope, &payload)?;
+            follow_event(db, session, transcript.seq, &scope, &payload)?
+        }
+        Record::DeltasReplaced(Scope { agent, .. }, item) => {
+            let places = (session.place(0), session.place(transcript.seq));
+            return Ok(Some(Replaced { since: Instant::now(), places, agent, item }));
+        }
+        Record::Delivery(turn, delivery) => turns::set_delivery(db, &turn, delivery)?,
+        Record::AskKey(ask, name) => db.run(
+            "INSERT INTO asks (id, session, seq, key) VALUES (?, ?, ?, ?)",
+            params![ask.as_str(), key, transcript.seq, name],
+        )?,
+        Record::Memory(memory) => {
+            db.run("UPDATE sessions SET memory = ? WHERE key = ?", params![to_json(&memory)?, key])?
+        }
+        Record::Checkpoint => {
+            db.run("UPDATE sessions SET checkpoint = ? WHERE key = ?", [transcript.seq, key])?
+        }
+        Record::Handled(number) => db.run("DELETE FROM inbox WHERE number = ?", [number])?,
+    };
+    Ok(None)
+}
+
+fn follow_event(
+    db: &Connection,
+    session: &SessionRef,
+    seq: i64,
+    scope: &Scope,
+    payload: &Payload,
+) -> Result<usize> {
+    let turn = scope.turn.as_ref().map(TurnId::as_str);
+    match payload {
+        Payload::Lifecycle(lifecycle) => {
+            let is_live = matches!(lifecycle, Lifecycle::Started(_));
+            db.run("UPDATE sessions SET live = ? WHERE key = ?", params![is_live, session.key])
+        }
+        Payload::TurnStart(_) => db.run(
+            "INSERT INTO turns (session, id, job, approve, delivery, started, after_seq, content)
+             VALUES (?, ?, 'engine', 'ask', 'taken', 1, ?, '') ON CONFLICT (id) DO UPDATE SET started = 1",
+            params![session.key, turn, seq - 1],
+        ),
+        Payload::TurnResult(_) => db.run("UPDATE turns SET result_seq = ? WHERE id = ?", params![seq, turn]),
+        Payload::ApprovalResolved(resolution) => db.run("DELETE FROM asks WHERE id = ?", [resolution.id.as_str()]),
+        _ => Ok(0),
+    }
+}

@@ -1,0 +1,198 @@
+//! SQLite, on a thread of its own. Only this module knows SQL.
+
+mod commit;
+mod events;
+pub mod files;
+mod inbox;
+mod open;
+mod ownership;
+mod sessions;
+mod turns;
+mod watchers;
+
+use std::{
+    collections::VecDeque,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use rusqlite::{Connection, Params, Row, TransactionBehavior};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::{mpsc, oneshot};
+
+use self::{events::Replaced, ownership::Owners};
+pub use self::{
+    ownership::Claim,
+    sessions::{NewSession, SessionRef},
+    turns::{NewTurn, TurnRef},
+    watchers::Watchers,
+};
+use crate::{Error, ErrorKind, Result};
+
+const JOB_QUEUE: usize = 256;
+
+type Job = Box<dyn FnOnce(&mut Db) + Send>;
+
+/// A cheap handle to the store's thread, which ends when the last handle is dropped.
+#[derive(Clone)]
+pub struct Store {
+    jobs: mpsc::Sender<Job>,
+    pub watchers: Arc<Watchers>,
+}
+
+impl Store {
+    /// Opens the store in `folder`, or in memory. `owner` is a random name for this user of it.
+    pub async fn open(folder: Option<PathBuf>, owner: String) -> Result<Self> {
+        let (jobs, mut queue) = mpsc::channel::<Job>(JOB_QUEUE);
+        let (opened, outcome) = oneshot::channel();
+        let work = move || match Db::open(folder, owner) {
+            Ok(mut db) => {
+                let _ = opened.send(Ok(db.watchers.clone()));
+                while let Some(job) = queue.blocking_recv() {
+                    job(&mut db);
+                }
+            }
+            Err(error) => drop(opened.send(Err(error))),
+        };
+        std::thread::Builder::new().name("turnwire-store".into()).spawn(work).map_err(failed)?;
+        Ok(Self { jobs, watchers: outcome.await.map_err(failed)?? })
+    }
+
+    /// Runs `job` on the store's thread. Once queued, it runs even if the future is dropped.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (done, outcome) = oneshot::channel();
+        self.jobs.send(Box::new(move |db| drop(done.send(job(db))))).await.map_err(failed)?;
+        outcome.await.map_err(failed)?
+    }
+}
+
+pub struct Db {
+    connection: Connection,
+    owners: Owners,
+    watchers: Arc<Watchers>,
+    replaced: VecDeque<Replaced>,
+    /// SQLite's count of other processes' commits, and our place in the feed of changes.
+    seen: (i64, i64),
+}
+
+/// Whether a commit must survive a power cut, or only the death of a process.
+#[derive(Clone, Copy, PartialEq)]
+enum Durability {
+    Synced,
+    Written,
+}
+
+impl Db {
+    fn write<T>(
+        &mut self,
+        durability: Durability,
+        work: impl FnOnce(&Connection, &Owners) -> Result<T>,
+    ) -> Result<T> {
+        if durability == Durability::Synced {
+            self.connection.pragma_update(None, "synchronous", "FULL")?;
+        }
+        let outcome = (|| {
+            // A deferred transaction that turns into a write fails at once under contention.
+            let transaction =
+                self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let value = work(&transaction, &self.owners)?;
+            transaction.commit()?;
+            Ok(value)
+        })();
+        if durability == Durability::Synced {
+            self.connection.pragma_update(None, "synchronous", "NORMAL")?;
+        }
+        outcome
+    }
+
+    /// Wakes the followers of sessions that other processes have changed, and names those sessions.
+    pub fn poll_changes(&mut self) -> Result<Vec<i64>> {
+        let version =
+            self.connection.one("PRAGMA data_version", [], |row| Ok(row.get(0)?))?.unwrap_or(0);
+        if version == self.seen.0 {
+            return Ok(Vec::new());
+        }
+        let sql = "SELECT key, changed FROM sessions WHERE changed > ? ORDER BY changed";
+        let changes: Vec<(i64, i64)> =
+            self.connection.all(sql, [self.seen.1], |row| Ok(row.try_into()?))?;
+        self.seen = (version, changes.last().map_or(self.seen.1, |change| change.1));
+        changes.iter().for_each(|change| self.watchers.wake(change.0));
+        Ok(changes.into_iter().map(|change| change.0).collect())
+    }
+}
+
+/// Cached statements, with our own error type in the row mapper.
+trait Sql {
+    fn run(&self, sql: &str, params: impl Params) -> Result<usize>;
+    fn one<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<Option<T>>;
+    fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>>;
+}
+
+impl Sql for Connection {
+    fn run(&self, sql: &str, params: impl Params) -> Result<usize> {
+        Ok(self.prepare_cached(sql)?.execute(params)?)
+    }
+
+    fn one<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.prepare_cached(sql)?.query(params)?.next()?.map(read).transpose()
+    }
+
+    fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.prepare_cached(sql)?.query_and_then(params, read)?.collect()
+    }
+}
+
+#[doc(hidden)]
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        failed(error)
+    }
+}
+
+fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Store, format!("the store failed: {cause}"))
+}
+
+fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(failed)
+}
+
+fn json_at<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
+    serde_json::from_str(row.get_ref(column)?.as_str().map_err(failed)?).map_err(|error| {
+        // The parser's own message could quote a prompt.
+        failed(format_args!("a stored {column} is damaged at column {}", error.column()))
+    })
+}
+
+fn now_millis() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
+}
+
+fn time_at(row: &Row, column: &str) -> Result<SystemTime> {
+    Ok(SystemTime::UNIX_EPOCH
+        + Duration::from_millis(row.get::<_, i64>(column)?.clamp(0, 1 << 47) as u64))
+}

@@ -1,0 +1,172 @@
+//! Which process runs a session.
+//!
+//! Each user of the store holds a lock on one file under `owners/`, and a session's row names its
+//! owner. The lock dies with the process, so a name whose file is free means a crash. One file for
+//! all of a process's sessions keeps a hub clear of the limit on open files.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    path::PathBuf,
+};
+
+use rusqlite::{Connection, params};
+
+use super::{
+    Db, Durability, SessionRef, Sql,
+    files::{create_private_folder, private_file},
+    json_at,
+};
+use crate::{Result, SessionSpec, driver::session::Stored};
+
+/// More events than can be committed and not yet synced, so that a power cut reuses no number.
+const SEQ_JUMP: i64 = 100_000;
+
+pub struct Owners {
+    pub me: String,
+    folder: Option<(PathBuf, File)>,
+}
+
+impl Owners {
+    pub fn in_memory(me: String) -> Self {
+        Self { me, folder: None }
+    }
+
+    /// Call with the store's opening lock held: a file is briefly unlocked when it is made.
+    pub fn join(folder: PathBuf, me: String) -> io::Result<Self> {
+        create_private_folder(&folder)?;
+        let lock = private_file().open(folder.join(&me))?;
+        lock.lock()?;
+        let owners = Self { me, folder: Some((folder.clone(), lock)) };
+        for entry in fs::read_dir(folder)?.flatten() {
+            if !owners.is_alive(&entry.file_name().to_string_lossy()) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        Ok(owners)
+    }
+
+    /// In doubt an owner is alive: two owners would be worse than none.
+    fn is_alive(&self, owner: &str) -> bool {
+        let Some((folder, _)) = self.folder.as_ref().filter(|_| owner != self.me) else {
+            return true;
+        };
+        match File::open(folder.join(owner)) {
+            Ok(file) => matches!(
+                file.try_lock_shared(),
+                Err(TryLockError::WouldBlock | TryLockError::Error(_))
+            ),
+            Err(error) => error.kind() != io::ErrorKind::NotFound,
+        }
+    }
+
+    /// The owner that the session's row names, and whether it is alive.
+    fn of(&self, db: &Connection, session: &SessionRef) -> Result<Option<(String, bool)>> {
+        let owner: Option<String> = session.row(db, "owner", |row| Ok(row.get(0)?))?;
+        Ok(owner.map(|owner| (owner.clone(), self.is_alive(&owner))))
+    }
+
+    /// The session's living owner. A dead one is noted for recovery. Call inside a transaction.
+    pub(super) fn living(&self, db: &Connection, session: &SessionRef) -> Result<Option<String>> {
+        match self.of(db, session)? {
+            Some((owner, false)) => disown(db, session, &owner).map(|()| None),
+            owner => Ok(owner.map(|(owner, _)| owner)),
+        }
+    }
+}
+
+impl Drop for Owners {
+    fn drop(&mut self) {
+        if let Some((folder, _)) = &self.folder {
+            let _ = fs::remove_file(folder.join(&self.me));
+        }
+    }
+}
+
+fn disown(db: &Connection, session: &SessionRef, owner: &str) -> Result<()> {
+    let sql = "UPDATE sessions SET owner = NULL, unclean = ?2, seq = seq + ?3 WHERE key = ?1 AND owner = ?2";
+    db.run(sql, params![session.key, owner, SEQ_JUMP]).map(drop)
+}
+
+/// A session that is now ours, as its last owner left it.
+pub struct Claim {
+    pub spec: SessionSpec,
+    pub tag: String,
+    pub stored: Stored,
+    pub checkpoint: u64,
+    pub crashed: bool,
+    /// The last owner, if its process has ended and may have left others behind.
+    pub dead_owner: Option<String>,
+}
+
+impl Db {
+    /// Takes the session, unless a living process has it.
+    pub fn claim(&mut self, session: &SessionRef) -> Result<Option<Claim>> {
+        if self
+            .owners
+            .of(&self.connection, session)?
+            .is_some_and(|(owner, is_alive)| is_alive && owner != self.owners.me)
+        {
+            return Ok(None);
+        }
+        self.write(Durability::Synced, |db, owners| {
+            match owners.living(db, session)? {
+                // An earlier actor of ours failed, and could not even say so.
+                Some(owner) if owner == owners.me => disown(db, session, &owner)?,
+                Some(_) => return Ok(None),
+                None => {}
+            }
+            db.run("UPDATE sessions SET owner = ? WHERE key = ?", params![owners.me, session.key])?;
+            session.row(db, "spec, tag, memory, live, checkpoint, unclean", |row| {
+                let unclean: Option<String> = row.get("unclean")?;
+                let (in_flight, engine_turn) = super::turns::in_flight(db, session)?;
+                let asks = super::inbox::parked(db, session)?;
+                Ok(Some(Claim {
+                    spec: json_at(row, "spec")?,
+                    tag: row.get("tag")?,
+                    stored: Stored {
+                        memory: json_at(row, "memory")?,
+                        is_live: row.get("live")?,
+                        in_flight,
+                        engine_turn,
+                        asks,
+                    },
+                    checkpoint: row.get::<_, i64>("checkpoint")? as u64,
+                    crashed: unclean.is_some(),
+                    dead_owner: unclean.filter(|owner| !owners.is_alive(owner)),
+                }))
+            })
+        })
+    }
+
+    pub fn is_owned(&self, session: &SessionRef) -> Result<bool> {
+        Ok(self.owners.of(&self.connection, session)?.is_some_and(|(_, is_alive)| is_alive))
+    }
+
+    /// Gives the session up as a crash would, for when its actor cannot go on.
+    pub fn abandon(&mut self, session: &SessionRef) -> Result<()> {
+        self.write(Durability::Written, |db, owners| disown(db, session, &owners.me))
+    }
+
+    /// The sessions whose owner ended without leaving.
+    pub fn orphans(&self) -> Result<Vec<SessionRef>> {
+        let db = &self.connection;
+        let mut orphans = db.all(
+            "SELECT key, id FROM sessions WHERE unclean IS NOT NULL AND +owner IS NULL",
+            [],
+            SessionRef::read,
+        )?;
+        let owners: Vec<String> =
+            db.all("SELECT DISTINCT owner FROM sessions WHERE owner IS NOT NULL", [], |row| {
+                Ok(row.get(0)?)
+            })?;
+        for owner in owners.iter().filter(|owner| !self.owners.is_alive(owner)) {
+            orphans.extend(db.all(
+                "SELECT key, id FROM sessions WHERE owner = ?",
+                [owner],
+                SessionRef::read,
+            )?);
+        }
+        Ok(orphans)
+    }
+}

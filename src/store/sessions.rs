@@ -1,0 +1,203 @@
+//! Making, finding, changing and forgetting sessions.
+
+use std::path::Path;
+
+use rusqlite::{Connection, Row, params};
+
+use super::{
+    Db, Durability, NewTurn, Sql, TurnRef,
+    events::{Appender, SEQ_BITS},
+    json_at, now_millis, time_at, to_json, turns,
+};
+use crate::{
+    Error, ErrorKind, Payload, Result, SessionId, SessionInfo, SessionSpec, SessionStatus,
+    driver::{protocol::Memory, session::Scope},
+};
+
+/// A session that existed when this was made.
+#[derive(Clone)]
+pub struct SessionRef {
+    pub key: i64,
+    pub id: SessionId,
+}
+
+impl SessionRef {
+    pub(super) fn read(row: &Row) -> Result<Self> {
+        Ok(Self { key: row.get("key")?, id: SessionId::trusted(row.get::<_, String>("id")?) })
+    }
+
+    /// Reads `columns` of its row, or fails because it has been forgotten.
+    pub(super) fn row<T>(
+        &self,
+        db: &Connection,
+        columns: &str,
+        read: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<T> {
+        let sql = format!("SELECT {columns} FROM sessions WHERE key = ? AND id IS NOT NULL");
+        db.one(&sql, [self.key], read)?.ok_or_else(|| not_found(&self.id))
+    }
+}
+
+fn not_found(id: &SessionId) -> Error {
+    Error::new(ErrorKind::NotFound, format!("there is no session {id}"))
+}
+
+fn is_running(session: &SessionRef, instead: &str) -> Error {
+    Error::new(ErrorKind::Conflict, format!("session {} is running; {instead}", session.id))
+}
+
+pub struct NewSession {
+    pub id: SessionId,
+    pub tag: String,
+    pub spec: SessionSpec,
+    pub memory: Memory,
+    pub first_event: Option<Payload>,
+}
+
+impl Db {
+    pub fn create(&mut self, new: NewSession) -> Result<SessionRef> {
+        self.write(Durability::Written, |db, _| insert(db, new, None))
+    }
+
+    /// Makes a session with its first prompt. A retry under the prompt's key, in the same folder,
+    /// finds the session that the first try made.
+    pub fn start(&mut self, new: NewSession, turn: NewTurn) -> Result<(SessionRef, TurnRef)> {
+        self.write(Durability::Synced, |db, owners| {
+            let sql = "SELECT key, id FROM sessions WHERE cwd = ?1 AND start_key = ?2 AND (?3 IS NULL OR id = ?3)";
+            let chosen_id = new.spec.id.as_ref().map(SessionId::as_str);
+            let session = match db.one(sql, params![new.spec.cwd.to_str(), turn.key, chosen_id], SessionRef::read)? {
+                Some(earlier) => earlier,
+                None => insert(db, new, turn.key.as_deref())?,
+            };
+            turns::accept(db, owners, &session, turn).map(|turn| (session, turn))
+        })
+    }
+
+    pub fn find(&self, id: &SessionId) -> Result<SessionRef> {
+        self.connection
+            .one("SELECT key, id FROM sessions WHERE id = ?", [id.as_str()], SessionRef::read)?
+            .ok_or_else(|| not_found(id))
+    }
+
+    pub fn spec(&self, session: &SessionRef) -> Result<(SessionSpec, Memory)> {
+        session.row(&self.connection, "spec, memory", |row| {
+            Ok((json_at(row, "spec")?, json_at(row, "memory")?))
+        })
+    }
+
+    pub fn set_spec(&mut self, session: &SessionRef, spec: &SessionSpec) -> Result<()> {
+        self.write(Durability::Synced, |db, owners| {
+            if owners.living(db, session)?.is_some() {
+                return Err(is_running(session, "stop it before changing its settings"));
+            }
+            db.run(
+                "UPDATE sessions SET spec = ? WHERE key = ?",
+                params![to_json(spec)?, session.key],
+            )?;
+            Appender::begin(db, session)?.finish()
+        })
+    }
+
+    pub fn info(&self, session: &SessionRef) -> Result<SessionInfo> {
+        session.row(&self.connection, &info_columns(), read_info)
+    }
+
+    /// Sessions from the newest down, beginning after `after`.
+    pub fn list(
+        &self,
+        cwd: Option<&Path>,
+        after: Option<&SessionId>,
+        limit: usize,
+    ) -> Result<Vec<SessionInfo>> {
+        let before = after.map_or(Ok(i64::MAX), |id| self.find(id).map(|session| session.key))?;
+        let sql = format!(
+            "SELECT {} FROM sessions WHERE key < ?1 AND id IS NOT NULL AND (?2 IS NULL OR cwd = ?2) ORDER BY key DESC LIMIT ?3",
+            info_columns()
+        );
+        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+        self.connection.all(&sql, params![before, cwd.map(Path::to_string_lossy), limit], read_info)
+    }
+
+    /// Deletes the session and overwrites what it held.
+    pub fn forget(&mut self, session: &SessionRef) -> Result<()> {
+        self.connection.pragma_update(None, "secure_delete", true)?;
+        let outcome = self.write(Durability::Synced, |db, owners| {
+            if owners.living(db, session)?.is_some() {
+                return Err(is_running(session, "stop it first"));
+            }
+            Appender::begin(db, session)?.finish()?;
+            db.run("DELETE FROM events WHERE place BETWEEN ? AND ?", session.places())?;
+            for sql in [
+                "DELETE FROM blobs WHERE turn IN (SELECT position FROM turns WHERE session = ?)",
+                "DELETE FROM turns WHERE session = ?",
+                "DELETE FROM asks WHERE session = ?",
+                "DELETE FROM inbox WHERE session = ?",
+                "UPDATE sessions SET id = NULL, unclean = NULL, start_key = NULL, cwd = '', title = '', memory = '', spec = '' WHERE key = ?",
+            ] {
+                db.run(sql, [session.key])?;
+            }
+            db.all("PRAGMA incremental_vacuum", [], |_| Ok(())).map(drop)
+        });
+        self.connection.pragma_update(None, "secure_delete", false)?;
+        outcome?;
+        self.watchers.wake(session.key);
+        self.connection.all("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(())).map(drop)
+    }
+}
+
+fn insert(db: &Connection, new: NewSession, start_key: Option<&str>) -> Result<SessionRef> {
+    let NewSession { id, tag, spec, memory, first_event } = new;
+    if db.one("SELECT 1 FROM sessions WHERE id = ?", [id.as_str()], |_| Ok(()))?.is_some() {
+        return Err(Error::new(ErrorKind::Conflict, format!("there is already a session {id}")));
+    }
+    db.run(
+        "INSERT INTO sessions (id, created, updated, tag, cwd, start_key, memory, spec) VALUES (?1, ?2, ?2, ?3, ?4, ?5, ?6, ?7)",
+        params![id.as_str(), now_millis(), tag, spec.cwd.to_str(), start_key, to_json(&memory)?, to_json(&spec)?],
+    )?;
+    let session = SessionRef { key: db.last_insert_rowid(), id };
+    let mut transcript = Appender::begin(db, &session)?;
+    if let Some(payload) = first_event {
+        transcript.append(&Scope::default(), &payload)?;
+    }
+    transcript.finish()?;
+    Ok(session)
+}
+
+fn info_columns() -> String {
+    let unfinished = "FROM turns WHERE session = sessions.key AND result_seq IS NULL";
+    let (first, next) =
+        (format!("(sessions.key << {SEQ_BITS})"), format!("((sessions.key + 1) << {SEQ_BITS})"));
+    format!(
+        "id, title, created, updated, memory, spec,
+         (SELECT coalesce(max(place) - {first}, 0) FROM events WHERE place > {first} AND place < {next}) AS last_seq,
+         (SELECT count(*) {unfinished} AND delivery = 'queued') AS queued,
+         (SELECT count(*) {unfinished} AND delivery <> 'queued') AS in_flight,
+         (SELECT count(*) FROM asks WHERE session = sessions.key) AS open_asks"
+    )
+}
+
+fn read_info(row: &Row) -> Result<SessionInfo> {
+    let (spec, memory): (SessionSpec, Memory) = (json_at(row, "spec")?, json_at(row, "memory")?);
+    let count = |column| row.get::<_, i64>(column).map(|count| count as u64);
+    let (open_asks, queued) = (count("open_asks")?, count("queued")?);
+    Ok(SessionInfo {
+        id: SessionId::trusted(row.get::<_, String>("id")?),
+        engine: spec.family,
+        cwd: spec.cwd,
+        posture: spec.posture,
+        model: spec.model,
+        handle: memory.handle,
+        title: row.get("title")?,
+        status: match (open_asks, count("in_flight")?, queued) {
+            (1.., _, _) => SessionStatus::Waiting,
+            (_, 1.., _) => SessionStatus::Running,
+            (_, _, 1..) => SessionStatus::Queued,
+            _ => SessionStatus::Idle,
+        },
+        queued,
+        open_asks,
+        last_seq: count("last_seq")?,
+        created: time_at(row, "created")?,
+        updated: time_at(row, "updated")?,
+    })
+}

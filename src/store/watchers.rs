@@ -1,0 +1,42 @@
+//! Wakes the followers of a session. They read the store themselves, so nothing queues here.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use tokio::sync::watch;
+
+use crate::Error;
+
+/// The value watched is the failure that keeps the session from recording, if there is one.
+#[derive(Default)]
+pub struct Watchers(Mutex<HashMap<i64, watch::Sender<Option<Error>>>>);
+
+impl Watchers {
+    pub fn subscribe(&self, session: i64) -> watch::Receiver<Option<Error>> {
+        self.lock().entry(session).or_default().subscribe()
+    }
+
+    pub fn wake(&self, session: i64) {
+        self.publish(session, None);
+    }
+
+    pub fn fail(&self, session: i64, error: Error) {
+        self.publish(session, Some(error));
+    }
+
+    pub fn drop_unwatched(&self) {
+        self.lock().retain(|_, watch| !watch.is_closed());
+    }
+
+    fn publish(&self, session: i64, failure: Option<Error>) {
+        if let Some(watch) = self.lock().get(&session) {
+            watch.send_replace(failure);
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<i64, watch::Sender<Option<Error>>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

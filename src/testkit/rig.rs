@@ -1,0 +1,116 @@
+//! A scratch home and workspace, wired to a scripted model.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use tempfile::TempDir;
+
+use super::ScriptedModel;
+use crate::{Config, Family, SessionSpec};
+
+/// All that a test needs to run codex apart from the machine's own login, configuration and
+/// variables. Its folders are deleted when it is dropped.
+#[derive(Debug)]
+pub struct Rig {
+    codex: PathBuf,
+    model: ScriptedModel,
+    root: PathBuf,
+    _folder: TempDir,
+}
+
+impl Rig {
+    /// A rig in the temporary folder, for the codex at this path.
+    pub fn new(codex: impl AsRef<Path>) -> io::Result<Self> {
+        Self::new_in(std::env::temp_dir(), codex)
+    }
+
+    /// A rig under `parent`. Every writable posture may write under `/tmp`, so a test of what is
+    /// outside the workspace needs another place.
+    pub fn new_in(parent: impl AsRef<Path>, codex: impl AsRef<Path>) -> io::Result<Self> {
+        let folder = tempfile::Builder::new().prefix("rig").tempdir_in(parent)?;
+        let root =
+            if cfg!(windows) { folder.path().into() } else { folder.path().canonicalize()? };
+        let rig = Self {
+            codex: std::path::absolute(codex)?,
+            model: ScriptedModel::start()?,
+            root,
+            _folder: folder,
+        };
+        for folder in [rig.codex_home(), rig.workspace(), rig.root.join("tmp")] {
+            fs::create_dir_all(folder)?;
+        }
+        rig.configure("")?;
+        Ok(rig)
+    }
+
+    /// Writes codex's `config.toml`: the rig's own lines, then `extra`.
+    pub fn configure(&self, extra: &str) -> io::Result<()> {
+        let url = self.model.url();
+        let own = format!(
+            r#"model = "scripted"
+model_provider = "scripted"
+model_providers.scripted = {{ name = "scripted", base_url = "{url}/v1", request_max_retries = 0, stream_max_retries = 1 }}
+features.plugins = false
+analytics.enabled = false
+"#
+        );
+        fs::write(self.codex_home().join("config.toml"), own + extra)
+    }
+
+    /// The model that codex talks to.
+    pub fn model(&self) -> &ScriptedModel {
+        &self.model
+    }
+
+    /// The folder that holds all the others.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// An empty folder for sessions to work in.
+    pub fn workspace(&self) -> PathBuf {
+        self.root.join("workspace")
+    }
+
+    /// Codex's own folder.
+    pub fn codex_home(&self) -> PathBuf {
+        self.root.join("home").join(".codex")
+    }
+
+    /// The whole environment for codex, or for the `turnwire` program. Of this process's variables
+    /// it keeps only `PATH`. Any traffic that is not for the model goes to it as to a proxy, and is
+    /// refused.
+    pub fn environment(&self) -> BTreeMap<String, OsString> {
+        let mut variables = BTreeMap::new();
+        let mut set = |name: &str, value: OsString| variables.insert(name.to_owned(), value);
+        // Windows cannot open a socket without the second.
+        for name in ["PATH", "SYSTEMROOT"] {
+            std::env::var_os(name).map(|value| set(name, value));
+        }
+        for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
+            set(name, self.model.url().into());
+        }
+        set("NO_PROXY", "127.0.0.1".into());
+        set("HOME", self.root.join("home").into());
+        set("CODEX_HOME", self.codex_home().into());
+        // Codex will not keep its helper programs in a home that is inside the temporary folder.
+        set("TMPDIR", self.root.join("tmp").into());
+        set("TURNWIRE_CODEX_BIN", self.codex.clone().into());
+        set("TURNWIRE_DATA_DIR", self.root.join("data").into());
+        variables
+    }
+
+    /// A service's settings for this rig. Opening them again finds the same sessions.
+    pub fn config(&self) -> Config {
+        Config::new(self.root.join("data")).environment(self.environment())
+    }
+
+    /// A codex session in the workspace.
+    pub fn spec(&self) -> SessionSpec {
+        SessionSpec::new(Family::CODEX, self.workspace())
+    }
+}

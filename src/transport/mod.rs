@@ -1,0 +1,54 @@
+//! Carries frames to and from an engine: over a child's stdio, or over a WebSocket.
+
+mod endpoint;
+mod lines;
+mod stdio;
+#[cfg(feature = "websocket")]
+mod websocket;
+
+use std::future::Future;
+
+pub use endpoint::Endpoint;
+pub use stdio::Stdio;
+use tokio::sync::mpsc;
+#[cfg(feature = "websocket")]
+pub use websocket::WebSocket;
+
+/// Frames that may wait for an engine that is not reading. More than this means it never will.
+const WRITE_QUEUE: usize = 4096;
+
+pub trait Transport: Send {
+    /// Waits for more frames, and gives false when there will be none. Safe to cancel.
+    fn fill(&mut self) -> impl Future<Output = bool> + Send;
+
+    fn next_frame(&mut self) -> Option<Incoming<'_>>;
+
+    /// Queues a frame without waiting, and gives false if the queue is full.
+    fn write(&mut self, frame: String) -> bool;
+
+    /// Lets the engine finish in order first.
+    fn close(self) -> impl Future<Output = ()> + Send;
+
+    /// Ends the connection now, and says what became of the other side.
+    fn abort(self) -> impl Future<Output = Epitaph> + Send;
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Incoming<'a> {
+    Frame(&'a [u8]),
+    /// The first bytes of a frame that was too long to keep.
+    Oversized(&'a [u8]),
+}
+
+pub struct Epitaph {
+    /// Completes "the engine ...".
+    pub what_happened: String,
+    pub stderr: String,
+    /// False when the engine gave up by itself, and so would again.
+    pub transient: bool,
+}
+
+/// A writer that has gone is not an error here: the reading side finds out why.
+fn enqueue(queue: &mpsc::Sender<String>, frame: String) -> bool {
+    !matches!(queue.try_send(frame), Err(mpsc::error::TrySendError::Full(_)))
+}

@@ -1,0 +1,168 @@
+//! A request from the engine that waits for a person.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::AskId;
+
+/// The payload of an `approval_request` event. Settle it with
+/// [`Session::answer`](crate::Session::answer).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Ask {
+    pub(crate) id: AskId,
+    /// What is being asked for.
+    #[serde(rename = "type")]
+    pub kind: AskType,
+    /// One line to show.
+    pub title: String,
+    /// The id of the `tool_call` event that this holds up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_call: Option<String>,
+    /// The agent's own justification.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The command that would run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// The folder that it would run in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
+    /// The change that would be made, as a unified diff.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+    /// The name of the tool that would run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// A tool's arguments, a form's JSON Schema, or the permissions wanted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<Value>,
+    /// The page that the person is asked to visit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// The decisions on offer. Any other is an error.
+    #[serde(default)]
+    pub options: Vec<AskOption>,
+    /// The questions, all of which need an answer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub questions: Vec<Question>,
+}
+
+impl Ask {
+    /// The id to answer with.
+    pub fn id(&self) -> &AskId {
+        &self.id
+    }
+
+    /// Whether `decision` is among the options.
+    pub fn offers(&self, decision: Decision) -> bool {
+        self.options.iter().any(|option| option.id == decision)
+    }
+
+    /// An ask with no id yet: the session gives it one when it parks it.
+    pub(crate) fn draft(kind: AskType, title: impl Into<String>, offered: &[Decision]) -> Self {
+        let option = |&id: &Decision| AskOption { id, label: id.label().into() };
+        Self {
+            id: AskId::trusted(""),
+            kind,
+            title: title.into(),
+            tool_call: None,
+            reason: None,
+            command: None,
+            cwd: None,
+            diff: None,
+            tool: None,
+            input: None,
+            url: None,
+            options: offered.iter().map(option).collect(),
+            questions: Vec::new(),
+        }
+    }
+}
+
+words! {
+    /// What an [`Ask`] is for.
+    AskType, "a type of ask" {
+        /// Running a command outside the sandbox.
+        Command = "command",
+        /// Changing files outside the workspace.
+        FileChange = "file_change",
+        /// Calling an MCP tool.
+        Tool = "tool",
+        /// One or more questions.
+        Question = "question",
+        /// A call to a [`HostTool`](crate::HostTool), waiting for its result.
+        HostTool = "host_tool",
+        /// An MCP server's form. Refused unless the session declares that it can answer one.
+        Form = "form",
+        /// An MCP server's request to visit a page. Refused unless declared.
+        Url = "url",
+        /// A wider sandbox for this turn. Refused unless declared.
+        Permissions = "permissions",
+    }
+}
+
+words! {
+    /// How an ask is settled. None of these saves a rule beyond the session.
+    Decision, "a decision" {
+        /// Allow it this once.
+        Accept = "accept",
+        /// Allow it, and the like of it until the session releases its engine.
+        AcceptForSession = "accept_for_session",
+        /// Refuse it, and let the turn go on.
+        Decline = "decline",
+        /// Refuse it, and interrupt the turn.
+        Cancel = "cancel",
+    }
+}
+
+impl Decision {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Accept => "Accept",
+            Self::AcceptForSession => "Accept for this session",
+            Self::Decline => "Decline",
+            Self::Cancel => "Cancel the turn",
+        }
+    }
+
+    pub(crate) fn grants(self) -> bool {
+        matches!(self, Self::Accept | Self::AcceptForSession)
+    }
+}
+
+/// One decision on offer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AskOption {
+    /// The decision.
+    pub id: Decision,
+    /// Text for its button.
+    pub label: String,
+}
+
+/// One question of an ask.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Question {
+    /// The key to answer under.
+    pub id: String,
+    /// A short heading.
+    pub header: String,
+    /// The question itself.
+    pub question: String,
+    /// Suggested answers. Answer with a label.
+    pub options: Vec<Choice>,
+    /// Whether an answer outside `options` is allowed.
+    pub free_text: bool,
+}
+
+/// A suggested answer to a [`Question`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Choice {
+    /// The answer.
+    pub label: String,
+    /// What choosing it means.
+    pub description: String,
+}

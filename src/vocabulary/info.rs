@@ -1,0 +1,73 @@
+//! What the service reports about sessions and models.
+
+use std::{path::PathBuf, time::SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Family, Posture, SessionId, event::rfc3339};
+
+/// A session as it stands in the store.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SessionInfo {
+    /// Its id.
+    pub id: SessionId,
+    /// Its engine's family.
+    pub engine: Family,
+    /// The folder that it works in.
+    pub cwd: PathBuf,
+    /// Its posture.
+    pub posture: Posture,
+    /// The model, if one was chosen.
+    pub model: Option<String>,
+    /// The engine's own id for it, once it has one.
+    pub handle: Option<String>,
+    /// The start of its first prompt.
+    pub title: String,
+    /// What it is doing.
+    pub status: SessionStatus,
+    /// Prompts that have not been sent yet.
+    pub queued: u64,
+    /// Asks that wait for an answer.
+    pub open_asks: u64,
+    /// The number of its newest event.
+    pub last_seq: u64,
+    /// When it was made.
+    #[serde(with = "rfc3339")]
+    pub created: SystemTime,
+    /// When it last changed.
+    #[serde(with = "rfc3339")]
+    pub updated: SystemTime,
+}
+
+words! {
+    /// What a session is doing.
+    SessionStatus, "a session status" {
+        /// Nothing.
+        Idle = "idle",
+        /// Prompts wait, and no turn is running.
+        Queued = "queued",
+        /// A turn is in flight.
+        Running = "running",
+        /// An ask waits for an answer.
+        Waiting = "waiting",
+    }
+}
+
+/// A model in an engine's catalogue.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Model {
+    /// The name to choose it by.
+    pub id: String,
+    /// The name to show.
+    pub name: String,
+    /// What it is good for.
+    pub description: String,
+    /// Whether the engine uses it when none is chosen.
+    pub is_default: bool,
+    /// The reasoning efforts that it takes.
+    pub efforts: Vec<String>,
+    /// The effort that it uses when none is chosen.
+    pub default_effort: Option<String>,
+}

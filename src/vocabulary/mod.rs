@@ -1,0 +1,28 @@
+//! The engine-neutral public types. Nothing here touches a runtime, a file or a clock.
+
+#[macro_use]
+mod words;
+
+mod answer;
+mod ask;
+mod error;
+mod event;
+mod id;
+mod info;
+mod limits;
+pub mod payload;
+mod prompt;
+mod spec;
+
+pub use answer::Answer;
+pub use ask::{Ask, AskOption, AskType, Choice, Decision, Question};
+pub use error::{Error, ErrorKind, Result};
+pub use event::Event;
+pub use id::{AskId, SessionId, TurnId};
+pub use info::{Model, SessionInfo, SessionStatus};
+pub use limits::Limits;
+pub use payload::{Payload, TurnResult, TurnStatus};
+pub use prompt::{ApprovalPolicy, Attachment, Mode, Prompt};
+pub(crate) use prompt::{Content, Part};
+pub(crate) use spec::Environment;
+pub use spec::{Family, HostTool, Posture, SessionSpec};

@@ -1,0 +1,438 @@
+//! What each kind of event holds.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Ask, AskId, Decision, Error, Family, Posture, TurnId};
+
+macro_rules! payloads {
+    ($($(#[$meta:meta])* $variant:ident($body:ty) = $kind:literal,)*) => {
+        /// The typed content of an [`Event`](crate::Event).
+        #[derive(Clone, Debug, PartialEq, Serialize)]
+        #[serde(untagged)]
+        #[non_exhaustive]
+        pub enum Payload {
+            $($(#[$meta])* $variant($body),)*
+            /// A kind or value from a later version. The event still serializes whole.
+            Unknown,
+        }
+
+        impl Payload {
+            pub(crate) fn kind(&self) -> &'static str {
+                match self {
+                    $(Self::$variant(_) => $kind,)*
+                    Self::Unknown => "unknown",
+                }
+            }
+
+            pub(crate) fn decode(kind: &str, json: &str) -> Self {
+                match kind {
+                    $($kind => serde_json::from_str(json).map_or(Self::Unknown, Self::$variant),)*
+                    _ => Self::Unknown,
+                }
+            }
+        }
+    };
+}
+
+payloads! {
+    /// The session gained or released its engine.
+    Lifecycle(Lifecycle) = "lifecycle",
+    /// A prompt was accepted.
+    Input(Input) = "input",
+    /// The engine began a turn.
+    TurnStart(TurnStart) = "turn_start",
+    /// More of a message.
+    TextDelta(Delta) = "text_delta",
+    /// A whole message. It replaces its deltas.
+    Text(Text) = "text",
+    /// A summary of the model's reasoning.
+    Thought(Text) = "thought",
+    /// A tool began.
+    ToolCall(ToolCall) = "tool_call",
+    /// More of a command's output.
+    ToolDelta(Delta) = "tool_delta",
+    /// A tool ended. It replaces its deltas.
+    ToolResult(ToolResult) = "tool_result",
+    /// The agent's plan changed.
+    Plan(Plan) = "plan",
+    /// All that the turn has changed so far.
+    Diff(Diff) = "diff",
+    /// An ask was parked.
+    ApprovalRequest(Box<Ask>) = "approval_request",
+    /// An ask was settled.
+    ApprovalResolved(Resolution) = "approval_resolved",
+    /// A request from the engine was refused without asking anyone.
+    RequestRefused(Refusal) = "request_refused",
+    /// The tokens that this turn used.
+    Usage(Usage) = "usage",
+    /// Something worth knowing that is not a failure.
+    Notice(Message) = "notice",
+    /// A failure.
+    Error(Message) = "error",
+    /// The one ending of a turn.
+    TurnResult(TurnResult) = "turn_result",
+}
+
+/// The payload of `lifecycle`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "phase", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Lifecycle {
+    /// The engine has the conversation open.
+    Started(Box<Started>),
+    /// The engine no longer has it.
+    #[non_exhaustive]
+    Stopped {
+        /// False after a crash or a lost connection.
+        expected: bool,
+        /// `stop`, `idle`, `release`, `shutdown`, `unresponsive`, `engine_lost` or `crash`.
+        reason: String,
+    },
+}
+
+/// How a session was opened.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Started {
+    /// The engine's family.
+    pub engine: Family,
+    /// The engine's version.
+    pub version: String,
+    /// The engine's own id for the conversation.
+    pub handle: String,
+    /// Whether the engine restored earlier memory.
+    pub resumed: bool,
+    /// `stdio`, `ws`, `wss` or `unix`.
+    pub transport: String,
+    /// The posture asked for.
+    pub posture: Posture,
+    /// The engine's name for the sandbox that turns run in.
+    pub sandbox: String,
+    /// The engine's name for when it asks.
+    pub approval_policy: String,
+    /// What reaches past the posture, if anything does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub posture_note: Option<String>,
+}
+
+/// The payload of `input`.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Input {
+    /// The prompt's text.
+    pub text: String,
+    /// The attachments that go with it.
+    pub attachments: Vec<AttachmentInfo>,
+    /// The key that makes a retry harmless.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+}
+
+impl fmt::Debug for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Input").field("attachments", &self.attachments).finish_non_exhaustive()
+    }
+}
+
+/// An attachment, without its bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AttachmentInfo {
+    /// Its file name.
+    pub name: String,
+    /// Its type, found from its content.
+    pub media_type: String,
+    /// Its size in bytes.
+    pub size: u64,
+}
+
+/// The payload of `turn_start`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TurnStart {
+    /// What began the turn.
+    pub origin: Origin,
+}
+
+words! {
+    /// What began a turn.
+    Origin, "an origin" {
+        /// One of our prompts.
+        Prompt = "prompt",
+        /// The engine, by itself or to compact its memory.
+        Engine = "engine",
+    }
+}
+
+/// The payload of `text_delta` and `tool_delta`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Delta {
+    /// The message or tool call that it extends.
+    pub id: String,
+    /// Where `text` begins in the whole, in UTF-8 bytes.
+    pub offset: u64,
+    /// Only what is new.
+    pub text: String,
+    /// Bytes of a flood left out just before `text`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skipped: u64,
+}
+
+/// The payload of `text` and `thought`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Text {
+    /// The id that its deltas had.
+    pub id: String,
+    /// The whole text.
+    pub text: String,
+    /// Whether it was cut short.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partial: bool,
+    /// The id of the try that this one supersedes after a retry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<String>,
+}
+
+/// The payload of `tool_call`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The id that its deltas and result have.
+    pub id: String,
+    /// `command`, `file_change`, `mcp`, `web_search`, `host_tool`, `agent`, `compaction`, or the
+    /// engine's own name for anything else.
+    pub tool: String,
+    /// One line to show.
+    pub title: String,
+    /// The arguments, which depend on `tool`.
+    pub input: Value,
+}
+
+/// The payload of `tool_result`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolResult {
+    /// The id of the `tool_call`.
+    pub id: String,
+    /// How it ended.
+    pub status: ToolStatus,
+    /// Its output; past the limit, the head and the tail.
+    pub output: String,
+    /// A command's exit code.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i64>,
+}
+
+words! {
+    /// How a tool ended.
+    ToolStatus, "a tool status" {
+        /// It succeeded.
+        Completed = "completed",
+        /// It ran and failed.
+        Failed = "failed",
+        /// It was not allowed to run.
+        Declined = "declined",
+        /// Its turn or its engine ended first.
+        Interrupted = "interrupted",
+        /// The engine gave a status that we do not know.
+        Unknown = "unknown",
+    }
+}
+
+/// The payload of `plan`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The whole plan, in order.
+    pub steps: Vec<Step>,
+}
+
+/// One step of a [`Plan`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Step {
+    /// What to do.
+    pub step: String,
+    /// How far it is.
+    pub status: StepStatus,
+}
+
+words! {
+    /// How far a [`Step`] is.
+    StepStatus, "a step status" {
+        /// Not begun.
+        Pending = "pending",
+        /// Being worked on.
+        InProgress = "in_progress",
+        /// Done.
+        Completed = "completed",
+    }
+}
+
+/// The payload of `diff`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Diff {
+    /// A unified diff.
+    pub diff: String,
+}
+
+/// The payload of `approval_resolved`.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Resolution {
+    /// The ask.
+    pub id: AskId,
+    /// Who or what settled it.
+    pub by: ResolvedBy,
+    /// The decision; `cancel` when it closed unanswered.
+    pub decision: Decision,
+    /// The answers to its questions.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub answers: BTreeMap<String, Vec<String>>,
+}
+
+impl fmt::Debug for Resolution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Resolution")
+            .field("id", &self.id)
+            .field("by", &self.by)
+            .field("decision", &self.decision)
+            .finish_non_exhaustive()
+    }
+}
+
+words! {
+    /// Who or what settled an ask.
+    ResolvedBy, "a resolver" {
+        /// Someone answered it.
+        User = "user",
+        /// The prompt's [`ApprovalPolicy`](crate::ApprovalPolicy).
+        Policy = "policy",
+        /// The engine withdrew it, or another of its clients answered.
+        Engine = "engine",
+        /// Its turn ended.
+        TurnEnd = "turn_end",
+        /// The engine or the owning process died.
+        Crash = "crash",
+    }
+}
+
+/// The payload of `request_refused`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// The engine's name for the request.
+    pub method: String,
+    /// Why it was refused.
+    pub reason: String,
+}
+
+/// The payload of `usage`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Tokens sent to the model, cached ones included.
+    pub input_tokens: u64,
+    /// The part of the input that was cached.
+    pub cached_input_tokens: u64,
+    /// Tokens produced, reasoning included.
+    pub output_tokens: u64,
+    /// The part of the output that was reasoning.
+    pub reasoning_output_tokens: u64,
+    /// Input and output together.
+    pub total_tokens: u64,
+}
+
+impl Usage {
+    pub(crate) fn since(self, earlier: Self) -> Self {
+        let rise = |count: fn(Self) -> u64| count(self).saturating_sub(count(earlier));
+        Self {
+            input_tokens: rise(|usage| usage.input_tokens),
+            cached_input_tokens: rise(|usage| usage.cached_input_tokens),
+            output_tokens: rise(|usage| usage.output_tokens),
+            reasoning_output_tokens: rise(|usage| usage.reasoning_output_tokens),
+            total_tokens: rise(|usage| usage.total_tokens),
+        }
+    }
+}
+
+/// The payload of `notice` and `error`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Message {
+    /// A stable word to match on, such as `retrying`.
+    pub code: String,
+    /// The same for people.
+    pub message: String,
+}
+
+impl Message {
+    pub(crate) const QUOTA_SPENT: &str = "quota_spent";
+    pub(crate) const UNAUTHORIZED: &str = "unauthorized";
+
+    pub(crate) fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.into(), message: message.into() }
+    }
+}
+
+impl From<Error> for Message {
+    fn from(error: Error) -> Self {
+        Self::new(error.kind().as_str(), error.to_string())
+    }
+}
+
+/// The payload of `turn_result`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TurnResult {
+    /// How the turn ended.
+    pub status: TurnStatus,
+    /// The agent's last message.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// What went wrong.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// A stable word for what went wrong.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+    /// The turn that a steering prompt joined.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub into: Option<TurnId>,
+}
+
+impl TurnResult {
+    pub(crate) fn new(status: TurnStatus, cause: Option<Message>) -> Self {
+        let (code, error) = cause.map(|cause| (cause.code, cause.message)).unzip();
+        Self { status, text: None, error, code, into: None }
+    }
+}
+
+words! {
+    /// How a turn ended.
+    TurnStatus, "a turn status" {
+        /// The agent finished.
+        Completed = "completed",
+        /// The model or the engine failed.
+        Failed = "failed",
+        /// It was interrupted after it was sent.
+        Interrupted = "interrupted",
+        /// It was never sent.
+        Cancelled = "cancelled",
+        /// It was steered into another turn.
+        Merged = "merged",
+        /// A crash hid the outcome.
+        Lost = "lost",
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,191 @@
+//! What a caller sends, and the checked form in which it reaches an engine.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::TurnId;
+
+/// A message for the agent.
+#[derive(Clone)]
+#[must_use]
+pub struct Prompt {
+    pub(crate) text: String,
+    pub(crate) attachments: Vec<Attachment>,
+    pub(crate) key: Option<String>,
+    pub(crate) id: Option<TurnId>,
+    pub(crate) mode: Mode,
+    pub(crate) approve: ApprovalPolicy,
+    pub(crate) options: TurnOptions,
+}
+
+impl Prompt {
+    /// A prompt of text. It may be empty if something is attached.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            attachments: Vec::new(),
+            key: None,
+            id: None,
+            mode: Mode::Queue,
+            approve: ApprovalPolicy::Ask,
+            options: TurnOptions::default(),
+        }
+    }
+
+    /// Adds an attachment. One that the engine cannot carry is left out with a `notice`.
+    pub fn attach(mut self, attachment: Attachment) -> Self {
+        self.attachments.push(attachment);
+        self
+    }
+
+    /// Makes a retry harmless, across restarts too: the same key and content give the first turn
+    /// again, and the same key with other content is a [`Conflict`](crate::ErrorKind::Conflict).
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Gives the turn an id of the caller's own. A retry under the same id is harmless too.
+    pub fn id(mut self, id: TurnId) -> Self {
+        self.id = Some(id);
+        self
+    }
+
+    /// Chooses between waiting for a turn of its own (the default) and steering the running one.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// Says who answers this turn's asks. By default they are parked.
+    pub fn approve(mut self, policy: ApprovalPolicy) -> Self {
+        self.approve = policy;
+        self
+    }
+
+    /// Uses another model for this turn alone.
+    pub fn model(mut self, model: impl Into<String>) -> Self {
+        self.options.model = Some(model.into());
+        self
+    }
+
+    /// Uses another reasoning effort, such as `low` or `high`, for this turn alone.
+    pub fn effort(mut self, effort: impl Into<String>) -> Self {
+        self.options.effort = Some(effort.into());
+        self
+    }
+
+    /// Asks the model for an answer that fits this JSON Schema.
+    pub fn output_schema(mut self, schema: Value) -> Self {
+        self.options.output_schema = Some(schema);
+        self
+    }
+}
+
+impl From<&str> for Prompt {
+    fn from(text: &str) -> Self {
+        Self::text(text)
+    }
+}
+
+impl From<String> for Prompt {
+    fn from(text: String) -> Self {
+        Self::text(text)
+    }
+}
+
+impl fmt::Debug for Prompt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Prompt")
+            .field("attachments", &self.attachments)
+            .field("mode", &self.mode)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A file that goes with a prompt. Its type is found from its content, not from its name.
+#[derive(Clone)]
+pub struct Attachment {
+    pub(crate) name: String,
+    pub(crate) bytes: Vec<u8>,
+}
+
+impl Attachment {
+    /// An attachment called `name`.
+    pub fn new(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
+        Self { name: name.into(), bytes: bytes.into() }
+    }
+}
+
+impl fmt::Debug for Attachment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Attachment").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+words! {
+    /// What a prompt does when a turn is running.
+    Mode, "a mode" {
+        /// It waits for a turn of its own.
+        Queue = "queue",
+        /// It joins the running turn and ends as `merged`. If it cannot, it is queued.
+        Steer = "steer",
+    }
+}
+
+words! {
+    /// Who answers a turn's asks. Calls to host tools are always parked.
+    ApprovalPolicy, "an approval policy" {
+        /// Park each one until someone answers.
+        Ask = "ask",
+        /// Accept commands, file changes and tools; decline whatever needs a person's input.
+        Accept = "accept",
+        /// Decline them all.
+        Decline = "decline",
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TurnOptions {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Value>,
+}
+
+/// A prompt after checking: what a dialect turns into its engine's input.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Content {
+    pub parts: Vec<Part>,
+    #[serde(flatten)]
+    pub options: TurnOptions,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum Part {
+    Text {
+        text: String,
+    },
+    Media {
+        name: String,
+        media_type: String,
+        /// Stored apart, as a blob.
+        #[serde(skip)]
+        bytes: Vec<u8>,
+    },
+    /// An attachment that was left out, of which the model is told.
+    Dropped {
+        name: String,
+    },
+}
+
+impl Part {
+    pub fn dropped_note(name: &str) -> String {
+        format!("[The user attached {}, but it could not be delivered to you.]", Value::from(name))
+    }
+}

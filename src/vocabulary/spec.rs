@@ -1,0 +1,211 @@
+//! What a session is: its engine, folder, posture and settings.
+
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    ffi::OsString,
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{AskType, SessionId};
+
+pub(crate) type Environment = BTreeMap<OsString, OsString>;
+
+/// Describes a session. All of it but the environment is stored, and sent again on every resume.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[must_use]
+pub struct SessionSpec {
+    #[serde(skip)]
+    pub(crate) id: Option<SessionId>,
+    pub(crate) family: Family,
+    pub(crate) cwd: PathBuf,
+    pub(crate) posture: Posture,
+    pub(crate) model: Option<String>,
+    pub(crate) instructions: Option<String>,
+    pub(crate) config: BTreeMap<String, Value>,
+    pub(crate) tools: Vec<HostTool>,
+    pub(crate) answerable: Vec<AskType>,
+    pub(crate) connect: Option<String>,
+    pub(crate) token_file: Option<PathBuf>,
+    pub(crate) has_own_environment: bool,
+    #[serde(skip)]
+    pub(crate) environment: Option<Environment>,
+    #[serde(skip)]
+    pub(crate) adopt: Option<String>,
+}
+
+impl SessionSpec {
+    /// A session of `family` working in `cwd`, with the posture [`Posture::ReadLocal`].
+    pub fn new(family: Family, cwd: impl AsRef<Path>) -> Self {
+        Self {
+            id: None,
+            family,
+            cwd: cwd.as_ref().into(),
+            posture: Posture::ReadLocal,
+            model: None,
+            instructions: None,
+            config: BTreeMap::new(),
+            tools: Vec::new(),
+            answerable: Vec::new(),
+            connect: None,
+            token_file: None,
+            has_own_environment: false,
+            environment: None,
+            adopt: None,
+        }
+    }
+
+    /// Gives the session an id of the caller's own.
+    pub fn id(mut self, id: SessionId) -> Self {
+        self.id = Some(id);
+        self
+    }
+
+    /// Sets how much of the machine the agent may touch.
+    pub fn posture(mut self, posture: Posture) -> Self {
+        self.posture = posture;
+        self
+    }
+
+    /// Chooses the model. By default the engine's own configuration does.
+    pub fn model(mut self, model: impl Into<String>) -> Self {
+        self.model = Some(model.into());
+        self
+    }
+
+    /// Adds developer instructions to the engine's own.
+    pub fn instructions(mut self, text: impl Into<String>) -> Self {
+        self.instructions = Some(text.into());
+        self
+    }
+
+    /// Sets one key of the engine's configuration for this session, such as
+    /// `model_reasoning_effort`. The value is stored, so keep secrets in the environment.
+    pub fn config(mut self, key: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.config.insert(key.into(), value.into());
+        self
+    }
+
+    /// Offers the model a tool that the host program runs. Each call is parked as an ask of type
+    /// [`AskType::HostTool`].
+    pub fn tool(mut self, tool: HostTool) -> Self {
+        self.tools.retain(|other| other.name != tool.name);
+        self.tools.push(tool);
+        self
+    }
+
+    /// Declares that the caller can answer a [`Form`](AskType::Form), a [`Url`](AskType::Url) or
+    /// [`Permissions`](AskType::Permissions), so that it is parked instead of refused.
+    pub fn can_answer(mut self, kind: AskType) -> Self {
+        if !self.answerable.contains(&kind) {
+            self.answerable.push(kind);
+        }
+        self
+    }
+
+    /// Uses an app-server that is already listening at `ws://`, `wss://` or `unix://`. Its turns
+    /// outlive this process. A bearer token is read from `TURNWIRE_CONNECT_TOKEN`.
+    pub fn connect(mut self, url: impl Into<String>) -> Self {
+        self.connect = Some(url.into());
+        self
+    }
+
+    /// Reads the token for [`connect`](Self::connect) from a file instead.
+    pub fn token_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.token_file = Some(path.into());
+        self
+    }
+
+    /// Replaces the engine's whole environment. The values are never stored: after a restart, give
+    /// them again through [`Session::amend`](crate::Session::amend).
+    pub fn environment<K, V>(mut self, variables: impl IntoIterator<Item = (K, V)>) -> Self
+    where
+        K: Into<OsString>,
+        V: Into<OsString>,
+    {
+        self.environment = Some(variables.into_iter().map(|(k, v)| (k.into(), v.into())).collect());
+        self.has_own_environment = true;
+        self
+    }
+
+    /// Continues a conversation that was begun in the engine itself, by the engine's id for it.
+    pub fn adopt(mut self, handle: impl Into<String>) -> Self {
+        self.adopt = Some(handle.into());
+        self
+    }
+}
+
+/// Leaves out the configuration and the environment, which may hold secrets.
+impl fmt::Debug for SessionSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SessionSpec")
+            .field("family", &self.family)
+            .field("cwd", &self.cwd)
+            .field("posture", &self.posture)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Names a kind of engine.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Family(Cow<'static, str>);
+
+impl Family {
+    /// OpenAI's `codex`, driven through its app-server.
+    pub const CODEX: Self = Self(Cow::Borrowed("codex"));
+
+    /// The family called `name`. Whether it exists is checked when it is used.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(Cow::Owned(name.into()))
+    }
+
+    /// Its name.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+words! {
+    /// How much of the machine a session may touch.
+    Posture, "a posture" {
+        /// Talk, and nothing else.
+        Converse = "converse",
+        /// Read files.
+        ReadLocal = "read-local",
+        /// Edit and run inside the workspace and the temporary folder, with no network.
+        WorkspaceWrite = "workspace-write",
+        /// The same, and ask for more.
+        Ask = "ask",
+        /// Anything.
+        Unrestricted = "unrestricted",
+    }
+}
+
+/// A tool that the host program provides.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostTool {
+    pub(crate) name: String,
+    pub(crate) description: String,
+    pub(crate) input_schema: Value,
+}
+
+impl HostTool {
+    /// A tool whose arguments fit the JSON Schema `input_schema`.
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        input_schema: Value,
+    ) -> Self {
+        Self { name: name.into(), description: description.into(), input_schema }
+    }
+}

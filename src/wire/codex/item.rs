@@ -1,0 +1,189 @@
+//! The items of a turn: messages, thoughts and tool calls.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::lenient;
+use crate::payload::{ToolCall, ToolResult, ToolStatus};
+
+/// An item as it stands when it starts or completes.
+#[derive(Clone, Deserialize)]
+#[serde(from = "Fields")]
+pub enum Item {
+    UserMessage { client_id: Option<String> },
+    Message { id: String, text: String },
+    Thought { id: String, text: String },
+    Tool(Box<Tool>),
+    Other,
+}
+
+#[derive(Clone)]
+pub struct Tool {
+    pub call: ToolCall,
+    /// Meaningful once the item has completed.
+    pub result: ToolResult,
+    /// The threads of the sub-agents that it names.
+    pub agents: Vec<String>,
+}
+
+/// The fields of every type of item at once, so that one pass reads any of them.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Fields {
+    #[serde(rename = "type")]
+    kind: String,
+    id: String,
+    text: Option<String>,
+    #[serde(deserialize_with = "lenient")]
+    client_id: Option<String>,
+    #[serde(deserialize_with = "lenient")]
+    summary: Vec<String>,
+    #[serde(deserialize_with = "lenient")]
+    status: String,
+    #[serde(deserialize_with = "lenient")]
+    command: String,
+    #[serde(deserialize_with = "lenient")]
+    cwd: String,
+    #[serde(deserialize_with = "lenient")]
+    aggregated_output: String,
+    #[serde(deserialize_with = "lenient")]
+    exit_code: Option<i64>,
+    #[serde(deserialize_with = "lenient")]
+    changes: Vec<Change>,
+    #[serde(deserialize_with = "lenient")]
+    server: String,
+    #[serde(deserialize_with = "lenient")]
+    tool: String,
+    #[serde(deserialize_with = "lenient")]
+    receiver_thread_ids: Vec<String>,
+    #[serde(deserialize_with = "lenient")]
+    agent_thread_id: Option<String>,
+    arguments: Value,
+    result: Value,
+    error: Value,
+    content_items: Value,
+    query: Value,
+    action: Value,
+    path: Value,
+    prompt: Value,
+    #[serde(rename = "kind")]
+    activity: Value,
+}
+
+impl From<Fields> for Item {
+    fn from(mut item: Fields) -> Self {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let mut output = std::mem::take(&mut item.aggregated_output);
+        let (tool, title, input) = match item.kind.as_str() {
+            "userMessage" => return Self::UserMessage { client_id: item.client_id },
+            "agentMessage" | "plan" => {
+                return Self::Message { id: item.id, text: item.text.unwrap_or_default() };
+            }
+            "reasoning" => return Self::Thought { id: item.id, text: item.summary.join("\n\n") },
+            "commandExecution" => {
+                ("command", item.command.clone(), json!({"command": item.command, "cwd": item.cwd}))
+            }
+            "fileChange" => {
+                let paths: Vec<_> =
+                    item.changes.iter().map(|change| change.path.as_str()).collect();
+                let diff: String = item.changes.iter().map(Change::unified).collect();
+                (
+                    "file_change",
+                    format!("Edit {}", paths.join(", ")),
+                    json!({"paths": paths, "diff": diff}),
+                )
+            }
+            "mcpToolCall" => {
+                output = texts(&item.result["content"])
+                    + item.error["message"].as_str().unwrap_or_default();
+                let input =
+                    json!({"server": item.server, "tool": item.tool, "arguments": item.arguments});
+                ("mcp", format!("{}.{}", item.server, item.tool), input)
+            }
+            "dynamicToolCall" => {
+                output = texts(&item.content_items);
+                (
+                    "host_tool",
+                    item.tool.clone(),
+                    json!({"tool": item.tool, "arguments": item.arguments}),
+                )
+            }
+            "webSearch" => {
+                // The query is often known only once the search has completed.
+                output = text(&item.query);
+                let title = format!("Search the web {output}").trim_end().into();
+                ("web_search", title, json!({"query": item.query, "action": item.action}))
+            }
+            "collabAgentToolCall" => {
+                output = item.receiver_thread_ids.join("\n");
+                ("agent", item.tool.clone(), json!({"action": item.tool, "prompt": item.prompt}))
+            }
+            "subAgentActivity" => {
+                output = item.agent_thread_id.clone().unwrap_or_default();
+                (
+                    "agent",
+                    format!("Sub-agent {}", text(&item.activity)),
+                    json!({"action": item.activity}),
+                )
+            }
+            "contextCompaction" => ("compaction", "Compact the conversation".into(), json!({})),
+            "imageView" => {
+                ("image_view", format!("View {}", text(&item.path)), json!({"path": item.path}))
+            }
+            "imageGeneration" => ("image_generation", "Generate an image".into(), json!({})),
+            "sleep" => ("sleep", "Sleep".into(), json!({})),
+            _ => return Self::Other,
+        };
+        let status = match item.status.as_str() {
+            "completed" | "" => ToolStatus::Completed,
+            "failed" => ToolStatus::Failed,
+            "declined" => ToolStatus::Declined,
+            "interrupted" => ToolStatus::Interrupted,
+            _ => ToolStatus::Unknown,
+        };
+        item.receiver_thread_ids.extend(item.agent_thread_id);
+        Self::Tool(Box::new(Tool {
+            call: ToolCall { id: item.id.clone(), tool: tool.into(), title, input },
+            result: ToolResult { id: item.id, status, output, exit_code: item.exit_code },
+            agents: item.receiver_thread_ids,
+        }))
+    }
+}
+
+fn texts(parts: &Value) -> String {
+    let parts = parts.as_array().into_iter().flatten();
+    parts.filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n")
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Change {
+    path: String,
+    kind: Value,
+    diff: String,
+}
+
+impl Change {
+    /// Codex gives hunks with no header for an update, and the bare content for an add or a delete.
+    fn unified(&self) -> String {
+        let Self { path, kind, diff } = self;
+        let count = diff.lines().count();
+        let marked = |mark: char| {
+            diff.lines()
+                .flat_map(|line| [&mark.to_string(), line, "\n"].map(String::from))
+                .collect::<String>()
+        };
+        match kind["type"].as_str() {
+            Some("add") => {
+                format!("--- /dev/null\n+++ {path}\n@@ -0,0 +1,{count} @@\n{}", marked('+'))
+            }
+            Some("delete") => {
+                format!("--- {path}\n+++ /dev/null\n@@ -1,{count} +0,0 @@\n{}", marked('-'))
+            }
+            _ => {
+                let target = kind["move_path"].as_str().unwrap_or(path);
+                format!("--- {path}\n+++ {target}\n{}\n", diff.trim_end_matches('\n'))
+            }
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! A hand-written subset of the `codex app-server` protocol: exact in what it writes, tolerant in
+//! what it reads.
+
+mod input;
+pub(crate) mod item;
+pub(crate) mod notification;
+pub(crate) mod params;
+pub(crate) mod posture;
+pub(crate) mod reply;
+pub(crate) mod request;
+#[cfg(feature = "doctor")]
+mod schema;
+
+pub use input::UserInput;
+pub use params::{
+    AskForApproval, InitializeParams, Params, SandboxMode, ThreadResumeParams, ThreadSettings,
+    ThreadStartParams, TurnInterruptParams, TurnStartParams,
+};
+pub use request::{RequestClass, ServerRequest};
+#[cfg(feature = "doctor")]
+pub use schema::Schema;
+
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_json::value::RawValue;
+
+/// Reads a field that we can do without: `null`, or a shape from a later codex, gives the default.
+fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    json: D,
+) -> Result<T, D::Error> {
+    let raw = <&RawValue>::deserialize(json)?;
+    Ok(serde_json::from_str(raw.get()).unwrap_or_default())
+}

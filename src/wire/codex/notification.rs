@@ -1,0 +1,231 @@
+//! The notifications that we act on.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{item::Item, lenient};
+use crate::{
+    TurnStatus,
+    payload::{Message, Plan, Step, StepStatus, Usage},
+    wire::jsonrpc::{Id, Text},
+};
+
+pub enum Notification<'a> {
+    /// Kept apart and borrowed, because nearly every frame is one.
+    Delta {
+        thread: Cow<'a, str>,
+        item: Cow<'a, str>,
+        text: Cow<'a, str>,
+    },
+    Thread {
+        thread: String,
+        update: Update,
+    },
+    /// When the exhausted quota resets, in Unix seconds.
+    Quota {
+        resets_at: Option<u64>,
+    },
+    Ignored,
+}
+
+/// News about one thread.
+pub enum Update {
+    TurnStarted {
+        turn: String,
+    },
+    TurnCompleted(TurnRecord),
+    ItemStarted(Item),
+    ItemCompleted(Item),
+    Idle,
+    /// Codex has unloaded the thread, or someone has archived or deleted it.
+    Unloaded,
+    Plan(Plan),
+    Diff(String),
+    Usage {
+        turn: String,
+        total: Usage,
+        last: Usage,
+    },
+    Retrying(Message),
+    Failed(Message),
+    Warning(Message),
+    RequestResolved(Id),
+    /// The model is working, though there is nothing to show.
+    Progress,
+}
+
+impl<'a> Notification<'a> {
+    pub fn parse(method: &str, params: &'a str) -> serde_json::Result<Self> {
+        let update: fn(Fields) -> Option<Update> = match method {
+            "item/agentMessage/delta"
+            | "item/commandExecution/outputDelta"
+            | "item/reasoning/summaryTextDelta"
+            | "item/plan/delta" => return Self::delta(params),
+            "account/rateLimits/updated" => return Ok(Self::quota(&serde_json::from_str(params)?)),
+            "turn/started" => |p| Some(Update::TurnStarted { turn: p.turn?.id }),
+            "turn/completed" => |p| p.turn.map(Update::TurnCompleted),
+            "item/started" => |p| p.item.map(Update::ItemStarted),
+            "item/completed" => |p| p.item.map(Update::ItemCompleted),
+            "thread/status/changed" => |p| {
+                matches!(p.status["type"].as_str(), Some("idle" | "systemError"))
+                    .then_some(Update::Idle)
+            },
+            "thread/closed" | "thread/archived" | "thread/deleted" => |_| Some(Update::Unloaded),
+            "turn/plan/updated" => {
+                |p| Some(Update::Plan(Plan { steps: p.plan.iter().map(step).collect() }))
+            }
+            "turn/diff/updated" => |p| Some(Update::Diff(p.diff)),
+            "thread/tokenUsage/updated" => |p| {
+                let (total, last) = (usage(&p.token_usage["total"]), usage(&p.token_usage["last"]));
+                Some(Update::Usage { turn: p.turn_id, total, last })
+            },
+            "error" => |p| {
+                let cause = failure(&p.error);
+                Some(match p.will_retry {
+                    true => Update::Retrying(Message::new("retrying", cause.message)),
+                    false => Update::Failed(cause),
+                })
+            },
+            "warning" => |p| Some(Update::Warning(Message::new("engine_warning", p.message))),
+            "mcpServer/startupStatus/updated" => |p| {
+                let cause = p.error.as_str().unwrap_or("no reason given");
+                let message = format!("the MCP server {} did not start: {cause}", p.name);
+                (p.status == "failed").then(|| Update::Warning(Message::new("mcp_failed", message)))
+            },
+            "serverRequest/resolved" => |p| p.request_id.map(Update::RequestResolved),
+            "item/reasoning/textDelta" | "item/fileChange/patchUpdated" => {
+                |_| Some(Update::Progress)
+            }
+            _ => return Ok(Self::Ignored),
+        };
+        let mut fields: Fields = serde_json::from_str(params)?;
+        Ok(match (fields.thread_id.take(), update(fields)) {
+            (Some(thread), Some(update)) => Self::Thread { thread, update },
+            _ => Self::Ignored,
+        })
+    }
+
+    fn delta(params: &'a str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Delta<'a> {
+            #[serde(borrow)]
+            thread_id: Text<'a>,
+            item_id: Text<'a>,
+            delta: Text<'a>,
+        }
+        let Delta { thread_id, item_id, delta } = serde_json::from_str(params)?;
+        Ok(Self::Delta { thread: thread_id.0, item: item_id.0, text: delta.0 })
+    }
+
+    fn quota(params: &Value) -> Self {
+        let windows = ["primary", "secondary"].map(|name| &params["rateLimits"][name]);
+        let spent = windows.iter().filter(|window| window["usedPercent"].as_f64() >= Some(100.0));
+        Self::Quota { resets_at: spent.filter_map(|window| window["resetsAt"].as_u64()).max() }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Fields {
+    thread_id: Option<String>,
+    #[serde(deserialize_with = "lenient")]
+    turn_id: String,
+    turn: Option<TurnRecord>,
+    item: Option<Item>,
+    request_id: Option<Id>,
+    #[serde(deserialize_with = "lenient")]
+    plan: Vec<Value>,
+    #[serde(deserialize_with = "lenient")]
+    diff: String,
+    #[serde(deserialize_with = "lenient")]
+    message: String,
+    #[serde(deserialize_with = "lenient")]
+    name: String,
+    #[serde(deserialize_with = "lenient")]
+    will_retry: bool,
+    status: Value,
+    error: Value,
+    token_usage: Value,
+}
+
+/// A turn as `turn/completed` and the history describe it.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct TurnRecord {
+    pub id: String,
+    #[serde(deserialize_with = "lenient")]
+    status: String,
+    error: Value,
+    #[serde(deserialize_with = "lenient")]
+    pub items: Vec<Item>,
+}
+
+impl TurnRecord {
+    pub fn is_running(&self) -> bool {
+        self.status == "inProgress"
+    }
+
+    pub fn outcome(&self) -> (TurnStatus, Option<Message>) {
+        match self.status.as_str() {
+            "completed" => (TurnStatus::Completed, None),
+            "interrupted" => (TurnStatus::Interrupted, None),
+            "failed" => (TurnStatus::Failed, Some(failure(&self.error))),
+            other => {
+                let message = format!("codex ended the turn with the status {other:?}");
+                (TurnStatus::Lost, Some(Message::new("unknown_status", message)))
+            }
+        }
+    }
+
+    /// The `clientUserMessageId` of each user message, in order.
+    pub fn client_ids(&self) -> impl Iterator<Item = Option<&str>> {
+        self.items.iter().filter_map(|item| match item {
+            Item::UserMessage { client_id } => Some(client_id.as_deref()),
+            _ => None,
+        })
+    }
+}
+
+fn failure(error: &Value) -> Message {
+    let mut message = error["message"].as_str().unwrap_or("codex gave no reason").to_owned();
+    if let Some(details) = error["additionalDetails"].as_str() {
+        message = format!("{message} ({details})");
+    }
+    let info = &error["codexErrorInfo"];
+    let status = info.as_object().and_then(|info| info.values().next()?["httpStatusCode"].as_u64());
+    let name = info.as_str().unwrap_or_default();
+    let code = if name == "usageLimitExceeded" || name.ends_with("SpendLimitExceeded") {
+        Message::QUOTA_SPENT
+    // Codex 0.147 files a 401 under `other`, so only its text tells.
+    } else if name == "unauthorized" || status == Some(401) || message.contains("status 401") {
+        Message::UNAUTHORIZED
+    } else if name == "contextWindowExceeded" {
+        "context_full"
+    } else {
+        "model_failed"
+    };
+    Message::new(code, message)
+}
+
+fn usage(counts: &Value) -> Usage {
+    let count = |name| counts[name].as_u64().unwrap_or(0);
+    Usage {
+        input_tokens: count("inputTokens"),
+        cached_input_tokens: count("cachedInputTokens"),
+        output_tokens: count("outputTokens"),
+        reasoning_output_tokens: count("reasoningOutputTokens"),
+        total_tokens: count("totalTokens"),
+    }
+}
+
+fn step(step: &Value) -> Step {
+    let status = match step["status"].as_str() {
+        Some("completed") => StepStatus::Completed,
+        Some("inProgress") => StepStatus::InProgress,
+        _ => StepStatus::Pending,
+    };
+    Step { step: step["step"].as_str().unwrap_or_default().into(), status }
+}

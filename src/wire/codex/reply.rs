@@ -1,0 +1,161 @@
+//! What we read from the replies to our requests.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{SandboxMode, notification::TurnRecord};
+use crate::{Model, wire::jsonrpc::RpcError};
+
+fn tree(result: &str) -> Value {
+    serde_json::from_str(result).unwrap_or_default()
+}
+
+fn text(value: &Value) -> Option<String> {
+    value.as_str().map(String::from)
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// Codex's version, which the handshake gives only as `CLIENT/VERSION (...)`.
+pub fn version(result: &str) -> String {
+    let result = tree(result);
+    let version = result["userAgent"].as_str().and_then(|agent| agent.split(['/', ' ']).nth(1));
+    version.unwrap_or("unknown").into()
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Login {
+    NotNeeded,
+    Missing,
+    With(String),
+}
+
+pub fn login(result: &str) -> Login {
+    let result = tree(result);
+    match (&result["account"], result["requiresOpenaiAuth"].as_bool()) {
+        (Value::Null, Some(true)) => Login::Missing,
+        (Value::Null, _) => Login::NotNeeded,
+        (account, _) => Login::With(text(&account["type"]).unwrap_or_default()),
+    }
+}
+
+/// What codex's own configuration says for one folder.
+#[derive(Clone, Default)]
+pub struct Configuration {
+    pub was_read: bool,
+    pub model_provider: Option<String>,
+    pub mcp_servers: Map<String, Value>,
+    pub rule_folders: Vec<String>,
+}
+
+pub fn configuration(result: &str) -> Configuration {
+    let result = tree(result);
+    let rule_folder = |layer: &Value| {
+        let source = &layer["name"];
+        // The path is the engine's, which may use another separator than ours.
+        let beside_file = || {
+            source["file"].as_str()?.strip_suffix("config.toml").map(|dir| format!("{dir}rules"))
+        };
+        source["dotCodexFolder"].as_str().map(|dir| format!("{dir}/rules")).or_else(beside_file)
+    };
+    let loaded = list(&result["layers"]).filter(|layer| layer["disabledReason"].is_null());
+    Configuration {
+        was_read: true,
+        model_provider: text(&result["config"]["model_provider"]),
+        mcp_servers: result["config"]["mcp_servers"].as_object().cloned().unwrap_or_default(),
+        rule_folders: loaded.filter_map(rule_folder).collect(),
+    }
+}
+
+pub fn rule_files(folder: &str, result: &str) -> Vec<String> {
+    let result = tree(result);
+    let names = list(&result["entries"]).filter_map(|entry| entry["fileName"].as_str());
+    names.filter(|name| name.ends_with(".rules")).map(|name| format!("{folder}/{name}")).collect()
+}
+
+/// The reply to `thread/start`, `thread/resume` and `thread/fork`.
+pub struct OpenThread {
+    pub id: String,
+    pub is_active: bool,
+    pub model: String,
+    pub effort: Option<String>,
+    /// A sandbox that we do not know counts as the widest.
+    pub sandbox: SandboxMode,
+}
+
+pub fn open_thread(result: &str) -> Option<OpenThread> {
+    let result = tree(result);
+    Some(OpenThread {
+        id: text(&result["thread"]["id"])?,
+        is_active: result["thread"]["status"]["type"] == "active",
+        model: text(&result["model"]).unwrap_or_default(),
+        effort: text(&result["reasoningEffort"]),
+        sandbox: match result["sandbox"]["type"].as_str() {
+            Some("readOnly") => SandboxMode::ReadOnly,
+            Some("workspaceWrite") => SandboxMode::WorkspaceWrite,
+            _ => SandboxMode::DangerFullAccess,
+        },
+    })
+}
+
+pub fn started_turn(result: &str) -> String {
+    text(&tree(result)["turn"]["id"]).unwrap_or_default()
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HistoryPage {
+    #[serde(rename = "data")]
+    pub turns: Vec<TurnRecord>,
+    pub next_cursor: Option<String>,
+}
+
+/// One page of the catalogue, and the cursor of the next.
+pub fn models(result: &str) -> (Vec<Model>, Option<String>) {
+    let result = tree(result);
+    let model = |model: &Value| {
+        let efforts = list(&model["supportedReasoningEfforts"]);
+        Some(Model {
+            id: text(&model["model"])?,
+            name: text(&model["displayName"]).unwrap_or_default(),
+            description: text(&model["description"]).unwrap_or_default(),
+            is_default: model["isDefault"] == true,
+            efforts: efforts.filter_map(|effort| text(&effort["reasoningEffort"])).collect(),
+            default_effort: text(&model["defaultReasoningEffort"]),
+        })
+    };
+    (list(&result["data"]).filter_map(model).collect(), text(&result["nextCursor"]))
+}
+
+/// What a failed `command/exec` printed.
+#[cfg(feature = "doctor")]
+pub fn command_failure(result: &str) -> Option<String> {
+    let result = tree(result);
+    (result["exitCode"] != 0).then(|| text(&result["stderr"]).unwrap_or_default())
+}
+
+/// Nearly every error has the code -32600, so only the text tells these apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rejection {
+    NoHistory,
+    Archived,
+    HeldElsewhere,
+    Other,
+}
+
+impl Rejection {
+    pub fn of(error: &RpcError) -> Self {
+        let says = |words| error.message.contains(words);
+        if says("no rollout found") || says("not materialized yet") {
+            Self::NoHistory
+        } else if says("is archived") {
+            Self::Archived
+        } else if says("active writer") {
+            Self::HeldElsewhere
+        } else {
+            Self::Other
+        }
+    }
+}
