@@ -98,9 +98,12 @@ impl<P> Calls<P> {
         self.in_flight.remove(&id).map(|entry| entry.purpose)
     }
 
-    /// Drops calls that have not been written yet.
+    /// Drops calls that have not been written yet. Those in flight will not be retried.
     pub fn withdraw(&mut self, mut unwanted: impl FnMut(&P) -> bool) {
         self.waiting.retain(|entry| !unwanted(&entry.purpose));
+        for entry in self.in_flight.values_mut().filter(|entry| unwanted(&entry.purpose)) {
+            entry.retries = OVERLOAD_RETRIES;
+        }
     }
 
     pub fn is_idle(&self) -> bool {

@@ -21,7 +21,7 @@ use crate::{
         session::{Input, Output, Scope, Session as Machine, Setup},
     },
     process::sweep::{Tree, tag_variable},
-    store::{Claim, SessionRef},
+    store::{Claim, Seen, SessionRef},
     transport::Endpoint,
 };
 
@@ -38,8 +38,7 @@ struct Owner<'a> {
     tree: Tree,
     lease: Option<Lease>,
     inputs: Vec<Input>,
-    /// The last place in the queue, and the last command, that the machine has been given.
-    cursors: (i64, i64),
+    seen: Seen,
     errands: Vec<Errand>,
     replies: HashMap<u64, oneshot::Sender<Result<String>>>,
     tickets: u64,
@@ -78,7 +77,7 @@ pub async fn run(
         tree,
         lease: None,
         inputs: Vec::new(),
-        cursors: (0, 0),
+        seen: Seen::default(),
         errands: Vec::new(),
         replies: HashMap::new(),
         tickets: 0,
@@ -140,25 +139,17 @@ impl Owner<'_> {
 
     async fn fetch_mail(&mut self) -> Result<()> {
         lock(&self.mailbox.wishes).is_poked = false;
-        let (session, (position, number)) = (self.session.clone(), self.cursors);
-        // Commands first: one is never seen before the prompt that it names.
-        let read = move |db: &mut crate::store::Db| {
-            Ok((db.commands_after(&session, number)?, db.queued_after(&session, position)?))
-        };
-        let (commands, prompts) = self.shared.store.run(read).await?;
-        self.cursors = (
-            prompts.last().map_or(position, |last| last.position),
-            commands.last().map_or(number, |last| last.0),
-        );
+        let (session, seen) = (self.session.clone(), self.seen);
+        let (mail, seen) = self.shared.store.run(move |db| db.mail(&session, seen)).await?;
+        self.seen = seen;
 
+        // Read after the mail, so that a prompt's interrupt never comes before the wish to run it.
         let mut wishes = lock(&self.mailbox.wishes);
         self.inputs.push(match wishes.role {
             Role::Drive => Input::Drive,
             Role::Tend | Role::Release => Input::Release(wishes.awaited),
         });
-        self.inputs.extend(prompts.into_iter().map(Input::Queued));
-        self.inputs
-            .extend(commands.into_iter().map(|(number, command)| Input::Command(number, command)));
+        self.inputs.extend(mail);
         if !wishes.errands.is_empty() {
             self.errands.append(&mut wishes.errands);
             self.inputs.push(Input::Summon);

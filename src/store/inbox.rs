@@ -5,12 +5,20 @@ use rusqlite::{Connection, params};
 use super::{
     Db, Durability, SessionRef, Sql,
     events::{Appender, event_at},
-    json_at, to_json,
+    json_at, to_json, turns,
 };
 use crate::{
     Answer, AskId, Error, ErrorKind, Event, Payload, Result, TurnId,
-    driver::session::{Command, Parked, Scope},
+    driver::session::{Command, Input, Parked, Scope},
 };
+
+/// How far an owner has read its mail. The position covers prompts in flight too: one of them may
+/// go back into the queue, and must not arrive as new.
+#[derive(Clone, Copy, Default)]
+pub struct Seen {
+    position: i64,
+    command: i64,
+}
 
 impl Db {
     /// The `approval_request` events of the asks that are still open.
@@ -54,9 +62,7 @@ impl Db {
 
     pub fn post_stop(&mut self, session: &SessionRef) -> Result<i64> {
         self.write(Durability::Synced, |db, _| {
-            let through =
-                db.one("SELECT coalesce(max(position), 0) FROM turns", [], |row| Ok(row.get(0)?))?;
-            post(db, session, &Command::Stop { through: through.unwrap_or(0) })
+            post(db, session, &Command::Stop { through: last_position(db)? })
         })
     }
 
@@ -64,11 +70,24 @@ impl Db {
         self.write(Durability::Written, |db, _| post(db, session, &Command::Proceed))
     }
 
-    pub fn commands_after(&self, session: &SessionRef, number: i64) -> Result<Vec<(i64, Command)>> {
+    /// The prompts and commands that came after `seen`, and where the next look begins.
+    pub fn mail(&self, session: &SessionRef, seen: Seen) -> Result<(Vec<Input>, Seen)> {
+        let db = &self.connection;
+        // Commands are read first, so that none is seen before the prompt that it names.
         let sql =
             "SELECT number, command FROM inbox WHERE number > ? AND session = ? ORDER BY number";
-        self.connection
-            .all(sql, [number, session.key], |row| Ok((row.get(0)?, json_at(row, "command")?)))
+        let commands: Vec<(i64, Command)> = db.all(sql, [seen.command, session.key], |row| {
+            Ok((row.get(0)?, json_at(row, "command")?))
+        })?;
+        let now = Seen {
+            position: last_position(db)?,
+            command: commands.last().map_or(seen.command, |last| last.0),
+        };
+        let prompts =
+            turns::queued(db, session, seen.position, now.position)?.into_iter().map(Input::Queued);
+        let commands =
+            commands.into_iter().map(|(number, command)| Input::Command(number, command));
+        Ok((prompts.chain(commands).collect(), now))
     }
 
     pub fn is_handled(&self, number: i64) -> Result<bool> {
@@ -84,6 +103,12 @@ impl Db {
                    UNION ALL SELECT 1 FROM turns WHERE session = ?1 AND result_seq IS NULL AND position <= ?2";
         Ok(self.connection.one(sql, [session.key, through], |_| Ok(()))?.is_some())
     }
+}
+
+fn last_position(db: &Connection) -> Result<i64> {
+    Ok(db
+        .one("SELECT coalesce(max(position), 0) FROM turns", [], |row| Ok(row.get(0)?))?
+        .unwrap_or(0))
 }
 
 fn post(db: &Connection, session: &SessionRef, command: &Command) -> Result<i64> {

@@ -14,6 +14,7 @@ use std::{
     collections::VecDeque,
     path::PathBuf,
     sync::Arc,
+    thread::JoinHandle,
     time::{Duration, SystemTime},
 };
 
@@ -23,6 +24,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use self::{events::Replaced, ownership::Owners};
 pub use self::{
+    inbox::Seen,
     ownership::Claim,
     sessions::{NewSession, SessionRef},
     turns::{NewTurn, TurnRef},
@@ -34,11 +36,21 @@ const JOB_QUEUE: usize = 256;
 
 type Job = Box<dyn FnOnce(&mut Db) + Send>;
 
-/// A cheap handle to the store's thread, which ends when the last handle is dropped.
-#[derive(Clone)]
+/// The handle to the store's thread.
 pub struct Store {
     jobs: mpsc::Sender<Job>,
     pub watchers: Arc<Watchers>,
+    /// Dropped after `jobs`, whose closing is what ends the thread.
+    _thread: Joined,
+}
+
+/// Waits for the thread, so that the database is closed and the owner's lock free on return.
+struct Joined(Option<JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        self.0.take().map(JoinHandle::join);
+    }
 }
 
 impl Store {
@@ -55,8 +67,12 @@ impl Store {
             }
             Err(error) => drop(opened.send(Err(error))),
         };
-        std::thread::Builder::new().name("turnwire-store".into()).spawn(work).map_err(failed)?;
-        Ok(Self { jobs, watchers: outcome.await.map_err(failed)?? })
+        let thread = std::thread::Builder::new()
+            .name("turnwire-store".into())
+            .spawn(work)
+            .map_err(failed)?;
+        let watchers = outcome.await.map_err(failed)??;
+        Ok(Self { jobs, watchers, _thread: Joined(Some(thread)) })
     }
 
     /// Runs `job` on the store's thread. Once queued, it runs even if the future is dropped.

@@ -21,7 +21,7 @@ const APPLICATION_ID: i32 = i32::from_be_bytes(*b"twre");
 const BUSY_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Db {
-    pub(super) fn open(folder: Option<PathBuf>, owner: String) -> Result<Self> {
+    pub fn open(folder: Option<PathBuf>, owner: String) -> Result<Self> {
         let Some(folder) = folder else {
             let connection = Connection::open_in_memory()?;
             prepare(&connection)?;

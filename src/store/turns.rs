@@ -78,11 +78,6 @@ impl Db {
         self.connection.all(sql, [session.key], TurnRef::read)
     }
 
-    pub fn queued_after(&self, session: &SessionRef, position: i64) -> Result<Vec<Pending>> {
-        let sql = format!("{PENDING} AND delivery = 'queued' AND position > ? ORDER BY position");
-        self.connection.all(&sql, [session.key, position], read_pending)
-    }
-
     pub fn content(&self, turn: &TurnId) -> Result<Content> {
         content(&self.connection, turn)
     }
@@ -176,6 +171,18 @@ fn content(db: &Connection, turn: &TurnId) -> Result<Content> {
         }
     }
     Ok(content)
+}
+
+pub(super) fn queued(
+    db: &Connection,
+    session: &SessionRef,
+    after: i64,
+    through: i64,
+) -> Result<Vec<Pending>> {
+    let sql = format!(
+        "{PENDING} AND delivery = 'queued' AND position > ? AND position <= ? ORDER BY position"
+    );
+    db.all(&sql, [session.key, after, through], read_pending)
 }
 
 /// The prompts that were sent and have no result, and the engine's own unfinished turn.

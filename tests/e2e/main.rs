@@ -1,1 +1,96 @@
+//! The library and the binary against real engines, and against the stand-in for their faults.
+//!
+//! Tests of real engines are skipped unless `TURNWIRE_E2E=1`, which `scripts/test` sets.
 
+/// Lists a module's tests: `async fn(&Lab)`, each run on every engine of its group.
+macro_rules! cases {
+    ($($engines:ident: [$($test:ident),* $(,)?])*) => {
+        pub fn cases() -> Vec<crate::Case> {
+            vec![$($(crate::Case {
+                name: concat!(module_path!(), "::", stringify!($test)),
+                engines: crate::$engines,
+                test: |lab| Box::pin($test(lab)),
+            },)*)*]
+        }
+    };
+}
+
+mod account;
+mod asks;
+mod attachments;
+mod chaos;
+mod command_line;
+mod conversation;
+mod crashes;
+mod faults;
+mod interrupts;
+mod model_failures;
+mod pool;
+mod postures;
+mod protocol;
+mod recordings;
+mod remote;
+mod setup;
+mod support;
+mod terminals;
+mod two_processes;
+
+use std::{pin::Pin, process::ExitCode};
+
+use libtest_mimic::{Arguments, Trial};
+
+use crate::support::{Engine, Lab};
+
+/// `scripts/test` installs these.
+const CODEX: &[Engine] = &[Engine::Codex("0.147.0"), Engine::Codex("0.177.3")];
+const NEWEST: &[Engine] = &[Engine::Codex("0.177.3")];
+const OLDEST: &[Engine] = &[Engine::Codex("0.144.0")];
+const STAND_IN: &[Engine] = &[Engine::StandIn];
+const ACCOUNT: &[Engine] = &[Engine::Account];
+
+pub struct Case {
+    name: &'static str,
+    engines: &'static [Engine],
+    test: for<'a> fn(&'a Lab) -> Pin<Box<dyn Future<Output = ()> + 'a>>,
+}
+
+fn main() -> ExitCode {
+    let modules = [
+        account::cases,
+        asks::cases,
+        attachments::cases,
+        chaos::cases,
+        command_line::cases,
+        conversation::cases,
+        crashes::cases,
+        faults::cases,
+        interrupts::cases,
+        model_failures::cases,
+        pool::cases,
+        postures::cases,
+        protocol::cases,
+        recordings::cases,
+        remote::cases,
+        setup::cases,
+        terminals::cases,
+        two_processes::cases,
+    ];
+    let mode = std::env::var("TURNWIRE_E2E").unwrap_or_default();
+    let mut trials = Vec::new();
+    for Case { name, engines, test } in modules.into_iter().flat_map(|cases| cases()) {
+        for &engine in engines {
+            let is_enabled = match engine {
+                Engine::Codex(_) => mode == "1",
+                Engine::Account => mode == "account",
+                Engine::StandIn => true,
+            };
+            let name = format!("{}::{engine}", name.trim_start_matches("e2e::"));
+            let trial = Trial::test(name, move || {
+                Lab::conduct(engine, test);
+                Ok(())
+            });
+            trials.push(trial.with_ignored_flag(!is_enabled));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}

@@ -205,6 +205,17 @@ impl Thread {
     fn judge(&mut self, link: &mut Link, record: Option<&TurnRecord>) {
         let is_away = !link.routes.contains_key(&self.id);
         let Some(turn) = &mut self.turn else { return };
+        // A turn that has ended without our prompt in it was codex's own.
+        let is_foreign = |record: &TurnRecord| {
+            !record.is_running() && !turn.is_taken && turn.promised.as_ref() != Some(&record.id)
+        };
+        let record = match record {
+            Some(record) if is_foreign(record) => {
+                (turn.id, turn.seems_over) = (None, true);
+                None
+            }
+            record => record,
+        };
         match record {
             Some(record) if !record.is_running() => match record.outcome() {
                 // This is how history shows a turn whose engine was killed.

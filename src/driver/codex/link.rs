@@ -43,6 +43,7 @@ pub enum Purpose {
     MendArchive,
     Start(TurnId),
     Steer(TurnId),
+    Interrupt,
     History,
     EndCommands,
     Archive,
@@ -58,6 +59,15 @@ impl Link {
 
     pub fn call_after(&mut self, delay: Duration, call: impl Into<Call>, purpose: Purpose) {
         self.calls.submit(self.now + delay, call.into(), (self.slot, purpose), self.limits.call);
+    }
+
+    /// Keeps a call that was meant for one turn from being retried into the next.
+    pub fn withdraw_turn_calls(&mut self) {
+        let own = self.slot;
+        self.calls.withdraw(|(slot, purpose)| {
+            *slot == own
+                && matches!(purpose, Purpose::Start(_) | Purpose::Steer(_) | Purpose::Interrupt)
+        });
     }
 
     pub fn write(&mut self, frame: String) {

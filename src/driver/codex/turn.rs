@@ -82,6 +82,7 @@ impl Thread {
         let options = content.options;
         let mut params =
             TurnStartParams::new(&self.id, input).sandbox(posture::sandbox(self.spec.posture));
+        params.confine_to(&self.spec.cwd.to_string_lossy());
         params.client_user_message_id = Some(prompt.to_string());
         params.approval_policy = Some(posture::approval_policy(self.spec.posture));
         params.output_schema = options.output_schema;
@@ -118,7 +119,9 @@ impl Thread {
     /// `turn/start` on a busy thread would steer it, so the prompt goes back instead.
     fn is_free(&self, link: &mut Link, prompt: &TurnId) -> bool {
         let is_free = self.turn.is_none() && self.ending.is_none();
-        if !is_free {
+        if is_free {
+            link.withdraw_turn_calls();
+        } else {
             link.report(Report::Returned(prompt.clone()));
         }
         is_free
@@ -198,7 +201,7 @@ impl Thread {
                 self.send_interrupt_if_due(link);
             }
             Some(_) => {}
-            None => link.call(Call::end_commands(&self.id), Purpose::Unneeded),
+            None => link.call(Call::end_commands(&self.id), Purpose::Interrupt),
         }
     }
 
@@ -211,7 +214,7 @@ impl Thread {
             turn.interrupt = Interrupt::Sent;
             link.call(
                 TurnInterruptParams::new(&self.id, turn.id.clone().unwrap_or_default()),
-                Purpose::Unneeded,
+                Purpose::Interrupt,
             );
         }
     }
@@ -306,6 +309,7 @@ impl Thread {
 
     pub(super) fn finish(&mut self, link: &mut Link, status: TurnStatus, cause: Option<Message>) {
         let Some(turn) = self.turn.take() else { return };
+        link.withdraw_turn_calls();
         self.check_at = None;
         self.last_ended = turn.id.or(self.last_ended.take());
         self.abandon_requests(link, &self.id.clone());

@@ -33,7 +33,8 @@ struct Fields {
     #[serde(rename = "type")]
     kind: String,
     id: String,
-    text: Option<String>,
+    #[serde(deserialize_with = "lenient")]
+    text: String,
     #[serde(deserialize_with = "lenient")]
     client_id: Option<String>,
     #[serde(deserialize_with = "lenient")]
@@ -77,7 +78,7 @@ impl From<Fields> for Item {
         let (tool, title, input) = match item.kind.as_str() {
             "userMessage" => return Self::UserMessage { client_id: item.client_id },
             "agentMessage" | "plan" => {
-                return Self::Message { id: item.id, text: item.text.unwrap_or_default() };
+                return Self::Message { id: item.id, text: item.text };
             }
             "reasoning" => return Self::Thought { id: item.id, text: item.summary.join("\n\n") },
             "commandExecution" => {

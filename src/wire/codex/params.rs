@@ -117,7 +117,7 @@ words! {
 }
 
 impl SandboxMode {
-    /// The same sandbox in the shape that a turn takes, with nothing left to `config.toml`.
+    /// The same sandbox in the shape that a turn takes.
     fn policy(self) -> Value {
         match self {
             Self::ReadOnly => json!({"type": "readOnly", "networkAccess": false}),
@@ -208,6 +208,8 @@ pub struct TurnStartParams {
     pub client_user_message_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sandbox_policy: Option<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    runtime_workspace_roots: Vec<String>,
     /// When codex asks, from this turn on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval_policy: Option<AskForApproval>,
@@ -232,6 +234,7 @@ impl TurnStartParams {
             input,
             client_user_message_id: None,
             sandbox_policy: None,
+            runtime_workspace_roots: Vec::new(),
             approval_policy: None,
             model: None,
             effort: None,
@@ -245,6 +248,11 @@ impl TurnStartParams {
     pub fn sandbox(mut self, mode: SandboxMode) -> Self {
         self.sandbox_policy = Some(mode.policy());
         self
+    }
+
+    /// Without this, the `writable_roots` of `config.toml` are added to any that the turn names.
+    pub(crate) fn confine_to(&mut self, workspace: &str) {
+        self.runtime_workspace_roots = vec![workspace.into()];
     }
 
     /// Goes back to the model's own effort. `effort: null` would mean "no change".

@@ -137,6 +137,7 @@ fn calls(release: Release) -> Vec<Call> {
             (Some("c".into()), Some("m".into()), Some("low".into()));
         params.output_schema = Some(json!({}));
         params.unset_effort("m");
+        params.confine_to("/workspace");
         Call::from(params)
     };
     let mut calls = vec![

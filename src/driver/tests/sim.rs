@@ -1,0 +1,261 @@
+//! Joins a session, a connection and a store in memory the way the actors do, one step at a time.
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use serde_json::Value;
+
+use crate::{
+    ApprovalPolicy, Error, Event, Family, Limits, Payload, Posture, SessionSpec, TurnId,
+    driver::{
+        codex::Connection,
+        protocol::{self, Dialect, Memory, Order, Report},
+        session::{Input, Job, Output, Record, Scope, Session, Setup},
+    },
+    payload,
+    store::{Db, NewSession, NewTurn, Seen, SessionRef},
+    vocabulary::{Content, Part},
+};
+
+const SLOT: u64 = 1;
+
+pub struct Sim {
+    pub db: Db,
+    pub session: SessionRef,
+    pub now: Instant,
+    /// Frames that we have written and the engine has not read.
+    pub written: VecDeque<Value>,
+    /// Counts the connections, so that an engine can tell a new one.
+    pub connections: u32,
+    machine: Session,
+    connection: Option<Connection>,
+    orders: VecDeque<Order>,
+    reports: VecDeque<Report>,
+    seen: Seen,
+    owners: u32,
+    /// What happened, for when a test fails.
+    pub trace: Vec<String>,
+}
+
+impl Drop for Sim {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.trace[self.trace.len().saturating_sub(120)..].join("\n"));
+        }
+    }
+}
+
+pub fn spec() -> SessionSpec {
+    SessionSpec::new(Family::CODEX, "/scratch/workspace").posture(Posture::Ask)
+}
+
+impl Sim {
+    pub fn new(spec: SessionSpec) -> Self {
+        let mut db = Db::open(None, "owner".into()).unwrap();
+        let new = NewSession {
+            id: "s".parse().unwrap(),
+            tag: String::new(),
+            spec,
+            memory: Memory::default(),
+            first_event: None,
+        };
+        let (session, now) = (db.create(new).unwrap(), Instant::now());
+        let machine = claim(&mut db, &session, now, 0);
+        let (written, orders, reports) = Default::default();
+        Self {
+            db,
+            session,
+            now,
+            written,
+            connections: 0,
+            machine,
+            connection: None,
+            orders,
+            reports,
+            seen: Seen::default(),
+            owners: 0,
+            trace: Vec::new(),
+        }
+    }
+
+    /// Stores a prompt whose turn id is `id`.
+    pub fn send(&mut self, id: &str, text: &str, job: Job, approve: ApprovalPolicy) {
+        let input = payload::Input { text: text.into(), attachments: Vec::new(), key: None };
+        let turn = NewTurn {
+            id: TurnId::trusted(id),
+            key: None,
+            job,
+            approve,
+            content: Content {
+                parts: vec![Part::Text { text: text.into() }],
+                ..Content::default()
+            },
+            title: String::new(),
+            events: vec![Payload::Input(input)],
+            queue_limit: usize::MAX,
+        };
+        self.db.accept(&self.session, turn).unwrap();
+    }
+
+    /// Everything in memory is lost, and a new owner starts from the store.
+    pub fn crash(&mut self) {
+        self.trace.push("crash".into());
+        self.owners += 1;
+        self.machine = claim(&mut self.db, &self.session, self.now, self.owners);
+        (self.connection, self.seen) = (None, Seen::default());
+        self.orders.clear();
+        self.reports.clear();
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.connection.is_some()
+    }
+
+    pub fn disconnect(&mut self, error: Error, transient: bool) {
+        if self.connection.take().is_some() {
+            self.trace.push("disconnect".into());
+            self.orders.clear();
+            self.reports.push_back(Report::Gone { error, transient });
+        }
+    }
+
+    /// Gives the session its mail and up to `reports` reports, and commits what it records.
+    pub fn step_session(&mut self, reports: usize) {
+        let (mail, seen) = self.db.mail(&self.session, self.seen).unwrap();
+        self.seen = seen;
+        let reports = self.reports.drain(..reports.min(self.reports.len())).map(Input::Report);
+        self.machine.handle(
+            self.now,
+            [Input::Drive].into_iter().chain(mail).chain(reports).chain([Input::Tick]),
+        );
+
+        let mut records = Vec::new();
+        while let Some(output) = self.machine.poll_output() {
+            match output {
+                Output::Record(record) => records.push(record),
+                Output::Send { turn, as_steer } => {
+                    let content = self.db.content(&turn).unwrap();
+                    self.orders.push_back(if as_steer {
+                        Order::Steer(turn, content)
+                    } else {
+                        Order::Start(turn, content)
+                    });
+                }
+                Output::Order(order @ Order::Open(_)) => {
+                    self.connection = Some(Connection::new(self.now, Arc::default()));
+                    self.connections += 1;
+                    self.written.clear();
+                    self.orders = [order].into();
+                }
+                Output::Order(order) => self.orders.push_back(order),
+                Output::Sweep => {}
+            }
+        }
+        for record in &records {
+            if let Record::Event(scope, payload) = record {
+                self.trace.push(format!("  {:?} {:.200}", scope.turn, format!("{payload:?}")));
+            }
+        }
+        if !records.is_empty() {
+            self.db.commit(&self.session, records, false).unwrap();
+        }
+        assert!(
+            self.machine.poll_timeout().is_none_or(|time| time > self.now),
+            "the session would spin"
+        );
+    }
+
+    /// Gives the connection up to `count` orders.
+    pub fn step_connection(&mut self, count: usize) {
+        for order in Vec::from_iter(self.orders.drain(..count.min(self.orders.len()))) {
+            self.feed(protocol::Input::Order(SLOT, order));
+        }
+        self.feed(protocol::Input::Tick);
+    }
+
+    pub fn receive(&mut self, frame: &str) {
+        self.trace.push(format!("< {frame:.200}"));
+        self.feed(protocol::Input::Frame(frame.as_bytes()));
+    }
+
+    fn feed(&mut self, input: protocol::Input<'_>) {
+        let Some(connection) = &mut self.connection else { return };
+        connection.handle(self.now, input);
+        while let Some(output) = self.connection.as_mut().and_then(Connection::poll_output) {
+            match output {
+                protocol::Output::Write(frame) => {
+                    self.trace.push(format!("> {frame:.200}"));
+                    self.written.push_back(serde_json::from_str(&frame).unwrap());
+                }
+                protocol::Output::Report(_, report) => {
+                    self.connection.take_if(|_| report.is_last());
+                    self.reports.push_back(report);
+                }
+                protocol::Output::Broken(error) => self.disconnect(error, false),
+                protocol::Output::Ready => {}
+            }
+        }
+    }
+
+    /// Runs both machines until neither has anything to do.
+    pub fn settle(&mut self) {
+        loop {
+            self.step_connection(usize::MAX);
+            self.step_session(usize::MAX);
+            if self.orders.is_empty() && self.reports.is_empty() {
+                return;
+            }
+        }
+    }
+
+    /// Moves the clock to the next deadline, and gives how far that was.
+    pub fn skip_to_deadline(&mut self) -> Option<Duration> {
+        let connection = self.connection.as_ref().and_then(Connection::poll_timeout);
+        let wait = self
+            .machine
+            .poll_timeout()
+            .into_iter()
+            .chain(connection)
+            .min()?
+            .saturating_duration_since(self.now);
+        self.now += wait;
+        self.settle();
+        Some(wait)
+    }
+
+    pub fn events(&self) -> Vec<Event> {
+        self.db.events(&self.session, 0, usize::MAX).unwrap()
+    }
+
+    /// One line an event, without numbers or times.
+    pub fn transcript(&self) -> String {
+        let line = |event: &Event| {
+            format!("{} {} {}\n", event.turn().map_or("-", TurnId::as_str), event.kind(), event.raw)
+        };
+        self.events().iter().map(line).collect()
+    }
+}
+
+fn claim(db: &mut Db, session: &SessionRef, now: Instant, owner: u32) -> Session {
+    let claim = db.claim(session).unwrap().unwrap();
+    let setup = Setup {
+        spec: Arc::new(claim.spec),
+        limits: Arc::new(Limits::default()),
+        tag: "TURNWIRE_TAG".into(),
+        transport: "stdio",
+        seed: format!("{owner}x"),
+        epoch: (now, SystemTime::UNIX_EPOCH),
+    };
+    let mut machine = Session::new(setup, claim.stored);
+    for event in db.events(session, claim.checkpoint, usize::MAX).unwrap() {
+        machine.replay(
+            Scope { turn: event.turn.clone(), agent: event.agent.clone() },
+            event.payload().clone(),
+        );
+    }
+    machine.recover(claim.crashed);
+    machine
+}

@@ -1,0 +1,104 @@
+//! Deadlines and the throttle, on a clock that the test moves.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::sim::{Sim, spec};
+use crate::{
+    ApprovalPolicy, Limits, Payload,
+    driver::{calls::Calls, session::Job},
+    wire::{codex::params::Call, jsonrpc::Id},
+};
+
+fn prompted() -> Sim {
+    let mut sim = Sim::new(spec());
+    sim.send("t", "hello", Job::Prompt, ApprovalPolicy::Ask);
+    sim.settle();
+    sim
+}
+
+/// A session whose `turn/start` has just been answered.
+fn started() -> Sim {
+    let mut sim = prompted();
+    while let Some(frame) = sim.written.pop_front() {
+        let result =
+            json!({"thread": {"id": "th"}, "sandbox": {"type": "readOnly"}, "turn": {"id": "u"}});
+        sim.receive(
+            &json!({"id": frame["id"].as_i64().unwrap_or(-1), "result": result}).to_string(),
+        );
+        sim.settle();
+    }
+    sim
+}
+
+fn notify(sim: &mut Sim, method: &str, mut params: Value) {
+    params["threadId"] = "th".into();
+    sim.receive(&json!({"method": method, "params": params}).to_string());
+    sim.settle();
+}
+
+#[test]
+fn a_silent_engine_fails_the_turn_at_the_handshake_deadline() {
+    let mut sim = prompted();
+    assert_eq!(sim.skip_to_deadline(), Some(Limits::default().startup));
+    assert!(
+        sim.transcript().ends_with("(the limit `startup`)\",\"code\":\"timeout\"}\n"),
+        "{}",
+        sim.transcript()
+    );
+}
+
+#[test]
+fn an_early_interrupt_waits_until_codex_has_recorded_the_prompt() {
+    let mut sim = started();
+    sim.db.post_interrupt(&sim.session, None).unwrap();
+    notify(&mut sim, "turn/started", json!({"turn": {"id": "u"}}));
+    assert_eq!(sim.written.len(), 0);
+    notify(&mut sim, "item/completed", json!({"item": {"type": "userMessage", "clientId": "t"}}));
+    assert_eq!(sim.written[0]["params"], json!({"threadId": "th", "turnId": "u"}));
+}
+
+#[test]
+fn an_early_interrupt_does_not_wait_for_ever() {
+    let mut sim = started();
+    sim.db.post_interrupt(&sim.session, None).unwrap();
+    sim.settle();
+    assert_eq!(sim.skip_to_deadline(), Some(Duration::from_secs(3)));
+    assert_eq!(sim.written[0]["params"], json!({"threadId": "th", "turnId": ""}));
+}
+
+#[test]
+fn the_first_delta_goes_at_once_and_later_ones_each_interval() {
+    let mut sim = started();
+    notify(&mut sim, "turn/started", json!({"turn": {"id": "u"}}));
+    notify(&mut sim, "item/started", json!({"item": {"type": "agentMessage", "id": "m"}}));
+    let deltas = |sim: &Sim| {
+        Vec::from_iter(sim.events().iter().filter_map(|event| match event.payload() {
+            Payload::TextDelta(delta) => Some((delta.offset, delta.text.clone())),
+            _ => None,
+        }))
+    };
+    for text in ["é", "b", "c"] {
+        notify(&mut sim, "item/agentMessage/delta", json!({"itemId": "m", "delta": text}));
+    }
+    assert_eq!(deltas(&sim), [(0, "é".into())]);
+    assert_eq!(sim.skip_to_deadline(), Some(Duration::from_millis(50)));
+    notify(
+        &mut sim,
+        "item/completed",
+        json!({"item": {"type": "agentMessage", "id": "m", "text": "ébc"}}),
+    );
+    notify(&mut sim, "item/agentMessage/delta", json!({"itemId": "m", "delta": "late"}));
+    assert_eq!(deltas(&sim), [(0, "é".into()), (2, "bc".into())]);
+}
+
+#[test]
+fn calls_past_the_cap_wait_for_a_reply() {
+    let (mut calls, now) = (Calls::new(), std::time::Instant::now());
+    calls.widen(64);
+    (0..100).for_each(|n| calls.submit(now, Call::probe(), n, Duration::from_secs(1)));
+    assert_eq!(std::iter::from_fn(|| calls.poll_write(now)).count(), 64);
+    assert_eq!(calls.settle(now, &Id::Number(7), None), Some(6));
+    assert_eq!(std::iter::from_fn(|| calls.poll_write(now)).count(), 1);
+}

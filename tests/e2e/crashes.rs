@@ -1,0 +1,181 @@
+//! `kill -9` of us or of the real engine, at chosen moments.
+
+use turnwire::{Answer, ErrorKind, Posture, TurnStatus};
+
+use crate::support::{
+    Lab, Transcript, assert_has, eventually, next_ask,
+    processes::{self, Signal},
+    say, until,
+};
+
+cases! {
+    CODEX: [
+        our_death_mid_stream_keeps_the_text_and_the_queue,
+        our_death_with_an_ask_parked_closes_it,
+        our_death_leaves_no_process_once_the_store_is_opened,
+        a_prompt_in_doubt_is_sent_only_if_codex_lacks_it,
+        the_engines_death_ends_the_turn_and_its_commands,
+        a_frozen_app_server_is_replaced_for_every_session_on_it,
+        a_thread_left_archived_is_mended,
+        sigterm_interrupts_and_keeps_the_queue,
+    ]
+}
+
+async fn our_death_mid_stream_keeps_the_text_and_the_queue(lab: &Lab) {
+    let mut owner = lab.spawn(&["run", "stream: 9000 0.02"]);
+    owner.until("text_delta").await;
+    let session = owner.session();
+    for prompt in ["say: second", "say: third"] {
+        let mut sender = lab.spawn(&["run", "--resume", &session, prompt]);
+        sender.until("input").await;
+        sender.kill().await;
+    }
+    let seen = owner.kill().await;
+
+    let log = lab.log(&session).await;
+    assert_eq!((log.statuses(), &log.one("text")["partial"]), (vec!["lost"], &true.into()));
+    assert!(log.each("text", "text")[0].starts_with(&seen.each("text_delta", "text").concat()));
+    assert_eq!(
+        log.all("lifecycle")[1],
+        &serde_json::json!({"phase": "stopped", "expected": false, "reason": "crash"})
+    );
+    assert!(log.0.last().unwrap()["seq"].as_u64() > Some(100_000), "seq did not jump");
+    assert_eq!(lab.cli(&["sessions", "--json"]).await.exits(0).json()[0]["queued"], 2);
+
+    assert_eq!(lab.cli(&["run", "--resume", &session]).await.exits(0).stdout, "second\nthird\n");
+    assert_eq!(lab.history(), ["stream: 9000 0.02", "say: second", "say: third"]);
+}
+
+async fn our_death_with_an_ask_parked_closes_it(lab: &Lab) {
+    let ask_for = |file: &str, more: &[&str]| {
+        lab.spawn(
+            &[&["run", "--approve", "ask", &format!("run-escalated: touch ../{file}")], more]
+                .concat(),
+        )
+    };
+    let mut owner = ask_for("old", &["--posture", "ask"]);
+    let (old, session) = (owner.ask().await, owner.session());
+    owner.kill().await;
+
+    // Codex gives the new request the same id as the old one.
+    let mut owner = ask_for("new", &["--resume", &session]);
+    let new = owner.ask().await;
+    assert_has(lab.cli(&["answer", &session, &old, "accept"]).await.exits(2).stderr, "no open ask");
+    lab.cli(&["answer", &session, &new, "decline"]).await.exits(0);
+    owner.exits(0).await;
+    assert_eq!(lab.log(&session).await.each("approval_resolved", "by"), ["crash", "user"]);
+    assert!(!lab.outside("old").exists() && !lab.outside("new").exists());
+}
+
+async fn our_death_leaves_no_process_once_the_store_is_opened(lab: &Lab) {
+    let owner =
+        lab.spawn(&["run", "--posture", "unrestricted", "run: setsid -f sleep 601; sleep 602"]);
+    eventually("the commands run", async || {
+        processes::is_running(lab, "sleep 601") && processes::is_running(lab, "sleep 602")
+    })
+    .await;
+    processes::signal_engines(lab, Signal::Stop);
+    owner.kill().await;
+    lab.cli(&["sessions"]).await.exits(0);
+    assert_eq!(processes::command_lines(lab), [""; 0]);
+}
+
+/// A filter hides the turn from us, so that we die not knowing whether the prompt arrived. The
+/// first time, it hides the prompt from codex too.
+async fn a_prompt_in_doubt_is_sent_only_if_codex_lacks_it(lab: &Lab) {
+    let codex = lab.config().locate(&turnwire::Family::CODEX).unwrap();
+    let session =
+        lab.cli(&["run", "--json", "first"]).await.exits(0).events().session().to_string();
+    for (prompt, swallowed, status) in
+        [("say: absent", "turn/start", "completed"), ("hang", "nothing", "lost")]
+    {
+        let script = format!(
+            "#!/bin/sh\ngrep --line-buffered -v {swallowed} | {} \"$@\" | grep --line-buffered -v -e turn/ -e item/\n",
+            codex.display()
+        );
+        std::fs::write(lab.outside("muffled"), script).unwrap();
+        lab.shell("chmod +x ../muffled").await.exits(0);
+        lab.set("TURNWIRE_CODEX_BIN", lab.outside("muffled"));
+        let run = ["run", "--resume", &session, "--key", prompt, prompt];
+        let (sent, asked) = (lab.sent("turn/start").len(), lab.model().requests().len());
+        let owner = lab.spawn(&run);
+        let is_in_doubt = async || {
+            lab.sent("turn/start").len() > sent
+                && (status != "lost" || lab.model().requests().len() > asked)
+        };
+        eventually("the prompt is in doubt", is_in_doubt).await;
+        owner.kill().await;
+
+        lab.set("TURNWIRE_CODEX_BIN", &codex);
+        assert_eq!(lab.spawn(&run).exits(i32::from(status == "lost")).await.statuses(), [status]);
+        assert_eq!(lab.model().requests().len(), asked + 1);
+    }
+    lab.cli(&["run", "--resume", &session, "last"]).await.exits(0);
+    assert_eq!(lab.history(), ["first", "say: absent", "hang", "last"]);
+}
+
+async fn the_engines_death_ends_the_turn_and_its_commands(lab: &Lab) {
+    let service = lab.service().await;
+    let (busy, command) = service
+        .start(lab.spec().posture(Posture::Unrestricted), "run: sleep 601; true")
+        .await
+        .unwrap();
+    let queued = busy.send("recall").await.unwrap();
+    let (parked, asking) = service
+        .start(lab.spec().posture(Posture::Ask), "run-escalated: touch ../made")
+        .await
+        .unwrap();
+    let ask = next_ask(&mut asking.events()).await;
+    eventually("the command runs", async || processes::is_running(lab, "sleep 601")).await;
+    assert!(processes::signal_engines(lab, Signal::Kill));
+
+    assert_has(command.wait().await.unwrap().error.unwrap(), "SIGKILL");
+    assert!(!processes::is_running(lab, "sleep 601"));
+    let asking = Transcript::of_turn(&asking).await;
+    assert_eq!(
+        (asking.statuses(), asking.each("approval_resolved", "by")),
+        (vec!["failed"], vec!["crash"])
+    );
+    assert_eq!(
+        parked.answer(ask.id(), Answer::accept()).await.unwrap_err().kind(),
+        ErrorKind::AskClosed
+    );
+    assert_has(Transcript::of_turn(&queued).await.answer(), "sleep 601");
+}
+
+async fn a_frozen_app_server_is_replaced_for_every_session_on_it(lab: &Lab) {
+    let service = lab.service_with(&[("liveness", "4s")]).await;
+    let (streaming, turn) = service.start(lab.spec(), "stream: 9000 0.05").await.unwrap();
+    let idle = service.create(lab.spec()).await.unwrap();
+    say(&idle, "before").await;
+    until(&mut turn.events(), "text_delta").await;
+    assert!(processes::signal_engines(lab, Signal::Stop));
+
+    // This prompt goes into the frozen process, so it is in doubt, and is found absent.
+    assert_eq!(say(&idle, "recall").await, r#"["before"]"#);
+    let result = turn.wait().await.unwrap();
+    assert_eq!(result.status, TurnStatus::Failed);
+    assert_has(result.error.unwrap(), "`liveness`");
+    assert_has(say(&streaming, "recall").await, "stream: 9000");
+}
+
+async fn a_thread_left_archived_is_mended(lab: &Lab) {
+    let session = lab.session(Posture::ReadLocal).await;
+    say(&session, "before").await;
+    let thread = serde_json::json!({"threadId": session.info().await.unwrap().handle});
+    session.stop().await.unwrap();
+    let other = lab.session(Posture::ReadLocal).await;
+    other.raw_request("thread/archive", thread).await.unwrap();
+    assert_eq!(say(&session, "recall").await, r#"["before"]"#);
+}
+
+async fn sigterm_interrupts_and_keeps_the_queue(lab: &Lab) {
+    let mut owner = lab.spawn(&["run", "--posture", "unrestricted", "run: sleep 601"]);
+    owner.until("tool_call").await;
+    let session = owner.session();
+    let mut sender = lab.spawn(&["run", "--resume", &session, "say: queued"]);
+    sender.until("input").await;
+    owner.signal(Signal::Term);
+    assert_eq!(owner.exits(130).await.statuses(), ["interrupted"]);
+    assert_eq!(sender.exits(0).await.answer(), "queued");
+}
