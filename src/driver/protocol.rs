@@ -83,6 +83,9 @@ pub struct Memory {
     pub used: bool,
     /// The newest prompt that the engine took. A search of its history can stop there.
     pub last_taken: Option<TurnId>,
+    /// The dialect's mark for the last message that the engine remembers and does not list, so that
+    /// no later prompt is taken for it.
+    pub last_unlisted: Option<u64>,
     /// What to go back to after a turn with its own model or effort.
     pub defaults: Option<ModelChoice>,
     /// The engine's running total of tokens.
@@ -105,6 +108,8 @@ pub enum Report {
     TurnStarted(Option<TurnId>),
     /// The prompt is in the engine's memory, and must never be sent again.
     Taken(TurnId),
+    /// See [`Memory::last_unlisted`].
+    Unlisted(u64),
     TurnEnded(Ending),
     Merged(TurnId),
     /// The prompt is certainly not in the engine's memory.

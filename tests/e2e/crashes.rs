@@ -1,5 +1,7 @@
 //! `kill -9` of us or of the real engine, at chosen moments.
 
+use std::fs;
+
 use turnwire::{Answer, ErrorKind, Posture, TurnStatus};
 
 use crate::support::{
@@ -80,38 +82,71 @@ async fn our_death_leaves_no_process_once_the_store_is_opened(lab: &Lab) {
     assert_eq!(processes::command_lines(lab), [""; 0]);
 }
 
-/// A filter hides the turn from us, so that we die not knowing whether the prompt arrived. The
-/// first time, it hides the prompt from codex too.
 async fn a_prompt_in_doubt_is_sent_only_if_codex_lacks_it(lab: &Lab) {
     let codex = lab.config().locate(&turnwire::Family::CODEX).unwrap();
     let session =
         lab.cli(&["run", "--json", "first"]).await.exits(0).events().session().to_string();
-    for (prompt, swallowed, status) in
-        [("say: absent", "turn/start", "completed"), ("hang", "nothing", "lost")]
-    {
-        let script = format!(
-            "#!/bin/sh\ngrep --line-buffered -v {swallowed} | {} \"$@\" | grep --line-buffered -v -e turn/ -e item/\n",
+    let mut history = vec!["first".to_owned()];
+    // Codex may die just before it writes a message into its memory, or between that and its list.
+    for (prompt, arrives, lines_kept, status) in [
+        ("never arrived", false, None, "completed"),
+        ("listed", true, None, "lost"),
+        ("not yet remembered", true, Some(0), "completed"),
+        ("remembered but not listed", true, Some(1), "lost"),
+        ("never arrived, after that", false, None, "completed"),
+    ] {
+        // A filter hides the turn from us, so that we die not knowing its fate.
+        let swallowed = if arrives { "nothing" } else { "turn/start" };
+        let filter = "grep --line-buffered -v";
+        let muffled = format!(
+            "{filter} {swallowed} | {} \"$@\" | {filter} -e turn/ -e item/",
             codex.display()
         );
-        std::fs::write(lab.outside("muffled"), script).unwrap();
-        lab.shell("chmod +x ../muffled").await.exits(0);
-        lab.set("TURNWIRE_CODEX_BIN", lab.outside("muffled"));
-        let run = ["run", "--resume", &session, "--key", prompt, prompt];
-        let (sent, asked) = (lab.sent("turn/start").len(), lab.model().requests().len());
+        lab.set("TURNWIRE_CODEX_BIN", lab.script("muffled", &muffled).await);
+        // The command waits for a file that exists only when the prompt is tried again.
+        let script = format!("{prompt}\nrun: until [ -e go ]; do sleep 0.1; done");
+        let run = ["run", "--resume", &session, "--key", prompt, &script];
+        let _ = fs::remove_file(lab.inside("go"));
+        let sent = lab.sent("turn/start").len();
         let owner = lab.spawn(&run);
-        let is_in_doubt = async || {
-            lab.sent("turn/start").len() > sent
-                && (status != "lost" || lab.model().requests().len() > asked)
-        };
-        eventually("the prompt is in doubt", is_in_doubt).await;
+        let has_arrived = || lab.history().last().is_some_and(|last| *last == script);
+        eventually("it is in doubt", async || {
+            lab.sent("turn/start").len() > sent && arrives == has_arrived()
+        })
+        .await;
         owner.kill().await;
+        lab.cli(&["sessions"]).await.exits(0);
+        lines_kept.inspect(|kept| cut_rollout(lab, prompt, *kept));
 
         lab.set("TURNWIRE_CODEX_BIN", &codex);
-        assert_eq!(lab.spawn(&run).exits(i32::from(status == "lost")).await.statuses(), [status]);
-        assert_eq!(lab.model().requests().len(), asked + 1);
+        fs::write(lab.inside("go"), "").unwrap();
+        assert_eq!(
+            lab.spawn(&run).exits(i32::from(status == "lost")).await.statuses(),
+            [status],
+            "{prompt}"
+        );
+        history.push(script);
     }
-    lab.cli(&["run", "--resume", &session, "last"]).await.exits(0);
-    assert_eq!(lab.history(), ["first", "say: absent", "hang", "last"]);
+    assert_eq!(lab.history(), history);
+}
+
+/// Leaves codex's file as it would be if codex had died `kept` lines into recording `prompt`.
+fn cut_rollout(lab: &Lab, prompt: &str, kept: usize) {
+    let entries = |folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let mut file = lab.codex_home().join("sessions");
+    while file.is_dir() {
+        file = entries(file).next().unwrap();
+    }
+    let text = fs::read_to_string(&file).unwrap();
+    let lines = Vec::from_iter(text.split_inclusive('\n'));
+    let first = lines.iter().position(|line| line.contains(prompt)).unwrap();
+    fs::write(file, lines[..first + kept].concat()).unwrap();
+    // Codex 0.177 builds this index again from the file.
+    for index in
+        entries(lab.codex_home()).filter(|path| path.to_string_lossy().contains("thread_history"))
+    {
+        fs::remove_file(index).unwrap();
+    }
 }
 
 async fn the_engines_death_ends_the_turn_and_its_commands(lab: &Lab) {

@@ -137,19 +137,16 @@ async fn a_frozen_engine_is_replaced(lab: &Lab) {
 
 async fn oversized_and_deep_frames_are_skipped_under_a_memory_cap(lab: &Lab) {
     let session = lab.session(Posture::Ask).await;
+    // The cap is a soft limit, which this lifts again for the stand-in.
+    let uncapped = format!("ulimit -S -d unlimited; exec {} \"$@\"", lab.binary.display());
+    lab.set("TURNWIRE_CODEX_BIN", lab.script("uncapped", &uncapped).await);
     for (prompt, why) in [
         ("bigframe 160", "frame_bytes"),
         ("bigrequest 160", "frame_bytes"),
         ("deep 100000", "nested"),
     ] {
-        // The cap is a soft limit, which the wrapper lifts again for the stand-in.
-        let uncapped =
-            format!("#!/bin/sh\nulimit -S -d unlimited\nexec {} \"$@\"\n", lab.binary.display());
-        std::fs::write(lab.outside("uncapped"), uncapped).unwrap();
-        let line = format!(
-            "chmod +x ../uncapped; ulimit -S -d 65536; TURNWIRE_CODEX_BIN=../uncapped exec $0 run --json --limit frame_bytes=4000000 --resume {} '{prompt}'",
-            session.id()
-        );
+        let flags = format!("--json --limit frame_bytes=4000000 --resume {}", session.id());
+        let line = format!("ulimit -S -d 65536; exec $0 run {flags} '{prompt}'");
         let turn = lab.shell(&line).await.exits(0).events();
         assert_has(turn.notice("frame_skipped"), why);
         assert_eq!(turn.answer(), "done");

@@ -21,17 +21,6 @@ fn check<'a>(report: &'a Value, name: &str) -> &'a Value {
     report[0]["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).unwrap()
 }
 
-async fn script(lab: &Lab, name: &str, body: &str) {
-    fs::create_dir_all(lab.outside("bin")).unwrap();
-    // Written by another process: a file that we held open for writing could not be run yet.
-    let mut shell = lab.command("sh");
-    let write = shell
-        .args(["-c", "printf '#!/bin/sh\\n%s\\n' \"$1\" > \"$0\"; chmod +x \"$0\""])
-        .arg(lab.outside("bin").join(name))
-        .arg(body);
-    assert!(write.env("PATH", std::env::var_os("PATH").unwrap()).status().await.unwrap().success());
-}
-
 async fn the_demo_shows_a_stream_an_approval_and_a_resume(lab: &Lab) {
     let demo = lab.cli(&["demo"]).await.exits(0);
     for part in
@@ -85,8 +74,7 @@ async fn doctor_passes_a_good_setup_and_warns_of_rules(lab: &Lab) {
 async fn doctor_notices_a_schema_that_our_frames_do_not_fit(lab: &Lab) {
     let codex = lab.binary.display();
     let drifted = r#"f="$5/codex_app_server_protocol.schemas.json"; sed s/excludeTurns/omitTurns/ "$f" > "$f.new"; mv "$f.new" "$f""#;
-    script(
-        lab,
+    lab.script(
         "codex",
         &format!("[ -z \"$5\" ] && exec {codex} \"$@\"; {codex} \"$@\"; {drifted}"),
     )
@@ -115,7 +103,7 @@ async fn a_missing_engine_exits_3_with_the_cure(lab: &Lab) {
 
 async fn install_runs_npm_only_after_a_yes(lab: &Lab) {
     let calls = lab.outside("npm-calls");
-    script(lab, "npm", &format!("printf '[%s]' \"$@\" >> {}", calls.display())).await;
+    lab.script("npm", &format!("printf '[%s]' \"$@\" >> {}", calls.display())).await;
     lab.set("PATH", lab.outside("bin"));
     lab.set("TURNWIRE_DATA_DIR", lab.outside("my $(data); dir"));
     assert_has(

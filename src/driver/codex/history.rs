@@ -20,6 +20,7 @@ use crate::{
         notification::TurnRecord,
         params::Call,
         reply::{HistoryPage, Rejection},
+        rollout,
     },
 };
 
@@ -34,6 +35,10 @@ pub struct Lookup {
     steers: Vec<TurnId>,
     stop_at: Option<TurnId>,
     found: Vec<TurnRecord>,
+    /// The turns since `stop_at` that were interrupted, or whose engine died.
+    cut_short: Vec<TurnRecord>,
+    /// After a crash: codex's file for the thread, and the last unlisted message found in it.
+    rollout: Option<(String, Option<u64>)>,
 }
 
 #[derive(PartialEq)]
@@ -65,7 +70,13 @@ fn holds(record: &TurnRecord, prompt: &TurnId) -> bool {
 impl Thread {
     /// Takes over whatever an earlier connection left in flight. The thread gets its route only
     /// after that, so that live frames follow what history says.
-    pub(super) fn pick_up(&mut self, link: &mut Link, plan: &Opening, is_active: bool) {
+    pub(super) fn pick_up(
+        &mut self,
+        link: &mut Link,
+        plan: &Opening,
+        is_active: bool,
+        file: Option<String>,
+    ) {
         self.last_taken.clone_from(&plan.memory.last_taken);
         self.steers.clone_from(&plan.steers_in_doubt);
         if let Some((prompt, is_taken)) = plan.in_doubt.clone() {
@@ -87,6 +98,9 @@ impl Thread {
             self.adopt_agent(link, agent);
         }
         self.check(link);
+        if let Some(lookup) = &mut self.lookup {
+            lookup.rollout = file.map(|file| (file, plan.memory.last_unlisted));
+        }
         self.catch_up(link);
     }
 
@@ -112,8 +126,14 @@ impl Thread {
             self.check_soon(link);
         } else if turn.is_some() || !self.steers.is_empty() {
             let stop_at = self.last_taken.clone();
-            self.lookup =
-                Some(Lookup { turn, steers: self.steers.clone(), stop_at, found: Vec::new() });
+            self.lookup = Some(Lookup {
+                turn,
+                steers: self.steers.clone(),
+                stop_at,
+                found: Vec::new(),
+                cut_short: Vec::new(),
+                rollout: None,
+            });
             link.call(Call::list_turns(&self.id, None), Purpose::History);
         }
     }
@@ -134,8 +154,37 @@ impl Thread {
                     link.call(Call::list_turns(&self.id, Some(&cursor)), Purpose::History);
                     self.lookup = Some(lookup);
                 }
-                None => self.conclude(link, &lookup),
+                None => match lookup.rollout.as_ref().filter(|_| !lookup.suspects().is_empty()) {
+                    Some((file, _)) => {
+                        link.call(Call::read_file(file), Purpose::Rollout);
+                        self.lookup = Some(lookup);
+                    }
+                    None => self.conclude(link, &lookup),
+                },
             },
+            Err(why) => self.give_up(link, &lookup, &why),
+        }
+        self.catch_up(link);
+    }
+
+    pub(super) fn rollout_replied(&mut self, link: &mut Link, outcome: Result<&str, CallError>) {
+        let Some(mut lookup) = self.lookup.take() else { return };
+        let suspects = lookup.suspects();
+        let turns: Vec<_> = suspects.iter().map(|(record, _)| record.id.as_str()).collect();
+        let last_unlisted = lookup.rollout.as_ref().and_then(|rollout| rollout.1);
+        let search = |result| rollout::unlisted_message(result, &turns).map_err(String::from);
+        match outcome.map_err(|error| error.to_string()).and_then(search) {
+            Ok(unlisted) => {
+                if let Some((place, line)) =
+                    unlisted.filter(|(_, line)| Some(*line) > last_unlisted)
+                {
+                    link.report(Report::Unlisted(line));
+                    let (mut record, prompt) = (suspects[place].0.clone(), suspects[place].1);
+                    record.items.push(Item::UserMessage { client_id: Some(prompt.to_string()) });
+                    lookup.found.push(record);
+                }
+                self.conclude(link, &lookup);
+            }
             Err(why) => self.give_up(link, &lookup, &why),
         }
         self.catch_up(link);
@@ -272,13 +321,26 @@ impl Thread {
 }
 
 impl Lookup {
+    /// Each turn in which codex may have died recording a prompt that history lacks, with that prompt.
+    fn suspects(&self) -> Vec<(&TurnRecord, &TurnId)> {
+        let is_absent = |id: &&TurnId| !self.found.iter().any(|record| holds(record, id));
+        let prompt = self.turn.as_ref().and_then(|wanted| wanted.prompt.as_ref()).filter(is_absent);
+        let steer = self.steers.iter().find(is_absent);
+        let suspect =
+            |record: &TurnRecord| prompt.filter(|_| record.client_ids().next().is_none()).or(steer);
+        self.cut_short.iter().filter_map(|record| Some((record, suspect(record)?))).collect()
+    }
+
     /// Takes in one page, and gives the cursor of the next if the search must go on.
     fn read(&mut self, page: HistoryPage) -> Option<String> {
-        let is_far_enough = page.turns.is_empty()
-            || self
-                .stop_at
-                .as_ref()
-                .is_some_and(|earlier| page.turns.iter().any(|record| holds(record, earlier)));
+        let is_earlier = |record: &TurnRecord| {
+            self.stop_at.as_ref().is_some_and(|earlier| holds(record, earlier))
+        };
+        let last = page.turns.iter().position(is_earlier);
+        let is_far_enough = page.turns.is_empty() || last.is_some();
+        let since = page.turns.iter().take(last.map_or(usize::MAX, |last| last + 1));
+        self.cut_short
+            .extend(since.filter(|record| record.outcome().0 == TurnStatus::Interrupted).cloned());
         self.found.extend(page.turns.into_iter().filter(|record| {
             self.turn.as_ref().is_some_and(|wanted| wanted.is(record))
                 || self.steers.iter().any(|steer| holds(record, steer))

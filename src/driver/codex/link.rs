@@ -45,6 +45,7 @@ pub enum Purpose {
     Steer(TurnId),
     Interrupt,
     History,
+    Rollout,
     EndCommands,
     Archive,
     Release,

@@ -206,7 +206,7 @@ impl Opening {
             defaults: Some(defaults.clone()),
         })));
         let mut open = Thread::new(thread.id, spec.clone(), defaults, in_force);
-        open.pick_up(link, &self.plan, thread.is_active);
+        open.pick_up(link, &self.plan, thread.is_active, thread.file);
         Ok(Progress::Open(Box::new(open)))
     }
 }

@@ -116,6 +116,7 @@ impl Thread {
             Purpose::Start(turn) => self.start_replied(link, &turn, outcome),
             Purpose::Steer(turn) => self.steer_replied(link, &turn, outcome),
             Purpose::History => self.history_replied(link, outcome),
+            Purpose::Rollout => self.rollout_replied(link, outcome),
             Purpose::EndCommands => self.report_ending(link),
             _ => {}
         }

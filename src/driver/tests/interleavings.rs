@@ -32,8 +32,9 @@ struct World {
 #[test]
 fn prompts_and_asks_end_once_and_nothing_is_sent_unrecorded() {
     let seeds = std::env::var("TURNWIRE_SEEDS").map_or(300, |count| count.parse().unwrap());
+    let first = std::env::var("TURNWIRE_FIRST_SEED").map_or(0, |seed| seed.parse().unwrap());
     let mut endings = HashMap::new();
-    for seed in 0..seeds {
+    for seed in first..first + seeds {
         let mut world = World::new(seed);
         for _ in 0..STEPS {
             world.step();

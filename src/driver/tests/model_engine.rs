@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 const THREAD: &str = "thread";
@@ -12,6 +13,8 @@ pub struct Engine {
     pub sent: VecDeque<Value>,
     /// Survives the process.
     pub history: Vec<Value>,
+    /// The model's memory, which survives too, as the lines of codex's file.
+    rollout: Vec<Value>,
     running: Option<Running>,
     serial: u32,
 }
@@ -23,18 +26,23 @@ struct Running {
     is_ours: bool,
     /// The ids of user messages that are not recorded yet. An interrupt or a death loses them.
     waiting: VecDeque<Value>,
+    /// One that is in the memory and not yet in the history.
+    unlisted: Option<Value>,
     message: Option<(String, String)>,
     request: Option<Value>,
 }
 
 impl Engine {
-    /// The client ids in history, in order.
+    /// The prompts that the model remembers, in order.
     pub fn prompts(&self) -> Vec<&str> {
-        let items = self.history.iter().flat_map(|turn| turn["items"].as_array().unwrap());
-        items.filter_map(|item| item["clientId"].as_str()).collect()
+        self.rollout
+            .iter()
+            .filter_map(|line| line["payload"]["content"][0]["text"].as_str())
+            .collect()
     }
 
     pub fn die(&mut self) {
+        self.running.iter_mut().for_each(|turn| turn.unlisted = None);
         self.end("interrupted");
         self.sent.clear();
     }
@@ -78,7 +86,11 @@ impl Engine {
             ("thread/resume", None) if self.history.is_empty() => return Err("no rollout found"),
             ("thread/start" | "thread/resume", running) => {
                 let status = if running.is_some() { "active" } else { "idle" };
-                json!({"thread": {"id": THREAD, "status": {"type": status}}, "model": "m", "sandbox": {"type": "readOnly"}})
+                json!({"thread": {"id": THREAD, "path": "/rollout", "status": {"type": status}}, "model": "m", "sandbox": {"type": "readOnly"}})
+            }
+            ("fs/readFile", _) => {
+                let file = String::from_iter(self.rollout.iter().map(|line| format!("{line}\n")));
+                json!({"dataBase64": BASE64_STANDARD.encode(file)})
             }
             ("thread/turns/list", _) => {
                 let skipped = params["cursor"].as_str().map_or(0, |cursor| cursor.parse().unwrap());
@@ -143,6 +155,10 @@ impl Engine {
         let id = turn.id.clone();
         if !std::mem::replace(&mut turn.is_started, true) {
             self.history.push(json!({"id": id, "status": "inProgress", "items": []}));
+            self.rollout.push(
+                json!({"type": "event_msg", "payload": {"type": "task_started", "turn_id": id}}),
+            );
+            self.rollout.push(json!({"type": "turn_context", "payload": {"turn_id": id}}));
             self.notify("turn/started", json!({"turn": {"id": id}}));
         } else if let Some((message, text)) = turn.message.take() {
             if random.bool() {
@@ -154,7 +170,13 @@ impl Engine {
             } else {
                 self.complete(json!({"type": "agentMessage", "id": message, "text": text}));
             }
-        } else if let Some(client_id) = turn.waiting.pop_front() {
+        } else if turn.unlisted.is_none()
+            && let Some(client_id) = turn.waiting.pop_front()
+        {
+            let message =
+                json!({"role": "user", "content": [{"text": turn.unlisted.insert(client_id)}]});
+            self.rollout.push(json!({"type": "response_item", "payload": message}));
+        } else if let Some(client_id) = turn.unlisted.take() {
             self.complete(json!({"type": "userMessage", "id": item, "clientId": client_id}));
         } else {
             match random.u8(..8) {
@@ -181,11 +203,15 @@ impl Engine {
     }
 
     fn complete(&mut self, item: Value) {
+        self.rollout.push(json!({"type": "event_msg", "payload": {"type": "item_completed"}}));
         self.history.last_mut().unwrap()["items"].as_array_mut().unwrap().push(item.clone());
         self.notify("item/completed", json!({"item": item}));
     }
 
     fn end(&mut self, status: &str) {
+        if let Some(client_id) = self.running.as_mut().and_then(|turn| turn.unlisted.take()) {
+            self.complete(json!({"type": "userMessage", "id": "last", "clientId": client_id}));
+        }
         let Some(turn) = self.running.take() else { return };
         if turn.is_started {
             self.history.last_mut().unwrap()["status"] = status.into();

@@ -43,7 +43,7 @@ pub struct Sim {
 impl Drop for Sim {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.trace[self.trace.len().saturating_sub(120)..].join("\n"));
+            eprintln!("{}", self.trace.join("\n"));
         }
     }
 }

@@ -8,6 +8,7 @@ pub(crate) mod params;
 pub(crate) mod posture;
 pub(crate) mod reply;
 pub(crate) mod request;
+pub(crate) mod rollout;
 #[cfg(feature = "doctor")]
 mod schema;
 

@@ -307,6 +307,10 @@ impl Call {
         Self::new("fs/readDirectory", &json!({"path": path}))
     }
 
+    pub fn read_file(path: &str) -> Self {
+        Self::new("fs/readFile", &json!({"path": path}))
+    }
+
     pub fn list_models(cursor: Option<&str>) -> Self {
         Self::new("model/list", &json!({"cursor": cursor}))
     }

@@ -79,6 +79,8 @@ pub fn rule_files(folder: &str, result: &str) -> Vec<String> {
 pub struct OpenThread {
     pub id: String,
     pub is_active: bool,
+    /// Where codex keeps it.
+    pub file: Option<String>,
     pub model: String,
     pub effort: Option<String>,
     /// A sandbox that we do not know counts as the widest.
@@ -90,6 +92,7 @@ pub fn open_thread(result: &str) -> Option<OpenThread> {
     Some(OpenThread {
         id: text(&result["thread"]["id"])?,
         is_active: result["thread"]["status"]["type"] == "active",
+        file: text(&result["thread"]["path"]),
         model: text(&result["model"]).unwrap_or_default(),
         effort: text(&result["reasoningEffort"]),
         sandbox: match result["sandbox"]["type"].as_str() {

@@ -148,6 +148,7 @@ fn calls(release: Release) -> Vec<Call> {
         Call::read_account(),
         Call::read_config("/workspace"),
         Call::read_directory("/workspace"),
+        Call::read_file("/workspace/f"),
         Call::list_models(None),
         Call::probe(),
         Call::fork("t", settings()),

@@ -1,6 +1,6 @@
 //! Runs the `turnwire` program.
 
-use std::process::Stdio;
+use std::{path::PathBuf, process::Stdio};
 
 use serde_json::Value;
 use tokio::{
@@ -71,6 +71,22 @@ impl Lab {
     /// Runs a line of `sh`, in which `$0` is the program.
     pub async fn shell(&self, line: &str) -> Finished {
         finish(self.command("sh").args(["-c", line, TURNWIRE]).spawn().unwrap()).await
+    }
+
+    /// Makes a shell script in the folder `outside("bin")`.
+    pub async fn script(&self, name: &str, body: &str) -> PathBuf {
+        std::fs::create_dir_all(self.outside("bin")).unwrap();
+        let file = self.outside("bin").join(name);
+        // Written by another process: a file that we held open for writing could not be run yet.
+        let write = r#"printf '#!/bin/sh\n%s\n' "$1" > "$0"; chmod +x "$0""#;
+        let mut shell = self.command("/bin/sh");
+        shell
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .args(["-c", write])
+            .arg(&file)
+            .arg(body);
+        assert!(shell.status().await.unwrap().success());
+        file
     }
 
     /// Starts the program with `--json`.
