@@ -1,5 +1,5 @@
-//! Drives coding agents, above all `codex app-server`: no prompt lost or sent twice, every turn
-//! and approval ended exactly once, nothing left running.
+//! Drives coding agents, above all `codex app-server`, and also Claude Code and OpenCode: no prompt
+//! lost or sent twice, every turn and approval ended exactly once, nothing left running.
 //!
 //! A [`Service`] holds a store of [`Session`]s. A session takes [`Prompt`]s, runs each as a
 //! [`Turn`], and records all that happens as [`Event`]s, which any process can follow.
@@ -42,9 +42,9 @@ pub mod testkit;
 mod transport;
 pub mod wire;
 
+pub use service::{AcpAgent, Config, Events, InstallScope, Listing, Service, Session, Turn};
 #[cfg(feature = "doctor")]
 pub use service::{Check, Diagnosis, Health};
-pub use service::{Config, Events, InstallScope, Listing, Service, Session, Turn};
 pub use vocabulary::{
     Answer, ApprovalPolicy, Ask, AskId, AskOption, AskType, Attachment, Choice, Decision, Error,
     ErrorKind, Event, Family, HostTool, Limits, Mode, Model, Payload, Posture, Prompt, Question,

@@ -6,10 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::wire::{
-    codex::params::Call,
-    jsonrpc::{self, Id, RpcError},
-};
+use crate::wire::jsonrpc::{self, Call, Id, RpcError};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 /// The waits add up to about 25 s.
@@ -21,6 +18,7 @@ pub struct Calls<P> {
     in_flight: BTreeMap<i64, Entry<P>>,
     next_id: i64,
     capacity: usize,
+    retries: u32,
 }
 
 struct Entry<P> {
@@ -52,7 +50,18 @@ impl fmt::Display for CallError {
 impl<P> Calls<P> {
     /// One call at a time until [`widen`](Self::widen), so the first is the handshake.
     pub fn new() -> Self {
-        Self { waiting: VecDeque::new(), in_flight: BTreeMap::new(), next_id: 1, capacity: 1 }
+        Self {
+            waiting: VecDeque::new(),
+            in_flight: BTreeMap::new(),
+            next_id: 1,
+            capacity: 1,
+            retries: OVERLOAD_RETRIES,
+        }
+    }
+
+    /// For a protocol in which -32001 does not promise that the call had no effect.
+    pub fn without_retries() -> Self {
+        Self { retries: 0, ..Self::new() }
     }
 
     pub fn widen(&mut self, capacity: usize) {
@@ -83,7 +92,7 @@ impl<P> Calls<P> {
         let Id::Number(id) = id else { return None };
         let mut entry = self.in_flight.remove(id)?;
         if error.is_some_and(|error| error.code == jsonrpc::OVERLOADED)
-            && entry.retries < OVERLOAD_RETRIES
+            && entry.retries < self.retries
         {
             entry.time = now + FIRST_BACKOFF * (1 << entry.retries);
             entry.retries += 1;

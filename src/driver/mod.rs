@@ -4,9 +4,12 @@
 //! [`protocol::Dialect`], which owns one connection that many sessions may share, and hears
 //! [`protocol::Report`]s back.
 
+pub mod acp;
 mod calls;
+pub mod claude;
 pub mod codex;
 pub mod protocol;
 pub mod session;
+mod solo;
 #[cfg(test)]
 mod tests;

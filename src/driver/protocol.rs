@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Answer, Ask, Error, Payload, Result, SessionSpec, TurnId, TurnStatus,
     payload::{Message, ToolCall, ToolResult, Usage},
-    vocabulary::Content,
-    wire::codex::params::Call,
+    vocabulary::{Content, Part},
+    wire::jsonrpc::Call,
 };
 
 /// One user of a connection.
@@ -70,6 +70,21 @@ pub struct Opening {
     pub steers_in_doubt: Vec<TurnId>,
     /// Sub-agents that were at work when the connection was lost.
     pub agents: Vec<String>,
+    /// Filled in by the service, from the family table.
+    pub terms: Terms,
+    /// The handle of a new conversation, for an engine that is told it on its command line.
+    pub fresh_handle: Option<String>,
+}
+
+/// What the family table says of a session, for a dialect that cannot find it out.
+#[derive(Clone, Default)]
+pub struct Terms {
+    pub sandbox: String,
+    pub approval_policy: String,
+    pub note: Option<String>,
+    /// The agent's mode that keeps the posture.
+    pub mode: Option<String>,
+    pub login_advice: String,
 }
 
 /// What a session knows of the engine's side of the conversation. It is stored.
@@ -83,13 +98,24 @@ pub struct Memory {
     pub used: bool,
     /// The newest prompt that the engine took. A search of its history can stop there.
     pub last_taken: Option<TurnId>,
-    /// The dialect's mark for the last message that the engine remembers and does not list, so that
-    /// no later prompt is taken for it.
-    pub last_unlisted: Option<u64>,
+    /// The dialect's mark for the last message that the engine remembers and does not list, and the
+    /// prompt that it is, so that no later prompt is taken for it.
+    pub last_unlisted: Option<(u64, TurnId)>,
+    pub hold: Option<Hold>,
     /// What to go back to after a turn with its own model or effort.
     pub defaults: Option<ModelChoice>,
     /// The engine's running total of tokens.
     pub usage: Option<Usage>,
+}
+
+/// The queue waits, because the next prompt would fail as the last one did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    /// In Unix seconds.
+    pub until: Option<u64>,
+    pub explanation: String,
+    /// The last place in the queue that has been told.
+    pub told: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,7 +135,7 @@ pub enum Report {
     /// The prompt is in the engine's memory, and must never be sent again.
     Taken(TurnId),
     /// See [`Memory::last_unlisted`].
-    Unlisted(u64),
+    Unlisted(u64, TurnId),
     TurnEnded(Ending),
     Merged(TurnId),
     /// The prompt is certainly not in the engine's memory.
@@ -127,6 +153,8 @@ pub enum Report {
         latest: Option<Usage>,
     },
     Reply(u64, Result<String>),
+    /// The engine has no record of a conversation that it never answered in.
+    Forgotten,
     OpenFailed(Error),
     Closed,
     /// The connection is gone. `transient` says that another try may well work.
@@ -189,4 +217,33 @@ pub enum Activity {
 pub enum Speech {
     Message,
     Thought,
+}
+
+impl Speech {
+    pub fn of(is_thought: bool) -> Self {
+        if is_thought { Self::Thought } else { Self::Message }
+    }
+}
+
+/// Reports what was left out of a prompt, and gives the rest. With nothing left, the prompt fails.
+pub fn carry(
+    prompt: &TurnId,
+    (parts, reasons): (Vec<Part>, Vec<String>),
+    mut report: impl FnMut(Report),
+) -> Option<Vec<Part>> {
+    for reason in reasons {
+        report(Report::Activity(
+            None,
+            Activity::Event(Payload::Notice(Message::new("attachment_dropped", reason))),
+        ));
+    }
+    if parts.iter().all(|part| matches!(part, Part::Dropped { .. })) {
+        let cause = Message::new(
+            "invalid_input",
+            "nothing is left of the prompt that this engine can carry",
+        );
+        report(Report::Dropped(prompt.clone(), TurnStatus::Failed, cause));
+        return None;
+    }
+    Some(parts)
 }

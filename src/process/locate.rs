@@ -69,6 +69,8 @@ pub fn behind_launcher(launcher: &Path, package: &str, name: &str) -> Option<Pat
     let targets = homes.flat_map(|home| children(&home.join("vendor")));
     targets
         .map(|target| target.join("bin").join(format!("{name}{EXE_SUFFIX}")))
+        // Other packages put theirs here, under this name on every system.
+        .chain([root.join("bin").join(format!("{name}.exe"))])
         .find(|native| native.is_file())
 }
 

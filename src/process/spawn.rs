@@ -29,14 +29,16 @@ pub struct Launch {
     pub program: PathBuf,
     pub arguments: Vec<String>,
     pub environment: Environment,
+    /// `None` for an engine that serves many folders, and must load the configuration of none.
+    pub folder: Option<PathBuf>,
 }
 
 impl Launch {
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).env_clear().envs(&self.environment);
-        // An engine that serves many folders must not load the configuration of any one of them.
-        command.current_dir(std::path::MAIN_SEPARATOR_STR);
+        command
+            .current_dir(self.folder.as_deref().unwrap_or(std::path::MAIN_SEPARATOR_STR.as_ref()));
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

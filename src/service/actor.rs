@@ -114,21 +114,20 @@ async fn run(shared: Arc<Shared>, session: SessionRef, mailbox: Arc<Mailbox>) {
         let outcome = attend(&shared, &session, &mailbox).await;
         mailbox.settled.cancel();
         let is_over = shared.closing.is_cancelled()
-            || outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+            || outcome.as_ref().is_err_and(|error| {
+                error.kind() == ErrorKind::NotFound || lock(&mailbox.wishes).role == Role::Release
+            });
+        if let Err(error) = &outcome {
+            tracing::warn!(session = %session.id, "{error}");
+            mailbox.fail_errands(error);
+            shared.store.watchers.fail(session.key, error.clone());
+        }
         if (is_over || outcome == Ok(false)) && shared.actors.retire(session.key, &mailbox, is_over)
         {
             mailbox.fail_errands(&outcome.err().unwrap_or_else(shut_down));
             return mailbox.ended.cancel();
         }
-        retry = match outcome {
-            Ok(_) => CLAIM_INTERVAL,
-            Err(error) => {
-                tracing::warn!(session = %session.id, "{error}");
-                mailbox.fail_errands(&error);
-                shared.store.watchers.fail(session.key, error);
-                (retry * 2).min(LONGEST_RETRY)
-            }
-        };
+        retry = if outcome.is_ok() { CLAIM_INTERVAL } else { (retry * 2).min(LONGEST_RETRY) };
         if !lock(&mailbox.wishes).is_poked {
             tokio::select! {
                 () = mailbox.wake.notified() => {}

@@ -6,11 +6,12 @@ use std::{
     fmt,
     path::{Path, PathBuf},
     process::Command,
+    sync::Arc,
 };
 
 use etcetera::BaseStrategy;
 
-use super::family::Row;
+use super::family::{self, AcpAgent, Row};
 use crate::{
     Error, ErrorKind, Family, Limits, Result,
     process::{Launch, locate},
@@ -29,6 +30,7 @@ pub struct Config {
     pub(super) limits: Limits,
     pub(super) environment: Environment,
     pub(super) frame_log: Option<PathBuf>,
+    pub(super) families: Vec<Arc<Row>>,
     binaries: BTreeMap<Family, PathBuf>,
 }
 
@@ -60,6 +62,7 @@ impl Config {
             limits: Limits::default(),
             environment: std::env::vars_os().collect(),
             frame_log: None,
+            families: family::built_in(),
             binaries: BTreeMap::new(),
         }
     }
@@ -88,6 +91,13 @@ impl Config {
         self
     }
 
+    /// Adds a family for an agent that speaks the Agent Client Protocol, or replaces one.
+    pub fn agent(mut self, family: Family, agent: AcpAgent) -> Self {
+        self.families.retain(|row| row.family != family);
+        self.families.push(Arc::new(Row::of_agent(family, agent)));
+        self
+    }
+
     /// Uses these variables in place of this process's own, both to find engines and to run them.
     pub fn environment<K, V>(mut self, variables: impl IntoIterator<Item = (K, V)>) -> Self
     where
@@ -111,23 +121,23 @@ impl Config {
     /// `TURNWIRE_CODEX_BIN`; else the first on `PATH`, in the data folder, or in the usual places
     /// for npm's global packages. npm's launcher is traded for the native program behind it.
     pub fn locate(&self, family: &Family) -> Result<PathBuf> {
-        let row = Row::of(family)?;
-        let named = self.named_binary(family, row);
+        let row = self.row(family)?;
+        let named = self.named_binary(row);
         let missing = |what: String| {
-            let (name, variable) = (row.name, row.binary_variable);
-            Error::new(
-                ErrorKind::EngineMissing,
-                format!("{what}; run `turnwire install {name}`, or set {variable} to its path"),
-            )
+            Error::new(ErrorKind::EngineMissing, format!("{what}; {}", row.install_advice()))
         };
         let found = locate::find(named.unwrap_or(row.binary.as_ref()), &self.search_path())
             .ok_or_else(|| match named {
                 Some(named) => {
                     missing(format!("{} is not a program that can be run", named.display()))
                 }
-                None => missing(format!("{} is not installed", row.name)),
+                None => missing(format!("{family} is not installed")),
             })?;
-        match locate::behind_launcher(&found, row.npm_package, row.binary) {
+        match row
+            .npm_package
+            .as_ref()
+            .and_then(|package| locate::behind_launcher(&found, package, &row.binary))
+        {
             None if locate::is_batch_file(&found) => {
                 Err(missing(format!("{} would need a shell", found.display())))
             }
@@ -135,9 +145,19 @@ impl Config {
         }
     }
 
+    /// What to tell people to do when an engine is logged out, such as "run `codex login`".
+    pub fn login_advice(&self, family: &Family) -> Result<String> {
+        self.row(family).map(|row| row.login_advice())
+    }
+
     /// The command that installs an engine from npm. It uses no shell; show it, ask, and run it.
     pub fn install_command(&self, family: &Family, scope: InstallScope) -> Result<Command> {
-        let row = Row::of(family)?;
+        let unknown =
+            || Error::new(ErrorKind::Unsupported, format!("no npm package is known for {family}"));
+        let package = super::launch::argument(
+            "package",
+            self.row(family)?.npm_package.as_ref().ok_or_else(unknown)?,
+        )?;
         let folders = self.search_path();
         let missing = || {
             Error::new(
@@ -159,13 +179,23 @@ impl Config {
                 return Err(Error::invalid("a service in memory has no data folder to install in"));
             }
         };
-        command.arg(row.npm_package);
+        command.arg(package);
         Ok(command)
     }
 
-    pub(super) fn named_binary(&self, family: &Family, row: &Row) -> Option<&OsStr> {
-        let chosen = self.binaries.get(family).map(|program| program.as_os_str());
-        chosen.or_else(|| locate::variable(&self.environment, row.binary_variable))
+    pub(super) fn row(&self, family: &Family) -> Result<&Arc<Row>> {
+        self.families.iter().find(|row| row.family == *family).ok_or_else(|| {
+            let known: Vec<_> = self.families.iter().map(|row| row.family.as_str()).collect();
+            Error::new(
+                ErrorKind::Unsupported,
+                format!("there is no engine {:?}; there is: {}", family.as_str(), known.join(", ")),
+            )
+        })
+    }
+
+    pub(super) fn named_binary(&self, row: &Row) -> Option<&OsStr> {
+        let chosen = self.binaries.get(&row.family).map(|program| program.as_os_str());
+        chosen.or_else(|| locate::variable(&self.environment, &row.binary_variable()))
     }
 
     pub(super) fn search_path(&self) -> Vec<PathBuf> {
@@ -175,17 +205,22 @@ impl Config {
         )
     }
 
-    pub(super) fn launch(&self, family: &Family, own: Option<&Environment>) -> Result<Launch> {
-        let row = Row::of(family)?;
+    /// The launch that all of a family's sessions have in common.
+    pub(super) fn launch(&self, row: &Row, own: Option<&Environment>) -> Result<Launch> {
         let mut environment = self.launch_environment(own);
+        environment.extend(row.environment.iter().map(|(name, value)| (name.into(), value.into())));
         // The engine runs in another folder than we do.
-        if let Some(home) = environment.get_mut(OsStr::new(row.home_variable))
+        if let Some(home) = row.home_variable.and_then(|name| environment.get_mut(OsStr::new(name)))
             && let Ok(absolute) = std::path::absolute(&*home)
         {
             *home = absolute.into();
         }
-        let arguments = row.arguments.iter().map(|argument| argument.to_string()).collect();
-        Ok(Launch { program: self.locate(family)?, arguments, environment })
+        Ok(Launch {
+            program: self.locate(&row.family)?,
+            arguments: row.arguments.clone(),
+            environment,
+            folder: None,
+        })
     }
 
     fn launch_environment(&self, own: Option<&Environment>) -> Environment {

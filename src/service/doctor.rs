@@ -7,7 +7,12 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Service, family::Row, intake, pool::Lease};
+use super::{
+    Service,
+    family::{Protocol, Row},
+    intake,
+    pool::Lease,
+};
 use crate::{
     Error, ErrorKind, Family, Result, SessionSpec,
     process::Launch,
@@ -55,7 +60,7 @@ words! {
     Health, "an outcome" {
         /// All is well.
         Ok = "ok",
-        /// Sessions work, but not quite as their posture says.
+        /// Sessions may work, but this is worth a look.
         Warning = "warning",
         /// Sessions will fail.
         Problem = "problem",
@@ -65,45 +70,59 @@ words! {
 impl Service {
     /// Checks each engine as it would run in `cwd`. It asks no model anything.
     pub async fn diagnose(&self, cwd: impl AsRef<Path>) -> Result<Vec<Diagnosis>> {
-        let spec = SessionSpec::new(Family::CODEX, intake::folder(cwd.as_ref())?);
-        let (config, row) = (&self.shared.config, Row::of(&spec.family)?);
-        let tried = match config.named_binary(&spec.family, row) {
-            Some(named) => vec![named.into()],
-            None => config.search_path().iter().map(|folder| folder.join(row.binary)).collect(),
-        };
-        let mut diagnosis = Diagnosis {
-            engine: spec.family.clone(),
-            path: None,
-            tried,
-            version: None,
-            checks: Vec::new(),
-        };
-        self.examine(&spec, &mut diagnosis).await;
-        Ok(vec![diagnosis])
+        let (config, cwd) = (&self.shared.config, intake::folder(cwd.as_ref())?);
+        let mut diagnoses = Vec::new();
+        for row in &config.families {
+            let tried = match config.named_binary(row) {
+                Some(named) => vec![named.into()],
+                None => {
+                    config.search_path().iter().map(|folder| folder.join(&row.binary)).collect()
+                }
+            };
+            let mut diagnosis = Diagnosis {
+                engine: row.family.clone(),
+                path: None,
+                tried,
+                version: None,
+                checks: Vec::new(),
+            };
+            self.examine(row, &SessionSpec::new(row.family.clone(), &cwd), &mut diagnosis).await;
+            diagnoses.push(diagnosis);
+        }
+        Ok(diagnoses)
     }
 
-    async fn examine(&self, spec: &SessionSpec, diagnosis: &mut Diagnosis) -> Option<()> {
-        let install = "Run `turnwire install codex`, or set TURNWIRE_CODEX_BIN to its path.";
-        let launch = self.shared.config.launch(&spec.family, None);
+    async fn examine(
+        &self,
+        row: &Row,
+        spec: &SessionSpec,
+        diagnosis: &mut Diagnosis,
+    ) -> Option<()> {
+        let (launch, install) = (self.shared.config.launch(row, None), row.install_advice());
         let launch = diagnosis.require(
             "binary",
             launch,
             |launch| launch.program.display().to_string(),
-            install,
+            &install,
         )?;
         diagnosis.path = Some(launch.program.clone());
 
         let printed = self.output_of(&launch, &["--version".as_ref()]).await;
-        let version =
-            printed.map(|printed| printed.split_whitespace().last().unwrap_or_default().to_owned());
-        let version = diagnosis.require("version", version, String::clone, install)?;
+        let is_version = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit());
+        let version = printed.map(|printed| {
+            printed.split_whitespace().find(is_version).unwrap_or("unknown").to_owned()
+        });
+        let version = diagnosis.require("version", version, String::clone, &install)?;
         diagnosis.version = Some(version.clone());
 
-        let mut lease = self.shared.lease(spec).ok()?;
-        examine_server(&mut lease, spec, diagnosis).await;
+        if row.protocol != Protocol::AppServer {
+            return self.examine_login(row, &launch, diagnosis).await;
+        }
+        let mut lease = self.shared.lease(spec, None).ok()?;
+        examine_server(&mut lease, row, spec, diagnosis).await;
         lease.close().await;
 
-        let cure = "Upgrade turnwire, or install a codex that it is tested with: `npm install --global @openai/codex@0.177.3`.";
+        let cure = "upgrade turnwire, or install a codex that it is tested with: `npm install --global @openai/codex@0.177.3`";
         let fit = self.check_schema(&launch, version).await;
         diagnosis
             .require(
@@ -112,6 +131,35 @@ impl Service {
                 |count| format!("all {count} kinds of frame that we send fit"),
                 cure,
             )
+            .map(drop)
+    }
+
+    async fn examine_login(
+        &self,
+        row: &Row,
+        launch: &Launch,
+        diagnosis: &mut Diagnosis,
+    ) -> Option<()> {
+        if row.login.check.is_empty() {
+            return None;
+        }
+        let arguments: Vec<&OsStr> = row.login.check.iter().map(AsRef::as_ref).collect();
+        let command = format!("`{} {}`", row.binary, row.login.check.join(" "));
+        let printed = self.output_of(launch, &arguments).await;
+        let printed = printed
+            .map_err(|_| Error::new(ErrorKind::LoggedOut, format!("{command} finds no login")));
+        if printed.as_ref().is_ok_and(|printed| printed.contains(" 0 credentials")) {
+            let detail = "it has no stored login; a provider in its configuration or environment may still work".into();
+            diagnosis.checks.push(Check {
+                name: "login",
+                status: Health::Warning,
+                detail,
+                cure: Some(row.login_advice()),
+            });
+            return None;
+        }
+        diagnosis
+            .require("login", printed, |_| format!("{command} finds a login"), &row.login_advice())
             .map(drop)
     }
 
@@ -144,7 +192,7 @@ impl Service {
         })?;
         match output.map_err(|error| Error::engine(format!("it could not be run: {error}")))? {
             output if output.status.success() => {
-                Ok(format!("{:.200}", String::from_utf8_lossy(&output.stdout)))
+                Ok(format!("{:.8000}", String::from_utf8_lossy(&output.stdout)))
             }
             output => Err(Error::engine(format!(
                 "it ended with {}: {:.600}",
@@ -157,10 +205,11 @@ impl Service {
 
 async fn examine_server(
     lease: &mut Lease,
+    row: &Row,
     spec: &SessionSpec,
     diagnosis: &mut Diagnosis,
 ) -> Option<()> {
-    let cure = "Run `codex app-server` yourself to see why, and check its config.toml.";
+    let cure = "run `codex app-server` yourself to see why, and check its config.toml";
     let settings = lease.call(Call::read_config(&spec.cwd.to_string_lossy())).await;
     let settings = diagnosis.require(
         "server",
@@ -175,7 +224,7 @@ async fn examine_server(
             Login::NotNeeded => Ok("its model provider needs no login".to_owned()),
             Login::With(kind) => Ok(format!("logged in ({kind})")),
         });
-    diagnosis.require("login", login, String::clone, "Run `codex login`.");
+    diagnosis.require("login", login, String::clone, &row.login_advice());
 
     let sandbox = lease.call(Call::run_sandboxed(HARMLESS_COMMAND)).await.and_then(|result| {
         match reply::command_failure(&result) {
@@ -185,7 +234,7 @@ async fn examine_server(
             None => Ok(()),
         }
     });
-    let cure = "On Linux, install bubblewrap and allow unprivileged user namespaces; a container needs to permit them too.";
+    let cure = "on Linux, install bubblewrap and allow unprivileged user namespaces; a container needs to permit them too";
     diagnosis.require("sandbox", sandbox, |()| "a sandboxed command runs".into(), cure);
 
     let mut rules = Vec::new();
@@ -199,7 +248,7 @@ async fn examine_server(
             name: "rules",
             status: Health::Warning,
             detail: format!("a command that matches an allow rule runs outside the sandbox in every posture: {}", rules.join(", ")),
-            cure: Some("Remove the rules that you do not want, or give sessions a CODEX_HOME of their own.".into()),
+            cure: Some("remove the rules that you do not want, or give sessions a CODEX_HOME of their own".into()),
         },
     });
     Some(())

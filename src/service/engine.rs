@@ -33,7 +33,7 @@ pub enum Message {
 struct Engine {
     pool: Arc<Pool>,
     id: String,
-    row: &'static Row,
+    row: Arc<Row>,
     is_local: bool,
     inbox: mpsc::UnboundedReceiver<Message>,
     tenants: BTreeMap<Slot, Tenant>,
@@ -56,7 +56,7 @@ enum End {
 pub async fn run(
     pool: Arc<Pool>,
     id: String,
-    row: &'static Row,
+    row: Arc<Row>,
     target: Target,
     inbox: mpsc::UnboundedReceiver<Message>,
 ) {
@@ -80,7 +80,7 @@ pub async fn run(
 
 impl Engine {
     async fn run_local(&mut self, launch: &Launch) -> Result<(), (Error, bool)> {
-        self.start_gate = start_gate(launch, self.row).await;
+        self.start_gate = start_gate(launch, &self.row).await;
         let stdio = Stdio::spawn(
             launch,
             &tag_variable(&self.id),
@@ -206,7 +206,7 @@ impl Engine {
                     if !transport.write(frame) {
                         return Err(Error::engine(format!(
                             "{} has stopped reading its input",
-                            self.row.name
+                            self.row.family
                         )));
                     }
                 }
@@ -268,12 +268,12 @@ impl Engine {
     fn failure(
         &self,
         cause: Option<Error>,
-        Epitaph { what_happened, stderr, transient }: Epitaph,
+        Epitaph { what_happened, kind, stderr, transient }: Epitaph,
     ) -> (Error, bool) {
         // An engine that we gave up on after it had worked is worth replacing.
         let transient = transient || cause.is_some() && self.has_shaken_hands;
-        let cause =
-            cause.unwrap_or_else(|| Error::engine(format!("{} {what_happened}", self.row.name)));
+        let cause = cause
+            .unwrap_or_else(|| Error::new(kind, format!("{} {what_happened}", self.row.family)));
         let stderr =
             if stderr.is_empty() { stderr } else { format!("; its stderr ends with:\n{stderr}") };
         (Error::new(cause.kind(), format!("{cause}{stderr}")), transient)
@@ -289,7 +289,10 @@ impl Tenant {
 /// Servers that start together on a fresh home die creating its databases, so each waits for the
 /// one before it, in any process. Locking the folder itself writes nothing into it.
 async fn start_gate(launch: &Launch, row: &Row) -> Option<File> {
-    let own_home = locate::variable(&launch.environment, row.home_variable).map(PathBuf::from);
+    let own_home = row
+        .home_variable
+        .and_then(|name| locate::variable(&launch.environment, name))
+        .map(PathBuf::from);
     let gate = File::open(own_home.or_else(|| locate::home(&launch.environment))?).ok()?;
     let began = Instant::now();
     while matches!(gate.try_lock(), Err(TryLockError::WouldBlock))

@@ -4,7 +4,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{family::Row, shared::random};
+use super::{
+    Config,
+    family::{Ability, Row},
+    launch,
+    shared::random,
+};
 use crate::{
     ApprovalPolicy, Attachment, Error, Limits, Mode, Payload, Prompt, Result, SessionId,
     SessionSpec, TurnId,
@@ -23,16 +28,24 @@ const MEDIA_EXTENSIONS: &[&str] = &[
     "png", "jpg", "jpeg", "gif", "webp", "bmp", "heic", "pdf", "wav", "mp3", "m4a", "ogg", "flac",
 ];
 
-pub fn session(spec: SessionSpec) -> Result<NewSession> {
-    let spec = self::spec(spec)?;
+pub fn session(spec: SessionSpec, config: &Config) -> Result<NewSession> {
+    let spec = self::spec(spec, config)?;
     let memory =
         Memory { handle: spec.adopt.clone(), used: spec.adopt.is_some(), ..Memory::default() };
     let id = spec.id.clone().unwrap_or_else(|| SessionId::trusted(format!("s_{}", random())));
     Ok(NewSession { id, tag: random(), spec, memory, first_event: None })
 }
 
-pub fn spec(mut spec: SessionSpec) -> Result<SessionSpec> {
-    Row::of(&spec.family)?;
+pub fn spec(mut spec: SessionSpec, config: &Config) -> Result<SessionSpec> {
+    let row = config.row(&spec.family)?;
+    row.stance(spec.posture)?;
+    let needs = [
+        (Ability::HostTools, !spec.tools.is_empty()),
+        (Ability::Instructions, spec.instructions.is_some()),
+        (Ability::Configuration, !spec.config.is_empty()),
+        (Ability::Connect, spec.connect.is_some()),
+    ];
+    needs.into_iter().filter(|need| need.1).try_for_each(|need| row.require(need.0))?;
     spec.cwd = match (&spec.connect, folder(&spec.cwd)) {
         // It may exist only on the engine's machine.
         (Some(_), Err(_)) if spec.cwd.has_root() => spec.cwd,
@@ -46,9 +59,10 @@ pub fn spec(mut spec: SessionSpec) -> Result<SessionSpec> {
     }
     spec.connect.as_deref().map(Endpoint::scheme).transpose()?;
     spec.token_file = spec.token_file.map(|file| std::path::absolute(&file).unwrap_or(file));
-    [("model", &spec.model), ("handle", &spec.adopt)]
-        .into_iter()
-        .try_for_each(|(what, value)| name(what, value.as_deref()))?;
+    for (what, value) in [("model", &spec.model), ("handle", &spec.adopt)] {
+        name(what, value.as_deref())?;
+        value.as_ref().map(|value| launch::argument(what, value)).transpose()?;
+    }
     spec.config.keys().try_for_each(|key| name("configuration key", Some(key)))?;
     spec.tools.iter().try_for_each(|tool| name("tool name", Some(&tool.name)))?;
     let tools = spec.tools.iter().map(|tool| &tool.input_schema);
@@ -111,11 +125,11 @@ pub fn compaction(limits: &Limits) -> NewTurn {
     }
 }
 
-pub fn prompt(prompt: Prompt, spec: &SessionSpec, limits: &Limits) -> Result<NewTurn> {
-    check_settings(&prompt)?;
+pub fn prompt(prompt: Prompt, spec: &SessionSpec, config: &Config) -> Result<NewTurn> {
+    let (row, limits) = (config.row(&spec.family)?, &config.limits);
+    check_settings(&prompt, row)?;
     check_sizes(&prompt.attachments, limits)?;
     let Prompt { text, attachments, key, id, mode, approve, options } = prompt;
-    let row = Row::of(&spec.family)?;
     let text = clean(&text);
     let mut parts =
         Vec::from_iter((!text.trim().is_empty()).then(|| Part::Text { text: text.clone() }));
@@ -165,8 +179,13 @@ pub fn prompt(prompt: Prompt, spec: &SessionSpec, limits: &Limits) -> Result<New
     })
 }
 
-fn check_settings(prompt: &Prompt) -> Result<()> {
+fn check_settings(prompt: &Prompt, row: &Row) -> Result<()> {
     let options = &prompt.options;
+    if prompt.mode == Mode::Steer {
+        row.require(Ability::Steer)?;
+    } else if *options != Default::default() {
+        row.require(Ability::TurnOptions)?;
+    }
     for (what, value) in
         [("key", &prompt.key), ("model", &options.model), ("reasoning effort", &options.effort)]
     {
@@ -249,7 +268,7 @@ fn classify(name: &str, bytes: Vec<u8>, row: &Row) -> Result<(&'static str, Part
         None => return Err("it is neither an image, audio, nor text in UTF-8 or UTF-16".into()),
     };
     if !row.media.contains(&media_type) {
-        Err(format!("{} cannot carry {media_type}", row.name))
+        Err(format!("{} cannot carry {media_type}", row.family))
     } else if is_cut_short(media_type, &bytes) {
         Err(format!("it begins as {media_type}, but is damaged or cut short"))
     } else {

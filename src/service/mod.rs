@@ -8,6 +8,7 @@ mod engine;
 mod family;
 mod follow;
 mod intake;
+mod launch;
 mod owner;
 mod pool;
 mod recorder;
@@ -26,6 +27,7 @@ pub use self::doctor::{Check, Diagnosis, Health};
 use self::shared::Shared;
 pub use self::{
     config::{Config, InstallScope},
+    family::AcpAgent,
     follow::Events,
     session::Session,
     turn::Turn,
@@ -60,7 +62,7 @@ impl Service {
 
     /// Makes a session. No engine starts until its first prompt.
     pub async fn create(&self, spec: SessionSpec) -> Result<Session> {
-        self.shared.create(intake::session(spec)?).await
+        self.shared.create(intake::session(spec, &self.shared.config)?).await
     }
 
     /// Makes a session and sends its first prompt, or does neither.
@@ -72,8 +74,8 @@ impl Service {
         spec: SessionSpec,
         prompt: impl Into<Prompt>,
     ) -> Result<(Session, Turn)> {
-        let new = intake::session(spec)?;
-        let first = intake::prompt(prompt.into(), &new.spec, &self.shared.limits)?;
+        let new = intake::session(spec, &self.shared.config)?;
+        let first = intake::prompt(prompt.into(), &new.spec, &self.shared.config)?;
         let environment = new.spec.environment.clone();
         self.shared
             .uncancelled(|shared| async move {
@@ -101,7 +103,8 @@ impl Service {
     /// The models in an engine's catalogue. Codex lists OpenAI's, whatever the provider.
     pub async fn models(&self, family: &Family) -> Result<Vec<Model>> {
         const MAX_PAGES: usize = 100;
-        let mut lease = self.shared.lease(&SessionSpec::new(family.clone(), ""))?;
+        self.shared.config.row(family)?.require(family::Ability::Requests)?;
+        let mut lease = self.shared.lease(&SessionSpec::new(family.clone(), ""), None)?;
         let pages = async {
             let (mut models, mut cursor) = (Vec::new(), None::<String>);
             for _ in 0..MAX_PAGES {

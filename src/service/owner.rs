@@ -12,15 +12,15 @@ use super::{
     actor::{Errand, Mailbox, Role},
     engine::sleep_until,
     pool::Lease,
-    shared::{Shared, lock, random},
+    shared::{Shared, lock, random, stored_tag},
 };
 use crate::{
-    Error, Event, Payload, Result,
+    Error, ErrorKind, Event, Payload, Result,
     driver::{
         protocol::{Order, Report},
         session::{Input, Output, Scope, Session as Machine, Setup},
     },
-    process::sweep::{Tree, tag_variable},
+    process::sweep::Tree,
     store::{Claim, Seen, SessionRef},
     transport::Endpoint,
 };
@@ -53,9 +53,9 @@ pub async fn run(
 ) -> Result<()> {
     let Claim { spec, tag, stored, checkpoint, crashed, dead_owner } = claim;
     if let Some(dead_owner) = dead_owner {
-        Tree::tagged(&tag_variable(&dead_owner)).end(ORPHAN_PATIENCE).await;
+        Tree::tagged(&stored_tag(&shared.store, &dead_owner)).end(ORPHAN_PATIENCE).await;
     }
-    let (tag, is_remote) = (tag_variable(&tag), spec.connect.is_some());
+    let (tag, is_remote) = (stored_tag(&shared.store, &tag), spec.connect.is_some());
     let tree = Tree::tagged(&tag);
     let setup = Setup {
         transport: spec
@@ -115,12 +115,15 @@ impl Owner<'_> {
                 continue;
             }
             tokio::select! {
-                biased;
-                () = self.mailbox.wake.notified() => self.fetch_mail().await?,
-                reports = next_reports(&mut self.lease) => self.hear(reports),
-                () = self.shared.closing.cancelled(), if !is_closing => {}
-                () = sleep_until(self.machine.poll_timeout()) => {}
+                           biased;
+                           () = self.mailbox.wake.notified() => self.fetch_mail().await?,
+                           reports = next_reports(&mut self.lease) => {
+            self.check_admitted(&reports)?;
+            self.hear(reports);
             }
+                           () = self.shared.closing.cancelled(), if !is_closing => {}
+                           () = sleep_until(self.machine.poll_timeout()) => {}
+                       }
         }
     }
 
@@ -155,6 +158,19 @@ impl Owner<'_> {
             self.inputs.push(Input::Summon);
         }
         Ok(())
+    }
+
+    /// A server that refuses our token is still running the turn. That is this process's failure,
+    /// not the turn's, which is left for one that has the token.
+    fn check_admitted(&self, reports: &[Report]) -> Result<()> {
+        match reports.last() {
+            Some(Report::Gone { error, .. })
+                if error.kind() == ErrorKind::LoggedOut && self.machine.has_flight() =>
+            {
+                Err(error.clone())
+            }
+            _ => Ok(()),
+        }
     }
 
     fn hear(&mut self, reports: Vec<Report>) {
@@ -211,11 +227,11 @@ impl Owner<'_> {
         Ok(is_finished)
     }
 
-    async fn order(&mut self, order: Order) {
-        match &order {
+    async fn order(&mut self, mut order: Order) {
+        match &mut order {
             Order::Open(opening) => {
                 let spec = self.shared.with_environment(self.session, (*opening.spec).clone());
-                match self.shared.lease_to_work(&spec) {
+                match self.shared.lease(&spec, Some(opening)) {
                     Ok(lease) => self.lease = Some(lease),
                     Err(error) => self.hear(vec![Report::OpenFailed(error)]),
                 }

@@ -58,13 +58,19 @@ impl Pool {
     }
 
     /// Never waits: a failure to start or connect arrives as a report.
-    pub fn lease(self: &Arc<Self>, row: &'static Row, target: Target) -> Lease {
+    pub fn lease(self: &Arc<Self>, row: &Arc<Row>, target: Target) -> Lease {
         let mut engines = lock(&self.engines);
         let fits =
             |entry: &Entry| entry.target == target && entry.leases < self.limits.threads_per_engine;
         let index = engines.iter().position(fits).unwrap_or_else(|| {
             let (id, (messages, inbox)) = (random(), mpsc::unbounded_channel());
-            self.tasks.spawn(engine::run(self.clone(), id.clone(), row, target.clone(), inbox));
+            self.tasks.spawn(engine::run(
+                self.clone(),
+                id.clone(),
+                row.clone(),
+                target.clone(),
+                inbox,
+            ));
             engines.push(Entry { id, target, messages, leases: 0, last_slot: 0 });
             engines.len() - 1
         });

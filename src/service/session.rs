@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use super::{
     Events, Turn,
     actor::{Errand, Role},
+    family::Ability,
     follow::Watch,
     intake,
     shared::{Shared, lock, own_environment, shut_down},
@@ -57,12 +58,12 @@ impl Session {
         let prompt = prompt.into();
         let (spec, _) = self.spec().await?;
         own_environment(&spec)?;
-        self.accept(intake::prompt(prompt, &spec, &self.shared.limits)?).await
+        self.accept(intake::prompt(prompt, &spec, &self.shared.config)?).await
     }
 
     /// Queues a turn in which the engine summarizes the conversation, to free its context.
     pub async fn compact(&self) -> Result<Turn> {
-        own_environment(&self.spec().await?.0)?;
+        self.require(Ability::Compact).await?;
         self.accept(intake::compaction(&self.shared.limits)).await
     }
 
@@ -190,7 +191,7 @@ impl Session {
         if after == before {
             return Ok(());
         }
-        after = intake::spec(after)?;
+        after = intake::spec(after, &self.shared.config)?;
         if (&after.family, &after.cwd, &after.tools, &after.adopt)
             != (&before.family, &before.cwd, &before.tools, &None)
         {
@@ -209,9 +210,9 @@ impl Session {
     /// A new session with the same settings and a copy of the engine's memory as it is now. Its
     /// transcript begins with a `forked` notice.
     pub async fn fork(&self) -> Result<Self> {
+        self.require(Ability::Fork).await?;
         let (spec, memory) = self.spec().await?;
-        own_environment(&spec)?;
-        let mut new = intake::session(spec)?;
+        let mut new = intake::session(spec, &self.shared.config)?;
         let source = memory.handle.or(memory.fork_of);
         new.memory = Memory {
             fork_of: source.clone(),
@@ -275,7 +276,7 @@ impl Session {
     }
 
     async fn errand(&self, call: Option<Call>) -> Result<String> {
-        own_environment(&self.spec().await?.0)?;
+        self.require(Ability::Requests).await?;
         let (reply, outcome) = oneshot::channel();
         self.shared.actors.poke(&self.shared, &self.session, |wishes| {
             wishes.role = Role::Drive;
@@ -324,6 +325,13 @@ impl Session {
     async fn spec(&self) -> Result<(SessionSpec, Memory)> {
         let (spec, memory) = self.read(|db, session| db.spec(session)).await?;
         Ok((self.shared.with_environment(&self.session, spec), memory))
+    }
+
+    /// Fails unless the family can do this, and this process can run the session.
+    async fn require(&self, ability: Ability) -> Result<()> {
+        let (spec, _) = self.spec().await?;
+        own_environment(&spec)?;
+        self.shared.config.row(&spec.family)?.require(ability)
     }
 
     async fn read<T: Send + 'static>(

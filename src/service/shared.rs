@@ -12,13 +12,13 @@ use super::{
     Config, Session,
     actor::Actors,
     config::CONNECT_TOKEN,
-    family::Row,
-    intake,
+    intake, launch,
     pool::{Lease, Pool, Target},
     recorder::Recorder,
 };
 use crate::{
     Error, ErrorKind, Limits, Result, SessionSpec,
+    driver::protocol::Opening,
     process::{locate, sweep::tag_variable},
     store::{NewSession, SessionRef, Store},
     transport::Endpoint,
@@ -49,14 +49,15 @@ impl Shared {
         let owner = random();
         let (limits, tasks) = (Arc::new(config.limits.clone()), TaskTracker::new());
         let recorder = Recorder::open(config.frame_log.as_deref())?;
+        let store = Store::open(config.data_dir.clone(), owner.clone()).await?;
         let shared = Arc::new(Self {
             pool: Arc::new(Pool::new(
                 limits.clone(),
-                tag_variable(&owner),
+                stored_tag(&store, &owner),
                 recorder,
                 tasks.clone(),
             )),
-            store: Store::open(config.data_dir.clone(), owner).await?,
+            store,
             config,
             limits,
             actors: Actors::default(),
@@ -117,24 +118,26 @@ impl Shared {
         spec
     }
 
-    /// A place on an engine that fits `spec`.
-    pub fn lease(&self, spec: &SessionSpec) -> Result<Lease> {
+    /// A place on an engine that fits `spec`. With `opening`, it is for that conversation.
+    pub fn lease(&self, spec: &SessionSpec, opening: Option<&mut Opening>) -> Result<Lease> {
         if self.closing.is_cancelled() {
             return Err(shut_down());
         }
-        let target = match &spec.connect {
-            Some(url) => Target::Remote(Endpoint { url: url.clone(), token: self.token(spec)? }),
-            None => Target::Local(self.config.launch(&spec.family, own_environment(spec)?)?),
+        let row = self.config.row(&spec.family)?;
+        let shared = || self.config.launch(row, own_environment(spec)?);
+        let target = match (&spec.connect, opening) {
+            (Some(url), _) => {
+                Target::Remote(Endpoint { url: url.clone(), token: self.token(spec)? })
+            }
+            (None, None) => Target::Local(shared()?),
+            (None, Some(opening)) => {
+                // The folder may have gone since the session was made.
+                intake::folder(&spec.cwd)?;
+                opening.terms = row.terms(spec.posture)?;
+                Target::Local(launch::for_session(shared()?, row, spec, opening)?)
+            }
         };
-        Ok(self.pool.lease(Row::of(&spec.family)?, target))
-    }
-
-    /// The same, for a session whose folder may have gone since it was made.
-    pub fn lease_to_work(&self, spec: &SessionSpec) -> Result<Lease> {
-        if spec.connect.is_none() {
-            intake::folder(&spec.cwd)?;
-        }
-        self.lease(spec)
+        Ok(self.pool.lease(row, target))
     }
 
     fn token(&self, spec: &SessionSpec) -> Result<Option<String>> {
@@ -158,6 +161,12 @@ impl Shared {
         }
         self.closed.cancel();
     }
+}
+
+/// The variable for a tag that is kept in `store`. Opening a copy of the store must not sweep the
+/// processes of the original.
+pub fn stored_tag(store: &Store, tag: &str) -> String {
+    tag_variable(&format!("{tag}_{}", store.identity))
 }
 
 /// Running it in ours instead could mean another account, or secrets that it was to be kept from.

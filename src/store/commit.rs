@@ -73,6 +73,9 @@ fn apply(
             return Ok(Some(Replaced { since: Instant::now(), places, agent, item }));
         }
         Record::Delivery(turn, delivery) => turns::set_delivery(db, &turn, delivery)?,
+        Record::Interrupted(turn) => {
+            db.run("UPDATE turns SET interrupted = 1 WHERE id = ?", [turn.as_str()])?
+        }
         Record::AskKey(ask, name) => db.run(
             "INSERT INTO asks (id, session, seq, key) VALUES (?, ?, ?, ?)",
             params![ask.as_str(), key, transcript.seq, name],

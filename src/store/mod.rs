@@ -40,6 +40,8 @@ type Job = Box<dyn FnOnce(&mut Db) + Send>;
 pub struct Store {
     jobs: mpsc::Sender<Job>,
     pub watchers: Arc<Watchers>,
+    /// Names this very file. A copy of the store has the same owners and tags, and another identity.
+    pub identity: String,
     /// Dropped after `jobs`, whose closing is what ends the thread.
     _thread: Joined,
 }
@@ -60,7 +62,7 @@ impl Store {
         let (opened, outcome) = oneshot::channel();
         let work = move || match Db::open(folder, owner) {
             Ok(mut db) => {
-                let _ = opened.send(Ok(db.watchers.clone()));
+                let _ = opened.send(Ok((db.watchers.clone(), db.identity.clone())));
                 while let Some(job) = queue.blocking_recv() {
                     job(&mut db);
                 }
@@ -71,8 +73,8 @@ impl Store {
             .name("turnwire-store".into())
             .spawn(work)
             .map_err(failed)?;
-        let watchers = outcome.await.map_err(failed)??;
-        Ok(Self { jobs, watchers, _thread: Joined(Some(thread)) })
+        let (watchers, identity) = outcome.await.map_err(failed)??;
+        Ok(Self { jobs, watchers, identity, _thread: Joined(Some(thread)) })
     }
 
     /// Runs `job` on the store's thread. Once queued, it runs even if the future is dropped.
@@ -91,6 +93,7 @@ pub struct Db {
     owners: Owners,
     watchers: Arc<Watchers>,
     replaced: VecDeque<Replaced>,
+    identity: String,
     /// SQLite's count of other processes' commits, and our place in the feed of changes.
     seen: (i64, i64),
 }

@@ -46,9 +46,10 @@ impl Db {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error.into()),
             _ => {}
         }
-        let connection = Connection::open(path)?;
+        let connection = Connection::open(&path)?;
         prepare(&connection)?;
-        Ok(Self::over(connection, Owners::join(folder.join("owners"), owner)?)?)
+        let db = Self::over(connection, Owners::join(folder.join("owners"), owner)?)?;
+        Ok(Self { identity: identity(&path)?, ..db })
     }
 
     fn over(connection: Connection, owners: Owners) -> Result<Self> {
@@ -59,9 +60,29 @@ impl Db {
             owners,
             watchers: Default::default(),
             replaced: Default::default(),
+            identity: String::new(),
             seen: (-1, changed),
         })
     }
+}
+
+/// Differs between a file and any copy of it.
+fn identity(path: &Path) -> io::Result<String> {
+    #[cfg(unix)]
+    let numbers = {
+        use std::os::unix::fs::MetadataExt;
+        path.metadata().map(|file| (file.dev(), file.ino()))?
+    };
+    #[cfg(not(unix))]
+    let numbers = (
+        0,
+        path.metadata()?
+            .created()?
+            .duration_since(std::time::UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_nanos() as u64,
+    );
+    Ok(format!("{:x}x{:x}", numbers.0, numbers.1))
 }
 
 fn prepare(connection: &Connection) -> Result<()> {

@@ -43,6 +43,7 @@ CREATE TABLE turns (
     approve TEXT NOT NULL,
     delivery TEXT NOT NULL,                -- queued, sent, steered or taken
     started INTEGER NOT NULL DEFAULT 0,
+    interrupted INTEGER NOT NULL DEFAULT 0,
     after_seq INTEGER NOT NULL,            -- its events come after this one
     result_seq INTEGER,                    -- NULL while unfinished
     content TEXT NOT NULL

@@ -23,7 +23,7 @@ const DELIVERIES: [(Delivery, &str); 4] = [
     (Delivery::Steered, "steered"),
     (Delivery::Taken, "taken"),
 ];
-const PENDING: &str = "SELECT id, position, job, approve, delivery, started FROM turns WHERE session = ? AND result_seq IS NULL";
+const PENDING: &str = "SELECT id, position, job, approve, delivery, started, interrupted FROM turns WHERE session = ? AND result_seq IS NULL";
 
 /// A checked prompt, ready to be stored.
 pub struct NewTurn {
@@ -218,6 +218,7 @@ fn read_pending(row: &Row) -> Result<Pending> {
     );
     pending.delivery = meaning(&DELIVERIES, &text("delivery")?)?;
     pending.has_started = row.get("started")?;
+    pending.is_interrupted = row.get("interrupted")?;
     Ok(pending)
 }
 

@@ -1,11 +1,11 @@
-//! Runs the real codex with no account, and a stand-in for the faults that the real one will not
+//! Runs the real engines with no account, and a stand-in for the faults that the real codex will not
 //! show on demand.
 //!
 //! ```no_run
-//! use turnwire::{Service, testkit::Rig};
+//! use turnwire::{Family, Service, testkit::Rig};
 //!
 //! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! let rig = Rig::new("node_modules/.bin/codex")?;
+//! let rig = Rig::new(Family::CODEX, "node_modules/.bin/codex")?;
 //! let service = Service::open(rig.config()).await?;
 //! let (_, turn) = service.start(rig.spec(), "say: hello").await?;
 //! assert_eq!(turn.wait().await?.text.as_deref(), Some("hello"));
@@ -17,7 +17,6 @@
 mod mcp;
 mod model;
 mod rig;
-mod script;
 mod stand_in;
 
 pub use mcp::serve_mcp;

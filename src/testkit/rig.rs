@@ -7,35 +7,42 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::ScriptedModel;
 use crate::{Config, Family, SessionSpec};
 
-/// All that a test needs to run codex apart from the machine's own login, configuration and
+/// All that a test needs to run an engine apart from the machine's own login, configuration and
 /// variables. Its folders are deleted when it is dropped.
 #[derive(Debug)]
 pub struct Rig {
-    codex: PathBuf,
+    family: Family,
+    binary: PathBuf,
     model: ScriptedModel,
     root: PathBuf,
     _folder: TempDir,
 }
 
 impl Rig {
-    /// A rig in the temporary folder, for the codex at this path.
-    pub fn new(codex: impl AsRef<Path>) -> io::Result<Self> {
-        Self::new_in(std::env::temp_dir(), codex)
+    /// A rig in the temporary folder, for the engine of `family` at this path.
+    pub fn new(family: Family, binary: impl AsRef<Path>) -> io::Result<Self> {
+        Self::new_in(std::env::temp_dir(), family, binary)
     }
 
     /// A rig under `parent`. Every writable posture may write under `/tmp`, so a test of what is
     /// outside the workspace needs another place.
-    pub fn new_in(parent: impl AsRef<Path>, codex: impl AsRef<Path>) -> io::Result<Self> {
+    pub fn new_in(
+        parent: impl AsRef<Path>,
+        family: Family,
+        binary: impl AsRef<Path>,
+    ) -> io::Result<Self> {
         let folder = tempfile::Builder::new().prefix("rig").tempdir_in(parent)?;
         let root =
             if cfg!(windows) { folder.path().into() } else { folder.path().canonicalize()? };
         let rig = Self {
-            codex: std::path::absolute(codex)?,
+            family,
+            binary: std::path::absolute(binary)?,
             model: ScriptedModel::start()?,
             root,
             _folder: folder,
@@ -61,7 +68,7 @@ analytics.enabled = false
         fs::write(self.codex_home().join("config.toml"), own + extra)
     }
 
-    /// The model that codex talks to.
+    /// The model that the engine talks to.
     pub fn model(&self) -> &ScriptedModel {
         &self.model
     }
@@ -81,7 +88,7 @@ analytics.enabled = false
         self.root.join("home").join(".codex")
     }
 
-    /// The whole environment for codex, or for the `turnwire` program. Of this process's variables
+    /// The whole environment for the engine, or for the `turnwire` program. Of this process's variables
     /// it keeps only `PATH`. Any traffic that is not for the model goes to it as to a proxy, and is
     /// refused.
     pub fn environment(&self) -> BTreeMap<String, OsString> {
@@ -99,9 +106,51 @@ analytics.enabled = false
         set("CODEX_HOME", self.codex_home().into());
         // Codex will not keep its helper programs in a home that is inside the temporary folder.
         set("TMPDIR", self.root.join("tmp").into());
-        set("TURNWIRE_CODEX_BIN", self.codex.clone().into());
+        // Naming the other engines too keeps this machine's own copies from being found.
+        for family in [Family::CODEX, Family::CLAUDE, Family::OPENCODE] {
+            let binary = if family == self.family {
+                self.binary.clone()
+            } else {
+                self.root.join("not-installed")
+            };
+            set(&format!("TURNWIRE_{}_BIN", family.as_str().to_uppercase()), binary.into());
+        }
+        for (name, value) in self.engine_variables() {
+            set(name, value.into());
+        }
         set("TURNWIRE_DATA_DIR", self.root.join("data").into());
         variables
+    }
+
+    fn engine_variables(&self) -> Vec<(&'static str, String)> {
+        let (url, on) = (self.model.url(), || "1".to_owned());
+        if self.family == Family::CLAUDE {
+            vec![
+                ("ANTHROPIC_BASE_URL", url),
+                ("ANTHROPIC_API_KEY", "dummy".into()),
+                ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", on()),
+                ("CLAUDE_CODE_MAX_RETRIES", on()),
+                ("CLAUDE_CODE_TMPDIR", self.root.join("tmp").to_string_lossy().into()),
+            ]
+        } else if self.family == Family::OPENCODE {
+            let model = json!({"modalities": {"input": ["text", "image"], "output": ["text"]}});
+            let provider = json!({
+                "npm": "@ai-sdk/openai-compatible",
+                "options": {"baseURL": format!("{url}/v1"), "apiKey": "dummy"},
+                "models": {"scripted": model, "other": model},
+            });
+            let config = json!({"model": "scripted/scripted", "enabled_providers": ["scripted"], "provider": {"scripted": provider}});
+            vec![
+                ("OPENCODE_CONFIG_CONTENT", config.to_string()),
+                ("OPENCODE_DISABLE_MODELS_FETCH", on()),
+                ("OPENCODE_DISABLE_AUTOUPDATE", on()),
+                ("OPENCODE_DISABLE_LSP_DOWNLOAD", on()),
+                ("OPENCODE_DISABLE_DEFAULT_PLUGINS", on()),
+                ("npm_config_offline", "true".into()),
+            ]
+        } else {
+            Vec::new()
+        }
     }
 
     /// A service's settings for this rig. Opening them again finds the same sessions.
@@ -109,8 +158,8 @@ analytics.enabled = false
         Config::new(self.root.join("data")).environment(self.environment())
     }
 
-    /// A codex session in the workspace.
+    /// A session in the workspace.
     pub fn spec(&self) -> SessionSpec {
-        SessionSpec::new(Family::CODEX, self.workspace())
+        SessionSpec::new(self.family.clone(), self.workspace())
     }
 }

@@ -43,6 +43,7 @@ pub enum Incoming<'a> {
 pub struct Epitaph {
     /// Completes "the engine ...".
     pub what_happened: String,
+    pub kind: crate::ErrorKind,
     pub stderr: String,
     /// False when the engine gave up by itself, and so would again.
     pub transient: bool,

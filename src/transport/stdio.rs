@@ -80,6 +80,7 @@ impl Transport for Stdio {
         Epitaph {
             what_happened: status
                 .map_or("closed its output".into(), |status| format!("ended ({status})")),
+            kind: crate::ErrorKind::Engine,
             stderr: self.child.end().await,
             transient: status.as_ref().is_some_and(was_killed),
         }

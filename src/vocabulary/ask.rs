@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::AskId;
+use super::{AskId, payload::ToolCall};
 
 /// The payload of an `approval_request` event. Settle it with
 /// [`Session::answer`](crate::Session::answer).
@@ -59,6 +59,28 @@ impl Ask {
         self.options.iter().any(|option| option.id == decision)
     }
 
+    /// A draft that asks whether `call` may go ahead.
+    pub(crate) fn for_call(call: &ToolCall, offered: &[Decision]) -> Self {
+        let text = |key: &str| call.input[key].as_str().map(String::from);
+        let ask = match call.tool.as_str() {
+            "command" => Self {
+                command: text("command"),
+                cwd: text("cwd"),
+                ..Self::draft(AskType::Command, "Run a command", offered)
+            },
+            "file_change" => Self {
+                diff: text("diff"),
+                ..Self::draft(AskType::FileChange, &*call.title, offered)
+            },
+            tool => Self {
+                tool: Some(tool.into()),
+                input: Some(call.input.clone()),
+                ..Self::draft(AskType::Tool, &*call.title, offered)
+            },
+        };
+        Self { tool_call: Some(call.id.clone()), ..ask }
+    }
+
     /// An ask with no id yet: the session gives it one when it parks it.
     pub(crate) fn draft(kind: AskType, title: impl Into<String>, offered: &[Decision]) -> Self {
         let option = |&id: &Decision| AskOption { id, label: id.label().into() };
@@ -87,7 +109,7 @@ words! {
         Command = "command",
         /// Changing files outside the workspace.
         FileChange = "file_change",
-        /// Calling an MCP tool.
+        /// Calling an MCP tool, or one of the engine's own.
         Tool = "tool",
         /// One or more questions.
         Question = "question",

@@ -6,8 +6,11 @@ use super::{Error, Result};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
-/// Far enough to mean "never", near enough to add to any `Instant`.
-const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+impl Limits {
+    /// Far enough to mean never, near enough to add to any `Instant`.
+    pub(crate) const NEVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+}
 
 macro_rules! limits {
     ($($(#[$meta:meta])* $name:ident: $kind:ty = $default:expr,)*) => {
@@ -103,6 +106,6 @@ impl Limit for Duration {
     }
 
     fn clamped(self) -> Self {
-        self.min(LONGEST_WAIT)
+        self.min(Limits::NEVER)
     }
 }

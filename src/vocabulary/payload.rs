@@ -351,6 +351,15 @@ pub struct Usage {
 }
 
 impl Usage {
+    pub(crate) fn new(input: u64, cached: u64, output: u64, reasoning: u64) -> Self {
+        Self {
+            input_tokens: input,
+            cached_input_tokens: cached,
+            output_tokens: output,
+            reasoning_output_tokens: reasoning,
+            total_tokens: input.saturating_add(output),
+        }
+    }
     pub(crate) fn since(self, earlier: Self) -> Self {
         let rise = |count: fn(Self) -> u64| count(self).saturating_sub(count(earlier));
         Self {

@@ -184,6 +184,21 @@ pub(crate) enum Part {
     },
 }
 
+impl Content {
+    /// Its parts without the media that `engine` turns out not to carry, and why each was left out.
+    pub fn carried(self, carries: impl Fn(&str) -> bool, engine: &str) -> (Vec<Part>, Vec<String>) {
+        let mut reasons = Vec::new();
+        let keep_or_drop = |part| match part {
+            Part::Media { name, media_type, .. } if !carries(&media_type) => {
+                reasons.push(format!("{name} was left out: {engine} cannot carry {media_type}"));
+                Part::Dropped { name }
+            }
+            part => part,
+        };
+        (self.parts.into_iter().map(keep_or_drop).collect(), reasons)
+    }
+}
+
 impl Part {
     pub fn dropped_note(name: &str) -> String {
         format!("[The user attached {}, but it could not be delivered to you.]", Value::from(name))

@@ -158,6 +158,11 @@ impl Family {
     /// OpenAI's `codex`, driven through its app-server.
     pub const CODEX: Self = Self(Cow::Borrowed("codex"));
 
+    /// Anthropic's Claude Code, driven through its stream-json pipe.
+    pub const CLAUDE: Self = Self(Cow::Borrowed("claude"));
+    /// OpenCode, driven through the Agent Client Protocol.
+    pub const OPENCODE: Self = Self(Cow::Borrowed("opencode"));
+
     /// The family called `name`. Whether it exists is checked when it is used.
     pub fn new(name: impl Into<String>) -> Self {
         Self(Cow::Owned(name.into()))

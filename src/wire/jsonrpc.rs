@@ -1,4 +1,4 @@
-//! JSON-RPC frames as codex speaks them: one object each, with no `jsonrpc` member.
+//! JSON-RPC frames, one object each. They are written as codex does, with no `jsonrpc` member.
 
 use std::{borrow::Cow, fmt};
 
@@ -73,6 +73,24 @@ impl fmt::Display for Id {
 pub struct RpcError {
     pub code: i64,
     pub message: String,
+}
+
+/// A method and its params, ready to be written.
+pub struct Call {
+    pub method: String,
+    pub params: Box<RawValue>,
+}
+
+impl Call {
+    pub fn new(method: &str, params: &impl Serialize) -> Self {
+        Self { method: method.into(), params: raw(params) }
+    }
+}
+
+/// One of our frames for a peer that insists on the member.
+pub fn with_version(mut frame: String) -> String {
+    frame.insert_str(1, r#""jsonrpc":"2.0","#);
+    frame
 }
 
 pub fn request(id: i64, method: &str, params: &RawValue) -> String {

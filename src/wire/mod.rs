@@ -1,5 +1,40 @@
 //! The shapes that engines speak. Only this module knows their field names.
 
+pub(crate) mod acp;
+pub(crate) mod claude;
 pub mod codex;
+mod diff;
 pub(crate) mod jsonrpc;
+pub(crate) mod opencode;
 pub(crate) mod salvage;
+
+use serde_json::{Map, Value};
+
+/// JSON in which a missing or malformed part reads as `null`.
+fn tree(json: &str) -> Value {
+    serde_json::from_str(json).unwrap_or_default()
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
+}
+
+/// Claude Code and ACP agents take a leading slash for one of their own commands, and the model
+/// never sees the message. An invisible word joiner keeps it text.
+fn literal(text: String) -> String {
+    if text.trim_start().starts_with('/') { format!("\u{2060}{text}") } else { text }
+}
+
+/// The value at `path`, with tables made on the way.
+fn descend<'a, 'b>(root: &'a mut Value, path: impl Iterator<Item = &'b str>) -> &'a mut Value {
+    path.fold(root, |table, name| {
+        if !table.is_object() {
+            *table = Value::Object(Map::new());
+        }
+        &mut table[name]
+    })
+}

@@ -7,14 +7,47 @@ use serde::{
     de::{IgnoredAny, MapAccess, Visitor},
 };
 
-use super::jsonrpc::Id;
+use super::jsonrpc::{self, Id};
+use crate::payload::Message;
 
 /// Deeper than this, `serde_json` could not build a value from the frame anyway.
-pub const MAX_DEPTH: usize = 120;
+const MAX_DEPTH: usize = 120;
+
+/// Parses a frame once what can be mended has been. A blank line gives `None`, and the error
+/// completes "a frame that ...".
+pub fn read<T>(
+    bytes: &[u8],
+    parse: impl FnOnce(&str) -> serde_json::Result<T>,
+) -> Result<Option<T>, String> {
+    let line = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
+    if line.trim_ascii().is_empty() {
+        Ok(None)
+    } else if is_too_deep(&line) {
+        Err(format!("is nested more than {MAX_DEPTH} deep"))
+    } else {
+        // The parser's own message could quote the frame.
+        parse(&mend_surrogates(&line)).map(Some).map_err(|_| "is not valid in its protocol".into())
+    }
+}
+
+pub fn too_long(limit: usize) -> String {
+    format!("is longer than {limit} bytes (the limit `frame_bytes`)")
+}
+
+/// The answer to a request that was skipped.
+pub fn refusal(id: &Id, why: &str) -> String {
+    jsonrpc::refusal(id, jsonrpc::INVALID_PARAMS, format!("the request {why}"))
+}
+
+/// The notice for a skipped frame. A flood of them gets ever fewer.
+pub fn skip_notice(count: u64, why: &str) -> Option<Message> {
+    let message = || format!("skipped a frame from the engine that {why}; {count} so far");
+    (count <= 4 || count.is_power_of_two()).then(|| Message::new("frame_skipped", message()))
+}
 
 /// Replaces each `\uD800`-style escape that lacks its other half. JavaScript writes them when it
 /// cuts a string in the middle of a character, and `serde_json` rejects the whole frame.
-pub fn mend_surrogates(line: &str) -> Cow<'_, str> {
+fn mend_surrogates(line: &str) -> Cow<'_, str> {
     let bytes = line.as_bytes();
     let unit = |at: usize| {
         let digits = line.get(at..at + 6)?.strip_prefix("\\u")?;
@@ -36,7 +69,7 @@ pub fn mend_surrogates(line: &str) -> Cow<'_, str> {
     mended
 }
 
-pub fn is_too_deep(line: &str) -> bool {
+fn is_too_deep(line: &str) -> bool {
     if line.len() <= 2 * MAX_DEPTH
         || memchr::memchr2_iter(b'[', b'{', line.as_bytes()).nth(MAX_DEPTH).is_none()
     {

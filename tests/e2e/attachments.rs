@@ -46,7 +46,9 @@ async fn an_image_reaches_the_model_with_a_pdf_beside_it(lab: &Lab) {
     );
 
     let request = lab.model().requests().pop().unwrap();
-    assert!(matches!(request.media()[..], [url] if url.starts_with("data:image/png;base64,iVBOR")));
+    assert!(
+        matches!(&request.media()[..], [url] if url.starts_with("data:image/png;base64,iVBOR"))
+    );
     assert_eq!(
         lab.history(),
         ["look\n[The user attached \"Résumé 2.txt\", but it could not be delivered to you.]"]

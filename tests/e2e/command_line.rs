@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use crate::support::{Lab, assert_has};
 
 cases! {
-    CODEX: [the_answer_goes_to_stdout_and_progress_to_stderr]
+    CODEX: [settings_under_which_nothing_ran_do_not_stick, the_answer_goes_to_stdout_and_progress_to_stderr]
     STAND_IN: [
         bad_usage_exits_2_with_the_cause_and_stores_nothing,
         a_closed_stdout_ends_quietly,
@@ -19,7 +19,7 @@ async fn the_answer_goes_to_stdout_and_progress_to_stderr(lab: &Lab) {
     let script = "run: printf '\\033[31mred\\n'\npatch: new.txt\nrun-escalated: touch ../made\nsay: a \x1b]0;title\x07 b";
     let run = lab.cli(&["run", "--posture", "ask", script]).await.exits(0);
     assert_eq!(run.stdout, "a ␛]0;title␇ b\n");
-    ["new session s_", "\n  red\n", "\n  +hello\n", "answered by --approve: decline"]
+    ["new session s_", "\n  red\n", "\n  +hello\n", "answered by policy: decline"]
         .iter()
         .for_each(|part| assert_has(&run.stderr, part));
     assert!(!run.stderr.contains('\x1b') && !lab.outside("made").exists());
@@ -29,7 +29,7 @@ async fn bad_usage_exits_2_with_the_cause_and_stores_nothing(lab: &Lab) {
     for (arguments, cause) in [
         (&["run"][..], "empty"),
         (&["run", "hi", "--posture", "wide"], "read-local"),
-        (&["run", "hi", "--engine", "nope"], "there is: codex"),
+        (&["run", "hi", "--engine", "nope"], "there is: codex, claude, opencode"),
         (&["run", "hi", "--cwd", "nowhere"], "nowhere"),
         (&["run", "hi", "--attach", "missing.png"], "missing.png"),
         (&["run", "hi", "--attach", "."], "cannot read"),
@@ -113,4 +113,25 @@ async fn a_store_that_is_newer_or_not_ours_is_refused_untouched(lab: &Lab) {
         assert_has(lab.cli(&["run", "hi"]).await.exits(1).stderr, cause);
         assert_eq!(fs::read(&file).unwrap(), changed);
     }
+}
+
+async fn settings_under_which_nothing_ran_do_not_stick(lab: &Lab) {
+    let session = lab
+        .cli(&["run", "--json", "--key", "k", "hi"])
+        .await
+        .exits(0)
+        .events()
+        .session()
+        .to_string();
+    assert_has(
+        lab.cli(&["run", "--key", "k", "--posture", "ask", "hi"]).await.exits(2).stderr,
+        "other settings",
+    );
+    lab.cli(&["run", "--resume", &session, "--posture", "unrestricted", ""]).await.exits(2);
+    assert_has(
+        lab.cli(&["run", "--resume", &session, "-c", "model=3", "hi"]).await.exits(1).stderr,
+        "earlier settings",
+    );
+    lab.cli(&["run", "--resume", &session, "run: touch made"]).await.exits(0);
+    assert!(!lab.inside("made").exists());
 }

@@ -6,6 +6,7 @@ use crate::support::{Lab, Transcript, eventually, next_ask, processes, say, unti
 
 cases! {
     CODEX: [
+        stop_finds_commands_under_a_list_of_allowed_variables,
         straight_after_a_send_it_ends_the_turn_and_the_prompt_is_remembered,
         a_cut_turn_keeps_its_partial_text_and_the_queue_goes_on,
         it_closes_a_parked_ask,
@@ -139,4 +140,17 @@ async fn an_interrupt_with_no_turn_does_not_hit_the_next(lab: &Lab) {
     first.interrupt().await.unwrap();
     session.answer(ask.id(), Answer::accept()).await.unwrap();
     assert_eq!(Transcript::of_turn(&second).await.answer(), "done");
+}
+
+async fn stop_finds_commands_under_a_list_of_allowed_variables(lab: &Lab) {
+    lab.configure("shell_environment_policy.include_only = [\"PATH\", \"HOME\"]\n").unwrap();
+    let session = lab.session(Posture::Unrestricted).await;
+    assert!(
+        !say(&session, "run: setsid -f sleep 601 >/dev/null 2>&1; sleep 0.2; env")
+            .await
+            .contains("NO_PROXY")
+    );
+    assert!(processes::is_running(lab, "sleep 601"));
+    session.stop().await.unwrap();
+    assert!(!processes::is_running(lab, "sleep 601"));
 }

@@ -20,8 +20,10 @@ mod asks;
 mod attachments;
 mod chaos;
 mod command_line;
+mod conformance;
 mod conversation;
 mod crashes;
+mod families;
 mod faults;
 mod interrupts;
 mod model_failures;
@@ -43,6 +45,10 @@ use crate::support::{Engine, Lab};
 
 /// `scripts/test` installs these.
 const CODEX: &[Engine] = &[Engine::Codex("0.147.0"), Engine::Codex("0.177.3")];
+const EVERY_FAMILY: &[Engine] = &[Engine::Codex("0.177.3"), Engine::Claude, Engine::OpenCode];
+const OTHER_FAMILIES: &[Engine] = &[Engine::Claude, Engine::OpenCode];
+const CLAUDE: &[Engine] = &[Engine::Claude];
+const OPENCODE: &[Engine] = &[Engine::OpenCode];
 const NEWEST: &[Engine] = &[Engine::Codex("0.177.3")];
 const OLDEST: &[Engine] = &[Engine::Codex("0.144.0")];
 const STAND_IN: &[Engine] = &[Engine::StandIn];
@@ -61,7 +67,9 @@ fn main() -> ExitCode {
         attachments::cases,
         chaos::cases,
         command_line::cases,
+        conformance::cases,
         conversation::cases,
+        families::cases,
         crashes::cases,
         faults::cases,
         interrupts::cases,
@@ -80,7 +88,7 @@ fn main() -> ExitCode {
     for Case { name, engines, test } in modules.into_iter().flat_map(|cases| cases()) {
         for &engine in engines {
             let is_enabled = match engine {
-                Engine::Codex(_) => mode == "1",
+                Engine::Codex(_) | Engine::Claude | Engine::OpenCode => mode == "1",
                 Engine::Account => mode == "account",
                 Engine::StandIn => true,
             };

@@ -4,12 +4,16 @@ use std::fs;
 
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use turnwire::{Answer, AskType, ErrorKind, Family, HostTool, Mode, Posture, Prompt, TurnStatus};
+use turnwire::{
+    Answer, ApprovalPolicy, AskType, ErrorKind, Family, HostTool, Mode, Posture, Prompt, TurnStatus,
+};
 
 use crate::support::{Lab, Transcript, assert_has, eventually, next_ask, processes, say, until};
 
 cases! {
     CODEX: [
+        a_session_is_not_idle_while_a_sub_agent_runs_a_command,
+        a_steering_prompt_is_not_accepted_under_anothers_policy,
         a_steering_prompt_joins_the_running_turn,
         a_steering_prompt_that_an_interrupt_would_lose_gets_its_own_turn,
         a_fork_shares_the_past_and_not_the_future,
@@ -290,4 +294,31 @@ async fn models_are_listed(lab: &Lab) {
     let models = lab.service().await.models(&Family::CODEX).await.unwrap();
     assert!(models.iter().any(|model| model.is_default && model.efforts.contains(&"high".into())));
     assert_eq!(lab.cli(&["models", "--json"]).await.exits(0).json(), json!(models));
+}
+
+async fn a_steering_prompt_is_not_accepted_under_anothers_policy(lab: &Lab) {
+    let session = lab.session(Posture::Ask).await;
+    let turn = session
+        .send(Prompt::text("stream: 20 0.05").approve(ApprovalPolicy::Accept))
+        .await
+        .unwrap();
+    until(&mut turn.events(), "text_delta").await;
+    session
+        .send(steer("run-escalated: touch ../made").approve(ApprovalPolicy::Decline))
+        .await
+        .unwrap();
+    until(&mut session.events(0), "tool_result").await;
+    assert!(!lab.outside("made").exists());
+}
+
+async fn a_session_is_not_idle_while_a_sub_agent_runs_a_command(lab: &Lab) {
+    let service = lab.service_with(&[("idle", "2s")]).await;
+    let prompt = spawn_agent("run: sleep 4; touch made") + "\nsay: spawned";
+    let (session, _) =
+        service.start(lab.spec().posture(Posture::WorkspaceWrite), prompt).await.unwrap();
+    eventually("it is released", async || {
+        Transcript::of(&session).await.each("lifecycle", "reason") == ["idle"]
+    })
+    .await;
+    assert!(lab.inside("made").exists());
 }

@@ -13,6 +13,8 @@ use crate::support::{Lab, Transcript, assert_has, eventually, next_ask, samples,
 
 cases! {
     CODEX: [
+        a_turn_whose_frames_are_too_long_ends,
+        another_clients_ask_is_left_alone,
         a_parked_ask_outlives_us_and_its_command_runs_once,
         a_turn_that_ended_while_we_were_dead_is_recorded_whole,
         a_dropped_connection_is_redialled_and_the_turn_picked_up,
@@ -225,11 +227,20 @@ async fn a_token_comes_from_the_environment_or_a_file(lab: &Lab) {
     let run = async |flags: &[&str]| {
         lab.cli(&[&["run", "--connect", &server.url, "say: in"], flags].concat()).await
     };
-    assert_has(run(&[]).await.exits(1).stderr, "401");
+    assert_has(run(&[]).await.exits(3).stderr, "401");
     fs::write(lab.inside("saved"), format!("\u{feff}{token}\r\n")).unwrap();
     assert_eq!(run(&["--token-file", "saved"]).await.exits(0).stdout, "in\n");
     lab.set("TURNWIRE_CONNECT_TOKEN", token);
     assert_eq!(run(&[]).await.exits(0).stdout, "in\n");
+    // A terminal without the token cannot stop a turn, and does not pretend to.
+    let mut owner = lab.spawn(&["run", "--connect", &server.url, "hang"]);
+    owner.until("turn_start").await;
+    let session = owner.kill().await.session();
+    lab.set("TURNWIRE_CONNECT_TOKEN", "");
+    assert_has(lab.cli(&["stop", session.as_str()]).await.exits(3).stderr, "401");
+    lab.set("TURNWIRE_CONNECT_TOKEN", token);
+    lab.cli(&["stop", session.as_str()]).await.exits(0);
+    assert_eq!(lab.log(session.as_str()).await.statuses(), ["interrupted"]);
     lab.shell(&format!("grep -r {token} \"$TURNWIRE_DATA_DIR\"")).await.exits(1);
     server.kill().await;
 }
@@ -261,5 +272,37 @@ async fn a_thread_that_another_client_holds_wider_is_refused(lab: &Lab) {
     );
     assert!(!lab.inside("made").exists());
     wide.stop().await.unwrap();
+    server.kill().await;
+}
+
+async fn another_clients_ask_is_left_alone(lab: &Lab) {
+    let server = Server::on_tcp(lab, &[]).await;
+    let bystander = lab
+        .service_with(&[("call", "3s")])
+        .await
+        .create(lab.spec().connect(&server.url))
+        .await
+        .unwrap();
+    say(&bystander, "hi").await;
+    let session = lab.session_of(lab.spec().posture(Posture::Ask).connect(&server.url)).await;
+    session.send(r#"call: spawn_agent {"message": "run-escalated: touch ../made"}"#).await.unwrap();
+    let ask = next_ask(&mut session.events(0)).await;
+    say(&bystander, "run: sleep 4").await;
+    session.answer(ask.id(), Answer::accept()).await.unwrap();
+    eventually("the command runs", async || lab.outside("made").exists()).await;
+    for session in [session, bystander] {
+        session.stop().await.unwrap();
+    }
+    server.kill().await;
+}
+
+async fn a_turn_whose_frames_are_too_long_ends(lab: &Lab) {
+    let server = Server::on_tcp(lab, &[]).await;
+    let service = lab.service_with(&[("frame_bytes", "60000"), ("reconnect", "2s")]).await;
+    let (_, turn) = service
+        .start(lab.spec().connect(&server.url), format!("say: {}", "x".repeat(70_000)))
+        .await
+        .unwrap();
+    assert_eq!(Transcript::of_turn(&turn).await.statuses(), ["lost"]);
     server.kill().await;
 }

@@ -66,7 +66,7 @@ async fn doctor_passes_a_good_setup_and_warns_of_rules(lab: &Lab) {
     fs::write(lab.codex_home().join("rules/mine.rules"), r#"prefix_rule(pattern = ["touch"])"#)
         .unwrap();
     let shown = lab.cli(&["doctor"]).await.exits(0).stdout;
-    ["warning rules", "mine.rules", "Remove the rules"]
+    ["warning rules", "mine.rules", "remove the rules"]
         .iter()
         .for_each(|part| assert_has(&shown, part));
 }

@@ -6,11 +6,12 @@ use crate::support::{Lab, Tty, assert_has, eventually, processes, samples};
 
 cases! {
     NEWEST: [
+        what_was_typed_before_an_ask_does_not_answer_it,
         run_spins_prompts_for_each_ask_and_passes_no_escape_code,
         ctrl_c_interrupts_run,
         chat_queues_answers_attaches_and_continues,
     ]
-    STAND_IN: [a_second_ctrl_c_stops_run]
+    STAND_IN: [closing_the_terminal_interrupts_the_turn, a_second_ctrl_c_stops_run]
 }
 
 const CTRL_C: &str = "\x03";
@@ -92,4 +93,41 @@ async fn chat_queues_answers_attaches_and_continues(lab: &Lab) {
     tty.enter("/quit").await;
     tty.exits(0).await;
     assert_eq!(lab.history().len(), 5);
+}
+
+async fn what_was_typed_before_an_ask_does_not_answer_it(lab: &Lab) {
+    let script = "call: exec_command {\"cmd\": \"until [ -e go ]; do sleep 0.1; done\"}";
+    for command in ["run", "chat"] {
+        let _ = fs::remove_file(lab.inside("go"));
+        let prompt = format!("{script}\nrun-escalated: touch ../made\nsay: over");
+        let mut tty = Tty::spawn(
+            lab,
+            &[command, "--posture", "ask", &prompt][..if command == "run" { 4 } else { 3 }],
+        );
+        if command == "chat" {
+            tty.shows("/help").await;
+            tty.enter(&format!("\x1b[200~{prompt}\x1b[201~")).await;
+        }
+        tty.shows("$ /bin").await;
+        tty.press("accept").await;
+        tty.shows("accept").await;
+        fs::write(lab.inside("go"), "").unwrap();
+        tty.shows("[y] Accept").await;
+        tty.enter("").await;
+        tty.shows_times("[y] Accept", 2).await;
+        tty.enter("n").await;
+        tty.shows("\nover").await;
+        tty.press(CTRL_D).await;
+        tty.exits(0).await;
+        assert!(!lab.outside("made").exists());
+    }
+}
+
+async fn closing_the_terminal_interrupts_the_turn(lab: &Lab) {
+    let mut tty = Tty::spawn(lab, &["run", "wait"]);
+    tty.shows("new session").await;
+    eventually("it is sent", async || !lab.sent("turn/start").is_empty()).await;
+    tty.hang_up().await;
+    let session = lab.cli(&["sessions", "--json"]).await.json()[0]["id"].take();
+    assert_eq!(lab.log(session.as_str().unwrap()).await.statuses(), ["interrupted"]);
 }

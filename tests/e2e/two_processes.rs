@@ -6,6 +6,7 @@ use crate::support::{Lab, assert_has, eventually, processes, say};
 
 cases! {
     CODEX: [
+        a_held_queue_is_held_for_every_process,
         an_ask_is_followed_and_answered_from_outside,
         interrupt_ends_the_turn_and_a_second_run_goes_on,
         stop_ends_the_queue_and_every_process,
@@ -13,6 +14,8 @@ cases! {
         a_second_run_can_steer,
     ]
     STAND_IN: [
+        an_interrupt_that_was_acknowledged_outlives_the_owner,
+        opening_a_copy_of_the_store_ends_nothing_of_the_originals,
         an_owner_runs_anothers_prompt_under_that_prompts_policy,
         a_flag_that_conflicts_with_a_running_session_is_an_error,
         many_senders_each_get_their_own_turn_once,
@@ -183,4 +186,45 @@ async fn forget_stops_a_running_session_and_ends_its_followers(lab: &Lab) {
         lab.shell("grep -rl 'private matter' \"$TURNWIRE_DATA_DIR\"").await.exits(1).stdout,
         ""
     );
+}
+
+async fn opening_a_copy_of_the_store_ends_nothing_of_the_originals(lab: &Lab) {
+    let mut owner = lab.spawn(&["run", "--approve", "ask", "approvals 1"]);
+    let ask = owner.ask().await;
+    lab.shell("cp -R ../data ../copy && TURNWIRE_DATA_DIR=../copy $0 sessions").await.exits(0);
+    lab.cli(&["answer", &owner.session(), &ask, "accept"]).await.exits(0);
+    assert_eq!(owner.exits(0).await.answer(), "done");
+}
+
+async fn an_interrupt_that_was_acknowledged_outlives_the_owner(lab: &Lab) {
+    lab.set("TURNWIRE_STAND_IN", "silent");
+    let mut owner = lab.spawn(&["run", "wait"]);
+    owner.until("input").await;
+    eventually("it has the session", async || !processes::engines(lab).is_empty()).await;
+    lab.cli(&["interrupt", &owner.session()]).await.exits(0);
+    let session = owner.kill().await.session();
+    lab.set("TURNWIRE_STAND_IN", "");
+    assert_eq!(
+        lab.spawn(&["run", "--resume", session.as_str()]).exits(130).await.statuses(),
+        ["interrupted"]
+    );
+}
+
+async fn a_held_queue_is_held_for_every_process(lab: &Lab) {
+    let mut owner = lab
+        .spawn(&["run", "run: until [ -e go ]; do sleep 0.1; done\nfail: 429 usage_limit_reached"]);
+    owner.until("turn_start").await;
+    let session = owner.session();
+    let mut second = lab.spawn(&["run", "--resume", &session, "say: later"]);
+    second.until("input").await;
+    std::fs::write(lab.inside("go"), "").unwrap();
+    owner.exits(1).await;
+    second.kill().await;
+    let mut third = lab.spawn(&["run", "--resume", &session, "say: last"]);
+    assert_eq!(
+        (third.until("notice").await["code"].as_str(), lab.history().len()),
+        (Some("queue_held"), 1)
+    );
+    assert_eq!(lab.cli(&["run", "--resume", &session]).await.exits(0).stdout, "later\nlast\n");
+    third.exits(0).await;
 }

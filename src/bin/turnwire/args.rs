@@ -7,8 +7,8 @@ use turnwire::{ApprovalPolicy, AskId, AskType, Posture, SessionId};
 
 const EPILOGUE: &str = "\
 Environment:
-  TURNWIRE_DATA_DIR       Where sessions are stored
-  TURNWIRE_CODEX_BIN      The codex to run
+  TURNWIRE_DATA_DIR       Where sessions and config.toml are kept
+  TURNWIRE_CODEX_BIN      The codex to run; likewise TURNWIRE_CLAUDE_BIN and TURNWIRE_OPENCODE_BIN
   TURNWIRE_CONNECT_TOKEN  The bearer token for --connect
   TURNWIRE_RECORD_FRAMES  A file for every frame, prompts included
   RUST_LOG                Diagnostics on stderr
@@ -145,7 +145,7 @@ pub struct SessionFlags {
     /// Go on with a thread that was begun in the engine itself
     #[arg(long, value_name = "THREAD", conflicts_with = "resume")]
     pub adopt: Option<String>,
-    /// The engine [default: codex]
+    /// codex, claude, opencode, or an agent from config.toml [default: codex]
     #[arg(long)]
     pub engine: Option<String>,
     /// The folder to work in [default: the current one]
@@ -183,6 +183,9 @@ pub struct Demo {
 
 #[derive(Args)]
 pub struct Doctor {
+    /// Report on this engine alone
+    #[arg(long)]
+    pub engine: Option<String>,
     /// The folder whose configuration counts
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub cwd: PathBuf,
@@ -193,7 +196,7 @@ pub struct Doctor {
 
 #[derive(Args)]
 pub struct Install {
-    /// The engine: codex
+    /// codex, claude, opencode, or an agent from config.toml
     pub engine: String,
     /// Install in the data folder instead of globally; needs no privileges
     #[arg(long)]

@@ -29,7 +29,7 @@ pub async fn demo(config: &Config, args: &Demo) -> Outcome {
         }
         install::with_consent(config, &Family::CODEX, InstallScope::DataDir, args.yes)?;
     }
-    let rig = Rig::new(config.locate(&Family::CODEX)?)?;
+    let rig = Rig::new(Family::CODEX, config.locate(&Family::CODEX)?)?;
     // A model that codex knows draws no warning. The scripted one answers to any name.
     let spec = rig.spec().posture(Posture::Ask).model("gpt-5.5");
     terminal::print(

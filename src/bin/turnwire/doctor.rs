@@ -4,18 +4,27 @@ use turnwire::{Diagnosis, Health, Service};
 
 use crate::{
     args::Doctor,
-    exit::{Exit, Outcome},
+    exit::{Exit, Failure, Outcome},
     terminal::{self, BAD, BOLD, DIM, GOOD, WARN, labelled, paint},
 };
 
 pub async fn doctor(service: &Service, args: &Doctor) -> Outcome {
-    let diagnoses = service.diagnose(&args.cwd).await?;
+    let mut diagnoses = service.diagnose(&args.cwd).await?;
+    diagnoses.retain(|diagnosis| {
+        args.engine.as_ref().is_none_or(|engine| engine == diagnosis.engine.as_str())
+    });
+    if diagnoses.is_empty() {
+        return Err(Failure::usage("there is no such engine"));
+    }
     if args.json {
         terminal::print_json(&diagnoses)?;
     } else {
         diagnoses.iter().try_for_each(print)?;
     }
-    let mut checks = diagnoses.iter().flat_map(|diagnosis| &diagnosis.checks);
+    // An engine that is not installed is a problem only when none is.
+    let has_any = diagnoses.iter().any(|diagnosis| diagnosis.path.is_some());
+    let in_use = diagnoses.iter().filter(|diagnosis| diagnosis.path.is_some() || !has_any);
+    let mut checks = in_use.flat_map(|diagnosis| &diagnosis.checks);
     Ok(match checks.find(|check| check.status == Health::Problem).map(|check| check.name) {
         None => Exit::Done,
         Some("binary" | "login") => Exit::NoEngine,

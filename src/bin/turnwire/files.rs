@@ -1,13 +1,14 @@
-//! Reads what the user points at: a prompt, an attachment, a schema.
+//! Reads what the user points at: a prompt, an attachment, a schema, our configuration.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     io::{self, Read},
     path::Path,
 };
 
 use serde_json::Value;
-use turnwire::{Attachment, Limits};
+use turnwire::{AcpAgent, Attachment, Limits};
 
 use crate::exit::{Failure, Outcome};
 
@@ -34,6 +35,29 @@ pub fn json(path: &Path, limits: &Limits) -> Outcome<Value> {
     let text = text(File::open(path).map_err(|error| unreadable(&name, &error))?, &name, limits)?;
     serde_json::from_str(&text)
         .map_err(|error| Failure::usage(format!("{name} is not JSON: {error}")))
+}
+
+/// The agents that the user's configuration file adds.
+pub fn agents(path: &Path) -> Outcome<BTreeMap<String, AcpAgent>> {
+    #[derive(serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Settings {
+        #[serde(default)]
+        agents: BTreeMap<String, AcpAgent>,
+    }
+
+    if !path.exists() {
+        return Ok(BTreeMap::new());
+    }
+    let name = path.display().to_string();
+    let text = text(
+        File::open(path).map_err(|error| unreadable(&name, &error))?,
+        &name,
+        &Limits::default(),
+    )?;
+    toml::from_str(&text)
+        .map(|settings: Settings| settings.agents)
+        .map_err(|error| Failure::usage(format!("{name}: {error}")))
 }
 
 fn text(source: impl Read, name: &str, limits: &Limits) -> Outcome<String> {

@@ -19,7 +19,7 @@ pub struct Form {
 pub enum Fed {
     /// The line is not an answer.
     Unrelated,
-    /// It is, and there is another question.
+    /// A question is still to be answered.
     More,
     Done(Answer),
 }
@@ -75,6 +75,13 @@ impl Form {
         let answer = match choice {
             Some(choice) => choice.label.clone(),
             None if line == "-" => return Fed::Done(Answer::decline()),
+            // A slip of the finger, more likely than an answer.
+            None if line.len() == 1
+                && line.parse::<u8>().is_ok()
+                && !question.options.is_empty() =>
+            {
+                return Fed::More;
+            }
             None if question.free_text && !line.is_empty() => line.into(),
             None => return Fed::Unrelated,
         };
@@ -93,15 +100,21 @@ impl Form {
 
 /// A decision by its key or name; else a form's content or a host tool's output.
 pub fn decide(ask: &Ask, line: &str) -> Option<Answer> {
-    let word = line.to_lowercase();
-    match (
-        KEYS.iter()
-            .find(|(decision, key, name)| [decision.as_str(), key, name].contains(&word.as_str())),
-        ask.kind,
-    ) {
-        (Some((decision, ..)), _) => Some((*decision).into()),
+    match (decision(line), ask.kind) {
+        (Some(decision), _) => Some(decision.into()),
         (None, AskType::Form) => serde_json::from_str(line).ok().map(Answer::form),
         (None, AskType::HostTool) => Some(Answer::tool_output(line)),
         (None, _) => None,
     }
+}
+
+pub fn is_decision(line: &str) -> bool {
+    decision(line).is_some()
+}
+
+fn decision(line: &str) -> Option<Decision> {
+    let word = line.trim().to_lowercase();
+    KEYS.iter()
+        .find(|(decision, key, name)| [decision.as_str(), key, name].contains(&word.as_str()))
+        .map(|key| key.0)
 }

@@ -21,7 +21,8 @@ pub fn install(config: &Config, args: &Install) -> Outcome {
     let found = config.locate(&family)?;
     terminal::note(&visible(&format!("Sessions will run {}.", found.display())));
     terminal::note(&format!(
-        "If you have not logged in yet, run `{family} login`. `turnwire doctor` checks the rest."
+        "If you have not logged in yet, {}. `turnwire doctor` checks the rest.",
+        config.login_advice(&family)?
     ));
     Ok(Exit::Done)
 }

@@ -21,7 +21,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tracing_subscriber::EnvFilter;
-use turnwire::{Config, Limits, Service};
+use turnwire::{Config, Family, Limits, Service};
 
 use crate::{
     args::{Cli, Command},
@@ -76,7 +76,11 @@ fn config(cli: &Cli) -> Outcome<Config> {
     for (name, value) in &cli.limits {
         limits.set(name, value)?;
     }
-    let config = Config::new(Config::default_data_dir()?).limits(limits);
+    let folder = Config::default_data_dir()?;
+    let agents = files::agents(&folder.join("config.toml"))?.into_iter();
+    let config = agents.fold(Config::new(folder).limits(limits), |config, (name, agent)| {
+        config.agent(Family::new(name), agent)
+    });
     Ok(match std::env::var_os("TURNWIRE_RECORD_FRAMES").filter(|file| !file.is_empty()) {
         Some(file) => config.record_frames(file),
         None => config,

@@ -1,6 +1,9 @@
 //! The commands that look at or act on sessions from outside a turn.
 
-use std::{path::PathBuf, time::SystemTime};
+use std::{
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use turnwire::{Answer, ApprovalPolicy, Ask, AskId, Decision, Family, Listing, Service, Session};
 
@@ -27,10 +30,10 @@ pub async fn manage(service: &Service, command: Manage) -> Outcome {
         }
         Manage::Interrupt { session } => {
             let session = service.session(&session).await?;
-            session.interrupt().await?;
+            patiently(session.interrupt()).await?;
             session.release().await;
         }
-        Manage::Stop { session } => service.session(&session).await?.stop().await?,
+        Manage::Stop { session } => patiently(service.session(&session).await?.stop()).await?,
         Manage::Fork { session } => {
             terminal::print(service.session(&session).await?.fork().await?.id().as_str())?
         }
@@ -46,10 +49,23 @@ pub async fn manage(service: &Service, command: Manage) -> Outcome {
                 &run::see_through(service, &session, turns, watcher, signals).await?,
             ));
         }
-        Manage::Forget { session } => service.session(&session).await?.forget().await?,
+        Manage::Forget { session } => patiently(service.session(&session).await?.forget()).await?,
         Manage::Models { engine, json } => models(service, &Family::new(engine), json).await?,
     }
     Ok(Exit::Done)
+}
+
+/// Says what a long wait is for.
+async fn patiently<T>(request: impl Future<Output = T>) -> T {
+    tokio::pin!(request);
+    if let Ok(done) = tokio::time::timeout(Duration::from_secs(5), &mut request).await {
+        return done;
+    }
+    terminal::note(&paint(
+        DIM,
+        "waiting for the process that runs this session, which may be suspended; the request is stored",
+    ));
+    request.await
 }
 
 async fn sessions(service: &Service, cwd: Option<PathBuf>, json: bool) -> Outcome<()> {
@@ -120,7 +136,7 @@ async fn answer(session: &Session, id: &AskId, words: &[String]) -> Outcome<()> 
         None => Answer::decline(),
     };
     let mut events = session.events(session.info().await?.last_seq);
-    session.answer(id, answer).await?;
+    patiently(session.answer(id, answer)).await?;
     // If nobody else was running the session, we picked its turn up from a remote engine. So
     // record it to its end, or until it needs a person again.
     let next_ask = async {

@@ -73,8 +73,16 @@ impl Renderer {
             Payload::ApprovalResolved(end) => self.line(paint(
                 DIM,
                 &match end.by {
+                    ResolvedBy::User if !end.answers.is_empty() => format!(
+                        "  answered: {}",
+                        end.answers
+                            .values()
+                            .map(|given| given.join(", "))
+                            .collect::<Vec<_>>()
+                            .join("; ")
+                    ),
                     ResolvedBy::User => format!("  answered: {}", end.decision),
-                    ResolvedBy::Policy => format!("  answered by --approve: {}", end.decision),
+                    ResolvedBy::Policy => format!("  answered by policy: {}", end.decision),
                     by => format!("  closed unanswered ({by})"),
                 },
             )),
@@ -87,6 +95,13 @@ impl Renderer {
                 self.line(paint(
                     DIM,
                     &format!("{} tokens in, {} out", usage.input_tokens, usage.output_tokens),
+                ));
+            }
+            Payload::Notice(notice) if notice.code == "queue_held" => {
+                self.line(labelled(
+                    WARN,
+                    "note:",
+                    &format!("{}: `turnwire run --resume {}`", notice.message, event.session()),
                 ));
             }
             Payload::Notice(notice) => self.line(labelled(WARN, "note:", &notice.message)),

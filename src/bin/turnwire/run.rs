@@ -2,15 +2,19 @@
 
 use std::io::{self, IsTerminal};
 
+use futures::StreamExt;
 use serde_json::Value;
 use tokio::sync::mpsc;
-use turnwire::{ApprovalPolicy, Limits, Mode, Prompt, Service, Session, Turn, TurnResult};
+use turnwire::{
+    ApprovalPolicy, Limits, Mode, Prompt, Service, Session, SessionInfo, Turn, TurnResult,
+};
 
 use crate::{
     args::Run,
     exit::{Exit, Failure, Outcome},
     files,
     screen::{Layout, Screen},
+    select,
     signals::{self, Signal},
     terminal::{self, DIM, WARN, labelled, paint},
     watch::Watcher,
@@ -19,32 +23,38 @@ use crate::{
 pub async fn run(service: &Service, args: Run) -> Outcome {
     let default_policy =
         if terminal::is_interactive() { ApprovalPolicy::Ask } else { ApprovalPolicy::Decline };
-    let policy = args.approve.unwrap_or(default_policy);
+    let mut policy = args.approve.unwrap_or(default_policy);
     let schema =
         args.output_schema.as_ref().map(|path| files::json(path, service.limits())).transpose()?;
     let prompt =
         prompt(&args, schema.clone(), service.limits())?.map(|prompt| prompt.approve(policy));
     let signals = signals::listen()?;
-    let (session, turns, policy) = match (&args.session.resume, prompt) {
+    let (session, before, turns) = match (&args.session.resume, prompt) {
         (None, None) => return Err(Failure::usage("give a prompt, or - to read one from stdin")),
         (None, Some(prompt)) => {
             let (session, turn) = service.start(args.session.new_spec(), prompt).await?;
-            (session, vec![turn], policy)
+            (session, None, Ok(vec![turn]))
         }
-        (Some(id), Some(prompt)) => {
-            let session = args.session.resume(service, id).await?;
-            let turn = session.send(prompt).await?;
-            (session, vec![turn], policy)
+        (Some(id), prompt) => {
+            let (session, before) = args.session.resume(service, id).await?;
+            let turns = match prompt {
+                Some(prompt) => session.send(prompt).await.map(|turn| vec![turn]),
+                None => {
+                    // Each queued prompt has its own policy, and what that parks must be shown.
+                    policy = ApprovalPolicy::Ask;
+                    session.proceed().await
+                }
+            };
+            (session, before, turns)
         }
-        (Some(id), None) => {
-            let session = args.session.resume(service, id).await?;
-            let turns = session.proceed().await?;
-            if turns.is_empty() {
-                terminal::note(&paint(DIM, "nothing is queued"));
-            }
-            // Each queued prompt has its own policy, and what that parks must be shown.
-            (session, turns, ApprovalPolicy::Ask)
-        }
+    };
+    if turns.is_err() {
+        select::restore(&session, before.clone()).await;
+    }
+    let turns = turns?;
+    let Some(first) = turns.first().cloned() else {
+        terminal::note(&paint(DIM, "nothing is queued"));
+        return Ok(Exit::Done);
     };
     let layout = match (args.json, &schema) {
         (true, _) => Layout::Json,
@@ -59,6 +69,9 @@ pub async fn run(service: &Service, args: Run) -> Outcome {
         signals,
     )
     .await?;
+    if before.is_some() && exit(&results) != Exit::Done && !has_started(&first).await {
+        select::restore(&session, before).await;
+    }
     if let Some((schema, answer)) =
         schema.as_ref().zip(results.first().and_then(|result| result.text.as_ref()))
     {
@@ -83,12 +96,27 @@ pub async fn see_through(
             turn.interrupt().await?;
         }
     } else if results.is_err() {
+        mention_queue(session).await;
         return results;
     }
     released.await;
     let results = results?;
     watcher.show_the_rest().await?;
     Ok(results)
+}
+
+/// Prompts outlive the program that queued them, so a plain retry would add a second one.
+pub async fn mention_queue(session: &Session) {
+    if let Ok(info @ SessionInfo { queued: 1.., .. }) = session.info().await {
+        terminal::note(&paint(
+            DIM,
+            &format!("{} still queued; `turnwire stop {}` cancels them", info.queued, info.id),
+        ));
+    }
+}
+
+async fn has_started(turn: &Turn) -> bool {
+    turn.events().any(async |event| event.is_ok_and(|event| event.kind() == "turn_start")).await
 }
 
 pub fn exit(results: &[TurnResult]) -> Exit {

@@ -8,6 +8,7 @@ use turnwire::{Family, Service, Session, SessionId, SessionSpec};
 use crate::{
     args::SessionFlags,
     exit::{Failure, Outcome},
+    terminal,
 };
 
 impl SessionFlags {
@@ -21,8 +22,13 @@ impl SessionFlags {
         self.adopt.iter().fold(spec, SessionSpec::adopt)
     }
 
-    /// Flags that differ from the session's settings change them, unless it is running.
-    pub async fn resume(&self, service: &Service, id: &SessionId) -> Outcome<Session> {
+    /// Flags that differ from the session's settings change them, unless it is running. Gives the
+    /// settings as they were, if they have changed.
+    pub async fn resume(
+        &self,
+        service: &Service,
+        id: &SessionId,
+    ) -> Outcome<(Session, Option<SessionSpec>)> {
         let session = service.session(id).await?;
         let info = session.info().await?;
         if self.engine.as_ref().is_some_and(|engine| engine != info.engine.as_str()) {
@@ -40,8 +46,14 @@ impl SessionFlags {
                 info.cwd.display()
             )));
         }
-        session.amend(|spec| self.apply(spec)).await?;
-        Ok(session)
+        let mut before = None;
+        let change = |spec: SessionSpec| {
+            let changed = self.apply(spec.clone());
+            before = (changed != spec).then_some(spec);
+            changed
+        };
+        session.amend(change).await?;
+        Ok((session, before))
     }
 
     fn apply(&self, mut spec: SessionSpec) -> SessionSpec {
@@ -52,6 +64,15 @@ impl SessionFlags {
         spec = self.token_file.iter().fold(spec, SessionSpec::token_file);
         spec = self.can_answer.iter().copied().fold(spec, SessionSpec::can_answer);
         self.config.iter().fold(spec, |spec, (key, value)| spec.config(key, toml_or_string(value)))
+    }
+}
+
+/// Puts back settings under which nothing could be run, so that a slip does not outlast the command.
+pub async fn restore(session: &Session, before: Option<SessionSpec>) {
+    if let Some(before) = before
+        && session.amend(|_| before).await.is_ok()
+    {
+        terminal::note(&terminal::paint(terminal::DIM, "the session keeps its earlier settings"));
     }
 }
 

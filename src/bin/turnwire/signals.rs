@@ -26,6 +26,10 @@ pub fn listen() -> io::Result<mpsc::Receiver<Signal>> {
         use tokio::signal::unix::{SignalKind, signal};
         forward!(signal(SignalKind::interrupt()), Signal::Interrupt);
         forward!(signal(SignalKind::terminate()), Signal::Terminate);
+        // Under `nohup` no output is a terminal, and the signal must stay ignored.
+        if io::IsTerminal::is_terminal(&io::stderr()) {
+            forward!(signal(SignalKind::hangup()), Signal::Terminate);
+        }
     }
     #[cfg(windows)]
     {

@@ -86,6 +86,12 @@ pub fn write_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()
     writeln!(out, "{}", &line[written..])
 }
 
+/// Drops what has been typed and not read, so that it cannot answer a question not yet shown.
+pub fn discard_type_ahead() {
+    #[cfg(unix)]
+    let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
+}
+
 pub fn confirm(question: &str) -> io::Result<bool> {
     write!(io::stderr(), "{question} [y/N] ")?;
     let mut reply = String::new();

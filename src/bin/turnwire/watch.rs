@@ -107,8 +107,8 @@ impl Watcher {
             Payload::ApprovalResolved(end) => {
                 let was_shown = self.forms.front().is_some_and(|form| *form.ask.id() == end.id);
                 self.forms.retain(|form| *form.ask.id() != end.id);
-                if was_shown {
-                    self.prompt()?;
+                if was_shown && !self.forms.is_empty() {
+                    self.begin_form()?;
                 }
             }
             Payload::TurnResult(result) if is_ours => return Ok(Some(result.clone())),
@@ -132,15 +132,20 @@ impl Watcher {
             return Ok(());
         }
         if is_ours && terminal::is_interactive() {
-            self.typed.get_or_insert_with(read_lines);
             self.forms.push_back(Form::new(ask.clone()));
-            return if self.forms.len() == 1 { self.prompt() } else { Ok(()) };
+            return if self.forms.len() == 1 { self.begin_form() } else { Ok(()) };
         }
         let (session, id) = (self.session.id(), ask.id());
         Ok(self.screen.line(&paint(
             DIM,
             &format!("  waiting for: turnwire answer {session} {id} DECISION"),
         ))?)
+    }
+
+    fn begin_form(&mut self) -> Outcome<()> {
+        terminal::discard_type_ahead();
+        while self.typed.get_or_insert_with(read_lines).try_recv().is_ok() {}
+        self.prompt()
     }
 
     fn prompt(&mut self) -> Outcome<()> {
@@ -181,7 +186,7 @@ fn concerns(turns: &[Turn], event: &Event) -> bool {
 }
 
 fn read_lines() -> mpsc::Receiver<String> {
-    let (sender, lines) = mpsc::channel(1);
+    let (sender, lines) = mpsc::channel(64);
     std::thread::spawn(move || {
         io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.blocking_send(line))
     });

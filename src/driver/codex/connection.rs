@@ -1,14 +1,13 @@
 //! One connection to an app-server: the handshake, liveness, and routing by thread.
 
 use std::{
-    borrow::Cow,
     collections::{BTreeMap, HashMap, VecDeque},
     sync::Arc,
     time::Instant,
 };
 
 use super::{
-    link::{Link, Purpose},
+    link::{Link, OWN, Purpose},
     opening::{Opening, Progress},
     strays::Strays,
     thread::Thread,
@@ -31,13 +30,12 @@ use crate::{
     },
 };
 
-/// The slot of the connection's own calls. Sessions' slots begin at 1.
-const OWN: Slot = 0;
-
 pub struct Connection {
     link: Link,
     seats: BTreeMap<Slot, Seat>,
     is_ready: bool,
+    /// Whether other clients use this server. A request for a thread that is not ours is then theirs.
+    has_other_clients: bool,
     last_heard: Instant,
     probed_at: Option<Instant>,
     skipped_frames: u64,
@@ -75,6 +73,7 @@ impl Connection {
             link,
             seats: BTreeMap::new(),
             is_ready: false,
+            has_other_clients: false,
             last_heard: now,
             probed_at: None,
             skipped_frames: 0,
@@ -88,6 +87,7 @@ impl Connection {
         self.link.slot = slot;
         match (order, self.seats.get_mut(&slot)) {
             (Order::Open(plan), _) => {
+                self.has_other_clients |= plan.spec.connect.is_some();
                 let opening = Opening::begin(&mut self.link, *plan);
                 self.seats.insert(slot, Seat::Opening(Box::new(opening)));
             }
@@ -125,17 +125,8 @@ impl Connection {
     }
 
     fn frame(&mut self, bytes: &[u8]) {
-        let line =
-            str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
-        if line.trim_ascii().is_empty() {
-            return;
-        }
-        if salvage::is_too_deep(&line) {
-            return self.skip(bytes, &format!("is nested more than {} deep", salvage::MAX_DEPTH));
-        }
-        if self.dispatch(&salvage::mend_surrogates(&line)).is_err() {
-            // The parser's message could quote the frame.
-            self.skip(bytes, "is not valid in its protocol");
+        if let Err(why) = salvage::read(bytes, |line| self.dispatch(line)) {
+            self.skip(bytes, &why);
         }
     }
 
@@ -186,7 +177,7 @@ impl Connection {
         if let Some((thread, link)) = self.thread(&from) {
             thread.request(link, &from, id, request);
         } else if from.is_empty()
-            || request.class() == RequestClass::Unknown
+            || request.class() == RequestClass::Unknown && !self.has_other_clients
             || self.link.routes.contains_key(&from)
         {
             self.link.write(super::thread::refusal(&id, &request));
@@ -291,11 +282,7 @@ impl Connection {
                 }
             }
             Head { id: Some(id), .. } => {
-                self.link.write(jsonrpc::refusal(
-                    &id,
-                    jsonrpc::INVALID_PARAMS,
-                    format!("the request {why}"),
-                ));
+                self.link.write(salvage::refusal(&id, why));
             }
             Head { id: None, .. } => {}
         }
@@ -354,7 +341,9 @@ impl Connection {
             self.frame(line.as_bytes());
         }
         while let Some(line) = self.link.strays.poll_abandoned(self.link.now) {
-            if let Ok(Frame::Request { id, method, params }) = Frame::parse(&line) {
+            if !self.has_other_clients
+                && let Ok(Frame::Request { id, method, params }) = Frame::parse(&line)
+            {
                 let request =
                     ServerRequest::new(method, serde_json::from_str(params).unwrap_or_default());
                 self.link.write(super::thread::refusal(&id, &request));
@@ -373,11 +362,7 @@ impl Dialect for Connection {
             Input::Order(slot, order) => self.order(slot, order),
             Input::Frame(bytes) => self.frame(bytes),
             Input::Oversized(start) => {
-                let limit = self.link.limits.frame_bytes;
-                self.skip(
-                    start,
-                    &format!("is longer than {limit} bytes (the limit `frame_bytes`)"),
-                );
+                self.skip(start, &salvage::too_long(self.link.limits.frame_bytes))
             }
             Input::Tick => self.tick(),
         }

@@ -38,7 +38,7 @@ pub struct Lookup {
     /// The turns since `stop_at` that were interrupted, or whose engine died.
     cut_short: Vec<TurnRecord>,
     /// After a crash: codex's file for the thread, and the last unlisted message found in it.
-    rollout: Option<(String, Option<u64>)>,
+    rollout: Option<(String, Option<(u64, TurnId)>)>,
 }
 
 #[derive(PartialEq)]
@@ -99,7 +99,7 @@ impl Thread {
         }
         self.check(link);
         if let Some(lookup) = &mut self.lookup {
-            lookup.rollout = file.map(|file| (file, plan.memory.last_unlisted));
+            lookup.rollout = file.map(|file| (file, plan.memory.last_unlisted.clone()));
         }
         self.catch_up(link);
     }
@@ -171,15 +171,17 @@ impl Thread {
         let Some(mut lookup) = self.lookup.take() else { return };
         let suspects = lookup.suspects();
         let turns: Vec<_> = suspects.iter().map(|(record, _)| record.id.as_str()).collect();
-        let last_unlisted = lookup.rollout.as_ref().and_then(|rollout| rollout.1);
+        let last_unlisted = lookup.rollout.as_ref().and_then(|rollout| rollout.1.clone());
         let search = |result| rollout::unlisted_message(result, &turns).map_err(String::from);
         match outcome.map_err(|error| error.to_string()).and_then(search) {
             Ok(unlisted) => {
-                if let Some((place, line)) =
-                    unlisted.filter(|(_, line)| Some(*line) > last_unlisted)
-                {
-                    link.report(Report::Unlisted(line));
+                let is_new = |(place, line): &(usize, u64)| {
+                    last_unlisted
+                        .is_none_or(|(last, whose)| *line > last || whose == *suspects[*place].1)
+                };
+                if let Some((place, line)) = unlisted.filter(is_new) {
                     let (mut record, prompt) = (suspects[place].0.clone(), suspects[place].1);
+                    link.report(Report::Unlisted(line, prompt.clone()));
                     record.items.push(Item::UserMessage { client_id: Some(prompt.to_string()) });
                     lookup.found.push(record);
                 }

@@ -8,14 +8,16 @@ use std::{
 
 use super::strays::Strays;
 use crate::{
-    Limits, Payload, TurnId,
+    Limits, TurnId,
     driver::{
         calls::Calls,
         protocol::{Activity, Output, Report, Slot},
     },
-    payload::Message,
     wire::codex::params::Call,
 };
+
+/// The slot of the connection's own calls. Sessions' slots begin at 1.
+pub const OWN: Slot = 0;
 
 pub struct Link {
     pub now: Instant,
@@ -62,6 +64,11 @@ impl Link {
         self.calls.submit(self.now + delay, call.into(), (self.slot, purpose), self.limits.call);
     }
 
+    /// A call that is made even though the slot is about to be vacated.
+    pub fn call_unowned(&mut self, call: Call) {
+        self.calls.submit(self.now, call, (OWN, Purpose::Unneeded), self.limits.call);
+    }
+
     /// Keeps a call that was meant for one turn from being retried into the next.
     pub fn withdraw_turn_calls(&mut self) {
         let own = self.slot;
@@ -77,11 +84,6 @@ impl Link {
 
     pub fn report(&mut self, report: Report) {
         self.output.push_back(Output::Report(self.slot, report));
-    }
-
-    pub fn notice(&mut self, code: &str, message: impl Into<String>) {
-        let notice = Payload::Notice(Message::new(code, message));
-        self.report(Report::Activity(None, Activity::Event(notice)));
     }
 
     /// Joins the delta to the one before it where it can, so that a flood costs no allocations.

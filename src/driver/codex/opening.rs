@@ -177,18 +177,19 @@ impl Opening {
 
     fn opened(&mut self, link: &mut Link, thread: OpenThread) -> Result<Progress> {
         let protocol::Opening { spec, memory, .. } = &self.plan;
-        let sandbox = posture::sandbox(spec.posture);
-        // Codex ignores our settings when another client has the thread loaded.
-        if thread.sandbox > sandbox {
-            return Err(Error::engine(format!(
-                "codex opened the thread with the sandbox {}, which is wider than the posture {}",
-                thread.sandbox, spec.posture
-            )));
-        }
         if link.routes.contains_key(&thread.id) {
             let message =
                 format!("another session has thread {} open; stop it, or fork it", thread.id);
             return Err(Error::new(ErrorKind::ThreadInUse, message));
+        }
+        let sandbox = posture::sandbox(spec.posture);
+        // Codex ignores our settings when another client has the thread loaded.
+        if thread.sandbox > sandbox {
+            link.call_unowned(Call::unsubscribe(&thread.id));
+            return Err(Error::engine(format!(
+                "codex opened the thread with the sandbox {}, which is wider than the posture {}",
+                thread.sandbox, spec.posture
+            )));
         }
         let in_force = ModelChoice { model: thread.model.clone(), effort: thread.effort.clone() };
         let stored = memory.defaults.clone().unwrap_or_else(|| in_force.clone());

@@ -23,6 +23,7 @@ use crate::{
             ServerRequest, TurnInterruptParams, item::Item, notification::Update, params::Call,
         },
         jsonrpc::{self, Id},
+        salvage,
     },
 };
 
@@ -294,12 +295,8 @@ impl Thread {
             return;
         }
         self.skipped_frames += 1;
-        let count = self.skipped_frames;
-        if count <= 4 || count.is_power_of_two() {
-            link.notice(
-                "frame_skipped",
-                format!("skipped a frame from codex that {why}; {count} so far"),
-            );
+        if let Some(notice) = salvage::skip_notice(self.skipped_frames, why) {
+            link.report(Report::Activity(None, Activity::Event(Payload::Notice(notice))));
         }
         self.check_soon(link);
     }

@@ -10,7 +10,7 @@ use crate::{
     TurnId, TurnStatus,
     driver::{
         calls::CallError,
-        protocol::{Ending, ModelChoice, Report},
+        protocol::{Ending, ModelChoice, Report, carry},
     },
     payload::Message,
     vocabulary::{Content, Part},
@@ -78,8 +78,8 @@ impl Thread {
         if !self.is_free(link, &prompt) {
             return;
         }
-        let Some(input) = input(link, &prompt, content.parts) else { return };
-        let options = content.options;
+        let options = content.options.clone();
+        let Some(input) = input(link, &prompt, content) else { return };
         let mut params =
             TurnStartParams::new(&self.id, input).sandbox(posture::sandbox(self.spec.posture));
         params.confine_to(&self.spec.cwd.to_string_lossy());
@@ -169,7 +169,7 @@ impl Thread {
         else {
             return link.report(Report::Returned(prompt));
         };
-        let Some(input) = input(link, &prompt, content.parts) else { return };
+        let Some(input) = input(link, &prompt, content) else { return };
         link.call(
             Call::steer(&self.id, running, prompt.as_str(), &input),
             Purpose::Steer(prompt.clone()),
@@ -335,36 +335,22 @@ impl Thread {
     }
 }
 
-/// The prompt in codex's shapes. With nothing left that this codex can carry, the prompt fails.
-fn input(link: &mut Link, prompt: &TurnId, parts: Vec<Part>) -> Option<Vec<UserInput>> {
+/// The prompt in codex's shapes, unless nothing is left of it that this codex can carry.
+fn input(link: &mut Link, prompt: &TurnId, content: Content) -> Option<Vec<UserInput>> {
     let takes_audio = Release::of(&link.version).takes_audio();
-    let note = |name: &str| UserInput::Text { text: Part::dropped_note(name) };
-    let mut has_content = false;
-    let mut input = Vec::new();
-    for part in parts {
-        let carried = match part {
-            Part::Text { text } => Ok(UserInput::Text { text }),
-            Part::Dropped { name } => Err(name),
-            Part::Media { name, media_type, bytes } => UserInput::media(&media_type, &bytes)
-                .filter(|media| takes_audio || !matches!(media, UserInput::Audio { .. }))
-                .ok_or_else(|| {
-                    let version = &link.version;
-                    link.notice(
-                        "attachment_dropped",
-                        format!("{name} was left out: codex {version} cannot carry {media_type}"),
-                    );
-                    name
-                }),
-        };
-        has_content |= carried.is_ok();
-        input.push(carried.unwrap_or_else(|name| note(&name)));
-    }
-    if !has_content {
-        let cause = Message::new(
-            "invalid_input",
-            "nothing is left of the prompt that this codex can carry",
-        );
-        link.report(Report::Dropped(prompt.clone(), TurnStatus::Failed, cause));
-    }
-    has_content.then_some(input)
+    let carried = content.carried(
+        |media_type| takes_audio || !media_type.starts_with("audio/"),
+        &format!("codex {}", link.version),
+    );
+    let shape = |part| match part {
+        Part::Text { text } => Some(UserInput::Text { text }),
+        Part::Dropped { name } => Some(UserInput::Text { text: Part::dropped_note(&name) }),
+        Part::Media { media_type, bytes, .. } => UserInput::media(&media_type, &bytes),
+    };
+    Some(
+        carry(prompt, carried, |report| link.report(report))?
+            .into_iter()
+            .filter_map(shape)
+            .collect(),
+    )
 }

@@ -79,8 +79,8 @@ impl Session {
 
     /// Whether there is no more to do until another input, so the session can be left unowned.
     pub fn is_finished(&self) -> bool {
-        // A hold lives only in this machine, so leaving would lift it.
-        let keeps_hold = self.hold.is_some()
+        // Someone here is waiting for a held prompt.
+        let keeps_hold = self.memory.hold.is_some()
             && self.queue.front().is_some_and(|next| next.position <= self.horizon);
         matches!(self.link.phase, Phase::Down { .. }) && !self.wants_engine() && !keeps_hold
     }
@@ -155,11 +155,15 @@ impl Session {
     }
 
     fn idle_deadline(&self) -> Option<Instant> {
+        let is_agent_at_work = |scope: &Scope| {
+            scope.agent.as_ref().is_some_and(|agent| self.agents.contains_key(agent))
+        };
         let is_idle = self.is_open()
             && self.running.is_none()
             && !self.has_flight()
             && !self.has_next()
-            && self.asks.is_empty();
+            && self.asks.is_empty()
+            && !self.items.scopes().any(is_agent_at_work);
         is_idle.then(|| self.last_activity + self.setup.limits.idle)
     }
 
@@ -191,6 +195,8 @@ impl Session {
                 .map(|sent| (sent.turn.clone(), sent.delivery == Delivery::Taken)),
             steers_in_doubt: self.steers.iter().map(|steer| steer.turn.clone()).collect(),
             agents: agents.into_iter().collect(),
+            terms: Default::default(),
+            fresh_handle: None,
         })));
     }
 
@@ -279,12 +285,16 @@ impl Session {
         if !self.is_open() {
             return self.open_failed(now, error, transient);
         }
-        let (failures, _) = self.count_failure(now);
+        let (failures, since) = self.count_failure(now);
         let cause = Message::from(error);
         self.out.event(self.current_scope(), Payload::Error(cause.clone()));
         self.engine_lost(TurnStatus::Failed, cause.clone(), "engine_lost");
-        // An engine that dies each time that its history is read would be restarted for ever.
-        if failures > MAX_RESTARTS && !self.is_remote() {
+        // A connection that fails each time that history is read would be tried for ever.
+        let is_hopeless = match self.is_remote() {
+            true => failures > 1 && now >= since + self.setup.limits.reconnect,
+            false => failures > MAX_RESTARTS,
+        };
+        if is_hopeless {
             self.end_everything(TurnStatus::Lost, Some(cause), ResolvedBy::Crash, true);
         }
     }

@@ -29,7 +29,6 @@ use self::{
     items::Items,
     link::{Departure, Link, Stop},
     output::Outbox,
-    queue::Hold,
     turn::Running,
 };
 use super::protocol::{Memory, Report};
@@ -59,7 +58,6 @@ pub struct Session {
     asks: Asks,
     /// The last place in the queue that this process is to run.
     horizon: i64,
-    hold: Option<Hold>,
     stop: Option<Stop>,
     departure: Departure,
     /// Someone wants the engine for something other than a prompt.
@@ -153,7 +151,6 @@ impl Session {
             items: Items::new(setup.limits.clone()),
             asks: Asks::stored(stored.asks),
             horizon: 0,
-            hold: None,
             stop: None,
             departure: Departure::Stay,
             is_summoned: false,
@@ -198,7 +195,7 @@ impl Session {
             }
             Command::Stop { through } => return self.begin_stop(now, number, through),
             Command::Interrupt { turn } => self.interrupt(now, turn),
-            Command::Proceed => self.hold = None,
+            Command::Proceed => self.lift_hold(),
         }
         self.out.record(Record::Handled(number));
     }
@@ -206,8 +203,8 @@ impl Session {
     fn tick(&mut self, now: Instant) {
         let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
         self.items.tick(now, &mut self.out);
-        if is_due(self.hold.as_ref().and_then(|hold| hold.until)) {
-            self.hold = None;
+        if is_due(self.hold_deadline()) {
+            self.lift_hold();
         }
         if self.stale_asks_deadline.take_if(|deadline| *deadline <= now).is_some() {
             self.asks.close_stale(&mut self.out);
@@ -227,7 +224,7 @@ impl Session {
     pub fn poll_timeout(&self) -> Option<Instant> {
         let timers = [
             self.items.poll_timeout(),
-            self.hold.as_ref().and_then(|hold| hold.until),
+            self.hold_deadline(),
             self.stale_asks_deadline,
             self.silence_deadline(),
             self.interrupt_deadline,

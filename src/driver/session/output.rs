@@ -25,6 +25,8 @@ pub enum Output {
 pub enum Record {
     Event(Scope, Payload),
     Delivery(TurnId, Delivery),
+    /// The turn is to be interrupted, whichever process runs it.
+    Interrupted(TurnId),
     /// Follows an `approval_request` with the dialect's key for it.
     AskKey(AskId, String),
     /// The item with this id has had its final event, so its deltas may be pruned.

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::{Delivery, Output, Record, Session};
 use crate::{
-    ApprovalPolicy, Payload, TurnId, TurnResult, TurnStatus, driver::protocol::Order,
+    ApprovalPolicy, Limits, Payload, TurnId, TurnResult, TurnStatus,
+    driver::protocol::{Hold, Order},
     payload::Message,
 };
 
@@ -22,7 +23,7 @@ pub struct Pending {
     pub delivery: Delivery,
     /// Whether the transcript has its `turn_start`.
     pub has_started: bool,
-    pub(super) is_interrupted: bool,
+    pub is_interrupted: bool,
     tries: u32,
 }
 
@@ -48,28 +49,20 @@ impl Pending {
     }
 }
 
-/// The queue waits, because the next prompt would fail as the last one did.
-pub struct Hold {
-    pub until: Option<Instant>,
-    explanation: String,
-}
-
 impl Session {
     pub(super) fn enqueue(&mut self, prompt: Pending) {
-        if let Some(hold) = &self.hold {
-            self.out.notice(&prompt.turn, "queue_held", &*hold.explanation);
-        }
         self.queue.push_back(prompt);
+        self.explain_hold();
     }
 
     /// Whether the head of the queue is this process's to send.
     pub(super) fn has_next(&self) -> bool {
-        self.hold.is_none()
+        self.memory.hold.is_none()
             && self.stop.is_none()
             && self.queue.front().is_some_and(|next| next.position <= self.horizon)
     }
 
-    pub(super) fn has_flight(&self) -> bool {
+    pub fn has_flight(&self) -> bool {
         self.sent.is_some() || !self.steers.is_empty()
     }
 
@@ -78,6 +71,10 @@ impl Session {
             while let Some(index) = self.queue.iter().position(|prompt| prompt.job == Job::Steer)
                 && let Some(mut steer) = self.queue.remove(index)
             {
+                // From here on an ask may be the steering prompt's, which has not agreed to anything.
+                if self.latest.1 == ApprovalPolicy::Accept {
+                    self.latest.1 = steer.approve;
+                }
                 steer.delivery = Delivery::Steered;
                 self.out.record(Record::Delivery(steer.turn.clone(), steer.delivery));
                 self.out.0.push_back(Output::Send { turn: steer.turn.clone(), as_steer: true });
@@ -162,7 +159,7 @@ impl Session {
         }
         self.queue.retain(|prompt| !chosen(prompt));
         if self.queue.is_empty() {
-            self.hold = None;
+            self.lift_hold();
         }
     }
 
@@ -179,12 +176,14 @@ impl Session {
         if let Some(next) = self.queue.front_mut().filter(|next| is_next && is_it(next)) {
             // It is as good as sent, and the model should remember it.
             next.is_interrupted = true;
+            self.out.record(Record::Interrupted(turn));
         } else if self.queue.iter().any(is_it) {
             self.cancel(is_it);
         } else if self.sent.iter().chain(&self.steers).any(is_it)
             || self.running.as_ref().is_some_and(|running| running.turn == turn)
         {
             self.interrupt_flight(now);
+            self.out.record(Record::Interrupted(turn));
         }
     }
 
@@ -214,21 +213,48 @@ impl Session {
         if self.queue.is_empty() {
             return;
         }
-        let (instant, wall) = self.setup.epoch;
-        let reset = resets_at
-            .and_then(|seconds| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
-        let wait = reset
-            .and_then(|reset| reset.duration_since(wall).ok())
-            .filter(|wait| wait.as_secs() < 400 * 24 * 3600);
-        let when = wait.map_or(String::new(), |wait| {
-            format!("at {} or ", humantime::format_rfc3339_seconds(wall + wait))
+        let until = resets_at.filter(|seconds| self.instant_of(*seconds).is_some());
+        let when = until.map_or(String::new(), |seconds| {
+            format!(
+                "at {} or ",
+                humantime::format_rfc3339_seconds(
+                    SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
+                )
+            )
         });
         let explanation = format!(
             "the queue is held because {why}; it goes on {when}when the session is told to proceed"
         );
-        for prompt in &self.queue {
-            self.out.notice(&prompt.turn, "queue_held", &*explanation);
+        self.remember(|memory| memory.hold = Some(Hold { until, explanation, told: 0 }));
+        self.explain_hold();
+    }
+
+    fn explain_hold(&mut self) {
+        let Some(mut hold) = self.memory.hold.clone() else { return };
+        for prompt in self.queue.iter() {
+            if prompt.position > hold.told {
+                self.out.notice(&prompt.turn, "queue_held", &*hold.explanation);
+                hold.told = prompt.position;
+            }
         }
-        self.hold = Some(Hold { until: wait.map(|wait| instant + wait), explanation });
+        self.remember(|memory| memory.hold = Some(hold));
+    }
+
+    pub(super) fn lift_hold(&mut self) {
+        self.remember(|memory| memory.hold = None);
+    }
+
+    pub(super) fn hold_deadline(&self) -> Option<Instant> {
+        Some(self.instant_of(self.memory.hold.as_ref()?.until?).unwrap_or(self.setup.epoch.0))
+    }
+
+    /// A time in Unix seconds, unless it had passed when this machine began or is absurdly far.
+    fn instant_of(&self, seconds: u64) -> Option<Instant> {
+        let (instant, wall) = self.setup.epoch;
+        let wait = SystemTime::UNIX_EPOCH
+            .checked_add(Duration::from_secs(seconds))?
+            .duration_since(wall)
+            .ok()?;
+        (wait < Limits::NEVER).then(|| instant + wait)
     }
 }

@@ -34,11 +34,14 @@ impl Session {
             Report::Opened(opened) => self.opened(now, *opened),
             Report::CaughtUp => self.caught_up(now),
             Report::OpenFailed(error) => self.open_failed(now, error, false),
+            Report::Forgotten => self.remember(|memory| *memory = Default::default()),
             Report::Closed => self.closed(),
             Report::Gone { error, transient } => self.gone(now, error, transient),
             Report::TurnStarted(prompt) => self.turn_started(prompt),
             Report::Taken(turn) => self.taken(turn),
-            Report::Unlisted(mark) => self.remember(|memory| memory.last_unlisted = Some(mark)),
+            Report::Unlisted(mark, prompt) => {
+                self.remember(|memory| memory.last_unlisted = Some((mark, prompt)))
+            }
             Report::TurnEnded(ending) => self.turn_ended(ending),
             Report::Merged(steer) => self.merged(&steer),
             Report::Returned(turn) => self.requeue(&turn),

@@ -17,7 +17,7 @@ use std::{
 use serde_json::{Value, json};
 
 use self::scenes::Stage;
-use super::{model::lock, script::list};
+use super::model::{list, lock};
 
 const VERSION: &str = "0.177.3";
 const INVALID_REQUEST: i64 = -32600;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{testkit::script::list, wire::codex::UserInput};
+use crate::{testkit::model::list, wire::codex::UserInput};
 
 const MAX_INPUT_CHARS: usize = 1 << 20;
 

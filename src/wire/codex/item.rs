@@ -4,7 +4,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::lenient;
-use crate::payload::{ToolCall, ToolResult, ToolStatus};
+use crate::{
+    payload::{ToolCall, ToolResult, ToolStatus},
+    wire::{diff, list, text},
+};
 
 /// An item as it stands when it starts or completes.
 #[derive(Clone, Deserialize)]
@@ -73,7 +76,6 @@ struct Fields {
 
 impl From<Fields> for Item {
     fn from(mut item: Fields) -> Self {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let mut output = std::mem::take(&mut item.aggregated_output);
         let (tool, title, input) = match item.kind.as_str() {
             "userMessage" => return Self::UserMessage { client_id: item.client_id },
@@ -152,8 +154,7 @@ impl From<Fields> for Item {
 }
 
 fn texts(parts: &Value) -> String {
-    let parts = parts.as_array().into_iter().flatten();
-    parts.filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n")
+    list(parts).filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n")
 }
 
 #[derive(Default, Deserialize)]
@@ -168,19 +169,9 @@ impl Change {
     /// Codex gives hunks with no header for an update, and the bare content for an add or a delete.
     fn unified(&self) -> String {
         let Self { path, kind, diff } = self;
-        let count = diff.lines().count();
-        let marked = |mark: char| {
-            diff.lines()
-                .flat_map(|line| [&mark.to_string(), line, "\n"].map(String::from))
-                .collect::<String>()
-        };
         match kind["type"].as_str() {
-            Some("add") => {
-                format!("--- /dev/null\n+++ {path}\n@@ -0,0 +1,{count} @@\n{}", marked('+'))
-            }
-            Some("delete") => {
-                format!("--- {path}\n+++ /dev/null\n@@ -1,{count} +0,0 @@\n{}", marked('-'))
-            }
+            Some("add") => diff::between("/dev/null", path, "", diff),
+            Some("delete") => diff::between(path, "/dev/null", diff, ""),
             _ => {
                 let target = kind["move_path"].as_str().unwrap_or(path);
                 format!("--- {path}\n+++ {target}\n{}\n", diff.trim_end_matches('\n'))

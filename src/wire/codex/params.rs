@@ -3,21 +3,16 @@
 use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 
 use super::UserInput;
-use crate::{HostTool, wire::jsonrpc::raw};
+use crate::HostTool;
+pub(crate) use crate::wire::jsonrpc::Call;
 
 /// The params of one method.
 pub trait Params: Serialize {
     /// The method that takes them.
     const METHOD: &'static str;
-}
-
-/// A method and its params, ready to be written.
-pub(crate) struct Call {
-    pub method: String,
-    pub params: Box<RawValue>,
 }
 
 impl<P: Params> From<P> for Call {
@@ -287,10 +282,6 @@ impl Params for TurnInterruptParams {
 }
 
 impl Call {
-    pub fn new(method: &str, params: &impl Serialize) -> Self {
-        Self { method: method.into(), params: raw(params) }
-    }
-
     fn on_thread(method: &str, thread: &str) -> Self {
         Self::new(method, &json!({"threadId": thread}))
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::{AskForApproval, SandboxMode, ThreadSettings, reply::Configuration};
-use crate::{Posture, SessionSpec};
+use crate::{Posture, SessionSpec, wire::descend};
 
 /// Switched off for `converse`.
 const TOOL_SWITCHES: &[&str] = &[
@@ -68,6 +68,17 @@ pub fn settings(
 ) -> ThreadSettings {
     let mut config = Config(spec.config.clone());
     config.set(&["shell_environment_policy", "set", tag], "1".into());
+    let own_policy = Config(spec.config.clone()).table("shell_environment_policy");
+    let allowed = own_policy
+        .get("include_only")
+        .and_then(Value::as_array)
+        .unwrap_or(&found.allowed_variables);
+    if !allowed.is_empty() {
+        config.set(
+            &["shell_environment_policy", "include_only"],
+            allowed.iter().cloned().chain([tag.into()]).collect(),
+        );
+    }
     // Without this, codex 0.177 dials an unreachable model for ever.
     config.default(&["features", "unbounded_connection_retries"], false.into());
     config.default(&["tools", "update_plan", "enabled"], true.into());
@@ -202,15 +213,6 @@ impl Config {
         }
         table.as_object().cloned().unwrap_or_default()
     }
-}
-
-fn descend<'a, 'b>(root: &'a mut Value, path: impl Iterator<Item = &'b str>) -> &'a mut Value {
-    path.fold(root, |table, name| {
-        if !table.is_object() {
-            *table = Value::Object(Map::new());
-        }
-        &mut table[name]
-    })
 }
 
 #[cfg(test)]

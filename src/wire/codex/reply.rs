@@ -4,18 +4,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{SandboxMode, notification::TurnRecord};
-use crate::{Model, wire::jsonrpc::RpcError};
-
-fn tree(result: &str) -> Value {
-    serde_json::from_str(result).unwrap_or_default()
-}
+use crate::{
+    Model,
+    wire::{jsonrpc::RpcError, list, tree},
+};
 
 fn text(value: &Value) -> Option<String> {
     value.as_str().map(String::from)
-}
-
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }
 
 /// Codex's version, which the handshake gives only as `CLIENT/VERSION (...)`.
@@ -48,6 +43,8 @@ pub struct Configuration {
     pub model_provider: Option<String>,
     pub mcp_servers: Map<String, Value>,
     pub rule_folders: Vec<String>,
+    /// The only variables that commands get, if the user has listed them.
+    pub allowed_variables: Vec<Value>,
 }
 
 pub fn configuration(result: &str) -> Configuration {
@@ -63,6 +60,9 @@ pub fn configuration(result: &str) -> Configuration {
     let loaded = list(&result["layers"]).filter(|layer| layer["disabledReason"].is_null());
     Configuration {
         was_read: true,
+        allowed_variables: list(&result["config"]["shell_environment_policy"]["include_only"])
+            .cloned()
+            .collect(),
         model_provider: text(&result["config"]["model_provider"]),
         mcp_servers: result["config"]["mcp_servers"].as_object().cloned().unwrap_or_default(),
         rule_folders: loaded.filter_map(rule_folder).collect(),

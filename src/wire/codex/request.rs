@@ -2,7 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::{Answer, Ask, AskType, Choice, Decision, Question};
+use crate::{
+    Answer, Ask, AskType, Choice, Decision, Question,
+    wire::{list, text},
+};
 
 pub(super) const COMMAND: &str = "item/commandExecution/requestApproval";
 pub(super) const FILE_CHANGE: &str = "item/fileChange/requestApproval";
@@ -247,12 +250,7 @@ impl ServerRequest {
     }
 }
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
 fn question(question: &Value) -> Question {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let choice = |option: &Value| Choice {
         label: text(&option["label"]),
         description: text(&option["description"]),

@@ -11,7 +11,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use turnwire::{Config, Limits, Posture, Service, Session, SessionSpec, testkit::Rig};
+use turnwire::{Config, Family, Limits, Posture, Service, Session, SessionSpec, testkit::Rig};
 
 use super::{audit, in_time, processes};
 
@@ -20,6 +20,8 @@ pub const TESTKIT: &str = env!("CARGO_BIN_EXE_turnwire-testkit");
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
     Codex(&'static str),
+    Claude,
+    OpenCode,
     StandIn,
     /// The user's own codex and login, which the test finds by itself.
     Account,
@@ -29,6 +31,8 @@ impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Codex(version) => write!(f, "codex-{version}"),
+            Self::Claude => f.write_str("claude-2.1.358"),
+            Self::OpenCode => f.write_str("opencode-1.19.5"),
             Self::StandIn => f.write_str("stand-in"),
             Self::Account => f.write_str("account"),
         }
@@ -38,6 +42,7 @@ impl fmt::Display for Engine {
 pub struct Lab {
     rig: Rig,
     pub engine: Engine,
+    pub family: Family,
     pub binary: PathBuf,
     /// Set by a test that sends a frame which codex is meant to refuse.
     pub sends_bad_frames: Cell<bool>,
@@ -78,20 +83,26 @@ impl Lab {
     }
 
     fn new(engine: Engine) -> Self {
+        let family = match engine {
+            Engine::Claude => Family::CLAUDE,
+            Engine::OpenCode => Family::OPENCODE,
+            _ => Family::CODEX,
+        };
         let binary = match engine {
-            Engine::Codex(_) => Path::new(env!("CARGO_MANIFEST_DIR"))
-                .join(format!("target/engines/{engine}/node_modules/.bin/codex")),
             Engine::StandIn | Engine::Account => TESTKIT.into(),
+            _ => Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join(format!("target/engines/{engine}/node_modules/.bin/{family}")),
         };
         assert!(binary.exists(), "{} is missing; scripts/test installs it", binary.display());
         // Not under /tmp, where every writable posture may write, and not inside this repository.
-        let rig = Rig::new_in("/var/tmp", &binary).unwrap();
+        let rig = Rig::new_in("/var/tmp", family.clone(), &binary).unwrap();
         fs::create_dir(rig.codex_home().join("stand-in")).unwrap();
         let mut variables = rig.environment();
         variables.insert("TURNWIRE_RECORD_FRAMES".into(), rig.root().join("frames").into());
         Self {
             rig,
             engine,
+            family,
             binary,
             sends_bad_frames: Cell::new(false),
             variables: variables.into(),

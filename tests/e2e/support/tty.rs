@@ -59,6 +59,11 @@ impl Tty {
         assert_eq!(self.child.wait().await.unwrap().code(), Some(code), "{}", self.screen());
     }
 
+    pub async fn hang_up(mut self) {
+        drop(self.pty);
+        in_time("the program to exit", self.child.wait()).await.unwrap();
+    }
+
     async fn read(&mut self) -> bool {
         let mut buffer = [0; 8192];
         let count = self.pty.read(&mut buffer).await.unwrap_or(0);

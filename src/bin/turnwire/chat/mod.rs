@@ -6,6 +6,7 @@ use std::{
     collections::{HashSet, VecDeque},
     io::{self, IsTerminal},
     path::PathBuf,
+    time::Instant,
 };
 
 use turnwire::{
@@ -17,7 +18,7 @@ use crate::{
     args,
     exit::{Exit, Failure, Outcome},
     files,
-    form::{Fed, Form},
+    form::{self, Fed, Form},
     render::Renderer,
     signals::{self, Signal},
     terminal::{self, BAD, DIM, labelled, paint},
@@ -46,6 +47,8 @@ struct Chat<'a> {
     printer: Printer,
     renderer: Renderer,
     forms: VecDeque<Form>,
+    /// When the first of `forms` appeared.
+    asked_at: Instant,
     unfinished: HashSet<TurnId>,
     attachments: Vec<Attachment>,
     model: Option<String>,
@@ -72,6 +75,7 @@ pub async fn chat(service: &Service, args: args::Chat) -> Outcome {
         printer,
         renderer: Renderer::verbose(),
         forms: VecDeque::new(),
+        asked_at: Instant::now(),
         unfinished: HashSet::new(),
         attachments: Vec::new(),
         model: None,
@@ -85,7 +89,7 @@ pub async fn chat(service: &Service, args: args::Chat) -> Outcome {
         }
         outcome = tokio::select! {
             input = typed.recv() => match input {
-                Some(Typed::Line(line)) => chat.typed(&line).await,
+                Some(Typed::Line(line, began)) => chat.typed(&line, began).await,
                 Some(Typed::CtrlC) => chat.ctrl_c().await,
                 None => break,
             },
@@ -94,6 +98,7 @@ pub async fn chat(service: &Service, args: args::Chat) -> Outcome {
         };
     }
     if let Some(session) = chat.session {
+        crate::run::mention_queue(&session).await;
         terminal::note(&paint(DIM, &format!("To go on: turnwire chat --resume {}", session.id())));
     }
     Ok(Exit::Done)
@@ -108,7 +113,7 @@ async fn existing_session(service: &Service, args: &args::Chat) -> Outcome<Optio
         id = Some(last.ok_or(Failure::usage("this folder has no session to continue"))?.id);
     }
     match id {
-        Some(id) => args.session.resume(service, &id).await.map(Some),
+        Some(id) => Ok(Some(args.session.resume(service, &id).await?.0)),
         None => Ok(None),
     }
 }
@@ -135,8 +140,10 @@ async fn next_event(events: &mut Option<Events>) -> turnwire::Result<Event> {
 
 impl Chat<'_> {
     async fn begin(&mut self, recap: VecDeque<Event>) -> Outcome<()> {
-        for event in recap {
-            self.renderer.render(&event).into_iter().for_each(|piece| self.printer.show(piece));
+        for event in
+            recap.iter().filter(|event| !matches!(event.kind(), "usage" | "lifecycle" | "notice"))
+        {
+            self.renderer.render(event).into_iter().for_each(|piece| self.printer.show(piece));
         }
         self.renderer.is_verbose = false;
         self.hint("Type a message, or /help. Ctrl-C interrupts, Ctrl-D leaves.");
@@ -161,8 +168,13 @@ impl Chat<'_> {
             (Payload::ApprovalResolved(end), _) => {
                 self.forms.retain(|form| *form.ask.id() != end.id)
             }
-            (Payload::Input(_) | Payload::TurnStart(_), Some(turn)) => {
+            // One that we do not know yet was typed in another terminal.
+            (Payload::Input(input), Some(turn)) if self.unfinished.insert(turn.clone()) => {
+                self.printer.line(&labelled(DIM, "›", &input.text));
+            }
+            (Payload::TurnStart(_), Some(turn)) => {
                 self.unfinished.insert(turn.clone());
+                self.hint("working…");
             }
             (Payload::TurnResult(_), Some(turn)) => {
                 self.unfinished.remove(turn);
@@ -171,6 +183,7 @@ impl Chat<'_> {
             _ => {}
         }
         if self.forms.front().map(|form| form.ask.id()) != shown.as_ref() {
+            self.asked_at = Instant::now();
             self.prompt_for_ask();
         }
     }
@@ -181,7 +194,7 @@ impl Chat<'_> {
         }
     }
 
-    async fn typed(&mut self, line: &str) -> Outcome<()> {
+    async fn typed(&mut self, line: &str, began: Instant) -> Outcome<()> {
         let (word, rest) = line.trim().split_once(char::is_whitespace).unwrap_or((line.trim(), ""));
         let argument = Some(rest.trim().to_owned()).filter(|rest| !rest.is_empty());
         match word {
@@ -192,27 +205,44 @@ impl Chat<'_> {
                 self.attachments.push(files::attachment(&path, self.service.limits())?);
                 self.hint(&format!("{} goes with the next message", path.display()));
             }
-            "/model" => self.model = argument,
-            "/effort" => self.effort = argument,
+            "/model" | "/effort" => {
+                self.hint(&format!(
+                    "later messages use {}",
+                    argument.as_deref().unwrap_or("the session's own")
+                ));
+                *(if word == "/model" { &mut self.model } else { &mut self.effort }) = argument;
+            }
+
             "/interrupt" => self.session()?.interrupt().await?,
             "/stop" => self.session()?.stop().await?,
             "/proceed" => drop(self.session()?.proceed().await?),
             "/compact" => drop(self.session()?.compact().await?),
-            _ if word
-                .strip_prefix('/')
-                .is_some_and(|name| rest.is_empty() && name.chars().all(char::is_alphabetic)) =>
+            _ if word.strip_prefix('/').is_some_and(|name| {
+                name.chars().all(char::is_alphabetic) && !PathBuf::from(word).exists()
+            }) =>
             {
                 return Err(Failure::usage(format!(
                     "there is no command {word}; /help lists them"
                 )));
             }
-            _ => self.answer_or_send(line).await?,
+            _ => self.answer_or_send(line, began).await?,
         }
         Ok(())
     }
 
-    /// A line that does not answer the open ask was most likely typed before the ask appeared.
-    async fn answer_or_send(&mut self, line: &str) -> Outcome<()> {
+    /// A line that was begun before the open ask appeared never answers it.
+    async fn answer_or_send(&mut self, line: &str, began: Instant) -> Outcome<()> {
+        if let Some(form) = self.forms.front().filter(|_| began < self.asked_at) {
+            match form::is_decision(line) {
+                true => self.printer.line(&format!(
+                    "{}\n{}",
+                    paint(DIM, "That was typed before this ask appeared."),
+                    form.prompt()
+                )),
+                false => self.send(line, Mode::Queue).await?,
+            }
+            return Ok(());
+        }
         match self.forms.front_mut().map(|form| (form.feed(line), form.ask.id().clone())) {
             Some((Fed::Done(answer), ask)) => {
                 return Ok(self.session()?.answer(&ask, answer).await?);

@@ -1,0 +1,140 @@
+//! A model server on loopback, which does what the prompt says.
+
+mod request;
+mod response;
+mod script;
+
+use std::{
+    io::{self, BufRead, BufReader, Read},
+    net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+};
+
+pub use self::request::ModelRequest;
+pub(super) use self::request::list;
+use self::{request::Api, response::Response};
+
+const MAX_HEAD_BYTES: u64 = 64 << 10;
+
+/// A model that follows directives, one on each line of the newest user message.
+///
+/// It speaks OpenAI's Responses and Chat Completions and Anthropic's Messages, and calls tools by
+/// the names of codex, OpenCode and Claude Code respectively. `permissions`, `plan`, `search` and
+/// `js` are for codex alone.
+///
+/// | Directive | The model |
+/// |---|---|
+/// | `say: TEXT` | answers TEXT |
+/// | `stream: N [SECONDS]` | answers in N deltas, that far apart |
+/// | `think` | gives a reasoning summary |
+/// | `recall` | answers with the earlier user messages, as a JSON array |
+/// | `run: COMMAND` | runs a shell command |
+/// | `run-escalated: COMMAND` | asks to run it outside the sandbox |
+/// | `patch: PATH` | creates a file |
+/// | `ask`, `ask: secret` | asks two questions; the second may be secret |
+/// | `permissions` | asks for network access |
+/// | `plan` | updates its plan |
+/// | `search: QUERY` | searches the web |
+/// | `mcp: SERVER.TOOL` | calls an MCP tool |
+/// | `call: TOOL JSON` | calls any function tool |
+/// | `js: SOURCE` | calls the `exec` tool of models that work through JavaScript |
+/// | `fail: STATUS [CODE [RESET]]` | gives an HTTP error, with a quota that resets in RESET seconds |
+/// | `cut` | drops the stream |
+/// | `hang` | sends nothing more |
+///
+/// A tool call ends one response, and the script goes on when its result arrives. A script that
+/// ends on a call answers `result: OUTPUT`. A message with no directive is answered `ok`.
+#[derive(Debug)]
+pub struct ScriptedModel {
+    address: SocketAddr,
+    state: Arc<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    requests: Mutex<Vec<ModelRequest>>,
+    refused: Mutex<Vec<String>>,
+    is_stopped: AtomicBool,
+}
+
+impl ScriptedModel {
+    /// Listens on a free port of 127.0.0.1 until it is dropped. It needs no async runtime.
+    pub fn start() -> io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let model = Self { address: listener.local_addr()?, state: Arc::default() };
+        let state = model.state.clone();
+        thread::Builder::new().name("scripted-model".into()).spawn(move || {
+            for client in listener
+                .incoming()
+                .take_while(|_| !state.is_stopped.load(Ordering::SeqCst))
+                .flatten()
+            {
+                let state = state.clone();
+                // An error here is the engine hanging up, as it does on an interrupt.
+                thread::spawn(move || serve(&client, &state));
+            }
+        })?;
+        Ok(model)
+    }
+
+    /// Its address. A provider's `base_url` is this with `/v1` added.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// The requests so far, oldest first.
+    pub fn requests(&self) -> Vec<ModelRequest> {
+        lock(&self.state.requests).clone()
+    }
+
+    /// The method and target of every other request, such as a proxy's `CONNECT`.
+    pub fn refused(&self) -> Vec<String> {
+        lock(&self.state.refused).clone()
+    }
+}
+
+impl Drop for ScriptedModel {
+    fn drop(&mut self) {
+        self.state.is_stopped.store(true, Ordering::SeqCst);
+        // Wakes the thread that accepts.
+        let _ = TcpStream::connect(self.address);
+    }
+}
+
+fn serve(client: &TcpStream, state: &State) -> io::Result<()> {
+    client.set_nodelay(true)?;
+    let (target, body) = read_request(client)?;
+    let Some((api, body)) = Api::of(&target).zip(serde_json::from_slice(&body).ok()) else {
+        lock(&state.refused).push(target);
+        return response::refuse(client, 404, "not_found", None);
+    };
+    let request = ModelRequest { api, body: Arc::new(body) };
+    lock(&state.requests).push(request.clone());
+    Response::new(client, api).play(script::remaining(&request))
+}
+
+fn read_request(client: &TcpStream) -> io::Result<(String, Vec<u8>)> {
+    let mut reader = BufReader::new(client).take(MAX_HEAD_BYTES);
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") && reader.read_until(b'\n', &mut head)? > 0 {}
+    let mut headers = [httparse::EMPTY_HEADER; 96];
+    let mut request = httparse::Request::new(&mut headers);
+    request.parse(&head).map_err(io::Error::other)?;
+    let length =
+        request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length"));
+    reader.set_limit(
+        length.and_then(|header| str::from_utf8(header.value).ok()?.parse().ok()).unwrap_or(0),
+    );
+    let mut body = Vec::new();
+    reader.read_to_end(&mut body)?;
+    let (method, path) = request.method.zip(request.path).ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok((format!("{method} {path}"), body))
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

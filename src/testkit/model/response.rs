@@ -1,0 +1,204 @@
+//! Plays a script as the event stream of each API.
+
+use std::{
+    io::{self, Read, Write},
+    net::TcpStream,
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use serde_json::{Value, json};
+
+use super::{request::Api, script::Step};
+
+const THOUGHT: &str = "Let me think.";
+
+pub struct Response<'a> {
+    client: &'a TcpStream,
+    api: Api,
+    /// The number of the content block being sent.
+    block: u32,
+}
+
+impl<'a> Response<'a> {
+    pub fn new(client: &'a TcpStream, api: Api) -> Self {
+        Self { client, api, block: 0 }
+    }
+
+    pub fn play(&mut self, steps: Vec<Step>) -> io::Result<()> {
+        if let Some(Step::Fail { status, code, reset }) = steps.first() {
+            return refuse(self.client, *status, code, *reset);
+        }
+        self.client.write_all(
+            b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n",
+        )?;
+        let (id, usage) =
+            (fresh_id("resp"), json!({"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}));
+        match self.api {
+            Api::Responses => self.emit("response.created", json!({"response": {"id": id}}))?,
+            Api::Messages => {
+                let message = json!({"id": id, "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": usage});
+                self.emit("message_start", json!({"message": message}))?;
+            }
+            Api::Chat => {}
+        }
+        let mut has_called = false;
+        for step in steps {
+            has_called = matches!(step, Step::Call { .. } | Step::JavaScript(_));
+            match step {
+                Step::Say(text) => self.message([text].into_iter(), Duration::ZERO)?,
+                Step::Stream(count, pause) => {
+                    self.message((0..count).map(|n| format!("{n} ")), pause)?
+                }
+                Step::Think => self.think()?,
+                Step::Search(query) => self.search(&query)?,
+                Step::Call { tool, arguments } => self.call(&tool, &arguments.to_string())?,
+                Step::JavaScript(source) => {
+                    self.item("done", &json!({"type": "custom_tool_call", "call_id": fresh_id("call"), "name": "exec", "input": source}))?;
+                }
+                Step::Hang => return self.client.read(&mut [0]).map(drop),
+                Step::Cut | Step::Fail { .. } => return Ok(()),
+            }
+            if has_called {
+                break;
+            }
+        }
+        match self.api {
+            Api::Responses => {
+                self.emit("response.completed", json!({"response": {"id": id, "usage": usage}}))
+            }
+            Api::Messages => {
+                self.emit("message_delta", json!({"delta": {"stop_reason": if has_called { "tool_use" } else { "end_turn" }}, "usage": usage}))?;
+                self.emit("message_stop", json!({}))
+            }
+            Api::Chat => {
+                let choice = json!({"index": 0, "delta": {}, "finish_reason": if has_called { "tool_calls" } else { "stop" }});
+                self.data(&json!({"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}}))
+            }
+        }
+    }
+
+    fn message(&mut self, chunks: impl Iterator<Item = String>, pause: Duration) -> io::Result<()> {
+        let mut chunks = chunks.enumerate().map(|(number, chunk)| {
+            thread::sleep(if number > 0 { pause } else { Duration::ZERO });
+            chunk
+        });
+        match self.api {
+            Api::Messages => self.content(
+                json!({"type": "text", "text": ""}),
+                chunks.map(|text| json!({"type": "text_delta", "text": text})),
+            ),
+            Api::Chat => chunks.try_for_each(|text| self.choice(json!({"content": text}))),
+            Api::Responses => {
+                let mut item = json!({"type": "message", "role": "assistant", "id": fresh_id("msg"), "content": []});
+                self.item("added", &item)?;
+                let mut whole = String::new();
+                for chunk in chunks {
+                    whole += &chunk;
+                    self.emit("response.output_text.delta", json!({"delta": chunk}))?;
+                }
+                item["content"] = json!([{"type": "output_text", "text": whole}]);
+                self.item("done", &item)
+            }
+        }
+    }
+
+    fn think(&mut self) -> io::Result<()> {
+        match self.api {
+            Api::Messages => {
+                let deltas = [
+                    json!({"type": "thinking_delta", "thinking": THOUGHT}),
+                    json!({"type": "signature_delta", "signature": "c2lnbmVk"}),
+                ];
+                self.content(
+                    json!({"type": "thinking", "thinking": "", "signature": ""}),
+                    deltas.into_iter(),
+                )
+            }
+            Api::Chat => self.choice(json!({"reasoning_content": THOUGHT})),
+            Api::Responses => {
+                let mut item = json!({"type": "reasoning", "id": fresh_id("rs"), "summary": []});
+                self.item("added", &item)?;
+                self.emit("response.reasoning_summary_part.added", json!({"summary_index": 0}))?;
+                self.emit(
+                    "response.reasoning_summary_text.delta",
+                    json!({"summary_index": 0, "delta": THOUGHT}),
+                )?;
+                item["summary"] = json!([{"type": "summary_text", "text": THOUGHT}]);
+                self.item("done", &item)
+            }
+        }
+    }
+
+    fn search(&mut self, query: &str) -> io::Result<()> {
+        let item = json!({"type": "web_search_call", "id": fresh_id("ws"), "status": "completed", "action": {"type": "search", "query": query}});
+        self.item("added", &item).and_then(|()| self.item("done", &item))
+    }
+
+    fn call(&mut self, tool: &str, arguments: &str) -> io::Result<()> {
+        let id = fresh_id("call");
+        match self.api {
+            Api::Messages => {
+                let input = json!({"type": "input_json_delta", "partial_json": arguments});
+                self.content(json!({"type": "tool_use", "id": id, "name": tool, "input": {}}), [input].into_iter())
+            }
+            Api::Chat => self.choice(json!({"tool_calls": [{"index": 0, "id": id, "type": "function", "function": {"name": tool, "arguments": arguments}}]})),
+            Api::Responses => {
+                let mut item = json!({"type": "function_call", "call_id": id, "name": tool, "arguments": arguments});
+                if let Some((namespace, name)) = tool.rsplit_once('.') {
+                    (item["namespace"], item["name"]) = (namespace.into(), name.into());
+                }
+                self.item("done", &item)
+            }
+        }
+    }
+
+    fn item(&mut self, stage: &str, item: &Value) -> io::Result<()> {
+        self.emit(&format!("response.output_item.{stage}"), json!({"item": item}))
+    }
+
+    fn content(&mut self, block: Value, mut deltas: impl Iterator<Item = Value>) -> io::Result<()> {
+        let index = self.block;
+        self.block += 1;
+        self.emit("content_block_start", json!({"index": index, "content_block": block}))?;
+        deltas.try_for_each(|delta| {
+            self.emit("content_block_delta", json!({"index": index, "delta": delta}))
+        })?;
+        self.emit("content_block_stop", json!({"index": index}))
+    }
+
+    fn choice(&mut self, delta: Value) -> io::Result<()> {
+        self.data(&json!({"choices": [{"index": 0, "delta": delta}]}))
+    }
+
+    fn emit(&mut self, kind: &str, mut event: Value) -> io::Result<()> {
+        event["type"] = kind.into();
+        self.client.write_all(format!("event: {kind}\ndata: {event}\n\n").as_bytes())
+    }
+
+    fn data(&mut self, event: &Value) -> io::Result<()> {
+        self.client.write_all(format!("data: {event}\n\n").as_bytes())
+    }
+}
+
+pub fn refuse(
+    mut client: &TcpStream,
+    status: u16,
+    code: &str,
+    reset: Option<u64>,
+) -> io::Result<()> {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let resets_at = reset.map(|seconds| now.saturating_add(seconds));
+    let quota = resets_at.map_or(String::new(), |at| {
+        format!("x-codex-primary-used-percent: 100\r\nx-codex-primary-reset-at: {at}\r\n")
+    });
+    let body = json!({"type": "error", "error": {"message": format!("scripted {status}"), "type": code, "code": code, "resets_at": resets_at}});
+    let head = format!(
+        "HTTP/1.1 {status} Scripted\r\nContent-Type: application/json\r\n{quota}Connection: close\r\n\r\n"
+    );
+    client.write_all(format!("{head}{body}").as_bytes())
+}
+
+fn fresh_id(prefix: &str) -> String {
+    format!("{prefix}_{:08x}", uuid::Uuid::new_v4().as_fields().0)
+}
