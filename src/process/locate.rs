@@ -101,3 +101,23 @@ fn children(folder: &Path) -> Vec<PathBuf> {
     paths.sort();
     paths
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cmd_shim_is_traded_for_the_native_program_or_nothing() {
+        let prefix = tempfile::tempdir().unwrap();
+        let (shim, package) =
+            (prefix.path().join("tool.CMD"), prefix.path().join("node_modules/@maker/tool"));
+        fs::create_dir_all(package.join("bin")).unwrap();
+        fs::write(&shim, "").unwrap();
+        assert_eq!(behind_launcher(&shim, "@maker/tool", "tool"), None);
+        fs::write(package.join("bin/tool.exe"), "").unwrap();
+        assert_eq!(
+            behind_launcher(&shim, "@maker/tool", "tool"),
+            Some(package.join("bin/tool.exe"))
+        );
+    }
+}

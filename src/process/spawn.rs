@@ -21,6 +21,8 @@ use super::sweep::Tree;
 use crate::vocabulary::Environment;
 
 const STDERR_TAIL_BYTES: usize = 4096;
+#[cfg(windows)]
+const CREATE_NO_WINDOW: u32 = 0x0800_0000;
 const REAP_DEADLINE: Duration = Duration::from_secs(2);
 
 /// How to start an engine. Sessions with equal launches can share one.
@@ -71,9 +73,7 @@ impl Child {
         command.command_mut().process_group(0);
         #[cfg(windows)]
         command
-            .wrap(process_wrap::tokio::CreationFlags(
-                windows::Win32::System::Threading::CREATE_NO_WINDOW,
-            ))
+            .wrap(process_wrap::tokio::CreationFlags(CREATE_NO_WINDOW))
             .wrap(process_wrap::tokio::JobObject);
         let mut process = command.spawn()?;
         let (Some(stdin), Some(stdout), Some(pipe)) =

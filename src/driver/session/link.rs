@@ -1,19 +1,17 @@
-//! The session's hold on an engine: opening it, giving it up, and losing it.
+//! The session's hold on an engine: opening it, and losing it.
 
 use std::{
     collections::BTreeSet,
     time::{Duration, Instant},
 };
 
-use super::{Delivery, Job, Output, Record, Scope, Session};
+use super::{Delivery, Job, Output, Record, Scope, Session, leaving::Departure};
 use crate::{
-    Error, ErrorKind, Payload, TurnId, TurnStatus,
+    Error, Payload, TurnId, TurnStatus,
     driver::protocol::{Opened, Opening, Order},
     payload::{Lifecycle, Message, ResolvedBy, Started},
 };
 
-/// How long a stop waits for the engine to end the turn before it ends the engine's hold anyway.
-const STOP_GRACE: Duration = Duration::from_secs(4);
 /// How long a remote engine gets to send a parked request again.
 const RESEND_GRACE: Duration = Duration::from_secs(3);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
@@ -22,13 +20,13 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 const MAX_RESTARTS: u32 = 5;
 
 pub struct Link {
-    phase: Phase,
+    pub(super) phase: Phase,
     /// Failures since a connection last caught up, and when the first of them was.
     failures: Option<(u32, Instant)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Phase {
+pub enum Phase {
     Down {
         retry_at: Option<Instant>,
     },
@@ -45,21 +43,6 @@ impl Link {
     pub fn down() -> Self {
         Self { phase: Phase::Down { retry_at: None }, failures: None }
     }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Departure {
-    Stay,
-    /// Once the queue has run up to the horizon.
-    Release,
-    Shutdown,
-}
-
-pub struct Stop {
-    /// The inbox commands that it answers.
-    commands: Vec<i64>,
-    pub through: i64,
-    deadline: Instant,
 }
 
 impl Session {
@@ -85,7 +68,7 @@ impl Session {
         matches!(self.link.phase, Phase::Down { .. }) && !self.wants_engine() && !keeps_hold
     }
 
-    fn is_remote(&self) -> bool {
+    pub(super) fn is_remote(&self) -> bool {
         self.setup.spec.connect.is_some()
     }
 
@@ -317,7 +300,7 @@ impl Session {
         self.record_stopped(false, reason);
     }
 
-    fn keep_remote_turn(&mut self) {
+    pub(super) fn keep_remote_turn(&mut self) {
         self.items.connection_lost(&mut self.out);
         self.asks.connection_lost();
         (self.interrupt_deadline, self.stale_asks_deadline) = (None, None);
@@ -328,7 +311,7 @@ impl Session {
 
     /// Ends all that needs an engine. A prompt that it may not have taken stays in doubt, to be
     /// looked up, unless `even_in_doubt`.
-    fn end_everything(
+    pub(super) fn end_everything(
         &mut self,
         status: TurnStatus,
         cause: Option<Message>,
@@ -365,92 +348,12 @@ impl Session {
         }
     }
 
-    fn record_stopped(&mut self, expected: bool, reason: &str) {
+    pub(super) fn record_stopped(&mut self, expected: bool, reason: &str) {
         if std::mem::take(&mut self.is_live) {
             self.out.event(
                 Scope::default(),
                 Payload::Lifecycle(Lifecycle::Stopped { expected, reason: reason.into() }),
             );
-        }
-    }
-
-    fn close(&mut self, reason: &'static str) {
-        // A turn of the engine's own, or a sub-agent, may still be at work.
-        if self.is_open() && (self.running.is_some() || !self.agents.is_empty()) {
-            self.out.order(Order::Interrupt);
-        }
-        (self.link.phase, self.interrupt_deadline) = (Phase::Closing { reason }, None);
-        self.out.order(Order::Close);
-    }
-
-    fn leave(&mut self) {
-        if self.is_remote() && self.sent.is_some() {
-            self.link.phase = Phase::Detaching;
-            self.out.order(Order::Detach);
-        } else {
-            self.close("shutdown");
-        }
-    }
-
-    pub(super) fn closed(&mut self) {
-        let reason = match std::mem::replace(&mut self.link, Link::down()).phase {
-            Phase::Closing { reason } => reason,
-            _ => {
-                self.keep_remote_turn();
-                return self.record_stopped(true, "shutdown");
-            }
-        };
-        self.out.0.push_back(Output::Sweep);
-        if self.is_live {
-            self.end_everything(
-                TurnStatus::Interrupted,
-                None,
-                ResolvedBy::TurnEnd,
-                reason != "shutdown",
-            );
-        }
-        self.record_stopped(reason != "unresponsive", reason);
-    }
-
-    pub(super) fn interrupt_ignored(&mut self) {
-        let limit = humantime::format_duration(self.setup.limits.interrupt);
-        let message = format!(
-            "the engine did not end the turn within {limit} of the interrupt (the limit `interrupt`)"
-        );
-        self.out.event(
-            self.current_scope(),
-            Payload::Error(Error::new(ErrorKind::Timeout, message).into()),
-        );
-        self.close("unresponsive");
-    }
-
-    pub(super) fn begin_stop(&mut self, now: Instant, command: i64, through: i64) {
-        self.cancel(|prompt| prompt.position <= through);
-        self.wind_down(now).commands.push(command);
-        if let Some(stop) = &mut self.stop {
-            stop.through = stop.through.max(through);
-        }
-    }
-
-    fn wind_down(&mut self, now: Instant) -> &mut Stop {
-        self.interrupt_flight(now);
-        self.stop.get_or_insert(Stop {
-            commands: Vec::new(),
-            through: 0,
-            deadline: now + STOP_GRACE,
-        })
-    }
-
-    pub(super) fn release(&mut self, through: i64) {
-        if self.departure != Departure::Shutdown {
-            (self.horizon, self.departure) = (through, Departure::Release);
-        }
-    }
-
-    pub(super) fn shut_down(&mut self, now: Instant) {
-        (self.horizon, self.departure) = (0, Departure::Shutdown);
-        if self.is_open() && !self.is_remote() {
-            self.wind_down(now);
         }
     }
 }

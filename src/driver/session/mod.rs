@@ -2,11 +2,12 @@
 //!
 //! It keeps the promise that every accepted prompt gets one `turn_result` and every ask one
 //! `approval_resolved`. Its methods are spread by subject: `queue` (what to send next), `turn`
-//! (what the engine reports) and `link` (having an engine, and losing it).
+//! (what the engine reports), `link` (having an engine, and losing it) and `leaving` (giving it up).
 
 mod asks;
 mod capture;
 mod items;
+mod leaving;
 mod link;
 mod output;
 mod queue;
@@ -27,7 +28,8 @@ pub use queue::{Job, Pending};
 use self::{
     asks::Asks,
     items::Items,
-    link::{Departure, Link, Stop},
+    leaving::{Departure, Stop},
+    link::Link,
     output::Outbox,
     turn::Running,
 };

@@ -1,0 +1,109 @@
+//! Giving an engine up: on a stop, a release or a shutdown, or when it ignores an interrupt.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    Output, Session,
+    link::{Link, Phase},
+};
+use crate::{Error, ErrorKind, Payload, TurnStatus, driver::protocol::Order, payload::ResolvedBy};
+
+/// How long a stop waits for the engine to end the turn before it ends the engine's hold anyway.
+const STOP_GRACE: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Departure {
+    Stay,
+    /// Once the queue has run up to the horizon.
+    Release,
+    Shutdown,
+}
+
+pub struct Stop {
+    /// The inbox commands that it answers.
+    pub commands: Vec<i64>,
+    pub through: i64,
+    pub deadline: Instant,
+}
+
+impl Session {
+    pub(super) fn close(&mut self, reason: &'static str) {
+        // A turn of the engine's own, or a sub-agent, may still be at work.
+        if self.is_open() && (self.running.is_some() || !self.agents.is_empty()) {
+            self.out.order(Order::Interrupt);
+        }
+        (self.link.phase, self.interrupt_deadline) = (Phase::Closing { reason }, None);
+        self.out.order(Order::Close);
+    }
+
+    pub(super) fn leave(&mut self) {
+        if self.is_remote() && self.sent.is_some() {
+            self.link.phase = Phase::Detaching;
+            self.out.order(Order::Detach);
+        } else {
+            self.close("shutdown");
+        }
+    }
+
+    pub(super) fn closed(&mut self) {
+        let reason = match std::mem::replace(&mut self.link, Link::down()).phase {
+            Phase::Closing { reason } => reason,
+            _ => {
+                self.keep_remote_turn();
+                return self.record_stopped(true, "shutdown");
+            }
+        };
+        self.out.0.push_back(Output::Sweep);
+        if self.is_live {
+            self.end_everything(
+                TurnStatus::Interrupted,
+                None,
+                ResolvedBy::TurnEnd,
+                reason != "shutdown",
+            );
+        }
+        self.record_stopped(reason != "unresponsive", reason);
+    }
+
+    pub(super) fn interrupt_ignored(&mut self) {
+        let limit = humantime::format_duration(self.setup.limits.interrupt);
+        let message = format!(
+            "the engine did not end the turn within {limit} of the interrupt (the limit `interrupt`)"
+        );
+        self.out.event(
+            self.current_scope(),
+            Payload::Error(Error::new(ErrorKind::Timeout, message).into()),
+        );
+        self.close("unresponsive");
+    }
+
+    pub(super) fn begin_stop(&mut self, now: Instant, command: i64, through: i64) {
+        self.cancel(|prompt| prompt.position <= through);
+        self.wind_down(now).commands.push(command);
+        if let Some(stop) = &mut self.stop {
+            stop.through = stop.through.max(through);
+        }
+    }
+
+    fn wind_down(&mut self, now: Instant) -> &mut Stop {
+        self.interrupt_flight(now);
+        self.stop.get_or_insert(Stop {
+            commands: Vec::new(),
+            through: 0,
+            deadline: now + STOP_GRACE,
+        })
+    }
+
+    pub(super) fn release(&mut self, through: i64) {
+        if self.departure != Departure::Shutdown {
+            (self.horizon, self.departure) = (through, Departure::Release);
+        }
+    }
+
+    pub(super) fn shut_down(&mut self, now: Instant) {
+        (self.horizon, self.departure) = (0, Departure::Shutdown);
+        if self.is_open() && !self.is_remote() {
+            self.wind_down(now);
+        }
+    }
+}
