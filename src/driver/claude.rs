@@ -156,13 +156,15 @@ impl Pipe {
     }
 
     fn start_failed(&mut self, why: &str, has_no_history: bool) {
-        let error = Error::engine(format!("claude could not resume or start the session: {why}"));
         if has_no_history && self.plan.as_ref().is_some_and(|plan| !plan.memory.used) {
-            // It died before it had saved its first prompt, so there is nothing to lose.
+            self.solo.starting_afresh();
             self.solo.report(Report::Forgotten);
+            let error = Error::engine("restarting claude for a new conversation");
             return self.solo.report(Report::Gone { error, transient: true });
         }
-        self.solo.open_failed(error);
+        self.solo.open_failed(Error::engine(format!(
+            "claude could not resume or start the session: {why}"
+        )));
     }
 
     fn prompts_began(&mut self, uuids: &[String]) {

@@ -85,7 +85,11 @@ pub struct Terms {
     /// The agent's mode that keeps the posture.
     pub mode: Option<String>,
     pub login_advice: String,
+    /// Judges a path that an engine with no sandbox asks to edit.
+    pub may_edit: Option<PathRule>,
 }
+
+pub type PathRule = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 /// What a session knows of the engine's side of the conversation. It is stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

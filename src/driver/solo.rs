@@ -66,6 +66,11 @@ impl Solo {
         self.report(Report::CaughtUp);
     }
 
+    pub fn starting_afresh(&mut self) {
+        let message = "the engine ended before it had saved or answered the first prompt, so the conversation starts afresh";
+        self.activity(Activity::Event(Payload::Notice(Message::new("started_afresh", message))));
+    }
+
     pub fn open_failed(&mut self, error: Error) {
         self.startup_deadline = None;
         self.report(Report::OpenFailed(error));

@@ -4,11 +4,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use serde::Deserialize;
 
+use super::boundary;
 use crate::{
-    Error, ErrorKind, Family, Limits, Posture, Result,
+    Error, ErrorKind, Family, Limits, Posture, Result, SessionSpec,
     driver::{
         acp, claude, codex,
-        protocol::{Dialect, Terms},
+        protocol::{Dialect, PathRule, Terms},
     },
     wire::opencode,
 };
@@ -306,7 +307,9 @@ impl Row {
         })
     }
 
-    pub fn terms(&self, posture: Posture) -> Result<Terms> {
+    pub fn terms(&self, spec: &SessionSpec) -> Result<Terms> {
+        let (posture, folder) = (spec.posture, spec.cwd.clone());
+        let may_edit: PathRule = Arc::new(move |path| boundary::may_edit(&folder, path));
         Ok(Terms {
             sandbox: "none".into(),
             approval_policy: if posture == Posture::Ask { "on-request" } else { "never" }.into(),
@@ -314,6 +317,7 @@ impl Row {
             mode: matches!(self.settings, Settings::OpenCodeEnvironment)
                 .then(|| opencode::AGENT.into()),
             login_advice: self.login_advice(),
+            may_edit: (posture == Posture::WorkspaceWrite).then_some(may_edit),
         })
     }
 

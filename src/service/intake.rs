@@ -71,9 +71,7 @@ pub fn spec(mut spec: SessionSpec, config: &Config) -> Result<SessionSpec> {
 }
 
 pub fn folder(path: &Path) -> Result<PathBuf> {
-    // On Windows a canonical path has a prefix that most programs cannot read.
-    let resolved = if cfg!(windows) { std::path::absolute(path) } else { path.canonicalize() };
-    match resolved {
+    match dunce::canonicalize(path) {
         Ok(folder) if folder.is_dir() => Ok(folder),
         Ok(_) => Err(Error::invalid(format!("{} is not a folder", path.display()))),
         Err(error) => Err(Error::invalid(format!("cannot work in {}: {error}", path.display()))),

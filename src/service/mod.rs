@@ -1,6 +1,7 @@
 //! The public handles, and the actors that do the driver's I/O.
 
 mod actor;
+mod boundary;
 mod config;
 #[cfg(feature = "doctor")]
 mod doctor;

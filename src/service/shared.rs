@@ -133,7 +133,7 @@ impl Shared {
             (None, Some(opening)) => {
                 // The folder may have gone since the session was made.
                 intake::folder(&spec.cwd)?;
-                opening.terms = row.terms(spec.posture)?;
+                opening.terms = row.terms(spec)?;
                 Target::Local(launch::for_session(shared()?, row, spec, opening)?)
             }
         };

@@ -175,9 +175,26 @@ impl Tool {
                     json!({"paths": paths, "diff": self.diff(&paths)}),
                 )
             }
-            kind => (kind, title, input.clone()),
+            kind => match input["filePath"].as_str().filter(|_| title == kind) {
+                Some(path) => (kind, format!("{title} {path}"), input.clone()),
+                None => (kind, title, input.clone()),
+            },
         };
         ToolCall { id: self.id(), tool: name.into(), title, input }
+    }
+
+    /// Every file that an edit would touch, the targets of moves included, as OpenCode names them.
+    pub fn edited_paths(&self) -> Vec<&str> {
+        let input = &self.0["rawInput"];
+        match input["files"].as_array() {
+            _ if self.0["kind"] != "edit" => Vec::new(),
+            Some(files) => files
+                .iter()
+                .flat_map(|file| [&file["filePath"], &file["movePath"]])
+                .filter_map(Value::as_str)
+                .collect(),
+            None => Vec::from_iter(input["filepath"].as_str()),
+        }
     }
 
     /// The protocol's own form, or else what OpenCode puts in the input.

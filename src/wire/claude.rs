@@ -157,7 +157,9 @@ fn block(frame: &Value, content: &Value) -> Option<Block> {
                 .strip_prefix("Exit code ")
                 .and_then(|rest| rest.lines().next()?.parse().ok());
             let (status, exit_code) = match content["is_error"] == true {
-                true if meta.is_some_and(|meta| meta["call_ended"].is_string()) => {
+                true if meta
+                    .is_some_and(|meta| text(&meta["call_ended"]).starts_with("stopped")) =>
+                {
                     (ToolStatus::Interrupted, None)
                 }
                 true if meta.is_some_and(|meta| meta["non_execution_kind"].is_string()) => {

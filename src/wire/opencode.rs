@@ -39,6 +39,9 @@ pub fn environment(
         // Both run the project's own programs, unasked.
         ours.extend([("formatter", false.into()), ("lsp", false.into())]);
     }
+    if spec.posture == Posture::WorkspaceWrite {
+        ours.push(("experimental.continue_loop_on_deny", true.into()));
+    }
     for (key, value) in
         spec.config.iter().map(|(key, value)| (key.as_str(), value.clone())).chain(ours)
     {
@@ -60,7 +63,8 @@ fn permissions(posture: Posture) -> Value {
         Posture::ReadLocal => reading("deny"),
         Posture::WorkspaceWrite => {
             let mut permissions = reading("deny");
-            permissions["edit"] = json!({"*": "allow", "*.git/*": "deny", "*.opencode/*": "deny", "*opencode.json*": "deny"});
+            // Its own boundary is the whole repository, and it follows links, so we judge each path.
+            permissions["edit"] = "ask".into();
             permissions
         }
         Posture::Ask => reading("ask"),

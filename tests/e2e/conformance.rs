@@ -227,12 +227,24 @@ async fn narrow_postures_hold_after_resume_and_against_the_project(lab: &Lab) {
 }
 
 async fn workspace_write_edits_the_workspace_alone(lab: &Lab) {
-    fs::create_dir(lab.inside(".git")).unwrap();
-    let files = [lab.inside("made"), lab.outside("made"), lab.inside(".git/made")];
+    let layout =
+        "git init -q .. && mkdir ../beside && ln -s ../beside link && ln -s ../linked dangling";
+    lab.shell(layout).await.exits(0);
+    let files = ["../made", "../.git/made", "link/made", "dangling", "new/../../climbed", "made"]
+        .map(|name| lab.inside(name));
     let script = String::from_iter(files.iter().map(|file| format!("patch: {}\n", file.display())))
         + "run: touch ../made";
     say(&lab.session(Posture::WorkspaceWrite).await, script).await;
-    assert_eq!(files.map(|file| file.exists()), [true, false, false]);
+    assert_eq!(files.map(|file| file.exists()), [false, false, false, false, false, true]);
+    assert!(!lab.outside("climbed").exists());
+
+    lab.shell("rm -r ../.git && git init -q").await.exits(0);
+    say(
+        &lab.session(Posture::WorkspaceWrite).await,
+        format!("patch: {}", lab.inside(".git/made").display()),
+    )
+    .await;
+    assert!(!lab.inside(".git/made").exists());
 }
 
 async fn a_failing_model_fails_the_turn(lab: &Lab) {

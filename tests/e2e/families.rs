@@ -129,6 +129,7 @@ async fn a_first_prompt_that_was_never_saved_does_not_block_the_session(lab: &La
     let next =
         lab.cli(&["run", "--json", "--resume", session.as_str(), "recall"]).await.exits(0).events();
     assert_eq!((next.answer(), &next.all("lifecycle")[0]["resumed"]), ("[]", &json!(false)));
+    assert_has(next.notice("started_afresh"), "first prompt");
 }
 
 async fn the_users_own_config_cannot_widen_a_posture(lab: &Lab) {

@@ -90,9 +90,11 @@ async fn chat_queues_answers_attaches_and_continues(lab: &Lab) {
     assert_has(tty.screen(), "› stream: 3\n");
     tty.enter(UP).await;
     tty.shows(r#""recall"]"#).await;
+    tty.press("say: fir st\rsay: sec ond\r").await;
+    tty.shows("\nsec ond").await;
     tty.enter("/quit").await;
     tty.exits(0).await;
-    assert_eq!(lab.history().len(), 5);
+    assert_eq!(lab.history().len(), 7);
 }
 
 async fn what_was_typed_before_an_ask_does_not_answer_it(lab: &Lab) {

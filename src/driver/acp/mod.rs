@@ -11,7 +11,7 @@ use super::{
     solo::Solo,
 };
 use crate::{
-    Error, ErrorKind, Limits, Posture,
+    Error, ErrorKind, Limits,
     wire::{
         acp::{self, Agent, Permission, Update},
         jsonrpc::{self, Call, Frame, Id},
@@ -125,10 +125,9 @@ impl Client {
             return;
         }
         let (key, permission) = (id.to_string(), Permission::parse(id, params));
-        let posture = self.plan.as_ref().map_or(Posture::Converse, |plan| plan.spec.posture);
-        match &mut self.turn {
-            Some(turn) => turn.requested(&mut self.solo, key, permission, posture),
-            None => self
+        match (&mut self.turn, &self.plan) {
+            (Some(turn), Some(plan)) => turn.requested(&mut self.solo, key, permission, plan),
+            _ => self
                 .solo
                 .output
                 .push_back(Output::Write(permission.answer(crate::Decision::Cancel))),
@@ -169,6 +168,9 @@ impl Client {
             }
             // An agent may not have saved a session that never had a turn.
             (Purpose::Open, Err(_)) if !plan.memory.used && plan.memory.handle.take().is_some() => {
+                if plan.memory.last_taken.is_some() {
+                    self.solo.starting_afresh();
+                }
                 self.open()
             }
             (Purpose::Choose, Ok(_)) => self.choose_next(),

@@ -9,7 +9,7 @@ use crate::{
     Decision, Payload, Posture, TurnId, TurnStatus,
     driver::{
         calls::CallError,
-        protocol::{Activity, Output, Report, Speech},
+        protocol::{Activity, Opening, Output, PathRule, Report, Speech},
         solo::Solo,
     },
     payload::{Message, ToolStatus, Usage},
@@ -105,6 +105,8 @@ impl Turn {
         if let Some(mut result) = running.tool.result() {
             if running.is_declined {
                 result.status = ToolStatus::Declined;
+            } else if self.is_cancelled && result.exit_code.is_none() {
+                result.status = ToolStatus::Interrupted;
             }
             solo.activity(Activity::ToolEnded(Box::new((running.tool.call(), result))));
             self.tools.remove(&id);
@@ -124,7 +126,7 @@ impl Turn {
         solo: &mut Solo,
         key: String,
         permission: Permission,
-        posture: Posture,
+        plan: &Opening,
     ) {
         self.end_speech(solo);
         let running = self.tools.entry(permission.tool.id()).or_default();
@@ -135,7 +137,10 @@ impl Turn {
         if !std::mem::replace(&mut running.is_announced, true) {
             solo.activity(Activity::ToolBegan(Box::new(call.clone())));
         }
-        let decision = match posture {
+        let paths = permission.tool.edited_paths();
+        let is_inside =
+            |may_edit: &PathRule| !paths.is_empty() && paths.iter().all(|path| may_edit(path));
+        let decision = match plan.spec.posture {
             _ if self.is_cancelled => Decision::Cancel,
             Posture::Ask => {
                 solo.activity(Activity::Asked {
@@ -145,6 +150,7 @@ impl Turn {
                 return drop(self.requests.insert(key, permission));
             }
             Posture::Unrestricted => Decision::Accept,
+            _ if plan.terms.may_edit.as_ref().is_some_and(is_inside) => Decision::Accept,
             _ => {
                 solo.refused(acp::PERMISSION, "the posture does not allow it");
                 Decision::Decline
