@@ -18,7 +18,7 @@ cases! {
         a_prompt_in_doubt_is_sent_only_if_codex_lacks_it,
         the_engines_death_ends_the_turn_and_its_commands,
         a_frozen_app_server_is_replaced_for_every_session_on_it,
-        a_thread_left_archived_is_mended,
+        a_thread_left_archived_is_mended, a_first_save_that_codex_never_finished_does_not_block_the_session,
         sigterm_interrupts_and_keeps_the_queue,
     ]
 }
@@ -213,4 +213,20 @@ async fn sigterm_interrupts_and_keeps_the_queue(lab: &Lab) {
     owner.signal(Signal::Term);
     assert_eq!(owner.exits(130).await.statuses(), ["interrupted"]);
     assert_eq!(sender.exits(0).await.answer(), "queued");
+}
+
+async fn a_first_save_that_codex_never_finished_does_not_block_the_session(lab: &Lab) {
+    for (first, bytes_saved, code) in [("hang", 0, 0), ("hang", 50, 0), ("say: kept", 0, 1)] {
+        let mut owner = lab.spawn(&["run", first]);
+        owner.until(if code == 0 { "turn_start" } else { "turn_result" }).await;
+        let handle = owner.seen.all("lifecycle")[0]["handle"].as_str().unwrap().to_owned();
+        let find = format!("find ../home/.codex -name 'rollout*{handle}*'");
+        eventually("codex has a file", async || !lab.shell(&find).await.stdout.is_empty()).await;
+        let session = owner.kill().await.session();
+        lab.cli(&["sessions"]).await.exits(0);
+        lab.shell(&format!("{find} -exec truncate -s {bytes_saved} {{}} +")).await.exits(0);
+        // A thread in which the model has answered is never replaced.
+        lab.cli(&["stop", session.as_str()]).await.exits(0);
+        lab.cli(&["run", "--resume", session.as_str(), "say: on"]).await.exits(code);
+    }
 }

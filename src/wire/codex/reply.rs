@@ -151,7 +151,9 @@ pub enum Rejection {
 impl Rejection {
     pub fn of(error: &RpcError) -> Self {
         let says = |words| error.message.contains(words);
-        if says("no rollout found") || says("not materialized yet") {
+        // Codex says this of a file in which it was killed before it had written one whole line.
+        let is_unwritten = says("rollout at ") && says(" is empty");
+        if says("no rollout found") || says("not materialized yet") || is_unwritten {
             Self::NoHistory
         } else if says("is archived") {
             Self::Archived
