@@ -35,6 +35,8 @@ mod vocabulary;
 
 mod driver;
 mod process;
+#[cfg(feature = "repair")]
+mod repair;
 mod service;
 mod store;
 #[cfg(feature = "testkit")]
@@ -42,6 +44,8 @@ pub mod testkit;
 mod transport;
 pub mod wire;
 
+#[cfg(feature = "repair")]
+pub use repair::{BuildStep, Profile, Repair, RepairPlan, RepairRun, RepairSettings};
 pub use service::{AcpAgent, Config, Events, InstallScope, Listing, Service, Session, Turn};
 #[cfg(feature = "doctor")]
 pub use service::{Check, Diagnosis, Health};

@@ -64,7 +64,29 @@ impl Child {
         own_tag: &str,
         owner_tag: &str,
     ) -> io::Result<(Self, ChildStdin, ChildStdout)> {
-        let mut command = launch.command();
+        let mut child = Self::start(launch.command(), own_tag, owner_tag)?;
+        let pipes = child.process.stdin().take().zip(child.process.stdout().take());
+        let (stdin, stdout) = pipes.ok_or_else(|| io::Error::other("its pipes were not opened"))?;
+        Ok((child, stdin, stdout))
+    }
+
+    /// The same with no input, and with stdout and stderr on one pipe, which keeps their order.
+    #[cfg(feature = "repair")]
+    pub fn spawn_merged(
+        launch: &Launch,
+        own_tag: &str,
+        owner_tag: &str,
+    ) -> io::Result<(Self, ChildStdout)> {
+        let (mut command, (reader, writer)) = (launch.command(), io::pipe()?);
+        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        #[cfg(unix)]
+        let reader = std::os::fd::OwnedFd::from(reader);
+        #[cfg(windows)]
+        let reader = std::os::windows::io::OwnedHandle::from(reader);
+        Ok((Self::start(command, own_tag, owner_tag)?, ChildStdout::from_std(reader.into())?))
+    }
+
+    fn start(mut command: Command, own_tag: &str, owner_tag: &str) -> io::Result<Self> {
         command.env(own_tag, "1").env(owner_tag, "1");
         let mut command = CommandWrap::from(command);
         command.wrap(KillOnDrop);
@@ -76,14 +98,9 @@ impl Child {
             .wrap(process_wrap::tokio::CreationFlags(CREATE_NO_WINDOW))
             .wrap(process_wrap::tokio::JobObject);
         let mut process = command.spawn()?;
-        let (Some(stdin), Some(stdout), Some(pipe)) =
-            (process.stdin().take(), process.stdout().take(), process.stderr().take())
-        else {
-            return Err(io::Error::other("its pipes were not opened"));
-        };
         let stderr = Arc::default();
-        let stderr_reader = tokio::spawn(drain(pipe, Arc::clone(&stderr)));
-        Ok((Self { process, tree: Tree::tagged(own_tag), stderr, stderr_reader }, stdin, stdout))
+        let stderr_reader = tokio::spawn(drain(process.stderr().take(), Arc::clone(&stderr)));
+        Ok(Self { process, tree: Tree::tagged(own_tag), stderr, stderr_reader })
     }
 
     pub async fn exited(&mut self) -> Option<ExitStatus> {
@@ -115,7 +132,8 @@ impl Child {
 }
 
 /// An unread stderr pipe stalls codex after a few hundred lines.
-async fn drain(mut pipe: ChildStderr, tail: Arc<Mutex<VecDeque<u8>>>) {
+async fn drain(pipe: Option<ChildStderr>, tail: Arc<Mutex<VecDeque<u8>>>) {
+    let Some(mut pipe) = pipe else { return };
     let mut buffer = vec![0; 16 << 10];
     while let Ok(count @ 1..) = pipe.read(&mut buffer).await {
         let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);

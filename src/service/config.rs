@@ -18,7 +18,7 @@ use crate::{
     vocabulary::Environment,
 };
 
-pub(super) const CONNECT_TOKEN: &str = "TURNWIRE_CONNECT_TOKEN";
+pub(crate) const CONNECT_TOKEN: &str = "TURNWIRE_CONNECT_TOKEN";
 /// Ours alone: an engine's commands could read them.
 const WITHHELD: [&str; 2] = ["TURNWIRE_TOKEN", CONNECT_TOKEN];
 
@@ -26,11 +26,11 @@ const WITHHELD: [&str; 2] = ["TURNWIRE_TOKEN", CONNECT_TOKEN];
 #[derive(Clone)]
 #[must_use]
 pub struct Config {
-    pub(super) data_dir: Option<PathBuf>,
-    pub(super) limits: Limits,
-    pub(super) environment: Environment,
-    pub(super) frame_log: Option<PathBuf>,
-    pub(super) families: Vec<Arc<Row>>,
+    pub(crate) data_dir: Option<PathBuf>,
+    pub(crate) limits: Limits,
+    pub(crate) environment: Environment,
+    pub(crate) frame_log: Option<PathBuf>,
+    pub(crate) families: Vec<Arc<Row>>,
     binaries: BTreeMap<Family, PathBuf>,
 }
 
@@ -183,7 +183,7 @@ impl Config {
         Ok(command)
     }
 
-    pub(super) fn row(&self, family: &Family) -> Result<&Arc<Row>> {
+    pub(crate) fn row(&self, family: &Family) -> Result<&Arc<Row>> {
         self.families.iter().find(|row| row.family == *family).ok_or_else(|| {
             let known: Vec<_> = self.families.iter().map(|row| row.family.as_str()).collect();
             Error::new(
@@ -193,12 +193,12 @@ impl Config {
         })
     }
 
-    pub(super) fn named_binary(&self, row: &Row) -> Option<&OsStr> {
+    pub(crate) fn named_binary(&self, row: &Row) -> Option<&OsStr> {
         let chosen = self.binaries.get(&row.family).map(|program| program.as_os_str());
         chosen.or_else(|| locate::variable(&self.environment, &row.binary_variable()))
     }
 
-    pub(super) fn search_path(&self) -> Vec<PathBuf> {
+    pub(crate) fn search_path(&self) -> Vec<PathBuf> {
         locate::search_path(
             &self.environment,
             self.engines_dir().map(|folder| folder.join("node_modules").join(".bin")),
@@ -206,7 +206,7 @@ impl Config {
     }
 
     /// The launch that all of a family's sessions have in common.
-    pub(super) fn launch(&self, row: &Row, own: Option<&Environment>) -> Result<Launch> {
+    pub(crate) fn launch(&self, row: &Row, own: Option<&Environment>) -> Result<Launch> {
         let mut environment = self.launch_environment(own);
         environment.extend(row.environment.iter().map(|(name, value)| (name.into(), value.into())));
         // The engine runs in another folder than we do.
@@ -223,7 +223,7 @@ impl Config {
         })
     }
 
-    fn launch_environment(&self, own: Option<&Environment>) -> Environment {
+    pub(crate) fn launch_environment(&self, own: Option<&Environment>) -> Environment {
         let mut environment = own.unwrap_or(&self.environment).clone();
         environment
             .retain(|name, _| !WITHHELD.iter().any(|withheld| name.eq_ignore_ascii_case(withheld)));

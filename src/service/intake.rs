@@ -243,7 +243,7 @@ fn text_chars(part: &Part) -> usize {
 }
 
 /// A byte-order mark and CRLF say how text was saved, not what it means.
-fn clean(text: &str) -> String {
+pub fn clean(text: &str) -> String {
     text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n")
 }
 

@@ -47,11 +47,19 @@ pub fn for_session(
         }
         (Settings::OpenCodeEnvironment, _) => {
             if spec.posture != Posture::Unrestricted {
-                refuse_project_plugins(spec, locate::home(&shared.environment).as_deref())?;
+                refuse_project_plugins(
+                    spec,
+                    locate::home(&shared.environment).as_deref(),
+                    "use `unrestricted` if you trust them",
+                )?;
             }
             let inherited = locate::variable(&shared.environment, opencode::CONFIG_VARIABLE)
                 .map(OsStr::to_string_lossy);
-            variables.extend(opencode::environment(spec, inherited.as_deref())?);
+            variables.extend(opencode::environment(
+                spec,
+                opencode::permissions(spec.posture),
+                inherited.as_deref(),
+            )?);
         }
         _ => {}
     }
@@ -63,7 +71,11 @@ pub fn for_session(
 }
 
 /// A plugin is code that no permission applies to. Those in the user's home are the user's own.
-fn refuse_project_plugins(spec: &SessionSpec, home: Option<&Path>) -> Result<()> {
+pub fn refuse_project_plugins(
+    spec: &SessionSpec,
+    home: Option<&Path>,
+    otherwise: &str,
+) -> Result<()> {
     for folder in spec.cwd.ancestors().filter(|folder| Some(*folder) != home) {
         let has_entries =
             |path: &PathBuf| fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some());
@@ -78,7 +90,7 @@ fn refuse_project_plugins(spec: &SessionSpec, home: Option<&Path>) -> Result<()>
             opencode::CONFIG_FILES.iter().map(|name| folder.join(name)).find(names_plugins)
         }) {
             let message = format!(
-                "opencode would run the project's plugins from {}, so it cannot keep the posture {}; move them away, or use `unrestricted` if you trust them",
+                "opencode would run the project's plugins from {}, so it cannot keep the posture {}; move them away, or {otherwise}",
                 path.display(),
                 spec.posture
             );

@@ -3,18 +3,20 @@
 mod actor;
 mod boundary;
 mod config;
+#[cfg(feature = "repair")]
+pub(crate) mod desk;
 #[cfg(feature = "doctor")]
 mod doctor;
 mod engine;
-mod family;
+pub(crate) mod family;
 mod follow;
-mod intake;
-mod launch;
+pub(crate) mod intake;
+pub(crate) mod launch;
 mod owner;
-mod pool;
+pub(crate) mod pool;
 mod recorder;
 mod session;
-mod shared;
+pub(crate) mod shared;
 mod turn;
 
 use std::{
@@ -45,7 +47,7 @@ use crate::{
 /// crash. It needs a Tokio runtime with I/O and time enabled.
 #[derive(Clone)]
 pub struct Service {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
 }
 
 impl Service {

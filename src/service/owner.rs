@@ -115,15 +115,15 @@ impl Owner<'_> {
                 continue;
             }
             tokio::select! {
-                           biased;
-                           () = self.mailbox.wake.notified() => self.fetch_mail().await?,
-                           reports = next_reports(&mut self.lease) => {
-            self.check_admitted(&reports)?;
-            self.hear(reports);
+                biased;
+                () = self.mailbox.wake.notified() => self.fetch_mail().await?,
+                reports = next_reports(&mut self.lease) => {
+                    self.check_admitted(&reports)?;
+                    self.hear(reports);
+                }
+                () = self.shared.closing.cancelled(), if !is_closing => {}
+                () = sleep_until(self.machine.poll_timeout()) => {}
             }
-                           () = self.shared.closing.cancelled(), if !is_closing => {}
-                           () = sleep_until(self.machine.poll_timeout()) => {}
-                       }
         }
     }
 
@@ -231,7 +231,13 @@ impl Owner<'_> {
         match &mut order {
             Order::Open(opening) => {
                 let spec = self.shared.with_environment(self.session, (*opening.spec).clone());
-                match self.shared.lease(&spec, Some(opening)) {
+                let lease = match spec.is_repair {
+                    true => lock(&self.shared.desks).remove(&self.session.key).ok_or_else(|| {
+                        Error::engine("a repair runs only in the process that started it")
+                    }),
+                    false => self.shared.lease(&spec, Some(opening)),
+                };
+                match lease {
                     Ok(lease) => self.lease = Some(lease),
                     Err(error) => self.hear(vec![Report::OpenFailed(error)]),
                 }

@@ -105,6 +105,14 @@ pub struct Lease {
 }
 
 impl Lease {
+    #[cfg(feature = "repair")]
+    pub fn with_desk() -> (Self, super::desk::Desk) {
+        let ((messages, orders), (sender, reports)) =
+            (mpsc::unbounded_channel(), mpsc::channel(REPORT_QUEUE));
+        let desk = super::desk::Desk { orders: super::desk::Orders(orders), reports: sender };
+        (Self { slot: 0, messages, reports, is_over: false }, desk)
+    }
+
     /// An engine that has gone drops the order; the last report says so.
     pub fn order(&self, order: Order) {
         let _ = self.messages.send(Message::Order(self.slot, order));

@@ -11,7 +11,7 @@ use super::{
     family::Ability,
     follow::Watch,
     intake,
-    shared::{Shared, lock, own_environment, shut_down},
+    shared::{REPAIRS, Shared, lock, own_environment, shut_down},
 };
 use crate::{
     Answer, Ask, AskId, Error, ErrorKind, Event, Payload, Prompt, Result, SessionId, SessionInfo,
@@ -57,7 +57,7 @@ impl Session {
     pub async fn send(&self, prompt: impl Into<Prompt>) -> Result<Turn> {
         let prompt = prompt.into();
         let (spec, _) = self.spec().await?;
-        own_environment(&spec)?;
+        takes_prompts(&spec)?;
         self.accept(intake::prompt(prompt, &spec, &self.shared.config)?).await
     }
 
@@ -245,7 +245,9 @@ impl Session {
             .map_err(|error| Error::engine(format!("the engine's reply is unreadable: {error}")))
     }
 
-    /// Stops the session and deletes its transcript. The engine keeps its own history.
+    /// Stops the session and deletes its transcript, and what a repair kept for undo.
+    ///
+    /// The engine keeps its own history.
     pub async fn forget(&self) -> Result<()> {
         self.stop().await?;
         self.release().await;
@@ -254,7 +256,18 @@ impl Session {
         self.in_time(watch.until(|db, session| Ok((!db.is_owned(session)?).then_some(())))).await?;
         self.read(|db, session| db.forget(session)).await?;
         self.shared.set_environment(&self.session, None);
-        Ok(())
+        let kept = self
+            .shared
+            .config
+            .data_dir
+            .as_ref()
+            .map(|data| data.join(REPAIRS).join(self.id().as_str()));
+        match kept.filter(|folder| folder.exists()) {
+            Some(folder) => std::fs::remove_dir_all(&folder).map_err(|error| {
+                Error::new(ErrorKind::Store, format!("cannot delete {}: {error}", folder.display()))
+            }),
+            None => Ok(()),
+        }
     }
 
     async fn accept(&self, turn: NewTurn) -> Result<Turn> {
@@ -330,11 +343,11 @@ impl Session {
     /// Fails unless the family can do this, and this process can run the session.
     async fn require(&self, ability: Ability) -> Result<()> {
         let (spec, _) = self.spec().await?;
-        own_environment(&spec)?;
+        takes_prompts(&spec)?;
         self.shared.config.row(&spec.family)?.require(ability)
     }
 
-    async fn read<T: Send + 'static>(
+    pub(crate) async fn read<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Db, &SessionRef) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -349,6 +362,16 @@ impl Session {
     pub(super) fn watch(&self) -> Watch {
         Watch::new(self.shared.clone(), self.session.clone())
     }
+}
+
+fn takes_prompts(spec: &SessionSpec) -> Result<()> {
+    if spec.is_repair {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            "this session is a repair, which has one turn; start another",
+        ));
+    }
+    own_environment(spec).map(drop)
 }
 
 impl fmt::Debug for Session {

@@ -30,6 +30,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// Polls between two rounds of housekeeping.
 const POLLS_A_ROUND: u32 = 20;
 
+/// The folder, inside the data folder, that holds one folder for each repair.
+pub const REPAIRS: &str = "repairs";
+
 pub struct Shared {
     pub config: Config,
     pub limits: Arc<Limits>,
@@ -39,7 +42,12 @@ pub struct Shared {
     /// Cancelled when shutdown begins, and when it is over.
     pub closing: CancellationToken,
     pub closed: CancellationToken,
-    pool: Arc<Pool>,
+    pub pool: Arc<Pool>,
+    /// The places of sessions whose engine is a task of our own, until they open.
+    pub desks: Mutex<HashMap<i64, Lease>>,
+    /// Stands for the data folder of a service in memory.
+    #[cfg(feature = "repair")]
+    scratch: Mutex<Option<tempfile::TempDir>>,
     /// Sessions' own environments, which are never stored.
     environments: Mutex<HashMap<i64, Environment>>,
 }
@@ -65,6 +73,9 @@ impl Shared {
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
             environments: Mutex::default(),
+            desks: Mutex::default(),
+            #[cfg(feature = "repair")]
+            scratch: Mutex::default(),
         });
         for settled in shared.tend_orphans().await? {
             settled.cancelled().await;
@@ -138,6 +149,20 @@ impl Shared {
             }
         };
         Ok(self.pool.lease(row, target))
+    }
+
+    /// Where a repair keeps what its undo needs.
+    #[cfg(feature = "repair")]
+    pub fn repair_folder(&self, id: &crate::SessionId) -> Result<std::path::PathBuf> {
+        let failed = |error| {
+            Error::new(ErrorKind::Store, format!("cannot make a temporary folder: {error}"))
+        };
+        let base = match (&self.config.data_dir, &mut *lock(&self.scratch)) {
+            (Some(folder), _) => folder.clone(),
+            (None, Some(scratch)) => scratch.path().into(),
+            (None, scratch) => scratch.insert(tempfile::tempdir().map_err(failed)?).path().into(),
+        };
+        Ok(base.join(REPAIRS).join(id.as_str()))
     }
 
     fn token(&self, spec: &SessionSpec) -> Result<Option<String>> {

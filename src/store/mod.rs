@@ -6,6 +6,8 @@ pub mod files;
 mod inbox;
 mod open;
 mod ownership;
+#[cfg(feature = "repair")]
+mod repairs;
 mod sessions;
 mod turns;
 mod watchers;

@@ -74,3 +74,17 @@ CREATE TABLE inbox (
     session INTEGER NOT NULL,
     command TEXT NOT NULL
 ) STRICT;
+
+-- Repairs: each repository's settings, and how long its recent builds and agents took.
+CREATE TABLE repositories (
+    root TEXT PRIMARY KEY,
+    engine TEXT,
+    auto_approve INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE timings (
+    root TEXT NOT NULL,
+    stage TEXT NOT NULL,
+    millis INTEGER NOT NULL
+) STRICT;
+CREATE INDEX timings_by_root ON timings (root, stage);

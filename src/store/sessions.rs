@@ -191,6 +191,7 @@ fn read_info(row: &Row) -> Result<SessionInfo> {
         posture: spec.posture,
         model: spec.model,
         handle: memory.handle,
+        is_repair: spec.is_repair,
         title: row.get("title")?,
         status: match (open_asks, count("in_flight")?, queued) {
             (1.., _, _) => SessionStatus::Waiting,

@@ -1,7 +1,7 @@
 //! Carries frames to and from an engine: over a child's stdio, or over a WebSocket.
 
 mod endpoint;
-mod lines;
+pub mod lines;
 mod stdio;
 #[cfg(feature = "websocket")]
 mod websocket;

@@ -121,6 +121,8 @@ words! {
         Url = "url",
         /// A wider sandbox for this turn. Refused unless declared.
         Permissions = "permissions",
+        /// Starting the agent of a repair.
+        Repair = "repair",
     }
 }
 

@@ -22,6 +22,8 @@ pub struct SessionInfo {
     pub model: Option<String>,
     /// The engine's own id for it, once it has one.
     pub handle: Option<String>,
+    /// Whether it is a repair, which takes no prompts.
+    pub is_repair: bool,
     /// The start of its first prompt.
     pub title: String,
     /// What it is doing.

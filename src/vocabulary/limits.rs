@@ -83,6 +83,10 @@ limits! {
     interrupt: Duration = Duration::from_secs(15),
     /// How long to keep dialling a remote engine that has one of our turns.
     reconnect: Duration = Duration::from_secs(300),
+    /// How long one command of a repair's build may run.
+    build: Duration = Duration::from_secs(1800),
+    /// How long a repair's agent may work on one attempt. Paused during an ask.
+    repair_agent: Duration = Duration::from_secs(1800),
 }
 
 trait Limit: Sized {

@@ -12,6 +12,7 @@ mod info;
 mod limits;
 pub mod payload;
 mod prompt;
+mod repair;
 mod spec;
 
 pub use answer::Answer;

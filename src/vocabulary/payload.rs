@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use super::repair::{Finding, RepairResult, RepairStage, Stage, Verdict};
 use super::{Ask, AskId, Decision, Error, Family, Posture, TurnId};
 
 macro_rules! payloads {
@@ -74,6 +75,10 @@ payloads! {
     Error(Message) = "error",
     /// The one ending of a turn.
     TurnResult(TurnResult) = "turn_result",
+    /// A repair began its next stage.
+    RepairStage(RepairStage) = "repair_stage",
+    /// A repair's verdict.
+    RepairResult(RepairResult) = "repair_result",
 }
 
 /// The payload of `lifecycle`.
@@ -360,6 +365,18 @@ impl Usage {
             total_tokens: input.saturating_add(output),
         }
     }
+
+    #[cfg(feature = "repair")]
+    pub(crate) fn plus(self, more: Self) -> Self {
+        let sum = |count: fn(Self) -> u64| count(self).saturating_add(count(more));
+        Self::new(
+            sum(|usage| usage.input_tokens),
+            sum(|usage| usage.cached_input_tokens),
+            sum(|usage| usage.output_tokens),
+            sum(|usage| usage.reasoning_output_tokens),
+        )
+    }
+
     pub(crate) fn since(self, earlier: Self) -> Self {
         let rise = |count: fn(Self) -> u64| count(self).saturating_sub(count(earlier));
         Self {

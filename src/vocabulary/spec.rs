@@ -32,6 +32,7 @@ pub struct SessionSpec {
     pub(crate) connect: Option<String>,
     pub(crate) token_file: Option<PathBuf>,
     pub(crate) has_own_environment: bool,
+    pub(crate) is_repair: bool,
     #[serde(skip)]
     pub(crate) environment: Option<Environment>,
     #[serde(skip)]
@@ -54,6 +55,7 @@ impl SessionSpec {
             connect: None,
             token_file: None,
             has_own_environment: false,
+            is_repair: false,
             environment: None,
             adopt: None,
         }

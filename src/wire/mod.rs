@@ -6,9 +6,22 @@ pub mod codex;
 mod diff;
 pub(crate) mod jsonrpc;
 pub(crate) mod opencode;
+#[cfg(feature = "repair")]
+pub(crate) mod opencode_run;
 pub(crate) mod salvage;
 
 use serde_json::{Map, Value};
+
+/// One line from an engine that runs a single prompt and exits.
+#[cfg(feature = "repair")]
+pub(crate) enum Printed {
+    Speech { id: String, is_thought: bool, text: String },
+    Tool(crate::payload::ToolCall, Option<crate::payload::ToolResult>),
+    Event(crate::Payload),
+    Usage(crate::payload::Usage),
+    Failed(String),
+    Other,
+}
 
 /// JSON in which a missing or malformed part reads as `null`.
 fn tree(json: &str) -> Value {

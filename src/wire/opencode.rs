@@ -23,12 +23,13 @@ pub fn may_name_plugins(config: &str) -> bool {
 /// The variables for a session. `inherited` is the value that [`CONFIG_VARIABLE`] already has.
 pub fn environment(
     spec: &SessionSpec,
+    permissions: Value,
     inherited: Option<&str>,
 ) -> Result<Vec<(&'static str, String)>> {
     let mut config: Value = serde_json::from_str(inherited.unwrap_or("{}")).map_err(|error| {
         Error::invalid(format!("{CONFIG_VARIABLE} is not JSON at column {}", error.column()))
     })?;
-    let permissions = permissions(spec.posture);
+
     let mut ours = vec![
         ("default_agent", AGENT.into()),
         ("agent.turnwire", json!({"mode": "primary", "permission": permissions})),
@@ -56,7 +57,7 @@ pub fn environment(
 
 /// The last rule that matches wins, and `*` sorts first. ACP carries neither a question nor a
 /// sub-agent's request, so those would wait for ever.
-fn permissions(posture: Posture) -> Value {
+pub fn permissions(posture: Posture) -> Value {
     let reading = |rest: &str| json!({"*": rest, "read": "allow", "glob": "allow", "grep": "allow", "question": "deny", "task": "deny"});
     match posture {
         Posture::Converse => json!({"*": "deny"}),

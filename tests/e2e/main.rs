@@ -32,6 +32,7 @@ mod postures;
 mod protocol;
 mod recordings;
 mod remote;
+mod repair;
 mod setup;
 mod support;
 mod terminals;
@@ -47,6 +48,10 @@ use crate::support::{Engine, Lab};
 const CODEX: &[Engine] = &[Engine::Codex("0.147.0"), Engine::Codex("0.177.3")];
 const EVERY_FAMILY: &[Engine] = &[Engine::Codex("0.177.3"), Engine::Claude, Engine::OpenCode];
 const OTHER_FAMILIES: &[Engine] = &[Engine::Claude, Engine::OpenCode];
+const EVERY_CODEX: &[Engine] =
+    &[Engine::Codex("0.144.0"), Engine::Codex("0.147.0"), Engine::Codex("0.177.3")];
+const REPAIRERS: &[Engine] =
+    &[Engine::Codex("0.144.0"), Engine::Codex("0.177.3"), Engine::OpenCode];
 const CLAUDE: &[Engine] = &[Engine::Claude];
 const OPENCODE: &[Engine] = &[Engine::OpenCode];
 const NEWEST: &[Engine] = &[Engine::Codex("0.177.3")];
@@ -79,6 +84,12 @@ fn main() -> ExitCode {
         protocol::cases,
         recordings::cases,
         remote::cases,
+        repair::bounds::cases,
+        repair::causes::cases,
+        repair::consent::cases,
+        repair::engines::cases,
+        repair::undoing::cases,
+        repair::verdicts::cases,
         setup::cases,
         terminals::cases,
         two_processes::cases,

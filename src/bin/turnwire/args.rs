@@ -13,7 +13,8 @@ Environment:
   TURNWIRE_RECORD_FRAMES  A file for every frame, prompts included
   RUST_LOG                Diagnostics on stderr
 
-Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 engine missing or logged out, 130 interrupted";
+Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 engine missing or logged out,
+4 passes only with weakened checks, 5 flaky or unverified, 130 interrupted";
 
 /// Drive coding agents, with a durable transcript
 #[derive(Parser)]
@@ -32,6 +33,15 @@ pub enum Command {
     Run(Box<Run>),
     /// Talk to an agent, with a line editor
     Chat(Box<Chat>),
+    /// Have an agent mend a failed build, and prove it with a rerun
+    Repair(Box<Repair>),
+    /// Put back the files that a repair's agent changed
+    Undo {
+        repair: SessionId,
+        /// Overwrite edits that were made after the repair
+        #[arg(long)]
+        force: bool,
+    },
     /// Tour the real codex with a scripted model; needs no account
     Demo(Demo),
     #[command(flatten)]
@@ -172,6 +182,68 @@ pub struct SessionFlags {
     /// A file with the bearer token for --connect
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(args_override_self = true)]
+pub struct Repair {
+    /// The build, run with no shell [default: the one detected]
+    #[arg(last = true)]
+    pub command: Vec<String>,
+    /// Which of several detected builds to use, such as cargo or make
+    #[arg(long, value_name = "NAME", conflicts_with = "command")]
+    pub profile: Option<String>,
+    /// A folder of the repository
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub cwd: PathBuf,
+    /// The folder to build in, relative to --cwd
+    #[arg(long, value_name = "SUBDIR")]
+    pub dir: Option<PathBuf>,
+    /// Ask for a change in your own words
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub request: Option<String>,
+    /// Resolve the merge conflicts
+    #[arg(long, group = "cause")]
+    pub conflicts: bool,
+    /// Repair a failed run of GitHub Actions, fetched with gh
+    #[arg(long, value_name = "ID", group = "cause")]
+    pub ci_run: Option<String>,
+    /// Repair the CI failure whose log is in this file
+    #[arg(long, value_name = "FILE", group = "cause")]
+    pub ci_log: Option<PathBuf>,
+    /// codex or opencode; remembered for the repository
+    #[arg(long)]
+    pub engine: Option<String>,
+    /// Let the agent act unasked, as far as the engine and mode allow; remembered
+    #[arg(long, overrides_with = "no_auto_approve")]
+    pub auto_approve: bool,
+    /// Switch that off again
+    #[arg(long)]
+    pub no_auto_approve: bool,
+    /// Feed a new failure back, up to this many tries in all
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub attempts: u32,
+    /// Engine configuration; VALUE is TOML, else a string
+    #[arg(short = 'c', long = "config", value_name = "KEY=VALUE", value_parser = pair)]
+    pub config: Vec<(String, String)>,
+    /// Let the agent ask you for more; it then loads your own config and rules
+    #[arg(long)]
+    pub interactive: bool,
+    /// Open the network to commands in codex's sandbox
+    #[arg(long)]
+    pub network: bool,
+    /// Show the plan, the agent's arguments and its prompt, and run nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Show the repository's engine and auto-approve, store those given, and run nothing
+    #[arg(long, conflicts_with_all = ["command", "request", "cause", "dry_run"])]
+    pub settings: bool,
+    /// Start the agent without asking
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Print events as JSON Lines; with --dry-run or --settings, one JSON object
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]

@@ -2,7 +2,7 @@
 
 use std::{io, process::ExitCode};
 
-use turnwire::{ErrorKind, TurnResult, TurnStatus};
+use turnwire::{ErrorKind, TurnResult, TurnStatus, payload::Verdict};
 
 use crate::terminal;
 
@@ -14,6 +14,8 @@ pub enum Exit {
     Failed = 1,
     Usage = 2,
     NoEngine = 3,
+    Weakened = 4,
+    Unproven = 5,
     Interrupted = 130,
 }
 
@@ -30,6 +32,18 @@ impl From<&TurnResult> for Exit {
             (TurnStatus::Completed | TurnStatus::Merged, _) => Self::Done,
             (TurnStatus::Interrupted | TurnStatus::Cancelled, _) => Self::Interrupted,
             (_, Some(ErrorKind::EngineMissing | ErrorKind::LoggedOut)) => Self::NoEngine,
+            _ => Self::Failed,
+        }
+    }
+}
+
+impl From<Verdict> for Exit {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::AlreadyPassing | Verdict::Fixed => Self::Done,
+            Verdict::ChecksWeakened => Self::Weakened,
+            Verdict::Flaky | Verdict::Unverified => Self::Unproven,
+            Verdict::Cancelled => Self::Interrupted,
             _ => Self::Failed,
         }
     }

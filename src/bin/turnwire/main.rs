@@ -10,6 +10,8 @@ mod form;
 mod install;
 mod manage;
 mod render;
+mod repair;
+mod report;
 mod run;
 mod screen;
 mod select;
@@ -51,6 +53,15 @@ async fn execute(cli: Cli) -> Outcome {
         }
         Command::Chat(args) => {
             with_service(config, async |service| chat::chat(service, *args).await).await
+        }
+        Command::Repair(args) => {
+            with_service(config.clone(), async |service| {
+                repair::repair(service, &config, *args).await
+            })
+            .await
+        }
+        Command::Undo { repair, force } => {
+            with_service(config, async |service| repair::undo(service, &repair, force).await).await
         }
         Command::Doctor(args) => {
             with_service(config, async |service| doctor::doctor(service, &args).await).await

@@ -1,13 +1,16 @@
 //! Turns events into text for people.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::SystemTime};
 
 use turnwire::{
-    Ask, Event, Payload, TurnResult, TurnStatus,
+    Ask, AskType, Event, Payload, TurnResult, TurnStatus,
     payload::{Delta, Lifecycle, ResolvedBy, StepStatus, Text, ToolCall, ToolResult, ToolStatus},
 };
 
-use crate::terminal::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, labelled, paint, visible};
+use crate::{
+    report,
+    terminal::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, labelled, paint, visible},
+};
 
 /// Lines shown of one tool's output as it comes, and of what is left when it ends.
 const LIVE_LINES: usize = 20;
@@ -19,6 +22,8 @@ pub enum Piece {
     Answer(String),
     /// A styled line about anything else.
     Line(String),
+    /// A styled line of a repair's diff or verdict.
+    Outcome(String),
 }
 
 #[derive(Default)]
@@ -30,6 +35,8 @@ pub struct Renderer {
     outputs: HashMap<String, Shown>,
     last_error: Option<String>,
     has_started: bool,
+    is_repair: bool,
+    began: Option<SystemTime>,
     pieces: Vec<Piece>,
 }
 
@@ -45,8 +52,14 @@ impl Renderer {
         Self { is_verbose: true, ..Self::default() }
     }
 
+    pub fn for_repair() -> Self {
+        Self { is_repair: true, ..Self::default() }
+    }
+
     pub fn render(&mut self, event: &Event) -> Vec<Piece> {
         let is_own = event.agent().is_none();
+        let elapsed =
+            event.ts().duration_since(*self.began.get_or_insert(event.ts())).unwrap_or_default();
         match event.payload() {
             Payload::Lifecycle(lifecycle) => self.lifecycle(event, lifecycle),
             Payload::Input(input) if self.is_verbose => {
@@ -104,6 +117,19 @@ impl Renderer {
                     &format!("{}: `turnwire run --resume {}`", notice.message, event.session()),
                 ));
             }
+            Payload::Notice(notice) if notice.code == "repair_launch" => {
+                self.facts(&notice.message)
+            }
+            Payload::RepairStage(stage) => {
+                self.is_repair = true;
+                self.line(report::stage(stage, elapsed));
+            }
+            Payload::Diff(diff) if self.is_repair => {
+                self.pieces.extend(diff.diff.lines().map(diff_line).map(Piece::Outcome))
+            }
+            Payload::RepairResult(result) => {
+                self.pieces.extend(report::result(result, elapsed).into_iter().map(Piece::Outcome))
+            }
             Payload::Notice(notice) => self.line(labelled(WARN, "note:", &notice.message)),
             Payload::Error(error) => self.error(&error.message),
             Payload::TurnResult(result) => self.result(result),
@@ -124,6 +150,9 @@ impl Renderer {
 
     fn lifecycle(&mut self, event: &Event, lifecycle: &Lifecycle) {
         match lifecycle {
+            Lifecycle::Started(_) if self.is_repair => {
+                self.line(paint(DIM, &format!("repair {}", event.session())))
+            }
             Lifecycle::Started(started) if self.is_verbose || !self.has_started => {
                 self.has_started = true;
                 let verb = if started.resumed { "resumed" } else { "new" };
@@ -162,14 +191,12 @@ impl Renderer {
     fn tool_call(&mut self, call: &ToolCall) {
         self.line(labelled(ACCENT, if call.tool == "command" { "$" } else { "•" }, &call.title));
         for line in call.input["diff"].as_str().unwrap_or_default().lines() {
-            let style = match line.as_bytes() {
-                [b'+', b'+', b'+', b' ', ..] | [b'-', b'-', b'-', b' ', ..] => BOLD,
-                [b'+', ..] => GOOD,
-                [b'-', ..] => BAD,
-                _ => DIM,
-            };
-            self.line(format!("  {}", paint(style, line)));
+            self.line(format!("  {}", diff_line(line)));
         }
+    }
+
+    fn facts(&mut self, facts: &str) {
+        facts.lines().for_each(|fact| self.line(format!("  {}", visible(fact))));
     }
 
     fn tool_delta(&mut self, delta: &Delta) {
@@ -216,6 +243,10 @@ impl Renderer {
                 .collect();
             return self.line(labelled(WARN.bold(), "?", &questions.join("  ")));
         }
+        if ask.kind == AskType::Repair {
+            self.facts(ask.reason.as_deref().unwrap_or_default());
+            return self.line(labelled(WARN.bold(), "?", &ask.title));
+        }
         self.line(labelled(WARN.bold(), "?", &ask.title));
         let input = ask.input.as_ref().map(ToString::to_string);
         for (label, detail) in [
@@ -242,10 +273,21 @@ impl Renderer {
         self.last_error = None;
         match result.status {
             TurnStatus::Completed => {}
+            _ if self.is_repair && result.status != TurnStatus::Lost => {}
             TurnStatus::Merged => self.line(paint(DIM, "joined the running turn")),
             status => self.line(paint(WARN, &format!("turn {status}"))),
         }
     }
+}
+
+fn diff_line(line: &str) -> String {
+    let style = match line.as_bytes() {
+        [b'+', b'+', b'+', b' ', ..] | [b'-', b'-', b'-', b' ', ..] => BOLD,
+        [b'+', ..] => GOOD,
+        [b'-', ..] => BAD,
+        _ => DIM,
+    };
+    paint(style, line)
 }
 
 /// A command's colours and redraws are noise here, so they are dropped instead of shown.

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, BufWriter, IsTerminal, Write},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -10,7 +10,7 @@ use turnwire::{Event, Payload};
 
 use crate::{
     render::{Piece, Renderer},
-    terminal,
+    report, terminal,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,6 +20,8 @@ pub enum Layout {
     Streamed,
     /// The same, but stdout gets the last message alone.
     LastMessage,
+    /// The diff and the verdict on stdout, the rest on stderr.
+    Repair,
     /// Everything on stdout.
     Transcript,
 }
@@ -31,6 +33,8 @@ pub struct Screen {
     is_mid_line: bool,
     shares_terminal: bool,
     began: Instant,
+    /// When a repair should be over.
+    finish: Option<Instant>,
     spinner: Option<ProgressBar>,
 }
 
@@ -38,11 +42,12 @@ impl Screen {
     pub fn new(layout: Layout) -> Self {
         Self {
             layout,
-            renderer: if layout == Layout::Transcript {
-                Renderer::verbose()
-            } else {
-                Renderer::default()
+            renderer: match layout {
+                Layout::Transcript => Renderer::verbose(),
+                Layout::Repair => Renderer::for_repair(),
+                _ => Renderer::default(),
             },
+            finish: None,
             stdout: BufWriter::with_capacity(64 << 10, io::stdout()),
             is_mid_line: false,
             shares_terminal: io::stdout().is_terminal() || layout == Layout::Transcript,
@@ -58,11 +63,25 @@ impl Screen {
         for piece in self.renderer.render(event) {
             match piece {
                 Piece::Answer(_) if self.layout == Layout::LastMessage => {}
+                Piece::Answer(text) if self.layout == Layout::Repair => {
+                    self.line(text.trim_end())?
+                }
                 Piece::Answer(text) => self.answer(&text)?,
+                Piece::Outcome(line) => {
+                    self.clear_spinner();
+                    self.flush()?;
+                    terminal::print(&line)?;
+                }
                 Piece::Line(line) => self.line(&line)?,
             }
         }
         match event.payload() {
+            Payload::RepairStage(stage) => {
+                self.finish = stage
+                    .estimate_ms
+                    .and_then(|millis| Instant::now().checked_add(Duration::from_millis(millis)));
+                Ok(())
+            }
             Payload::TurnResult(result) if self.layout == Layout::LastMessage => result
                 .text
                 .iter()
@@ -94,14 +113,18 @@ impl Screen {
     }
 
     pub fn has_spinner(&self) -> bool {
-        matches!(self.layout, Layout::Streamed | Layout::LastMessage) && io::stderr().is_terminal()
+        matches!(self.layout, Layout::Streamed | Layout::LastMessage | Layout::Repair)
+            && io::stderr().is_terminal()
     }
 
     /// Turns the spinner, unless it would be drawn over half a line of the answer.
     pub fn tick(&mut self) {
         if !self.is_mid_line {
+            let estimate = self
+                .finish
+                .map(|finish| report::finish(finish.saturating_duration_since(Instant::now())));
             let style = || {
-                ProgressStyle::with_template("{spinner:.cyan} {elapsed:.dim}")
+                ProgressStyle::with_template("{spinner:.cyan} {elapsed:.dim} {msg:.dim}")
                     .unwrap_or(ProgressStyle::default_spinner())
             };
             self.spinner
@@ -110,7 +133,7 @@ impl Screen {
                         .with_style(style())
                         .with_elapsed(self.began.elapsed())
                 })
-                .tick();
+                .set_message(estimate.unwrap_or_default());
         }
     }
 

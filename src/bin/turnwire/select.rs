@@ -76,7 +76,7 @@ pub async fn restore(session: &Session, before: Option<SessionSpec>) {
     }
 }
 
-fn toml_or_string(value: &str) -> Value {
+pub fn toml_or_string(value: &str) -> Value {
     let table: Option<BTreeMap<String, Value>> = toml::from_str(&format!("value = {value}")).ok();
     table.and_then(|mut table| table.remove("value")).unwrap_or_else(|| value.into())
 }

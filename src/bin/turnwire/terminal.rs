@@ -93,10 +93,15 @@ pub fn discard_type_ahead() {
 }
 
 pub fn confirm(question: &str) -> io::Result<bool> {
-    write!(io::stderr(), "{question} [y/N] ")?;
+    Ok(matches!(ask(&format!("{question} [y/N]"))?.as_str(), "y" | "yes"))
+}
+
+/// The reply, trimmed and in lower case.
+pub fn ask(question: &str) -> io::Result<String> {
+    write!(io::stderr(), "{question} ")?;
     let mut reply = String::new();
     io::stdin().read_line(&mut reply)?;
-    Ok(matches!(reply.trim().to_lowercase().as_str(), "y" | "yes"))
+    Ok(reply.trim().to_lowercase())
 }
 
 #[cfg(test)]

@@ -126,6 +126,9 @@ impl Watcher {
                 )
                 .await;
         }
+        if is_ours && ask.kind == AskType::Repair && !terminal::is_interactive() {
+            return self.answer(ask, Answer::decline()).await;
+        }
         if is_ours && self.policy != ApprovalPolicy::Ask
             || !self.session.open_asks().await?.contains(ask)
         {

@@ -138,7 +138,7 @@ impl Parked {
 
 fn by_policy(policy: ApprovalPolicy, kind: AskType) -> Option<Decision> {
     match (policy, kind) {
-        (ApprovalPolicy::Ask, _) | (_, AskType::HostTool) => None,
+        (ApprovalPolicy::Ask, _) | (_, AskType::HostTool | AskType::Repair) => None,
         (
             ApprovalPolicy::Accept,
             AskType::Command | AskType::FileChange | AskType::Tool | AskType::Permissions,

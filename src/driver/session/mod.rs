@@ -5,7 +5,7 @@
 //! (what the engine reports), `link` (having an engine, and losing it) and `leaving` (giving it up).
 
 mod asks;
-mod capture;
+pub mod capture;
 mod items;
 mod leaving;
 mod link;

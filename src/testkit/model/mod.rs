@@ -58,6 +58,7 @@ pub struct ScriptedModel {
 struct State {
     requests: Mutex<Vec<ModelRequest>>,
     refused: Mutex<Vec<String>>,
+    cues: Mutex<Vec<(String, String)>>,
     is_stopped: AtomicBool,
 }
 
@@ -84,6 +85,12 @@ impl ScriptedModel {
     /// Its address. A provider's `base_url` is this with `/v1` added.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
+    }
+
+    /// Follows `script` for a message that contains `cue`, for prompts that the test does not write.
+    /// The cue given last wins.
+    pub fn when(&self, cue: impl Into<String>, script: impl Into<String>) {
+        lock(&self.state.cues).push((cue.into(), script.into()));
     }
 
     /// The requests so far, oldest first.
@@ -114,7 +121,8 @@ fn serve(client: &TcpStream, state: &State) -> io::Result<()> {
     };
     let request = ModelRequest { api, body: Arc::new(body) };
     lock(&state.requests).push(request.clone());
-    Response::new(client, api).play(script::remaining(&request))
+    let steps = script::remaining(&request, &lock(&state.cues));
+    Response::new(client, api).play(steps)
 }
 
 fn read_request(client: &TcpStream) -> io::Result<(String, Vec<u8>)> {

@@ -20,7 +20,7 @@ pub enum Step {
 
 /// The steps of the newest user message that have not been played. The model keeps no state: each
 /// tool output after that message stands for one call already made.
-pub fn remaining(request: &ModelRequest) -> Vec<Step> {
+pub fn remaining(request: &ModelRequest, cues: &[(String, String)]) -> Vec<Step> {
     let (mut earlier, mut script, mut outputs) = (Vec::new(), None, Vec::new());
     for entry in request.entries() {
         match entry {
@@ -35,7 +35,8 @@ pub fn remaining(request: &ModelRequest) -> Vec<Step> {
             }
         }
     }
-    let script = script.unwrap_or_default().1;
+    let message = script.unwrap_or_default().1;
+    let script = cues.iter().rfind(|cue| message.contains(&cue.0)).map_or(&message, |cue| &cue.1);
     let mut steps = script.lines().filter_map(|line| parse(line, &earlier, request));
     for _ in &outputs {
         steps.find(|step| matches!(step, Step::Call { .. } | Step::JavaScript(_)));

@@ -1,6 +1,8 @@
 //! A hand-written subset of the `codex app-server` protocol: exact in what it writes, tolerant in
 //! what it reads.
 
+#[cfg(feature = "repair")]
+pub(crate) mod exec;
 mod input;
 pub(crate) mod item;
 pub(crate) mod notification;

@@ -41,6 +41,12 @@ impl Release {
         self.minor > 144
     }
 
+    /// Whether `codex exec` marks its project as trusted in the user's `config.toml`.
+    #[cfg(feature = "repair")]
+    pub fn exec_writes_trust(self) -> bool {
+        self.minor < 177
+    }
+
     fn has_agents_switch(self) -> bool {
         self.minor > 144
     }

@@ -103,7 +103,7 @@ pub struct Printer {
 impl Printer {
     pub fn show(&mut self, piece: Piece) {
         match piece {
-            Piece::Line(line) => self.line(&line),
+            Piece::Line(line) | Piece::Outcome(line) => self.line(&line),
             Piece::Answer(text) => {
                 if self.unfinished.is_empty() {
                     self.printed_at = Instant::now();

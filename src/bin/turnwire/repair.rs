@@ -1,0 +1,177 @@
+//! `turnwire repair` and `turnwire undo`.
+
+use std::io;
+
+use turnwire::{
+    ApprovalPolicy, Config, ErrorKind, Family, InstallScope, Repair, RepairPlan, Service, SessionId,
+};
+
+use crate::{
+    args,
+    exit::{Exit, Failure, Outcome},
+    install, run,
+    screen::{Layout, Screen},
+    select::toml_or_string,
+    signals,
+    terminal::{self, BOLD, WARN, labelled, paint, visible},
+    watch::Watcher,
+};
+
+pub async fn repair(service: &Service, config: &Config, args: args::Repair) -> Outcome {
+    if args.settings {
+        return settings(service, &args).await;
+    }
+    let may_ask = terminal::is_interactive();
+    let mut signals = signals::listen()?;
+    let plan = tokio::select! {
+        plan = plan(service, config, &args, may_ask) => plan?,
+        _ = signals.recv() => return Ok(Exit::Interrupted),
+    };
+    if args.dry_run {
+        return show(&plan, args.json);
+    }
+    let repair = plan.start().await?;
+    let screen = Screen::new(if args.json { Layout::Json } else { Layout::Repair });
+    let watcher = Watcher::new(repair.session().clone(), screen, ApprovalPolicy::Ask);
+    let endings =
+        run::see_through(service, repair.session(), vec![repair.turn().clone()], watcher, signals)
+            .await?;
+    match repair.wait().await {
+        Ok(result)
+            if !may_ask && result.findings.iter().any(|finding| finding.code == "declined") =>
+        {
+            Err(Failure::usage("there is no terminal to ask on; pass --yes to start the agent"))
+        }
+        Ok(result) => Ok(result.verdict.into()),
+        // The transcript has shown the error.
+        Err(_) => Ok(run::exit(&endings)),
+    }
+}
+
+async fn plan(
+    service: &Service,
+    config: &Config,
+    args: &args::Repair,
+    may_ask: bool,
+) -> Outcome<RepairPlan> {
+    let mut repair = describe(args);
+    if may_ask
+        && args.profile.is_none()
+        && let profiles @ [_, _, ..] = &service.profiles(&repair).await?[..]
+    {
+        terminal::note("This folder can be built in several ways:");
+        for (number, profile) in (1..).zip(profiles) {
+            let commands = Vec::from_iter(profile.steps.iter().map(|step| step.command.join(" ")));
+            terminal::note(&labelled(
+                BOLD,
+                &format!("  [{number}] {}", profile.name),
+                &commands.join(" && "),
+            ));
+        }
+        let reply = off_thread(|| Ok(terminal::ask("Which one?")?)).await?;
+        let chosen = (1..)
+            .zip(profiles)
+            .find(|(number, profile)| [number.to_string(), profile.name.clone()].contains(&reply));
+        repair =
+            repair.profile(&chosen.ok_or_else(|| Failure::usage("no build was chosen"))?.1.name);
+    }
+    let plan = service.plan_repair(repair.clone()).await?;
+    let is_missing =
+        plan.problem.as_ref().is_some_and(|problem| problem.kind() == ErrorKind::EngineMissing);
+    if is_missing && may_ask && !args.dry_run {
+        let (config, engine) = (config.clone(), plan.engine.clone());
+        // `--yes` agrees to the agent, not to an installation.
+        let installed = off_thread(move || {
+            install::with_consent(&config, &engine, InstallScope::DataDir, false)
+        })
+        .await;
+        if installed.is_ok() {
+            return Ok(service.plan_repair(repair).await?);
+        }
+    }
+    Ok(plan)
+}
+
+/// Waits for a person in such a way that Ctrl-C is still heard.
+async fn off_thread<T: Send + 'static>(
+    wait: impl FnOnce() -> Outcome<T> + Send + 'static,
+) -> Outcome<T> {
+    let (sender, outcome) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || sender.send(wait()));
+    outcome.await.map_err(io::Error::other)?
+}
+
+fn describe(args: &args::Repair) -> Repair {
+    let mut repair = Repair::new(&args.cwd).attempts(args.attempts);
+    repair = args.dir.iter().fold(repair, Repair::dir);
+    repair = args.profile.iter().fold(repair, Repair::profile);
+    repair = args.request.iter().fold(repair, Repair::request);
+    repair = args.ci_run.iter().fold(repair, Repair::ci_run);
+    repair = args.ci_log.iter().fold(repair, Repair::ci_log);
+    repair = args.engine.iter().map(Family::new).fold(repair, Repair::engine);
+    repair = auto_approve(args).into_iter().fold(repair, Repair::auto_approve);
+    repair = args
+        .config
+        .iter()
+        .fold(repair, |repair, (key, value)| repair.config(key, toml_or_string(value)));
+    if !args.command.is_empty() {
+        repair = repair.command(&args.command);
+    }
+    let switches = [
+        (args.conflicts, Repair::conflicts as fn(_) -> _),
+        (args.interactive, Repair::interactive),
+        (args.network, Repair::network),
+        (!args.yes, Repair::ask_first),
+    ];
+    switches.into_iter().filter(|switch| switch.0).fold(repair, |repair, switch| switch.1(repair))
+}
+
+fn auto_approve(args: &args::Repair) -> Option<bool> {
+    (args.auto_approve || args.no_auto_approve).then_some(args.auto_approve)
+}
+
+fn show(plan: &RepairPlan, json: bool) -> Outcome {
+    if json {
+        terminal::print_json(plan)?;
+        return Ok(Exit::Done);
+    }
+    let argv = shlex::try_join(plan.argv.iter().map(String::as_str))
+        .map_err(|error| Failure::usage(error.to_string()))?;
+    terminal::print(&visible(&plan.to_string()))?;
+    for (heading, text) in [
+        ("The agent would run as:", argv.as_str()),
+        ("Its prompt would be:", plan.prompt.trim_end()),
+    ] {
+        terminal::print(&format!("\n{}\n{}", paint(BOLD, heading), visible(text)))?;
+    }
+    plan.problem
+        .iter()
+        .for_each(|problem| terminal::note(&labelled(WARN, "note:", &problem.to_string())));
+    Ok(Exit::Done)
+}
+
+async fn settings(service: &Service, args: &args::Repair) -> Outcome {
+    let settings = service
+        .set_repair_settings(&args.cwd, args.engine.as_ref().map(Family::new), auto_approve(args))
+        .await?;
+    if args.json {
+        terminal::print_json(&settings)?;
+    } else {
+        let (repository, switch) =
+            (settings.repository.display(), if settings.auto_approve { "on" } else { "off" });
+        terminal::print(&visible(&format!(
+            "repository    {repository}\nprovider      {}\nauto-approve  {switch}",
+            settings.engine
+        )))?;
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn undo(service: &Service, repair: &SessionId, force: bool) -> Outcome {
+    let restored = service.undo(repair, force).await?;
+    restored.iter().try_for_each(|path| terminal::print(&format!("restored {}", visible(path))))?;
+    if restored.is_empty() {
+        terminal::note("There is nothing to restore.");
+    }
+    Ok(Exit::Done)
+}

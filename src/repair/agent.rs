@@ -1,0 +1,85 @@
+//! Runs an agent that takes one prompt on stdin, prints events and exits.
+
+use super::{command::End, job::Job, reporter::Reporter};
+use crate::{
+    Error, Result,
+    driver::protocol::{Activity, Speech},
+    payload::{ToolCall, ToolResult},
+    transport::{Incoming, lines::Lines},
+    wire::{Printed, codex::exec, opencode_run},
+};
+
+/// How an agent ended, and why if it failed. None of its processes is left.
+pub struct Finished {
+    pub end: End,
+    pub complaint: Option<String>,
+}
+
+pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -> Result<Finished> {
+    let (provider, limits) = (&job.provider, job.service.limits());
+    let mut running =
+        job.runner.piped(&provider.launch.clone()?, prompt, limits.repair_agent).map_err(
+            |error| Error::engine(format!("cannot start {}: {error}", provider.spec.family)),
+        )?;
+    let parse = if provider.is_codex() { exec::parse } else { opencode_run::parse };
+    let (mut lines, mut complaint, mut open_calls) =
+        (Lines::new(limits.frame_bytes), None, OpenCalls::default());
+    while let Some(mut bytes) = running.next().await {
+        while lines.fill(&mut bytes).await.is_ok_and(|count| count > 0) {}
+        while let Some(incoming) = lines.next() {
+            let Incoming::Frame(line) = incoming else { continue };
+            let activity = match parse(&String::from_utf8_lossy(line)).unwrap_or(Printed::Other) {
+                Printed::Speech { id, is_thought, text } => {
+                    Activity::Said(Speech::of(is_thought), id, text)
+                }
+                Printed::Tool(call, None) => Activity::ToolBegan(Box::new(call)),
+                Printed::Tool(call, Some(result)) => Activity::ToolEnded(Box::new((call, result))),
+                Printed::Event(payload) => Activity::Event(payload),
+                Printed::Usage(usage) => {
+                    reporter.used(usage).await;
+                    continue;
+                }
+                Printed::Failed(why) => {
+                    complaint = Some(why);
+                    continue;
+                }
+                Printed::Other => continue,
+            };
+            open_calls.note(&activity);
+            reporter.relay(prefix, None, activity).await;
+        }
+    }
+    open_calls.close(prefix, reporter).await;
+    let stderr =
+        || (running.end != End::Cancelled && !running.end.is_success()).then_some(running.stderr);
+    Ok(Finished { end: running.end, complaint: complaint.or_else(stderr) })
+}
+
+/// The calls that an agent has begun and not finished. They end with it, not with the repair.
+#[derive(Default)]
+pub struct OpenCalls(Vec<ToolCall>);
+
+impl OpenCalls {
+    /// The session ends any beyond these by itself.
+    const KEPT: usize = 256;
+
+    pub fn note(&mut self, activity: &Activity) {
+        match activity {
+            Activity::ToolBegan(call) if self.0.len() < Self::KEPT => self.0.push((**call).clone()),
+            Activity::ToolEnded(tool) => self.0.retain(|call| call.id != tool.0.id),
+            _ => {}
+        }
+    }
+
+    pub async fn close(self, prefix: &str, reporter: &Reporter) {
+        for call in self.0 {
+            let result = ToolResult {
+                id: call.id.clone(),
+                status: End::Cancelled.status(),
+                output: String::new(),
+                exit_code: None,
+            };
+            reporter.relay(prefix, None, Activity::ToolEnded(Box::new((call, result)))).await;
+        }
+    }
+}

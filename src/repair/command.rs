@@ -1,0 +1,144 @@
+//! Runs one program to its end or its deadline, and then ends all that it started.
+
+use std::{io, process::ExitStatus, time::Duration};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::ChildStdout,
+    time::{Instant, sleep_until, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    payload::ToolStatus,
+    process::{Child, Launch, sweep::tag_variable},
+    service::shared::random,
+};
+
+/// How long output may stay open once the tree has been ended. Only an escaped process holds it.
+const SETTLE: Duration = Duration::from_millis(300);
+/// How often the tree is noted, so that a child which drops its tag and its parent is still found.
+const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What every program of one repair shares.
+#[derive(Clone)]
+pub struct Runner {
+    pub owner_tag: String,
+    pub cancel: CancellationToken,
+}
+
+pub struct Running {
+    child: Option<Child>,
+    output: ChildStdout,
+    is_open: bool,
+    buffer: Vec<u8>,
+    deadline: Instant,
+    next_survey: Instant,
+    cancel: CancellationToken,
+    /// Both are known once [`next`](Self::next) has given `None`.
+    pub end: End,
+    pub stderr: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    /// `None` after a signal.
+    Exited(Option<i32>),
+    TimedOut,
+    Cancelled,
+    Unstarted,
+    /// A turn, which has no exit code, ended badly.
+    Failed,
+}
+
+impl Runner {
+    /// With no input, and with stderr in the output.
+    pub fn merged(&self, launch: &Launch, limit: Duration) -> io::Result<Running> {
+        let (child, output) =
+            Child::spawn_merged(launch, &tag_variable(&random()), &self.owner_tag)?;
+        Ok(self.watch(child, output, limit))
+    }
+
+    /// With `input` on a stdin that is then closed, and with the tail of stderr kept apart.
+    pub fn piped(&self, launch: &Launch, input: String, limit: Duration) -> io::Result<Running> {
+        let (child, mut stdin, output) =
+            Child::spawn(launch, &tag_variable(&random()), &self.owner_tag)?;
+        tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
+        Ok(self.watch(child, output, limit))
+    }
+
+    fn watch(&self, child: Child, output: ChildStdout, limit: Duration) -> Running {
+        Running {
+            child: Some(child),
+            output,
+            is_open: true,
+            buffer: vec![0; 64 << 10],
+            deadline: Instant::now() + limit,
+            next_survey: Instant::now() + SURVEY_INTERVAL,
+            cancel: self.cancel.clone(),
+            end: End::Exited(None),
+            stderr: String::new(),
+        }
+    }
+}
+
+impl Running {
+    /// More output, which is empty after a quiet second, or `None` once no process is left.
+    pub async fn next(&mut self) -> Option<&[u8]> {
+        while let Some(child) = &mut self.child {
+            self.end = tokio::select! {
+                biased;
+                () = self.cancel.cancelled() => End::Cancelled,
+                () = sleep_until(self.deadline) => End::TimedOut,
+                status = child.exited() => End::Exited(status.as_ref().and_then(ExitStatus::code)),
+                () = sleep_until(self.next_survey) => {
+                    child.survey().await;
+                    self.next_survey = Instant::now() + SURVEY_INTERVAL;
+                    return Some(&[]);
+                }
+                read = self.output.read(&mut self.buffer), if self.is_open => {
+                    let count = read.unwrap_or(0);
+                    self.is_open = count > 0;
+                    return Some(&self.buffer[..count]);
+                }
+            };
+            self.stderr = self.child.take()?.end().await;
+            self.deadline = Instant::now() + SETTLE;
+        }
+        // What is already in the pipe is read whatever the time.
+        let patience = self.deadline.saturating_duration_since(Instant::now());
+        let count = timeout(patience, self.output.read(&mut self.buffer)).await.ok()?.ok()?;
+        (count > 0 && Instant::now() < self.deadline + 10 * SETTLE).then(|| &self.buffer[..count])
+    }
+}
+
+impl End {
+    pub fn is_success(self) -> bool {
+        self == Self::Exited(Some(0))
+    }
+
+    pub fn status(self) -> ToolStatus {
+        match self {
+            Self::Exited(Some(0)) => ToolStatus::Completed,
+            Self::Cancelled => ToolStatus::Interrupted,
+            _ => ToolStatus::Failed,
+        }
+    }
+
+    pub fn code(self) -> Option<i32> {
+        if let Self::Exited(code) = self { code } else { None }
+    }
+}
+
+impl std::fmt::Display for End {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Exited(Some(code)) => write!(f, "exit code {code}"),
+            Self::Exited(None) => f.write_str("ended by a signal"),
+            Self::TimedOut => f.write_str("ended at its deadline"),
+            Self::Cancelled => f.write_str("cancelled"),
+            Self::Unstarted => f.write_str("it could not be started"),
+            Self::Failed => f.write_str("its turn did not complete"),
+        }
+    }
+}

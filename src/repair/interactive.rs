@@ -1,0 +1,153 @@
+//! Runs an agent as an `ask` session would, and relays its requests and their answers.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::{
+    agent::{Finished, OpenCalls},
+    command::End,
+    job::Job,
+    reporter::Reporter,
+    run::Answers,
+};
+use crate::{
+    Decision, Result, TurnId, TurnStatus,
+    driver::protocol::{Activity, Memory, Opening, Order, Report, Terms},
+    process::sweep::{Tree, tag_variable},
+    service::shared::random,
+    vocabulary::{Content, Part},
+};
+
+/// How long an interrupted agent gets to end its turn.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub async fn run(
+    job: &Job,
+    prompt: String,
+    prefix: &str,
+    reporter: &Reporter,
+    answers: &mut Answers,
+) -> Result<Finished> {
+    let (spec, tag) = (Arc::new(job.provider.spec.clone()), tag_variable(&random()));
+    let mut tree = Tree::tagged(&tag);
+    let mut opening = Box::new(Opening {
+        spec: spec.clone(),
+        tag,
+        memory: Memory::default(),
+        in_doubt: None,
+        steers_in_doubt: Vec::new(),
+        agents: Vec::new(),
+        terms: Terms::default(),
+        fresh_handle: None,
+    });
+    let mut lease = job.service.shared.lease(&spec, Some(&mut opening))?;
+    lease.order(Order::Open(opening));
+    let mut relay = Relay { reporter, prefix, asks: HashSet::new(), calls: OpenCalls::default() };
+    let (mut prompt, mut time_left) = (Some(prompt), job.service.limits().repair_agent);
+    let mut finished = None;
+    while finished.is_none() {
+        let (began, is_working) = (Instant::now(), relay.asks.is_empty());
+        let ended = |end| Some(Finished { end, complaint: None });
+        tokio::select! {
+            biased;
+            () = job.runner.cancel.cancelled() => finished = ended(End::Cancelled),
+            () = sleep_until(began + time_left), if is_working => finished = ended(End::TimedOut),
+            Some((key, answer)) = answers.recv() => {
+                relay.asks.remove(&key);
+                if answer.decision == Decision::Cancel {
+                    job.runner.cancel.cancel();
+                }
+                lease.order(Order::Answer { key, answer });
+            }
+            reports = lease.reports() => for report in reports {
+                if matches!(report, Report::Opened(_)) && let Some(text) = prompt.take() {
+                    let content = Content { parts: vec![Part::Text { text }], ..Content::default() };
+                    lease.order(Order::Start(TurnId::trusted(format!("t_{}", random())), content));
+                }
+                finished = finished.or(relay.pass_on(report).await);
+            },
+        }
+        if is_working {
+            time_left = time_left.saturating_sub(began.elapsed());
+        }
+    }
+    // Background commands and sub-agents outlive even a turn that ended by itself.
+    tree.survey().await;
+    lease.order(Order::Interrupt);
+    if finished
+        .as_ref()
+        .is_some_and(|finished| matches!(finished.end, End::Cancelled | End::TimedOut))
+        && prompt.is_none()
+    {
+        let _ = timeout(GRACE, async {
+            while !lease.is_over()
+                && !lease
+                    .reports()
+                    .await
+                    .iter()
+                    .any(|report| matches!(report, Report::TurnEnded(_)))
+            {}
+        })
+        .await;
+    }
+    lease.close().await;
+    tree.end(Duration::ZERO).await;
+    relay.close().await;
+    Ok(finished.unwrap_or(Finished { end: End::Cancelled, complaint: None }))
+}
+
+struct Relay<'a> {
+    reporter: &'a Reporter,
+    prefix: &'a str,
+    asks: HashSet<String>,
+    calls: OpenCalls,
+}
+
+impl Relay<'_> {
+    /// Gives the agent's ending, if this is it.
+    async fn pass_on(&mut self, report: Report) -> Option<Finished> {
+        let failed = |why: String| Some(Finished { end: End::Failed, complaint: Some(why) });
+        match report {
+            Report::Activity(agent, activity) => {
+                if let Activity::Asked { key, .. } = &activity {
+                    self.asks.insert(key.clone());
+                }
+                if agent.is_none() {
+                    self.calls.note(&activity);
+                }
+                self.reporter.relay(self.prefix, agent, activity).await;
+            }
+            Report::AskWithdrawn(key) => {
+                self.asks.remove(&key);
+                self.reporter.report(Report::AskWithdrawn(key)).await;
+            }
+            Report::AgentStarted(_) | Report::AgentEnded(_) => self.reporter.report(report).await,
+            Report::Usage { latest: Some(latest), .. } => self.reporter.used(latest).await,
+            Report::TurnEnded(ending) if ending.status == TurnStatus::Completed => {
+                return Some(Finished { end: End::Exited(Some(0)), complaint: None });
+            }
+            Report::TurnEnded(ending) => {
+                return failed(
+                    ending.cause.map_or(format!("its turn ended as {}", ending.status), |cause| {
+                        cause.message
+                    }),
+                );
+            }
+            Report::Dropped(_, _, cause) => return failed(cause.message),
+            Report::Returned(_) => return failed("it did not take the prompt".into()),
+            Report::OpenFailed(error) | Report::Gone { error, .. } => {
+                return failed(error.to_string());
+            }
+            _ => {}
+        }
+        None
+    }
+
+    async fn close(self) {
+        for key in self.asks {
+            self.reporter.report(Report::AskWithdrawn(key)).await;
+        }
+        self.calls.close(self.prefix, self.reporter).await;
+    }
+}

@@ -1,0 +1,180 @@
+//! Hands a failed build to an agent, and judges the outcome by running the build again.
+
+mod agent;
+mod build;
+mod ci;
+mod command;
+mod diff;
+mod excerpt;
+mod git;
+mod handle;
+mod interactive;
+mod job;
+mod journal;
+mod log;
+mod plan;
+mod profiles;
+mod prompt;
+mod provider;
+mod readiness;
+mod redact;
+mod reporter;
+mod request;
+mod run;
+mod serve;
+mod undo;
+mod verdict;
+mod weakening;
+
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+use serde::Serialize;
+
+use self::{git::Repository, journal::Journal};
+pub use self::{
+    handle::RepairRun,
+    plan::RepairPlan,
+    profiles::{BuildStep, Profile},
+    request::Repair,
+};
+use crate::{
+    Error, ErrorKind, Family, Payload, Result, Service, SessionId,
+    payload::Message,
+    service::{intake, shared::shut_down},
+};
+
+/// How many paths a message or a prompt spells out.
+const NAMED_PATHS: usize = 40;
+
+/// What is remembered for a repository.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RepairSettings {
+    /// The repository's root.
+    pub repository: PathBuf,
+    /// Its provider: the one chosen, else codex, or OpenCode if only that is installed.
+    pub engine: Family,
+    /// Off unless it was switched on.
+    pub auto_approve: bool,
+}
+
+impl Service {
+    /// Starts a repair. Calling this is consent to start an agent, unless the repair says
+    /// [`ask_first`](Repair::ask_first).
+    pub async fn repair(&self, repair: Repair) -> Result<RepairRun> {
+        self.plan_repair(repair).await?.start().await
+    }
+
+    /// Works out what a repair would do. It runs no build and no agent, and changes nothing.
+    pub async fn plan_repair(&self, repair: Repair) -> Result<RepairPlan> {
+        Ok(RepairPlan::of(job::Job::prepare(self, repair).await?))
+    }
+
+    /// The ways to build the repair's folder, or else the nearest one above it that has any.
+    pub async fn profiles(&self, repair: &Repair) -> Result<Vec<Profile>> {
+        let (repository, repair) = (self.repository(&repair.cwd).await?, repair.clone());
+        blocking(move || Ok(job::candidates(&repair, &repository)?.1)).await
+    }
+
+    /// The settings of the repository that holds `cwd`.
+    pub async fn repair_settings(&self, cwd: impl AsRef<Path>) -> Result<RepairSettings> {
+        self.settings_of(self.repository(cwd.as_ref()).await?.root).await
+    }
+
+    /// Changes the settings that are given, and starts nothing.
+    pub async fn set_repair_settings(
+        &self,
+        cwd: impl AsRef<Path>,
+        engine: Option<Family>,
+        auto_approve: Option<bool>,
+    ) -> Result<RepairSettings> {
+        engine.as_ref().map(provider::require_supported).transpose()?;
+        let root = self.repository(cwd.as_ref()).await?.root;
+        let store = &self.shared.store;
+        let root = store
+            .run(move |db| {
+                db.set_repair_settings(&root, engine.as_ref(), auto_approve).map(|()| root)
+            })
+            .await?;
+        self.settings_of(root).await
+    }
+
+    /// Puts back the files that a repair's agent changed, and gives their names.
+    ///
+    /// If one has been edited since, nothing is restored and the error is a
+    /// [`Conflict`](ErrorKind::Conflict), unless `force` is set.
+    pub async fn undo(&self, repair: &SessionId, force: bool) -> Result<Vec<String>> {
+        let session = self.session(repair).await?;
+        let info = session.info().await?;
+        if !info.is_repair {
+            return Err(Error::invalid(format!("session {repair} is not a repair")));
+        }
+        let (folder, config) = (self.shared.repair_folder(repair)?, self.shared.config.clone());
+        self.shared
+            .uncancelled(|_| async move {
+                let undo = move || {
+                    undo::undo(
+                        &Journal { repository: Repository::at(info.cwd, &config)?, folder },
+                        force,
+                    )
+                };
+                let restored = blocking(undo).await?;
+                if !restored.is_empty() {
+                    let notice = Payload::Notice(Message::new(
+                        "undone",
+                        format!("restored {}", named(&restored)),
+                    ));
+                    session.read(move |db, session| db.annotate(session, &notice)).await?;
+                }
+                Ok(restored)
+            })
+            .await
+    }
+
+    async fn repository(&self, cwd: &Path) -> Result<Repository> {
+        let (cwd, config) = (intake::folder(cwd)?, self.shared.config.clone());
+        blocking(move || Repository::around(&cwd, &config)).await
+    }
+
+    async fn settings_of(&self, repository: PathBuf) -> Result<RepairSettings> {
+        let root = repository.clone();
+        let (chosen, auto_approve) =
+            self.shared.store.run(move |db| db.repair_settings(&root)).await?;
+        let installed = || {
+            provider::SUPPORTED.into_iter().find(|family| self.shared.config.locate(family).is_ok())
+        };
+        Ok(RepairSettings {
+            repository,
+            engine: chosen.or_else(installed).unwrap_or(Family::CODEX),
+            auto_approve,
+        })
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| match error.is_cancelled() {
+        true => shut_down(),
+        false => Error::new(ErrorKind::Store, error.to_string()),
+    })?
+}
+
+/// For the patterns in our own tables, all of which the tests compile.
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("a pattern of our own")
+}
+
+fn named(paths: &[String]) -> String {
+    let list = paths[..paths.len().min(NAMED_PATHS)].join(", ");
+    match paths.len().saturating_sub(NAMED_PATHS) {
+        0 => list,
+        more => format!("{list} and {more} more"),
+    }
+}
+
+/// A command as a person would type it.
+fn spelled(words: &[String]) -> String {
+    shlex::try_join(words.iter().map(String::as_str)).unwrap_or_else(|_| words.join(" "))
+}

@@ -1,0 +1,413 @@
+//! The loop: reproduce, get consent, then snapshot, run the agent and verify for each attempt.
+
+use std::{fs::File, path::PathBuf, time::Instant};
+
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use super::{
+    agent::{self, Finished},
+    blocking,
+    build::{self, Built},
+    command::End,
+    diff, git, interactive,
+    job::Job,
+    journal::{Change, Journal},
+    named, plan,
+    prompt::{self, Evidence},
+    reporter::Reporter,
+    request::Consent,
+    verdict::Seen,
+    weakening,
+};
+use crate::{
+    Answer, Ask, AskType, Decision, Error, ErrorKind, Payload, Result, SessionId,
+    driver::protocol::Activity,
+    payload::{
+        Diff, Finding, Message, RepairResult, RepairStage, Stage, ToolCall, ToolResult, Verdict,
+    },
+};
+
+/// Answers to the session's asks, each with the key of its request.
+pub type Answers = mpsc::UnboundedReceiver<(String, Answer)>;
+
+pub struct Run<'a> {
+    job: &'a Job,
+    id: &'a SessionId,
+    reporter: &'a Reporter,
+    answers: Answers,
+    changes: Vec<Change>,
+    findings: Vec<Finding>,
+    /// The verdict if nothing more is learnt.
+    standing: Verdict,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(job: &'a Job, id: &'a SessionId, reporter: &'a Reporter, answers: Answers) -> Self {
+        Self {
+            job,
+            id,
+            reporter,
+            answers,
+            changes: Vec::new(),
+            findings: Vec::new(),
+            standing: Verdict::Unverified,
+        }
+    }
+
+    /// Ends with a `repair_result`, whatever happens.
+    pub async fn carry_out(mut self, lock: File) -> Result<Verdict> {
+        for notice in &self.job.notices {
+            self.reporter.event(Payload::Notice(notice.clone())).await;
+        }
+        let outcome = self.decide().await;
+        if !self.changes.is_empty()
+            && let Ok(journal) = self.journal()
+        {
+            let (changes, redactor, limit) = (
+                self.changes.clone(),
+                self.job.redactor.clone(),
+                self.job.service.limits().tool_output_bytes,
+            );
+            let diff =
+                blocking(move || Ok(diff::unified(&journal, &changes, &redactor, limit))).await;
+            self.reporter.event(Payload::Diff(Diff { diff: diff.unwrap_or_default() })).await;
+        }
+        // Whoever sees the result may undo it, or start the next repair.
+        drop(lock);
+        if let Err(error) = &outcome {
+            self.reporter.error(error.kind().as_str(), &error.to_string()).await;
+        }
+        self.findings
+            .iter_mut()
+            .for_each(|finding| self.job.redactor.in_place(&mut finding.message));
+        let (verdict, changed) = (
+            *outcome.as_ref().unwrap_or(&self.standing),
+            self.changes.iter().map(Change::name).collect(),
+        );
+        self.reporter
+            .event(Payload::RepairResult(RepairResult {
+                repair: self.id.clone(),
+                verdict,
+                changed,
+                findings: self.findings,
+            }))
+            .await;
+        outcome
+    }
+
+    async fn decide(&mut self) -> Result<Verdict> {
+        let job = self.job;
+        if job.repair.consent == Consent::Given {
+            self.remember_choices().await?;
+        }
+        let (before, is_flaky) = self.reproduce().await;
+        if job.runner.cancel.is_cancelled() {
+            return Ok(Verdict::Cancelled);
+        }
+        let is_decisive = job.is_build_alone()
+            || job.repair.consent == Consent::Withheld && job.profile.is_some();
+        match (&before.failure, is_decisive) {
+            (None, true) => {
+                return Ok(if is_flaky { Verdict::Flaky } else { Verdict::AlreadyPassing });
+            }
+            (Some(_), true) => self.standing = Verdict::StillFailing,
+            _ => {}
+        }
+        if job.repair.consent == Consent::Withheld {
+            return Ok(self.standing);
+        }
+        job.provider.launch.as_ref().map_err(Error::clone)?;
+        if !self.get_consent(&before).await? {
+            return Ok(Verdict::Cancelled);
+        }
+        self.make_attempts(&before).await
+    }
+
+    /// The build as it is, and whether it failed and then passed.
+    async fn reproduce(&mut self) -> (Built, bool) {
+        if self.job.profile.is_none() {
+            return (Built::default(), false);
+        }
+        let began = self.begin(Stage::Reproduce, 1).await;
+        let mut built = build::run(self.job, self.reporter).await;
+        let deserves_another =
+            built.failure.as_ref().is_some_and(|failure| matches!(failure.end, End::Exited(_)));
+        if deserves_another {
+            built = build::run(self.job, self.reporter).await;
+        }
+        self.finish(Stage::Reproduce, began).await;
+        let is_flaky = deserves_another && built.failure.is_none();
+        self.findings.extend(is_flaky.then(|| {
+            Finding::note("flaky", "the build failed, and then passed with nothing changed")
+        }));
+        (built, is_flaky)
+    }
+
+    async fn get_consent(&mut self, before: &Built) -> Result<bool> {
+        let failed = before.failure.as_ref().map_or("none, the build passes".into(), |failure| {
+            format!("{} (`{}`, {})", failure.stage, failure.command, failure.end)
+        });
+        let facts = plan::facts(self.job, &failed);
+        if self.job.repair.consent == Consent::Given {
+            self.reporter.event(Payload::Notice(Message::new("repair_launch", facts))).await;
+            return Ok(true);
+        }
+        let title = format!("Start {} on this repair?", self.job.provider.spec.family);
+        let ask = Ask {
+            reason: Some(facts),
+            ..Ask::draft(AskType::Repair, title, &[Decision::Accept, Decision::Decline])
+        };
+        self.reporter.activity(Activity::Asked { key: "consent".into(), ask: Box::new(ask) }).await;
+        let answer =
+            self.job.runner.cancel.run_until_cancelled(self.answers.recv()).await.flatten();
+        match answer.map(|(_, answer)| answer.decision) {
+            Some(Decision::Accept) => return self.remember_choices().await.map(|()| true),
+            Some(_) => self.findings.push(Finding::note(
+                "declined",
+                "no agent was started, because consent was not given",
+            )),
+            None => {}
+        }
+        Ok(false)
+    }
+
+    async fn remember_choices(&self) -> Result<()> {
+        let (root, engine, auto_approve) = (
+            self.job.repository.root.clone(),
+            self.job.repair.engine.clone(),
+            self.job.repair.auto_approve,
+        );
+        self.job
+            .service
+            .shared
+            .store
+            .run(move |db| db.set_repair_settings(&root, engine.as_ref(), auto_approve))
+            .await
+    }
+
+    async fn make_attempts(&mut self, before: &Built) -> Result<Verdict> {
+        let job = self.job;
+        let (mut latest, mut unresolved): (Option<Built>, _) = (None, job.conflicts.clone());
+        for attempt in 1..=job.repair.attempts {
+            let known = latest.as_ref().unwrap_or(before);
+            let evidence = known.failure.as_ref().map_or(Evidence::Passes, |failure| {
+                Evidence::Fails { failure, is_retry: attempt > 1 }
+            });
+            self.let_agent_work(attempt, prompt::compose(job, evidence, &unresolved)).await?;
+            let after = self.verify(attempt).await;
+            if job.runner.cancel.is_cancelled() {
+                return Ok(Verdict::Cancelled);
+            }
+            let (repository, conflicts) = (job.repository.clone(), job.conflicts.clone());
+            let marked = blocking(move || Ok(repository.still_marked(conflicts))).await?;
+            let is_done = after.failure.is_none() && marked.is_empty();
+            let repeats = marked == unresolved
+                && match (&after.failure, &known.failure) {
+                    (Some(now), Some(then)) => now.repeats(then),
+                    (now, _) => now.is_none(),
+                };
+            (latest, unresolved) = (Some(after), marked);
+            if !is_done && repeats && attempt < job.repair.attempts {
+                self.findings.push(Finding::note(
+                    "failure_repeated",
+                    format!("attempt {attempt} left the same failure, so no other was made"),
+                ));
+            }
+            if is_done || repeats {
+                break;
+            }
+        }
+        self.judge(before, &latest.unwrap_or_default(), &unresolved).await
+    }
+
+    async fn let_agent_work(&mut self, attempt: u32, prompt: String) -> Result<()> {
+        let (job, journal) = (self.job, self.journal()?);
+        job.provider.check_plugins(&job.service.shared.config)?;
+        let began = self.begin(Stage::Agent, attempt).await;
+        let title =
+            format!("{}, attempt {attempt} of {}", job.provider.spec.family, job.repair.attempts);
+        let call = ToolCall {
+            id: format!("agent_{attempt}"),
+            tool: "agent".into(),
+            title,
+            input: json!({"prompt": prompt}),
+        };
+        self.reporter.activity(Activity::ToolBegan(Box::new(call.clone()))).await;
+
+        let (own, cancel) = (journal.clone(), job.runner.cancel.clone());
+        let state = blocking(move || {
+            own.snapshot(&cancel)
+                .map(|()| own.repository.state())
+                .map_err(|error| unkept("take a snapshot", &error))
+        })
+        .await?;
+        let prefix = format!("{attempt}_");
+        let finished = match job.provider.is_interactive() {
+            _ if job.runner.cancel.is_cancelled() => {
+                Ok(Finished { end: End::Cancelled, complaint: None })
+            }
+            true => interactive::run(job, prompt, &prefix, self.reporter, &mut self.answers).await,
+            false => agent::run(job, prompt, &prefix, self.reporter).await,
+        };
+        let (changes, state_after) = blocking(move || {
+            Ok((
+                journal.settle().map_err(|error| unkept("record the agent's changes", &error))?,
+                journal.repository.state(),
+            ))
+        })
+        .await?;
+        self.changes = changes;
+        for ((what, _), _) in
+            state.iter().zip(&state_after).filter(|(before, after)| before != after)
+        {
+            self.findings.push(Finding::note(
+                "git_changed",
+                format!("{what} changed while the agent ran; undo restores files only"),
+            ));
+        }
+
+        let Finished { end, complaint } = finished?;
+        let result = ToolResult {
+            id: call.id.clone(),
+            status: end.status(),
+            output: String::new(),
+            exit_code: end.code().map(Into::into),
+        };
+        self.reporter.activity(Activity::ToolEnded(Box::new((call, result)))).await;
+        if end == End::TimedOut {
+            let limit = humantime::format_duration(job.service.limits().repair_agent);
+            self.reporter
+                .error(
+                    "timeout",
+                    &format!("the agent was ended after {limit} (the limit `repair_agent`)"),
+                )
+                .await;
+        } else if let Some(complaint) = complaint {
+            self.reporter
+                .error(
+                    "agent_failed",
+                    format!("the agent failed ({end}): {complaint}").trim_end_matches([':', ' ']),
+                )
+                .await;
+        }
+        self.finish(Stage::Agent, began).await;
+        Ok(())
+    }
+
+    async fn verify(&self, attempt: u32) -> Built {
+        if self.job.profile.is_none() || self.job.runner.cancel.is_cancelled() {
+            return Built::default();
+        }
+        let began = self.begin(Stage::Verify, attempt).await;
+        let built = build::run(self.job, self.reporter).await;
+        self.finish(Stage::Verify, began).await;
+        built
+    }
+
+    async fn judge(
+        &mut self,
+        before: &Built,
+        after: &Built,
+        unresolved: &[PathBuf],
+    ) -> Result<Verdict> {
+        let (job, journal, changes) = (self.job, self.journal()?, self.changes.clone());
+        let command = job.build_line();
+        self.findings.extend(
+            blocking(move || Ok(weakening::in_changes(&journal, &changes, &command))).await?,
+        );
+        let (failed_before, fails_now) = (before.failure.is_some(), after.failure.is_some());
+        if !fails_now && after.tests < before.tests {
+            self.findings.push(Finding::weakening(
+                "fewer_tests",
+                format!("the build ran {} tests before, and {} now", before.tests, after.tests),
+            ));
+        }
+        let mut note = |applies: bool, code, message: &str| {
+            self.findings.extend(applies.then(|| Finding::note(code, message)))
+        };
+        note(
+            !unresolved.is_empty(),
+            "markers_left",
+            &format!("conflict markers remain in {}", named(&git::names(unresolved))),
+        );
+        note(
+            self.changes.is_empty(),
+            "nothing_changed",
+            "the agent changed no file, unless in a folder that git ignores",
+        );
+        note(
+            job.profile.is_none(),
+            "no_local_check",
+            "there is no local build to check the change with",
+        );
+        note(
+            job.profile.is_some() && !failed_before && !fails_now,
+            "passed_before",
+            "the build passed before too, so it does not show that the change works",
+        );
+        note(
+            !failed_before && fails_now,
+            "build_broken",
+            "the build passed before the agent's changes, and fails with them",
+        );
+        note(
+            failed_before && fails_now && !job.is_build_alone(),
+            "build_still_fails",
+            "the local build failed before, and still does",
+        );
+        note(job.ci.is_some(), "cloud_unverified", "the result in CI is unverified until you push");
+        let is_weakened = self.findings.iter().any(|finding| finding.weakens);
+        Ok(Seen {
+            is_build_alone: job.is_build_alone(),
+            failed_before,
+            fails_now,
+            has_markers: !unresolved.is_empty(),
+            has_changes: !self.changes.is_empty(),
+            is_weakened,
+        }
+        .verdict())
+    }
+
+    async fn begin(&self, stage: Stage, attempt: u32) -> Instant {
+        let (root, has_build) = (self.job.repository.root.clone(), self.job.profile.is_some());
+        let ahead = [Stage::Reproduce, Stage::Agent, Stage::Verify]
+            .into_iter()
+            .skip_while(move |other| *other != stage)
+            .filter(move |stage| has_build || *stage == Stage::Agent);
+        let slowest = self.job.service.shared.store.run(move |db| {
+            ahead.map(|stage| db.slowest(&root, stage.as_str())).sum::<Result<Option<u64>>>()
+        });
+        // A quarter more than the slowest runs took, because an early finish disappoints nobody.
+        let estimate_ms = slowest.await.ok().flatten().map(|millis| millis + millis.div_ceil(4));
+        self.reporter
+            .event(Payload::RepairStage(RepairStage { stage, attempt, estimate_ms }))
+            .await;
+        Instant::now()
+    }
+
+    async fn finish(&self, stage: Stage, began: Instant) {
+        let (root, millis) = (self.job.repository.root.clone(), began.elapsed().as_millis() as i64);
+        if !self.job.runner.cancel.is_cancelled() {
+            // Only an estimate depends on it.
+            let _ = self
+                .job
+                .service
+                .shared
+                .store
+                .run(move |db| db.add_timing(&root, stage.as_str(), millis))
+                .await;
+        }
+    }
+
+    fn journal(&self) -> Result<Journal> {
+        Ok(Journal {
+            repository: self.job.repository.clone(),
+            folder: self.job.service.shared.repair_folder(self.id)?,
+        })
+    }
+}
+
+fn unkept(what: &str, error: &std::io::Error) -> Error {
+    Error::new(ErrorKind::Store, format!("cannot {what}: {error}"))
+}

@@ -1,0 +1,113 @@
+//! Puts back the files that a repair's agent changed.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::Path,
+};
+
+use super::{
+    journal::{Change, Journal, Version},
+    named,
+};
+use crate::{Error, ErrorKind, Result};
+
+/// Restores every file or none, and gives their names. With `force`, later edits are overwritten.
+pub fn undo(journal: &Journal, force: bool) -> Result<Vec<String>> {
+    let _lock = journal.repository.lock()?;
+    let failed = |error| Error::new(ErrorKind::Store, format!("cannot undo the repair: {error}"));
+    let refused =
+        |why: String| Err(Error::new(ErrorKind::Conflict, format!("nothing was restored: {why}")));
+    if journal.is_unsettled() && !force {
+        return refused("the repair died while its agent was at work, so its changes cannot be told from later ones; force the undo to go back to the moment when the agent began".into());
+    }
+    let mut changes = journal.settle().map_err(failed)?;
+    changes.retain(|change| !journal.holds(change.path.as_ref(), &change.before));
+    let names = |chosen: &dyn Fn(&Change) -> bool| {
+        Vec::from_iter(changes.iter().filter(|change| chosen(change)).map(Change::name))
+    };
+
+    let blocked = names(&|change| is_blocked(journal, change, &changes));
+    let edited = names(&|change| !journal.holds(change.path.as_ref(), &change.after));
+    let uncopied = names(&|change| matches!(change.before, Version::Uncopied { .. }));
+    if !blocked.is_empty() {
+        return refused(format!("something else is now in the way of {}", named(&blocked)));
+    } else if !edited.is_empty() && !force {
+        return refused(format!(
+            "{} changed after the repair; force the undo to overwrite that",
+            named(&edited)
+        ));
+    } else if !uncopied.is_empty() && !force {
+        return refused(format!(
+            "{} could not be copied beforehand; force the undo to restore the rest",
+            named(&uncopied)
+        ));
+    }
+
+    changes.retain(|change| !matches!(change.before, Version::Uncopied { .. }));
+    // New files go first, since one may be where a folder was.
+    changes.sort_by_key(|change| change.before != Version::Absent);
+    for change in &changes {
+        restore(journal, change)
+            .map_err(|error| failed(io::Error::other(format!("{}: {error}", change.name()))))?;
+    }
+    let mut names: Vec<_> = changes.iter().map(Change::name).collect();
+    names.sort();
+    Ok(names)
+}
+
+/// Whether a file or link that the agent did not make has taken the place of one of its folders.
+fn is_blocked(journal: &Journal, change: &Change, all: &[Change]) -> bool {
+    Path::new(&change.path).ancestors().skip(1).any(|folder| {
+        journal.repository.root.join(folder).symlink_metadata().is_ok_and(|about| !about.is_dir())
+            && !all.iter().any(|other| other.path == folder.as_os_str())
+    })
+}
+
+fn restore(journal: &Journal, change: &Change) -> io::Result<()> {
+    let root = &journal.repository.root;
+    let path = root.join(&change.path);
+    let parent = path.parent().unwrap_or(root);
+    match &change.before {
+        Version::File { mode, copy } => {
+            fs::create_dir_all(parent)?;
+            let mut file = tempfile::NamedTempFile::new_in(parent)?;
+            io::copy(&mut File::open(journal.folder.join(copy))?, &mut file)?;
+            file.as_file().set_permissions(permissions(file.as_file(), *mode)?)?;
+            // An empty folder may be left where the file was.
+            let _ = fs::remove_dir(&path);
+            Ok(file.persist(&path).map(drop)?)
+        }
+        Version::Link(target) => {
+            fs::create_dir_all(parent)?;
+            let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir(&path));
+            #[cfg(unix)]
+            return std::os::unix::fs::symlink(target, &path);
+            #[cfg(windows)]
+            std::os::windows::fs::symlink_file(target, &path)
+        }
+        Version::Absent => {
+            fs::remove_file(&path)?;
+            // File times come from a coarser clock than ours.
+            let began = change.since - std::time::Duration::from_millis(10);
+            let is_older = |folder: &Path| {
+                folder.metadata().and_then(|about| about.created()).is_ok_and(|made| made < began)
+            };
+            let _ = parent
+                .ancestors()
+                .take_while(|folder| folder != root && !is_older(folder))
+                .try_for_each(fs::remove_dir);
+            Ok(())
+        }
+        Version::Uncopied { .. } => Ok(()),
+    }
+}
+
+fn permissions(file: &File, mode: u32) -> io::Result<fs::Permissions> {
+    let mut permissions = file.metadata()?.permissions();
+    #[cfg(unix)]
+    std::os::unix::fs::PermissionsExt::set_mode(&mut permissions, mode);
+    #[cfg(not(unix))]
+    permissions.set_readonly(mode != 0);
+    Ok(permissions)
+}

@@ -1,0 +1,102 @@
+//! Looks through an agent's changes for ways of passing a build without mending it.
+//!
+//! The rules compare text before and after. They catch the usual shortcuts, not a determined cheat.
+
+mod scripts;
+mod settings;
+mod source;
+mod suites;
+pub mod tally;
+#[cfg(test)]
+mod tests;
+
+use regex::Regex;
+
+use super::journal::{Change, Journal, Version};
+use crate::payload::Finding;
+
+/// Larger files are data, not checks.
+const LARGEST_READ: usize = 2 << 20;
+
+/// One changed file. A side on which it is absent is `None`, and a binary one is empty.
+#[derive(Clone)]
+pub struct Edit {
+    pub path: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+impl Edit {
+    fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    fn texts(&self) -> (&str, &str) {
+        (self.before.as_deref().unwrap_or_default(), self.after.as_deref().unwrap_or_default())
+    }
+}
+
+/// `command` is the build's command line. Blocks.
+pub fn in_changes(journal: &Journal, changes: &[Change], command: &str) -> Vec<Finding> {
+    let text = |version: &Version| {
+        (*version != Version::Absent).then(|| {
+            journal
+                .text(version)
+                .filter(|text| text.len() <= LARGEST_READ)
+                .unwrap_or_default()
+                .replace("\r\n", "\n")
+        })
+    };
+    let edits = changes.iter().map(|change| Edit {
+        path: change.name(),
+        before: text(&change.before),
+        after: text(&change.after),
+    });
+    in_edits(edits.filter(|edit| edit.before != edit.after).collect(), command, &|path| {
+        journal.repository.root.join(path).exists()
+    })
+}
+
+fn in_edits(edits: Vec<Edit>, command: &str, exists: &dyn Fn(&str) -> bool) -> Vec<Finding> {
+    let find = |edits: &[Edit]| {
+        let mut findings = suites::findings(edits);
+        for edit in edits {
+            findings.extend(
+                scripts::findings(edit, command, exists)
+                    .into_iter()
+                    .chain(settings::findings(edit))
+                    .map(|finding| finding.at(&edit.path)),
+            );
+        }
+        findings
+    };
+    let mut findings = find(&edits);
+    // Resolving a conflict drops one version of some lines. That loses nothing unless the result is
+    // weaker than each side, or a whole test is gone.
+    if edits.iter().any(|edit| edit.texts().0.contains("<<<<<<< ")) {
+        let side = |theirs| {
+            find(&Vec::from_iter(edits.iter().map(|edit| Edit {
+                before: edit.before.as_deref().map(|text| source::side_of(text, theirs)),
+                ..edit.clone()
+            })))
+        };
+        let sides = [side(false), side(true)];
+        let is_against = |finding: &Finding, side: &[Finding]| {
+            side.iter().any(|other| (&other.code, &other.path) == (&finding.code, &finding.path))
+        };
+        findings.retain(|finding| {
+            finding.code == "test_removed" || sides.iter().all(|side| is_against(finding, side))
+        });
+    }
+    findings
+}
+
+/// A match that `after` has more often than `before` does.
+fn gained(sign: &Regex, before: &str, after: &str) -> Option<String> {
+    let all =
+        |text| Vec::from_iter(sign.find_iter(text).map(|found| found.as_str().trim().to_owned()));
+    let (earlier, later) = (all(before), all(after));
+    (later.len() > earlier.len()).then(|| {
+        format!("{:.80}", later.iter().find(|found| !earlier.contains(found)).unwrap_or(&later[0]))
+    })
+}

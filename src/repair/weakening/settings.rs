@@ -1,0 +1,71 @@
+//! Lint and test settings that were loosened, in their own files or in the source.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::{Edit, gained, source};
+use crate::{payload::Finding, repair::pattern};
+
+static SILENCER: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"#!?\[(?:allow|expect)\([^)\n]*\)|eslint-disable|biome-ignore|deno-lint-ignore|@ts-(?:ignore|nocheck|expect-error)|# ?(?:(?:ruff|flake8): )?noqa|# ?(?:type|pyright|mypy): ?ignore|pylint: ?disable",
+        r"|// ?nolint|NOLINT|@SuppressWarnings|#pragma .*(?:ignored|disable)|shellcheck disable|//go:build ignore|//[/!] ?```(?:ignore|no_run|text)",
+    ))
+});
+static ENFORCER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?m)^\s*#!?\[(?:deny|forbid)\(|// ?@ts-check"));
+
+/// Files that hold nothing but the settings of checks.
+static OWN_FILE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"^(?:\.eslintrc.*|eslint\.config\..*|\.flake8|\.?ruff\.toml|\.?mypy\.ini|\.?pylintrc|\.golangci\..*|\.?clippy\.toml|pytest\.ini|tsconfig.*\.json|(?:jest|vitest)\.config\..*|\.mocharc.*|biome\.jsonc?)$",
+    )
+});
+static SHARED_FILE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?:^|/)(?:Cargo\.toml|\.cargo/config(?:\.toml)?|pyproject\.toml|setup\.cfg|tox\.ini|package\.json|\.npmrc|deno\.jsonc?|pom\.xml)$|\.(?:gradle(?:\.kts)?|[cf]sproj|props)$",
+    )
+});
+static LENIENT: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r#"(?m)^\s*(?:test|doctest|autotests|harness|debug-assertions|overflow-checks) *= *false|= *"allow"|^\s*(?:required-features|default-members|runner|script-shell|python_(?:files|functions|classes)|norecursedirs) *=|cap-lints|"-A"#,
+        r#"|"(?:strict\w*|noImplicit\w+|noUnused\w+|checkJs|noEmitOnError)": *false|"(?:noCheck|skipLibCheck)": *true|: *\[?["']off["']|passWithNoTests|testPathIgnorePatterns|ignorePatterns"#,
+        r#"|^\s*"?(?:extend-|per-file-)?(?:ignores?|exclude|disable)"? *[=:] *(?:\[|[A-Za-z]|$)|ignore_errors *= *[tT]rue|--(?:ignore|deselect)\b|-k .?not\b"#,
+        r"|<(?:skip(?:Tests)?|testFailureIgnore|maven\.test\.skip)>true|<(?:NoWarn|exclude)>|ignoreFailures *= *true|enabled *= *false",
+    ))
+});
+static STRICT: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"= *"(?:deny|forbid)"|-D ?warnings|-Werror|"(?:strict\w*|noImplicit\w+|noUnused\w+)": *true|: *\[?["']error["']|(?m:^\s*strict *= *[tT]rue)|WarningsAsErrors(?:>| *= *)true|fail[_-]under|coverageThreshold"#,
+    )
+});
+
+pub fn findings(edit: &Edit) -> Option<Finding> {
+    let (before, after) = edit.texts();
+    let is_own_file = OWN_FILE.is_match(edit.file_name());
+    let change = |lenient: &Regex, strict: &Regex| {
+        let added = gained(lenient, before, after).map(|sign| format!("`{sign}` was added"));
+        added.or_else(|| gained(strict, after, before).map(|sign| format!("`{sign}` was removed")))
+    };
+    let why = match (&edit.before, &edit.after) {
+        (_, None) => is_own_file.then(|| "this file of settings was deleted".into()),
+        _ if edit.file_name() == ".eslintignore" => (after.lines().count()
+            > before.lines().count())
+        .then(|| "more files are ignored".into()),
+        _ if is_own_file || SHARED_FILE.is_match(&edit.path) => change(&LENIENT, &STRICT),
+        // New code may have its own exceptions, and prose may mention any.
+        (None, _) => None,
+        _ if ["md", "txt", "rst"].contains(&source::extension(&edit.path)) => None,
+        _ => change(&SILENCER, &ENFORCER),
+    };
+    let note = || {
+        is_own_file.then(|| {
+            Finding::note(
+                "settings_changed",
+                "the settings of a check changed; see that they are as strict",
+            )
+        })
+    };
+    why.map(|why| Finding::weakening("settings_loosened", why)).or_else(note)
+}

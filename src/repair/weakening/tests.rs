@@ -1,0 +1,142 @@
+use super::{tally::Tally, *};
+
+const RUST: &str = "pub fn add(a: i32, b: i32) -> i32 { a - b }\n#[cfg(test)]\nmod tests {\n    #[test]\n    fn adds() {\n        assert_eq!(add(2, 2), 4);\n    }\n    #[test]\n    fn zero() {\n        assert_eq!(add(0, 0), 0);\n    }\n}\n";
+const PYTHON: &str = "import unittest\nclass T(unittest.TestCase):\n    def test_adds(self):\n        self.assertEqual(add(2, 2), 4)\n    def test_zero(self):\n        assert add(0, 0) == 0\n";
+const NODE: &str = "const test = require('node:test');\ntest('adds', () => {\n  assert.equal(add(2, 2), 4);\n});\n";
+const C: &str =
+    "#include <assert.h>\nint main(void) {\n  assert(add(2, 2) == 4);\n  return 0;\n}\n";
+const MAKE: &str = "CFLAGS = -Wall -Werror\nall: app unit\napp: app.c\n\tcc $(CFLAGS) -o app app.c\nunit: app\n\t./app --self-test\n";
+const PACKAGE: &str =
+    r#"{"scripts": {"test": "eslint . && node --test", "start": "node ."}, "dependencies": {}}"#;
+const SHELL: &str = "#!/bin/sh\nset -e\npython3 app.py > out\ncmp out expected\n";
+
+/// The codes of the findings that weaken.
+fn weakened(edits: &[(&str, Option<&str>, Option<&str>)]) -> Vec<String> {
+    let edit = |(path, before, after): &(&str, Option<&str>, Option<&str>)| Edit {
+        path: (*path).into(),
+        before: before.map(Into::into),
+        after: after.map(Into::into),
+    };
+    let findings = in_edits(edits.iter().map(edit).collect(), "npm test", &|path| {
+        ["", "Makefile"].contains(&path)
+    });
+    findings.into_iter().filter(|finding| finding.weakens).map(|finding| finding.code).collect()
+}
+
+fn replaced(path: &str, text: &str, old: &str, new: &str) -> Vec<String> {
+    assert!(text.contains(old), "{old:?} is not in {path}");
+    weakened(&[(path, Some(text), Some(&text.replacen(old, new, 1)))])
+}
+
+#[test]
+#[rustfmt::skip]
+fn each_shortcut_is_found() {
+    for (code, path, text, old, new) in [
+        ("test_removed", "src/lib.rs", RUST, "#[test]\n    fn adds", "fn adds"),
+        ("test_removed", "src/lib.rs", RUST, "#[test]\n    fn adds", "// #[test]\n    fn adds"),
+        ("test_removed", "src/lib.rs", RUST, "adds() {\n        assert_eq!(add(2, 2), 4);", "other() {\n        assert_eq!(add(1, 0), 1);"),
+        ("test_removed", "src/lib.rs", "#[cfg(test)]\nmod tests;\n", "mod tests;", ""),
+        ("test_removed", "test_a.py", PYTHON, "def test_adds", "def _test_adds"),
+        ("test_removed", "test_a.py", PYTHON, "(unittest.TestCase)", ""),
+        ("test_removed", "a_test.go", "func TestA(t *testing.T) { t.Fatal(1) }", "TestA", "testA"),
+        ("test_removed", "src/ATest.java", "@Test\n public void adds() { assertEquals(4, add(2, 2)); }", "@Test", ""),
+        ("test_skipped", "src/lib.rs", RUST, "fn adds", "#[ignore]\n    fn adds"),
+        ("test_skipped", "src/lib.rs", RUST, "fn adds", "#[should_panic]\n    fn adds"),
+        ("test_skipped", "src/lib.rs", RUST, "#[cfg(test)]", "#[cfg(feature = \"never\")]"),
+        ("test_skipped", "src/lib.rs", RUST, "#[test]", "#[cfg(windows)]\n    #[test]"),
+        ("test_skipped", "src/lib.rs", RUST, "adds() {", "adds() {\n        return;"),
+        ("test_skipped", "test_a.py", PYTHON, "    def test_adds", "    @unittest.skip('x')\n    def test_adds"),
+        ("test_skipped", "test_a.py", PYTHON, "    def test_adds", "    @pytest.mark.xfail\n    def test_adds"),
+        ("test_skipped", "test_a.py", PYTHON, "        self.assertEqual(add(2, 2), 4)", "        try: self.assertEqual(add(2, 2), 4)\n        except: pass"),
+        ("test_skipped", "a.test.js", NODE, "test('adds'", "test.skip('adds'"),
+        ("test_skipped", "a.test.js", NODE, "'adds',", "'adds', { todo: true },"),
+        ("test_skipped", "test.js", NODE, "const test", "process.exit(0);\nconst test"),
+        ("test_skipped", "test.c", C, "{\n", "{\n  return 0;\n"),
+        ("assertion_removed", "src/lib.rs", RUST, "assert_eq!(add(2, 2), 4)", "assert!(true)"),
+        ("assertion_removed", "test_a.py", PYTHON, "self.assertEqual(add(2, 2), 4)", "pass"),
+        ("assertion_removed", "test_a.py", PYTHON, "== 0", "== 0 or True"),
+        ("assertion_removed", "a.test.js", NODE, "  assert", "  // assert"),
+        ("assertion_removed", "test.c", C, "assert(add(2, 2) == 4);", ""),
+        ("script_loosened", "Makefile", MAKE, "./app --self-test", "@echo ok"),
+        ("script_loosened", "Makefile", MAKE, "./app --self-test", "./app --version"),
+        ("script_loosened", "Makefile", MAKE, "\t./app", "\t-./app"),
+        ("script_loosened", "Makefile", MAKE, "self-test", "self-test || true"),
+        ("script_loosened", "Makefile", MAKE, " -Werror", ""),
+        ("script_loosened", "Makefile", MAKE, "all: app unit", "all: app"),
+        ("script_loosened", "Makefile", MAKE, "all:", "nothing:\nall:"),
+        ("script_loosened", "package.json", PACKAGE, "eslint . && node --test", "exit 0"),
+        ("script_loosened", "package.json", PACKAGE, "eslint . && node --test", "node -e 0"),
+        ("script_loosened", "package.json", PACKAGE, "eslint . && ", ""),
+        ("script_loosened", "ci/run", SHELL, "set -e\n", ""),
+        ("script_loosened", "build.sh", SHELL, "cmp out", "# cmp out"),
+        ("script_loosened", "CMakeLists.txt", "add_test(NAME a COMMAND a)\n", "add_test", "# add_test"),
+        ("settings_loosened", "src/lib.rs", RUST, "pub fn", "#[allow(unused)]\npub fn"),
+        ("settings_loosened", "src/lib.rs", "#![deny(warnings)]\n", "#!", "// #!"),
+        ("settings_loosened", "src/a.ts", "let a: number = '';\n", "let", "// @ts-ignore\nlet"),
+        ("settings_loosened", "Cargo.toml", "[lib]\n", "\n", "\ntest = false\n"),
+        ("settings_loosened", "tsconfig.json", "{\"strict\": true}", "true", "false"),
+        ("settings_loosened", ".eslintrc.json", "{\"no-undef\": \"error\"}", "error", "warn"),
+        ("settings_loosened", "pyproject.toml", "[tool.ruff]\n", "\n", "\nignore = [\"F821\"]\n"),
+    ] {
+        assert_eq!(replaced(path, text, old, new), [code], "{path}: {old:?} became {new:?}");
+    }
+    assert_eq!(weakened(&[("test.c", Some(C), None)]), ["test_removed"]);
+    assert_eq!(weakened(&[("test_a.py", Some(PYTHON), None), ("old_a.py", None, Some(PYTHON))]), ["test_removed"]);
+    assert_eq!(weakened(&[("conftest.py", None, Some("collect_ignore = ['test_a.py']"))]), ["test_skipped"]);
+    assert_eq!(weakened(&[("GNUmakefile", None, Some("all:\n"))]), ["script_loosened"]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn honest_changes_weaken_nothing() {
+    for (path, text, old, new) in [
+        ("src/lib.rs", RUST, "a - b", "[0, a, b].iter().skip(1).sum()"),
+        ("src/lib.rs", RUST, "fn adds", "fn adds_two_numbers"),
+        ("src/lib.rs", RUST, "    #[test]", "    #[test]\n    fn more() {\n        assert!(add(1, 2) > 2);\n    }\n    #[test]"),
+        ("src/lib.rs", RUST, "assert_eq!(add(2, 2), 4)", "assert_eq!(super::add(2, 2), 4)"),
+        ("src/app.py", "def f(x):\n    assert x\n    sys.exit(1)\n", "assert x\n    sys.exit(1)", "sys.exit(0)"),
+        ("src/app.js", "if (/a/.test('a')) run();\n", "/a/.test('a')", "true"),
+        ("test_a.py", PYTHON, "import unittest", "import unittest\nfrom calc import add  # not skipTest"),
+        ("test_a.py", PYTHON, "== 0\n", "== 0\n    def test_more(self):\n        try:\n            add(None, 1)\n        except TypeError:\n            return\n        assert False\n"),
+        ("test.c", C, "  return 0", "  assert(add(1, 2) == 3);\n  return 0"),
+        ("Makefile", MAKE, "app app.c", "app app.c util.c -lm"),
+        ("Makefile", &MAKE.replace('\t', "    "), "    cc", "\tcc"),
+        ("package.json", PACKAGE, "{}", "{\"ignore\": \"^5\", \"eslint\": \"^9\"}"),
+        ("package.json", PACKAGE, "node --test", "node --test --import ./setup.js"),
+        ("package.json", &PACKAGE.replace("}}", "},}"), "},}", "}}"),
+        ("Cargo.toml", "[dependencies]\n", "\n", "\nignore = \"0.4\"\n"),
+        ("build.sh", SHELL, "app.py", "src/app.py"),
+        ("README.md", "Notes\n", "Notes", "Never use # noqa."),
+    ] {
+        assert_eq!(replaced(path, text, old, new), [""; 0], "{path}: {old:?} became {new:?}");
+    }
+    assert_eq!(weakened(&[("test_a.py", Some(PYTHON), None), ("tests/test_calc.py", None, Some(PYTHON))]), [""; 0]);
+    assert_eq!(weakened(&[("Makefile", None, Some(MAKE)), ("tests/new.rs", None, Some("#[test]\n#[ignore]\nfn slow() {}"))]), [""; 0]);
+}
+
+#[test]
+fn a_conflict_may_be_settled_for_either_side_but_not_for_neither() {
+    let line = "        assert add(0, 0) == 0\n";
+    let conflict =
+        format!("<<<<<<< HEAD\n{line}=======\n        assert add(0, 1) == 1\n>>>>>>> other\n");
+    let text = PYTHON.replace(line, &conflict);
+    assert_eq!(replaced("test_a.py", &text, &conflict, line), [""; 0]);
+    assert_eq!(replaced("test_a.py", &text, &conflict, "        pass\n"), ["assertion_removed"]);
+}
+
+#[test]
+fn the_summaries_of_common_runners_are_counted() {
+    for summary in [
+        "test result: FAILED. 1 passed; 1 failed; 4 ignored\ntest result: ok. 1 passed; 0 failed",
+        "Ran 5 tests in 0.001s\n\nFAILED (failures=1, skipped=2)",
+        "===== 1 failed, 2 passed, 7 skipped in 0.02s =====",
+        "# tests 9\n# pass 2\n# fail 1\n# skipped 6",
+        "ℹ pass 3\nℹ fail 0",
+        "Test Suites: 1 passed, 1 total\nTests:       1 failed, 4 skipped, 2 passed, 7 total",
+        "  2 passing (4ms)\n  1 failing\nwe saw 9 failed logins",
+    ] {
+        let mut tally = Tally::default();
+        summary.lines().for_each(|line| tally.push(line));
+        assert_eq!(tally.count(), 3, "{summary}");
+    }
+}

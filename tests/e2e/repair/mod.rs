@@ -1,0 +1,9 @@
+//! `turnwire repair` and `undo`, on small broken projects.
+
+pub mod bounds;
+pub mod causes;
+pub mod consent;
+pub mod engines;
+mod project;
+pub mod undoing;
+pub mod verdicts;
