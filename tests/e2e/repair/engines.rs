@@ -92,9 +92,12 @@ async fn an_interactive_repair_brings_approvals_to_the_user(lab: &Lab) {
     lab.agent("run-escalated: touch ../granted mended\nsay: done");
     let mut repair =
         lab.spawn(&words(&lab.repair_flags(&["--yes", "--interactive", "--no-auto-approve"])));
-    let ask = repair.ask().await;
-    assert!(!lab.outside("granted").exists());
-    lab.cli(&["answer", &repair.session(), &ask, "accept"]).await.exits(0);
+    // OpenCode asks about the outside folder, and then about the command.
+    for _ in 0..if lab.engine == Engine::OpenCode { 2 } else { 1 } {
+        let ask = repair.ask().await;
+        assert!(!lab.outside("granted").exists());
+        lab.cli(&["answer", &repair.session(), &ask, "accept"]).await.exits(0);
+    }
     let events = repair.exits(0).await;
     assert_eq!((events.answer(), events.changed()), ("done", vec!["mended"]));
     assert_has(events.notice("repair_launch"), "loads your own config");
@@ -103,7 +106,9 @@ async fn an_interactive_repair_brings_approvals_to_the_user(lab: &Lab) {
 
     lab.cli(&["undo", events.session().as_str()]).await.exits(0);
     let unasked = lab.repair(&["--interactive", "--auto-approve"], "fixed").await;
-    assert_eq!(unasked.one("approval_resolved")["by"], "policy");
+    let mut deciders = unasked.each("approval_resolved", "by");
+    deciders.dedup();
+    assert_eq!(deciders, ["policy"]);
 }
 
 async fn opencode_may_only_edit_unless_it_is_auto_approved(lab: &Lab) {
