@@ -1,6 +1,10 @@
 //! Runs an agent as an `ask` session would, and relays its requests and their answers.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -21,6 +25,7 @@ use crate::{
 
 /// How long an interrupted agent gets to end its turn.
 const GRACE: Duration = Duration::from_secs(2);
+const LONGEST_SPEECH: usize = 1 << 20;
 
 pub async fn run(
     job: &Job,
@@ -43,7 +48,13 @@ pub async fn run(
     });
     let mut lease = job.service.shared.lease(&spec, Some(&mut opening))?;
     lease.order(Order::Open(opening));
-    let mut relay = Relay { reporter, prefix, asks: HashSet::new(), calls: OpenCalls::default() };
+    let mut relay = Relay {
+        reporter,
+        prefix,
+        asks: HashSet::new(),
+        calls: OpenCalls::default(),
+        speech: HashMap::new(),
+    };
     let (mut prompt, mut time_left) = (Some(prompt), job.service.limits().repair_agent);
     let mut finished = None;
     while finished.is_none() {
@@ -102,6 +113,8 @@ struct Relay<'a> {
     prefix: &'a str,
     asks: HashSet<String>,
     calls: OpenCalls,
+    /// The deltas of each open message, because some agents never send it whole.
+    speech: HashMap<String, String>,
 }
 
 impl Relay<'_> {
@@ -109,10 +122,8 @@ impl Relay<'_> {
     async fn pass_on(&mut self, report: Report) -> Option<Finished> {
         let failed = |why: String| Some(Finished { end: End::Failed, complaint: Some(why) });
         match report {
-            Report::Activity(agent, activity) => {
-                if let Activity::Asked { key, .. } = &activity {
-                    self.asks.insert(key.clone());
-                }
+            Report::Activity(agent, mut activity) => {
+                self.note(&mut activity);
                 if agent.is_none() {
                     self.calls.note(&activity);
                 }
@@ -142,6 +153,26 @@ impl Relay<'_> {
             _ => {}
         }
         None
+    }
+
+    fn note(&mut self, activity: &mut Activity) {
+        match activity {
+            Activity::Asked { key, .. } => drop(self.asks.insert(key.clone())),
+            Activity::Began(_, id) => drop(self.speech.insert(id.clone(), String::new())),
+            Activity::Delta { id, text } => {
+                if let Some(heard) =
+                    self.speech.get_mut(id).filter(|heard| heard.len() < LONGEST_SPEECH)
+                {
+                    heard.push_str(text);
+                }
+            }
+            Activity::Said(_, id, text) => {
+                if let Some(heard) = self.speech.remove(id).filter(|_| text.is_empty()) {
+                    *text = heard;
+                }
+            }
+            _ => {}
+        }
     }
 
     async fn close(self) {
