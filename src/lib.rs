@@ -46,12 +46,12 @@ pub mod wire;
 
 #[cfg(feature = "repair")]
 pub use repair::{BuildStep, Profile, Repair, RepairPlan, RepairRun, RepairSettings};
-pub use service::{AcpAgent, Config, Events, InstallScope, Listing, Service, Session, Turn};
+pub use service::{AcpAgent, Config, Events, InstallScope, Service, Session, Turn};
 #[cfg(feature = "doctor")]
 pub use service::{Check, Diagnosis, Health};
 pub use vocabulary::{
-    Answer, ApprovalPolicy, Ask, AskId, AskOption, AskType, Attachment, Choice, Decision, Error,
-    ErrorKind, Event, Family, HostTool, Limits, Mode, Model, Payload, Posture, Prompt, Question,
-    Result, SessionId, SessionInfo, SessionSpec, SessionStatus, TurnId, TurnResult, TurnStatus,
-    payload,
+    Answer, ApprovalPolicy, Ask, AskId, AskOption, AskType, Attachment, Choice, Decision,
+    EngineInfo, Error, ErrorKind, Event, Family, HostTool, Limits, Listing, Mode, Model, Payload,
+    Posture, PostureInfo, Prompt, Question, Result, SessionId, SessionInfo, SessionSpec,
+    SessionStatus, Stats, TurnId, TurnResult, TurnStatus, payload,
 };

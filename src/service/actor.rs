@@ -91,6 +91,10 @@ impl Actors {
         }
     }
 
+    pub fn wake_all(&self) -> Vec<Arc<Mailbox>> {
+        lock(&self.0).values().inspect(|mailbox| mailbox.wake.notify_one()).cloned().collect()
+    }
+
     /// Removes the actor, unless a poke came in after it last looked.
     fn retire(&self, session: i64, mailbox: &Mailbox, regardless: bool) -> bool {
         let mut actors = lock(&self.0);
@@ -148,6 +152,7 @@ async fn attend(shared: &Arc<Shared>, session: &SessionRef, mailbox: &Mailbox) -
             mailbox.fail_errands(&Error::new(ErrorKind::Conflict, message));
         }
     }
-    let (named, awaited) = (session.clone(), lock(&mailbox.wishes).awaited);
+    let awaited = if shared.draining.is_cancelled() { 0 } else { lock(&mailbox.wishes).awaited };
+    let named = session.clone();
     shared.store.run(move |db| db.has_business(&named, awaited)).await
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::boundary;
 use crate::{
-    Error, ErrorKind, Family, Limits, Posture, Result, SessionSpec,
+    EngineInfo, Error, ErrorKind, Family, Limits, Posture, PostureInfo, Result, SessionSpec,
     driver::{
         acp, claude, codex,
         protocol::{Dialect, PathRule, Terms},
@@ -32,6 +32,8 @@ pub struct Row {
     pub media: Vec<&'static str>,
     pub abilities: &'static [Ability],
     pub postures: Vec<Stance>,
+    /// Whether a sandbox or our choice of its tools holds it to a posture.
+    pub is_enforced: bool,
     pub login: Login,
 }
 
@@ -71,6 +73,23 @@ pub enum Ability {
     Configuration,
     Connect,
     Requests,
+}
+
+impl Ability {
+    /// Its word for programs, and its words for people.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Steer => ("steer", "steering"),
+            Self::Fork => ("fork", "forking"),
+            Self::Compact => ("compact", "compaction"),
+            Self::TurnOptions => ("turn_options", "a model, effort or output schema for one turn"),
+            Self::HostTools => ("host_tools", "host tools"),
+            Self::Instructions => ("instructions", "developer instructions"),
+            Self::Configuration => ("config", "configuration for one session"),
+            Self::Connect => ("connect", "a remote server"),
+            Self::Requests => ("models", "a model list or raw requests"),
+        }
+    }
 }
 
 /// How a family keeps one posture. Codex's dialect works these out for itself.
@@ -177,6 +196,7 @@ fn codex() -> Row {
         postures: [Converse, ReadLocal, WorkspaceWrite, Ask, Unrestricted]
             .map(|posture| stance(posture, "", None))
             .into(),
+        is_enforced: true,
         login: Login { check: Vec::new(), command: Some("codex login".into()) },
     }
 }
@@ -222,6 +242,7 @@ fn claude() -> Row {
                 None,
             ),
         ],
+        is_enforced: true,
         login: Login { check: words("auth status"), command: Some("claude auth login".into()) },
     }
 }
@@ -244,6 +265,7 @@ fn opencode() -> Row {
             stance(Posture::Ask, "", Some(asks_first)),
             stance(Posture::Unrestricted, "", None),
         ],
+        is_enforced: true,
         login: Login { check: words("auth list"), ..row.login },
         ..row
     }
@@ -270,6 +292,7 @@ impl Row {
                 stance(Posture::Ask, "", Some(parks)),
                 stance(Posture::Unrestricted, "", None),
             ],
+            is_enforced: false,
             login: Login { check: Vec::new(), command: agent.login },
         }
     }
@@ -280,19 +303,27 @@ impl Row {
     }
 
     pub fn require(&self, ability: Ability) -> Result<()> {
-        let what = match ability {
-            _ if self.abilities.contains(&ability) => return Ok(()),
-            Ability::Steer => "steering",
-            Ability::Fork => "forking",
-            Ability::Compact => "compaction",
-            Ability::TurnOptions => "a model, effort or output schema for one turn",
-            Ability::HostTools => "host tools",
-            Ability::Instructions => "developer instructions",
-            Ability::Configuration => "configuration for one session",
-            Ability::Connect => "a remote server",
-            Ability::Requests => "a model list or raw requests",
+        if self.abilities.contains(&ability) {
+            return Ok(());
+        }
+        let message = format!("{} does not support {}", self.family, ability.names().1);
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+
+    pub fn info(&self, installed: bool) -> EngineInfo {
+        let posture = |stance: &Stance| PostureInfo {
+            posture: stance.posture,
+            note: stance.note.map(String::from),
+            enforced: self.is_enforced,
         };
-        Err(Error::new(ErrorKind::Unsupported, format!("{} does not support {what}", self.family)))
+        EngineInfo {
+            engine: self.family.clone(),
+            installed,
+            login_command: self.login.command.clone(),
+            postures: self.postures.iter().map(posture).collect(),
+            media: self.media.iter().map(|media| (*media).into()).collect(),
+            abilities: self.abilities.iter().map(|ability| ability.names().0.into()).collect(),
+        }
     }
 
     pub fn stance(&self, posture: Posture) -> Result<&Stance> {

@@ -10,6 +10,7 @@ mod doctor;
 mod engine;
 pub(crate) mod family;
 mod follow;
+mod install;
 pub(crate) mod intake;
 pub(crate) mod launch;
 mod owner;
@@ -19,11 +20,7 @@ mod session;
 pub(crate) mod shared;
 mod turn;
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fmt, sync::Arc};
 
 #[cfg(feature = "doctor")]
 pub use self::doctor::{Check, Diagnosis, Health};
@@ -36,7 +33,8 @@ pub use self::{
     turn::Turn,
 };
 use crate::{
-    Family, Limits, Model, Prompt, Result, SessionId, SessionInfo, SessionSpec,
+    EngineInfo, Family, Limits, Listing, Model, Prompt, Result, SessionId, SessionInfo,
+    SessionSpec, Stats,
     wire::codex::{params::Call, reply},
 };
 
@@ -61,6 +59,11 @@ impl Service {
     /// The bounds and deadlines in force.
     pub fn limits(&self) -> &Limits {
         &self.shared.limits
+    }
+
+    /// The settings that it was opened with.
+    pub fn config(&self) -> &Config {
+        &self.shared.config
     }
 
     /// Makes a session. No engine starts until its first prompt.
@@ -97,10 +100,23 @@ impl Service {
     }
 
     /// A page of sessions, from the newest down.
-    pub async fn sessions(&self, listing: Listing) -> Result<Vec<SessionInfo>> {
-        let Listing { cwd, after, limit } = listing;
-        let cwd = cwd.map(|cwd| intake::folder(&cwd).unwrap_or(cwd));
-        self.shared.store.run(move |db| db.list(cwd.as_deref(), after.as_ref(), limit)).await
+    pub async fn sessions(&self, mut listing: Listing) -> Result<Vec<SessionInfo>> {
+        for folder in listing.cwd.iter_mut().chain(&mut listing.roots) {
+            *folder = intake::folder(folder).unwrap_or(folder.clone());
+        }
+        self.shared.store.run(move |db| db.list(&listing)).await
+    }
+
+    /// Counts of sessions, turns, asks and engines.
+    pub async fn stats(&self) -> Result<Stats> {
+        let stored = self.shared.store.run(|db| db.stats()).await?;
+        Ok(Stats { engine_processes: self.shared.pool.processes() as u64, ..stored })
+    }
+
+    /// Every family that this service knows. It looks for their programs, and runs none.
+    pub fn engines(&self) -> Vec<EngineInfo> {
+        let config = &self.shared.config;
+        config.families.iter().map(|row| row.info(config.locate(&row.family).is_ok())).collect()
     }
 
     /// The models in an engine's catalogue. Codex lists OpenAI's, whatever the provider.
@@ -124,6 +140,17 @@ impl Service {
         models
     }
 
+    /// Sends no further prompt from now on, and returns once the running turns have ended.
+    ///
+    /// Asks can still be answered, and new prompts are stored for later. Give it a deadline, and
+    /// call [`shutdown`](Self::shutdown) next.
+    pub async fn drain(&self) {
+        self.shared.draining.cancel();
+        for mailbox in self.shared.actors.wake_all() {
+            mailbox.ended.cancelled().await;
+        }
+    }
+
     /// Interrupts running turns, releases every engine, and returns when no process of ours is left.
     ///
     /// Queued prompts stay queued, and a turn on a [remote engine](SessionSpec::connect) keeps
@@ -136,33 +163,5 @@ impl Service {
 impl fmt::Debug for Service {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Service").finish_non_exhaustive()
-    }
-}
-
-/// Which sessions [`Service::sessions`] gives.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Listing {
-    cwd: Option<PathBuf>,
-    after: Option<SessionId>,
-    limit: usize,
-}
-
-impl Listing {
-    /// The newest `limit` sessions.
-    pub fn newest(limit: usize) -> Self {
-        Self { cwd: None, after: None, limit }
-    }
-
-    /// Only those that work in this folder.
-    pub fn in_folder(mut self, cwd: impl AsRef<Path>) -> Self {
-        self.cwd = Some(cwd.as_ref().into());
-        self
-    }
-
-    /// The page after the one that ended with this session.
-    pub fn after(mut self, last: SessionId) -> Self {
-        self.after = Some(last);
-        self
     }
 }

@@ -149,6 +149,7 @@ impl Owner<'_> {
         // Read after the mail, so that a prompt's interrupt never comes before the wish to run it.
         let mut wishes = lock(&self.mailbox.wishes);
         self.inputs.push(match wishes.role {
+            _ if self.shared.draining.is_cancelled() => Input::Release(0),
             Role::Drive => Input::Drive,
             Role::Tend | Role::Release => Input::Release(wishes.awaited),
         });

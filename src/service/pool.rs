@@ -82,6 +82,10 @@ impl Pool {
         Lease { slot: entry.last_slot, messages: entry.messages.clone(), reports, is_over: false }
     }
 
+    pub fn processes(&self) -> usize {
+        lock(&self.engines).iter().filter(|entry| matches!(entry.target, Target::Local(_))).count()
+    }
+
     pub fn lease_ended(&self, engine: &str) {
         if let Some(entry) = lock(&self.engines).iter_mut().find(|entry| entry.id == engine) {
             entry.leases -= 1;

@@ -72,16 +72,12 @@ impl Session {
     /// It goes on with a queue that a restart left, lifts a hold for a spent quota or an expired
     /// login, and picks up a turn that is running on a remote engine.
     pub async fn proceed(&self) -> Result<Vec<Turn>> {
-        own_environment(&self.spec().await?.0)?;
-        self.uncancelled(|this| async move {
-            let turns = this
-                .read(|db, session| db.post_proceed(session).and_then(|_| db.unfinished(session)))
-                .await?;
-            let turns = turns.into_iter().map(|turn| this.drive(turn)).collect();
-            this.shared.actors.poke(&this.shared, &this.session, |_| {});
-            Ok(turns)
-        })
-        .await
+        self.take_up(true).await
+    }
+
+    /// The same as [`proceed`](Self::proceed), but a hold stays. This is for a program's start-up.
+    pub async fn recover(&self) -> Result<Vec<Turn>> {
+        self.take_up(false).await
     }
 
     /// One of its turns, from this process or any other.
@@ -102,6 +98,12 @@ impl Session {
     /// only an empty one means the end.
     pub async fn transcript(&self, after: u64, limit: usize) -> Result<Vec<Event>> {
         self.read(move |db, session| db.events(session, after, limit)).await
+    }
+
+    /// The last `limit` events before the number `before`, in order, with the same rule for large
+    /// ones. `u64::MAX` gives the end of the transcript.
+    pub async fn transcript_before(&self, before: u64, limit: usize) -> Result<Vec<Event>> {
+        self.read(move |db, session| db.events_before(session, before, limit)).await
     }
 
     /// The asks that wait for an answer.
@@ -268,6 +270,21 @@ impl Session {
             }),
             None => Ok(()),
         }
+    }
+
+    async fn take_up(&self, lifts_hold: bool) -> Result<Vec<Turn>> {
+        own_environment(&self.spec().await?.0)?;
+        self.uncancelled(|this| async move {
+            let unfinished = move |db: &mut Db, session: &SessionRef| {
+                lifts_hold.then(|| db.post_proceed(session)).transpose()?;
+                db.unfinished(session)
+            };
+            let turns =
+                this.read(unfinished).await?.into_iter().map(|turn| this.drive(turn)).collect();
+            this.shared.actors.poke(&this.shared, &this.session, |_| {});
+            Ok(turns)
+        })
+        .await
     }
 
     async fn accept(&self, turn: NewTurn) -> Result<Turn> {

@@ -39,6 +39,8 @@ pub struct Shared {
     pub store: Store,
     pub actors: Actors,
     pub tasks: TaskTracker,
+    /// Cancelled once no further prompt is to be sent.
+    pub draining: CancellationToken,
     /// Cancelled when shutdown begins, and when it is over.
     pub closing: CancellationToken,
     pub closed: CancellationToken,
@@ -70,6 +72,7 @@ impl Shared {
             limits,
             actors: Actors::default(),
             tasks,
+            draining: CancellationToken::new(),
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
             environments: Mutex::default(),

@@ -37,6 +37,12 @@ impl Turn {
         self.session.watch().until(move |db, session| db.result(session, &turn)).await
     }
 
+    /// Its result, if it has ended.
+    pub async fn result(&self) -> Result<Option<TurnResult>> {
+        let turn = self.turn.clone();
+        self.session.read(move |db, session| db.result(session, &turn)).await
+    }
+
     /// Interrupts this turn and no other. If it is still waiting behind another, it is cancelled.
     pub async fn interrupt(&self) -> Result<()> {
         let turn = self.turn.id.clone();

@@ -109,7 +109,11 @@ fn follow_event(
              VALUES (?, ?, 'engine', 'ask', 'taken', 1, ?, '') ON CONFLICT (id) DO UPDATE SET started = 1",
             params![session.key, turn, seq - 1],
         ),
-        Payload::TurnResult(_) => db.run("UPDATE turns SET result_seq = ? WHERE id = ?", params![seq, turn]),
+        Payload::TurnResult(result) => {
+            let count = "INSERT INTO endings VALUES (?, 1) ON CONFLICT DO UPDATE SET turns = turns + 1";
+            db.run(count, [result.status.as_str()])?;
+            db.run("UPDATE turns SET result_seq = ? WHERE id = ?", params![seq, turn])
+        }
         Payload::ApprovalResolved(resolution) => db.run("DELETE FROM asks WHERE id = ?", [resolution.id.as_str()]),
         _ => Ok(0),
     }

@@ -38,7 +38,7 @@ impl<'a> Appender<'a> {
     }
 
     pub fn append(&mut self, scope: &Scope, payload: &Payload) -> Result<()> {
-        if self.seq >= LAST_SEQ {
+        if self.seq + 1 >= LAST_SEQ {
             return Err(failed("the session has run out of event numbers; fork it"));
         }
         self.seq += 1;
@@ -86,11 +86,34 @@ impl SessionRef {
 impl Db {
     /// Up to `limit` events after `after`, in order.
     pub fn events(&self, session: &SessionRef, after: u64, limit: usize) -> Result<Vec<Event>> {
-        let sql =
-            format!("SELECT {COLUMNS} FROM events WHERE place > ? AND place <= ? ORDER BY place");
+        self.page(session, [after.saturating_add(1), u64::MAX], "ASC", limit)
+    }
+
+    /// The last `limit` events before `before`, in order.
+    pub fn events_before(
+        &self,
+        session: &SessionRef,
+        before: u64,
+        limit: usize,
+    ) -> Result<Vec<Event>> {
+        let mut events = self.page(session, [0, before.saturating_sub(1)], "DESC", limit)?;
+        events.reverse();
+        Ok(events)
+    }
+
+    fn page(
+        &self,
+        session: &SessionRef,
+        range: [u64; 2],
+        order: &str,
+        limit: usize,
+    ) -> Result<Vec<Event>> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM events WHERE place BETWEEN ? AND ? ORDER BY place {order}"
+        );
         let mut statement = self.connection.prepare_cached(&sql)?;
-        let mut rows = statement
-            .query([session.place(after.min(LAST_SEQ as u64) as i64), session.place(LAST_SEQ)])?;
+        let mut rows =
+            statement.query(range.map(|seq| session.place(seq.min(LAST_SEQ as u64) as i64)))?;
         let (mut events, mut bytes) = (Vec::new(), 0);
         while events.len() < limit
             && bytes < PAGE_BYTES

@@ -5,6 +5,7 @@ mod events;
 pub mod files;
 mod inbox;
 mod open;
+mod overview;
 mod ownership;
 #[cfg(feature = "repair")]
 mod repairs;

@@ -51,6 +51,12 @@ CREATE TABLE turns (
 CREATE UNIQUE INDEX turns_by_key ON turns (session, key);
 CREATE INDEX turns_unfinished ON turns (session, position) WHERE result_seq IS NULL;
 
+-- How many turns have ever ended with each status.
+CREATE TABLE endings (
+    status TEXT PRIMARY KEY,
+    turns INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE blobs (
     turn INTEGER NOT NULL,                 -- its position
     part INTEGER NOT NULL,

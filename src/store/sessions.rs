@@ -1,16 +1,12 @@
 //! Making, finding, changing and forgetting sessions.
 
-use std::path::Path;
-
 use rusqlite::{Connection, Row, params};
 
 use super::{
-    Db, Durability, NewTurn, Sql, TurnRef,
-    events::{Appender, SEQ_BITS},
-    json_at, now_millis, time_at, to_json, turns,
+    Db, Durability, NewTurn, Sql, TurnRef, events::Appender, json_at, now_millis, to_json, turns,
 };
 use crate::{
-    Error, ErrorKind, Payload, Result, SessionId, SessionInfo, SessionSpec, SessionStatus,
+    Error, ErrorKind, Payload, Result, SessionId, SessionSpec,
     driver::{protocol::Memory, session::Scope},
 };
 
@@ -102,26 +98,6 @@ impl Db {
         })
     }
 
-    pub fn info(&self, session: &SessionRef) -> Result<SessionInfo> {
-        session.row(&self.connection, &info_columns(), read_info)
-    }
-
-    /// Sessions from the newest down, beginning after `after`.
-    pub fn list(
-        &self,
-        cwd: Option<&Path>,
-        after: Option<&SessionId>,
-        limit: usize,
-    ) -> Result<Vec<SessionInfo>> {
-        let before = after.map_or(Ok(i64::MAX), |id| self.find(id).map(|session| session.key))?;
-        let sql = format!(
-            "SELECT {} FROM sessions WHERE key < ?1 AND id IS NOT NULL AND (?2 IS NULL OR cwd = ?2) ORDER BY key DESC LIMIT ?3",
-            info_columns()
-        );
-        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-        self.connection.all(&sql, params![before, cwd.map(Path::to_string_lossy), limit], read_info)
-    }
-
     /// Deletes the session and overwrites what it held.
     pub fn forget(&mut self, session: &SessionRef) -> Result<()> {
         self.connection.pragma_update(None, "secure_delete", true)?;
@@ -165,44 +141,4 @@ fn insert(db: &Connection, new: NewSession, start_key: Option<&str>) -> Result<S
     }
     transcript.finish()?;
     Ok(session)
-}
-
-fn info_columns() -> String {
-    let unfinished = "FROM turns WHERE session = sessions.key AND result_seq IS NULL";
-    let (first, next) =
-        (format!("(sessions.key << {SEQ_BITS})"), format!("((sessions.key + 1) << {SEQ_BITS})"));
-    format!(
-        "id, title, created, updated, memory, spec,
-         (SELECT coalesce(max(place) - {first}, 0) FROM events WHERE place > {first} AND place < {next}) AS last_seq,
-         (SELECT count(*) {unfinished} AND delivery = 'queued') AS queued,
-         (SELECT count(*) {unfinished} AND delivery <> 'queued') AS in_flight,
-         (SELECT count(*) FROM asks WHERE session = sessions.key) AS open_asks"
-    )
-}
-
-fn read_info(row: &Row) -> Result<SessionInfo> {
-    let (spec, memory): (SessionSpec, Memory) = (json_at(row, "spec")?, json_at(row, "memory")?);
-    let count = |column| row.get::<_, i64>(column).map(|count| count as u64);
-    let (open_asks, queued) = (count("open_asks")?, count("queued")?);
-    Ok(SessionInfo {
-        id: SessionId::trusted(row.get::<_, String>("id")?),
-        engine: spec.family,
-        cwd: spec.cwd,
-        posture: spec.posture,
-        model: spec.model,
-        handle: memory.handle,
-        is_repair: spec.is_repair,
-        title: row.get("title")?,
-        status: match (open_asks, count("in_flight")?, queued) {
-            (1.., _, _) => SessionStatus::Waiting,
-            (_, 1.., _) => SessionStatus::Running,
-            (_, _, 1..) => SessionStatus::Queued,
-            _ => SessionStatus::Idle,
-        },
-        queued,
-        open_asks,
-        last_seq: count("last_seq")?,
-        created: time_at(row, "created")?,
-        updated: time_at(row, "updated")?,
-    })
 }

@@ -111,11 +111,11 @@ pub(super) fn accept(
     let sql = "SELECT count(*) FROM turns WHERE session = ? AND result_seq IS NULL";
     let waiting: i64 = db.one(sql, [session.key], |row| Ok(row.get(0)?))?.unwrap_or(0);
     if waiting as usize >= turn.queue_limit {
-        return Err(Error::past_limit(
-            format_args!("{waiting} prompts are unfinished"),
-            "queued_prompts",
-            turn.queue_limit,
-        ));
+        let message = format!(
+            "{waiting} prompts are unfinished; the limit queued_prompts is {}",
+            turn.queue_limit
+        );
+        return Err(Error::new(ErrorKind::QueueFull, message));
     }
     owners.living(db, session)?;
     let mut transcript = Appender::begin(db, session)?;

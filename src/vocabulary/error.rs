@@ -19,6 +19,8 @@ words! {
         InvalidInput = "invalid_input",
         /// The input is past one of the [`Limits`](crate::Limits). Nothing was stored.
         LimitExceeded = "limit_exceeded",
+        /// The session has as many unfinished prompts as it may. Nothing was stored; try again later.
+        QueueFull = "queue_full",
         /// No such session or turn.
         NotFound = "not_found",
         /// An id or key is taken, or the change conflicts with a running session.

@@ -1,6 +1,6 @@
-//! What the service reports about sessions and models.
+//! What the service reports about sessions, engines and models.
 
-use std::{path::PathBuf, time::SystemTime};
+use std::{collections::BTreeMap, path::PathBuf, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,8 @@ use super::{Family, Posture, SessionId, event::rfc3339};
 pub struct SessionInfo {
     /// Its id.
     pub id: SessionId,
+    /// Its place among the store's sessions: a newer one has a higher number.
+    pub number: u64,
     /// Its engine's family.
     pub engine: Family,
     /// The folder that it works in.
@@ -54,6 +56,55 @@ words! {
         /// An ask waits for an answer.
         Waiting = "waiting",
     }
+}
+
+/// Counts over the whole store.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Sessions.
+    pub sessions: u64,
+    /// The turns that have ever ended, by the word for their status. Forgetting lowers none.
+    pub ended_turns: BTreeMap<String, u64>,
+    /// Turns in flight.
+    pub running_turns: u64,
+    /// Prompts that have not been sent yet.
+    pub queued: u64,
+    /// Asks that wait for an answer.
+    pub open_asks: u64,
+    /// The engine processes that this service runs for sessions.
+    pub engine_processes: u64,
+}
+
+/// What a family can do, and whether it is here.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EngineInfo {
+    /// The family.
+    pub engine: Family,
+    /// Whether its program was found.
+    pub installed: bool,
+    /// The command that logs it in.
+    pub login_command: Option<String>,
+    /// The postures that it takes, from the narrowest.
+    pub postures: Vec<PostureInfo>,
+    /// The media types that it carries, besides text.
+    pub media: Vec<String>,
+    /// Those that it has of `steer`, `fork`, `compact`, `turn_options`, `host_tools`,
+    /// `instructions`, `config`, `connect` and `models`.
+    pub abilities: Vec<String>,
+}
+
+/// How a family keeps a posture.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PostureInfo {
+    /// The posture.
+    pub posture: Posture,
+    /// Where the family differs from the posture's plain meaning.
+    pub note: Option<String>,
+    /// False if the posture covers only what the agent chooses to ask about.
+    pub enforced: bool,
 }
 
 /// A model in an engine's catalogue.

@@ -299,7 +299,7 @@ async fn sessions_are_listed_in_pages(lab: &Lab) {
         Vec::from_iter(service.sessions(listing).await.unwrap().into_iter().map(|info| info.title))
     };
     assert_eq!(titles(Listing::newest(2)).await, ["c", "b"]);
-    assert_eq!(titles(Listing::newest(2).after("b".parse().unwrap())).await, ["a"]);
+    assert_eq!(titles(Listing::newest(2).before(2)).await, ["a"]);
     assert_eq!(titles(Listing::newest(2).in_folder(lab.root())).await, [""; 0]);
 }
 

@@ -77,9 +77,8 @@ impl From<turnwire::Error> for Failure {
     fn from(error: turnwire::Error) -> Self {
         use ErrorKind::*;
         let exit = match error.kind() {
-            InvalidInput | LimitExceeded | NotFound | Conflict | AskClosed | Unsupported => {
-                Exit::Usage
-            }
+            InvalidInput | LimitExceeded | QueueFull | NotFound | Conflict | AskClosed
+            | Unsupported => Exit::Usage,
             EngineMissing | LoggedOut => Exit::NoEngine,
             ShutDown => Exit::Interrupted,
             _ => Exit::Failed,

@@ -1,0 +1,47 @@
+//! Runs an engine's installation with nobody at a terminal.
+
+use std::{process::Stdio, time::Duration};
+
+use super::{
+    InstallScope, Service,
+    shared::{random, shut_down},
+};
+use crate::{
+    Error, ErrorKind, Family, Result,
+    process::sweep::{Tree, tag_variable},
+};
+
+impl Service {
+    /// Runs [`Config::install_command`](crate::Config::install_command), within the limit `build`.
+    /// Show that command and get consent first.
+    pub async fn install(&self, family: &Family, scope: InstallScope) -> Result<()> {
+        let mut command =
+            tokio::process::Command::from(self.shared.config.install_command(family, scope)?);
+        let tag = tag_variable(&random());
+        command
+            .env(&tag, "1")
+            .env(&self.shared.pool.owner_tag, "1")
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
+        let work = |shared: std::sync::Arc<super::Shared>| async move {
+            let output = tokio::time::timeout(shared.limits.build, command.output());
+            let output = shared.closing.run_until_cancelled(output).await;
+            Tree::tagged(&tag).end(Duration::ZERO).await;
+            let late =
+                |_| Error::new(ErrorKind::Timeout, "npm did not finish within the limit `build`");
+            match output.ok_or_else(shut_down)?.map_err(late)? {
+                Ok(output) if output.status.success() => Ok(()),
+                Ok(output) => {
+                    let stderr = String::from_utf8_lossy(&output.stderr);
+                    Err(Error::engine(format!(
+                        "npm ended with {}: {:.2000}",
+                        output.status,
+                        stderr.trim()
+                    )))
+                }
+                Err(error) => Err(Error::engine(format!("npm could not be run: {error}"))),
+            }
+        };
+        self.shared.uncancelled(work).await
+    }
+}

@@ -1,0 +1,104 @@
+//! How sessions stand: one of them, a list, or counts over all.
+
+use std::path::{MAIN_SEPARATOR_STR, Path};
+
+use rusqlite::{Row, params};
+
+use super::{Db, SessionRef, Sql, events::SEQ_BITS, json_at, time_at, to_json};
+use crate::{
+    Listing, Result, SessionId, SessionInfo, SessionSpec, SessionStatus, Stats,
+    driver::protocol::Memory,
+};
+
+impl Db {
+    pub fn info(&self, session: &SessionRef) -> Result<SessionInfo> {
+        session.row(&self.connection, &info_columns(), read_info)
+    }
+
+    /// Sessions from the newest down.
+    pub fn list(&self, listing: &Listing) -> Result<Vec<SessionInfo>> {
+        let only = |is_wanted, filter| if is_wanted { filter } else { "" };
+        let sql = format!(
+            "SELECT {} FROM sessions WHERE key < ?1 AND id IS NOT NULL AND (?2 IS NULL OR cwd = ?2)
+             AND (?3 = '[]' OR EXISTS (SELECT 1 FROM json_each(?3) WHERE instr(cwd || ?4, value) = 1))
+             {} {} ORDER BY key DESC LIMIT ?5",
+            info_columns(),
+            only(listing.is_unfinished, "AND key IN (SELECT session FROM turns WHERE result_seq IS NULL)"),
+            only(listing.is_waiting, "AND key IN (SELECT session FROM asks)"),
+        );
+        // Joining nothing adds the separator, so that `/a` is no root of `/ab`.
+        let roots =
+            Vec::from_iter(listing.roots.iter().map(|root| root.join("").display().to_string()));
+        let values = params![
+            i64::try_from(listing.before).unwrap_or(i64::MAX),
+            listing.cwd.as_deref().map(Path::to_string_lossy),
+            to_json(&roots)?,
+            MAIN_SEPARATOR_STR,
+            i64::try_from(listing.limit).unwrap_or(i64::MAX),
+        ];
+        self.connection.all(&sql, values, read_info)
+    }
+
+    pub fn stats(&self) -> Result<Stats> {
+        let count = |rows: &str| {
+            let sql = format!("SELECT count(*) FROM {rows}");
+            self.connection
+                .one(&sql, [], |row| Ok(row.get::<_, i64>(0)? as u64))
+                .map(Option::unwrap_or_default)
+        };
+        let tally = |row: &Row| Ok((row.get(0)?, row.get::<_, i64>(1)? as u64));
+        Ok(Stats {
+            sessions: count("sessions WHERE id IS NOT NULL")?,
+            ended_turns: self
+                .connection
+                .all("SELECT status, turns FROM endings", [], tally)?
+                .into_iter()
+                .collect(),
+            running_turns: count("turns WHERE result_seq IS NULL AND delivery <> 'queued'")?,
+            queued: count("turns WHERE result_seq IS NULL AND delivery = 'queued'")?,
+            open_asks: count("asks")?,
+            engine_processes: 0,
+        })
+    }
+}
+
+fn info_columns() -> String {
+    let unfinished = "FROM turns WHERE session = sessions.key AND result_seq IS NULL";
+    let (first, next) =
+        (format!("(sessions.key << {SEQ_BITS})"), format!("((sessions.key + 1) << {SEQ_BITS})"));
+    format!(
+        "key, id, title, created, updated, memory, spec,
+         (SELECT coalesce(max(place) - {first}, 0) FROM events WHERE place > {first} AND place < {next}) AS last_seq,
+         (SELECT count(*) {unfinished} AND delivery = 'queued') AS queued,
+         (SELECT count(*) {unfinished} AND delivery <> 'queued') AS in_flight,
+         (SELECT count(*) FROM asks WHERE session = sessions.key) AS open_asks"
+    )
+}
+
+fn read_info(row: &Row) -> Result<SessionInfo> {
+    let (spec, memory): (SessionSpec, Memory) = (json_at(row, "spec")?, json_at(row, "memory")?);
+    let count = |column| row.get::<_, i64>(column).map(|count| count as u64);
+    let (open_asks, queued) = (count("open_asks")?, count("queued")?);
+    Ok(SessionInfo {
+        id: SessionId::trusted(row.get::<_, String>("id")?),
+        number: count("key")?,
+        engine: spec.family,
+        cwd: spec.cwd,
+        posture: spec.posture,
+        model: spec.model,
+        handle: memory.handle,
+        is_repair: spec.is_repair,
+        title: row.get("title")?,
+        status: match (open_asks, count("in_flight")?, queued) {
+            (1.., _, _) => SessionStatus::Waiting,
+            (_, 1.., _) => SessionStatus::Running,
+            (_, _, 1..) => SessionStatus::Queued,
+            _ => SessionStatus::Idle,
+        },
+        queued,
+        open_asks,
+        last_seq: count("last_seq")?,
+        created: time_at(row, "created")?,
+        updated: time_at(row, "updated")?,
+    })
+}
