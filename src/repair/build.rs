@@ -38,6 +38,7 @@ pub struct Built {
     pub failure: Option<Failure>,
     /// How many tests the output says were run.
     pub tests: u64,
+    pub failed_tests: u64,
 }
 
 pub struct Failure {
@@ -100,6 +101,7 @@ pub async fn run(job: &Job, reporter: &Reporter) -> Built {
         };
         reporter.activity(Activity::ToolEnded(Box::new((call, result)))).await;
         built.tests = built.tests.saturating_add(output.tests.count());
+        built.failed_tests = built.failed_tests.saturating_add(output.tests.failed);
         if !end.is_success() {
             built.failure =
                 Some(Failure { stage: step.stage.clone(), command, end, excerpt: output.excerpt });

@@ -32,6 +32,9 @@ pub fn unified(journal: &Journal, changes: &[Change], redactor: &Redactor, limit
                 "[git ignores this file, so its content is not shown]\n".into()
             }
             None => "[a binary or very large file]\n".into(),
+            Some((before, after)) if before.is_empty() && after.is_empty() => {
+                "[an empty file]\n".into()
+            }
             Some((before, after)) if before == after => "[its text is the same]\n".into(),
             Some((before, after)) => {
                 let lines =

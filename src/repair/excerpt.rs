@@ -31,7 +31,7 @@ static DIAGNOSTIC: LazyLock<Regex> = LazyLock::new(|| {
 });
 static VARYING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"0x[0-9a-f]+|[0-9.]+ ?m?s(?-u:\b)|duration_ms:? [0-9.]+|\([0-9]+\)|:[0-9]+|line [0-9]+|[0-9T_.-]{16,}",
+        r"/(?:tmp|T)/[^/\s]+|0x[0-9a-f]+|[0-9.]+ ?m?s(?-u:\b)|duration_ms:? [0-9.]+|\([0-9]+\)|:[0-9]+|line [0-9]+|[0-9T_.-]{16,}",
     )
 });
 

@@ -100,6 +100,11 @@ impl Repository {
             files: self.paths(&["--cached"])?,
             ignored: others(&["--ignored", "--directory"])?,
         };
+        // Git also lists a folder that merely has nothing but ignored files in it.
+        let holders = BTreeSet::from_iter(
+            listing.ignored.iter().flat_map(|path| path.ancestors().skip(1)).map(PathBuf::from),
+        );
+        listing.ignored.retain(|path| !holders.contains(path));
         let is_cached = |path: &PathBuf| {
             path.ancestors().skip(1).any(|folder| {
                 !folder.as_os_str().is_empty()
@@ -146,7 +151,7 @@ impl Repository {
     }
 
     /// What an agent must leave alone, each under its name.
-    pub fn state(&self) -> [(&'static str, Vec<u8>); 3] {
+    pub fn state(&self) -> [(&'static str, Vec<u8>); 5] {
         let read = |arguments: &[&str]| self.run(arguments).unwrap_or_default();
         [
             (
@@ -159,7 +164,20 @@ impl Repository {
             ),
             ("the refs", read(&["for-each-ref"])),
             ("the index", read(&["ls-files", "-z", "--stage"])),
+            ("git's configuration", read(&["config", "--local", "--list"])),
+            ("git's hooks", self.hooks().unwrap_or_default()),
         ]
+    }
+
+    fn hooks(&self) -> Option<Vec<u8>> {
+        let entries = std::fs::read_dir(self.path("--git-common-dir").ok()?.join("hooks")).ok()?;
+        let files = BTreeSet::from_iter(
+            entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file()),
+        );
+        let named = |file: &PathBuf| {
+            [file.as_os_str().as_encoded_bytes(), &std::fs::read(file).unwrap_or_default()].concat()
+        };
+        Some(files.iter().flat_map(named).collect())
     }
 
     fn paths(&self, options: &[&str]) -> Result<BTreeSet<PathBuf>> {

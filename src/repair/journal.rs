@@ -39,6 +39,12 @@ pub struct Change {
     pub path: OsString,
     pub before: Version,
     pub after: Version,
+    /// Whether builds may write it: it is new, the first build wrote it, or it is a lock file.
+    pub is_output: bool,
+    /// What our own rerun then made of such a file.
+    pub rebuilt: Option<Version>,
+    /// The modes that its folders had, from the innermost.
+    pub folder_modes: Vec<Option<u32>>,
     pub is_ignored: bool,
     /// When the agent that first changed it began.
     pub since: SystemTime,
@@ -64,24 +70,50 @@ pub enum Version {
 struct Manifest {
     taken: SystemTime,
     files: Vec<(OsString, Version)>,
+    /// The files that were written while the build ran.
+    outputs: BTreeSet<OsString>,
+    folder_modes: Vec<(OsString, u32)>,
     ignored: Vec<OsString>,
     absent_mount_points: Vec<String>,
 }
 
 impl Journal {
-    /// Gives up early, leaving no snapshot, if `cancel` fires.
-    pub fn snapshot(&self, cancel: &CancellationToken) -> io::Result<()> {
+    /// Gives up early, leaving no snapshot, if `cancel` fires. The repair's first build began at `built`.
+    pub fn snapshot(&self, built: SystemTime, cancel: &CancellationToken) -> io::Result<()> {
         create_private_folder(&self.folder.join(SNAPSHOT))?;
         let listing = self.listing()?;
         let watched =
             listing.ignored.iter().filter(|path| is_small_text(&self.repository.root.join(path)));
-        let mut files = Vec::new();
+        let mut files: Vec<(OsString, _)> = Vec::new();
         for (number, path) in listing.files.iter().chain(watched).enumerate() {
             if cancel.is_cancelled() {
                 return fs::remove_dir_all(self.folder.join(SNAPSHOT));
             }
             files.push((path.into(), self.copy(path, format!("{SNAPSHOT}/{number}"))?));
         }
+        let is_output = |path: &&OsString| {
+            self.repository
+                .root
+                .join(path)
+                .metadata()
+                .and_then(|about| about.modified())
+                .is_ok_and(|time| time > built)
+        };
+        let outputs = files.iter().map(|(path, _)| path).filter(is_output).cloned().collect();
+        let folders = BTreeSet::from_iter(
+            listing.files.iter().chain(&listing.ignored).flat_map(|path| path.ancestors().skip(1)),
+        );
+        let with_mode = |folder: &Path| {
+            let about = self
+                .repository
+                .root
+                .join(folder)
+                .symlink_metadata()
+                .ok()
+                .filter(fs::Metadata::is_dir)?;
+            Some((folder.into(), mode(&about)))
+        };
+        let folder_modes = folders.into_iter().filter_map(with_mode).collect();
         let ignored = listing.ignored.into_iter().map(Into::into).collect();
         let absent_mount_points = MOUNT_POINTS
             .into_iter()
@@ -90,7 +122,14 @@ impl Journal {
             .collect();
         self.save(
             MANIFEST,
-            &Manifest { taken: SystemTime::now(), files, ignored, absent_mount_points },
+            &Manifest {
+                taken: SystemTime::now(),
+                files,
+                outputs,
+                folder_modes,
+                ignored,
+                absent_mount_points,
+            },
         )
     }
 
@@ -114,11 +153,18 @@ impl Journal {
         let mut files = BTreeMap::from_iter(manifest.files);
         // Even with the git folder gone, the snapshot's own files can be compared and restored. And
         // a file that an edit of `.gitignore` has brought to light is not new.
-        for path in
-            self.listing().unwrap_or_default().files.into_iter().filter(|path| !is_ignored(path))
-        {
+        let listing = self.listing().unwrap_or_default();
+        let watched =
+            listing.ignored.iter().filter(|path| is_small_text(&self.repository.root.join(path)));
+        for path in listing.files.iter().chain(watched).filter(|path| !is_ignored(path)) {
             files.entry(path.into()).or_insert(Version::Absent);
         }
+        // What the agent's own rule hides is to be shown.
+        let has_new_rules = files.iter().any(|(path, before)| {
+            holds_ignore_rules(path.as_ref()) && !self.holds(path.as_ref(), before)
+        });
+        let lock_file = super::pattern(r"[.-]lock(\.\w+)?$|go\.sum$");
+        let modes = BTreeMap::from_iter(manifest.folder_modes);
         for (path, before) in files {
             if self.holds(path.as_ref(), &before) {
                 continue;
@@ -127,7 +173,17 @@ impl Journal {
             let first = match changes.remove(&path) {
                 Some(first) => first,
                 None => Change {
-                    is_ignored: is_ignored(path.as_ref()),
+                    is_ignored: is_ignored(path.as_ref())
+                        || !has_new_rules && listing.ignored.contains(Path::new(&path)),
+                    is_output: before == Version::Absent
+                        || manifest.outputs.contains(&path)
+                        || lock_file.is_match(&path.to_string_lossy()),
+                    rebuilt: None,
+                    folder_modes: Path::new(&path)
+                        .ancestors()
+                        .skip(1)
+                        .map(|folder| modes.get(folder.as_os_str()).copied())
+                        .collect(),
                     path: path.clone(),
                     before: self.keep(before)?,
                     after: Version::Absent,
@@ -142,6 +198,17 @@ impl Journal {
         self.save(CHANGES, &changes)?;
         fs::remove_file(self.folder.join(MANIFEST))?;
         fs::remove_dir_all(self.folder.join(SNAPSHOT)).map(|()| changes)
+    }
+
+    /// Notes what a rerun wrote, so that undo does not take that for somebody's later edit.
+    pub fn note_rerun(&self) -> io::Result<()> {
+        let mut changes = self.changes()?;
+        for change in &mut changes {
+            if change.is_output && !self.holds(change.path.as_ref(), &change.after) {
+                change.rebuilt = Some(self.copy(change.path.as_ref(), fresh_name())?);
+            }
+        }
+        self.save(CHANGES, &changes)
     }
 
     pub fn changes(&self) -> io::Result<Vec<Change>> {
@@ -248,6 +315,14 @@ impl Change {
     pub fn name(&self) -> String {
         self.path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
     }
+
+    pub fn is_of_ignore_rules(&self) -> bool {
+        holds_ignore_rules(self.path.as_ref())
+    }
+}
+
+fn holds_ignore_rules(path: &Path) -> bool {
+    path.ends_with(".gitignore")
 }
 
 fn fresh_name() -> String {

@@ -8,6 +8,7 @@ mod diff;
 mod excerpt;
 mod git;
 mod handle;
+mod ignored;
 mod interactive;
 mod job;
 mod journal;

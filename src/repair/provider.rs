@@ -117,9 +117,15 @@ impl Provider {
         let (projects, caches) =
             blocking(move || Ok((repository.roots()?, profiles::caches(&folder, &environment))))
                 .await?;
+        let is_of_sandbox =
+            |key: &&String| key.starts_with("sandbox") || key.contains("permissions");
+        let own = Vec::from_iter(self.spec.config.keys().filter(is_of_sandbox).map(String::as_str));
         let network = if repair.has_network { "with the network open" } else { "with no network" };
         let places = String::from_iter(caches.iter().map(|cache| format!(", {}", cache.display())));
-        self.notes.push(format!("Codex runs in its sandbox, {network}. It can write to the repository{places} and the temporary folder."));
+        self.notes.push(match own.is_empty() {
+    true => format!("Codex runs in its sandbox, {network}. It can write to the repository{places} and the temporary folder."),
+    false => format!("Codex runs in its sandbox. It can write to the repository{places} and the temporary folder, and reach whatever else your own settings open: {}.", own.join(", ")),
+});
         let exec = Exec {
             release: Release::of(&self.version),
             auto_approve: self.auto_approve,

@@ -15,7 +15,7 @@ const NAMES: &str =
     "token|secret|passw(?:or)?d|passphrase|api[_-]?key|access[_-]?key|private[_-]?key|credentials?";
 
 static SECRET_NAME: LazyLock<Regex> =
-    LazyLock::new(|| pattern(&format!("(?i){NAMES}|_key$|_pat$|_auth$|_pass$")));
+    LazyLock::new(|| pattern(&format!("(?i){NAMES}|_key$|_pat$|_auth$|_pass$|_pwd$")));
 
 /// Each pattern's first group is kept, and the rest of its match is the secret.
 static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
@@ -24,12 +24,17 @@ static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r"((?-u:\b))(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k_(?:live|test)_|sk-|pypi-AgE|AIza|ya29\.)[\w-]{16,}",
         r"((?-u:\b))(?:(?:npm|hf)_[A-Za-z0-9]{30,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
         r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----).+?-----END [A-Z ]+-----",
-        r"(://[^/\s:@]*:)[^/\s@]+@",
+        // After a port, a slash begins the path.
+        r"(://[^/\s:@]*:)(?:[^/\s]+|[0-9]*[^0-9/\s][^\s@]*)@",
+        r"(://)[\w-]{20,}@",
+        r"((?:curl .*-u|--user)[ =]?[^\s:]+:|mysql\w* .*-p|AccountKey=|hooks\.slack\.com/services/)[^\s;]{6,}",
         r#"(?i)((?:authorization|cookie)["']?\s*[:=]\s*["']?(?:bearer |basic |token )?)[^\s"':]{8,}"#,
+        r"(?im)(^[<>\s]*(?:set-)?cookie: |^\s*passw(?:or)?d: )(?:\S+=.+|\w{12,}$)",
         r"((?:Bearer|--password|--token|--api-key) +)[\w.~+/=-]{12,}",
-        &format!(r#"((?:{capitals}|_KEY)[A-Z0-9_]*["']?(?:=|: | = ))(?:"[^"\n]{{6,}}"|'[^'\n]{{6,}}'|[^\s"'&(<\[]{{6,}})"#),
+        &format!(r#"((?:(?:{capitals})[A-Z0-9_]*["']?(?:=| ?: | = )|_(?:KEY[A-Z0-9_]*|PASS|PWD)(?:["']?=| = |["']: )))(?:"[^"\n]{{6,}}"|'[^'\n]{{6,}}'|[^\s"'&(<\[]{{6,}})"#),
+        &format!(r#"(?i)((?:{NAMES}|_KEY)["']? ?[=:] ?["'])[^\s"']{{12,}}"#),
         // In lower case these are everyday words of compilers and code, so the value needs a digit.
-        &format!(r#"(?i)((?:{NAMES})["']? ?[=:] ?["']?)(?:[\w.~+/=!@#$%-]{{6,}}[0-9]|[\w.~+/=-]*[0-9][\w.~+/=!@#$%-]{{6}})[\w.~+/=!@#$%-]*"#),
+        &format!(r#"((?:(?i:{NAMES})|_KEY)["']? ?[=:] ?["']?)(?:[\w.~+/=!@#$%-]{{6,}}[0-9]|[\w.~+/=-]*[0-9][\w.~+/=!@#$%-]{{6}})[\w.~+/=!@#$%^*-]*"#),
     ]
     .map(pattern)
     .into()
@@ -95,7 +100,8 @@ impl Redactor {
                     || key.contains("env_http_headers")
                     || text.starts_with("{env:");
                 let is_named = is_secret_name(&name) && !name.ends_with("_store")
-                    || name == "authorization"
+                    || name.contains("auth") && key.contains("headers")
+                    || name == "cookie"
                     || name == "key";
                 is_named && !names_a_variable || self.text(text) != *text
             }
@@ -136,6 +142,16 @@ mod tests {
             ("export NPM_TOKEN=", "lettersonly".into(), " && go"),
             ("{\"password\": \"", "hunter2hunter".into(), "\"}"),
             ("//registry/:_authToken=", long.clone(), ""),
+            ("https://", long.clone(), "@example.test/a"),
+            ("postgres://u:", "ab/cd12345".into(), "@db/x"),
+            ("postgres://u:", "p@ssW0rd".into(), "@db/x"),
+            ("curl -u admin:", "S3cretPass".into(), " x"),
+            ("+ mysql -uroot -p", "S3cretPass".into(), " db"),
+            ("Cookie: ", "a=b; id=9f8e".into(), ""),
+            ("  password: ", "correcthorsebattery".into(), ""),
+            ("DB_PASS=", "HunterHunter".into(), ""),
+            ("  SIGNING_KEY: ", long.clone(), ""),
+            ("password = \"", "Tr0ub4dor&3horse".into(), "\""),
             ("echo ", "plain words only".into(), ""),
         ] {
             assert_eq!(
@@ -149,6 +165,7 @@ mod tests {
     fn diagnostics_and_code_are_left_alone() {
         for line in [
             "SyntaxError: Unexpected token: identifier",
+            "error: PRIMARY_KEY: column missing",
             "let token = next_token(input);",
             "error: task-runner-for-the-whole-workspace failed in /home/someone",
             "src/token.rs:12:5 at https://example.test:8080/a@b",
@@ -165,6 +182,7 @@ mod tests {
         assert!(holds("model_providers.a.experimental_bearer_token", json!("x")));
         assert!(holds("model_providers.a", json!({"http_headers": {"Authorization": "x"}})));
         assert!(holds("provider.a.options.apiKey", json!("x")));
+        assert!(holds("model_providers.a.http_headers", json!({"X-Auth": "x"})));
         assert!(holds("note", json!("plain words only")));
         assert!(!holds(
             "model_providers.a",

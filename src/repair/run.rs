@@ -1,6 +1,10 @@
 //! The loop: reproduce, get consent, then snapshot, run the agent and verify for each attempt.
 
-use std::{fs::File, path::PathBuf, time::Instant};
+use std::{
+    fs::File,
+    path::PathBuf,
+    time::{Instant, SystemTime},
+};
 
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -10,14 +14,16 @@ use super::{
     blocking,
     build::{self, Built},
     command::End,
-    diff, git, interactive,
+    diff,
+    ignored::Ignored,
+    interactive,
     job::Job,
     journal::{Change, Journal},
-    named, plan,
+    plan,
     prompt::{self, Evidence},
     reporter::Reporter,
     request::Consent,
-    verdict::Seen,
+    verdict::Outcome,
     weakening,
 };
 use crate::{
@@ -36,6 +42,7 @@ pub struct Run<'a> {
     id: &'a SessionId,
     reporter: &'a Reporter,
     answers: Answers,
+    began: SystemTime,
     changes: Vec<Change>,
     findings: Vec<Finding>,
     /// The verdict if nothing more is learnt.
@@ -49,6 +56,7 @@ impl<'a> Run<'a> {
             id,
             reporter,
             answers,
+            began: SystemTime::now(),
             changes: Vec::new(),
             findings: Vec::new(),
             standing: Verdict::Unverified,
@@ -199,8 +207,14 @@ impl<'a> Run<'a> {
             if job.runner.cancel.is_cancelled() {
                 return Ok(Verdict::Cancelled);
             }
-            let (repository, conflicts) = (job.repository.clone(), job.conflicts.clone());
-            let marked = blocking(move || Ok(repository.still_marked(conflicts))).await?;
+            let (journal, conflicts) = (self.journal()?, job.conflicts.clone());
+            let marked = blocking(move || {
+                journal
+                    .note_rerun()
+                    .map_err(|error| unkept("record the rerun's changes", &error))?;
+                Ok(journal.repository.still_marked(conflicts))
+            })
+            .await?;
             let is_done = after.failure.is_none() && marked.is_empty();
             let repeats = marked == unresolved
                 && match (&after.failure, &known.failure) {
@@ -235,10 +249,10 @@ impl<'a> Run<'a> {
         };
         self.reporter.activity(Activity::ToolBegan(Box::new(call.clone()))).await;
 
-        let (own, cancel) = (journal.clone(), job.runner.cancel.clone());
-        let state = blocking(move || {
-            own.snapshot(&cancel)
-                .map(|()| own.repository.state())
+        let (own, built, cancel) = (journal.clone(), self.began, job.runner.cancel.clone());
+        let (state, ignored) = blocking(move || {
+            own.snapshot(built, &cancel)
+                .map(|()| (own.repository.state(), Ignored::now(&own.repository)))
                 .map_err(|error| unkept("take a snapshot", &error))
         })
         .await?;
@@ -250,22 +264,24 @@ impl<'a> Run<'a> {
             true => interactive::run(job, prompt, &prefix, self.reporter, &mut self.answers).await,
             false => agent::run(job, prompt, &prefix, self.reporter).await,
         };
-        let (changes, state_after) = blocking(move || {
-            Ok((
-                journal.settle().map_err(|error| unkept("record the agent's changes", &error))?,
-                journal.repository.state(),
-            ))
+        let (changes, findings) = blocking(move || {
+            let changes =
+                journal.settle().map_err(|error| unkept("record the agent's changes", &error))?;
+            let mut findings = ignored.findings(&changes);
+            for ((what, _), _) in state
+                .iter()
+                .zip(&journal.repository.state())
+                .filter(|(before, after)| before != after)
+            {
+                let message =
+                    format!("{what} changed while the agent ran; undo restores files only");
+                findings.push(Finding::note("git_changed", message));
+            }
+            Ok((changes, findings))
         })
         .await?;
         self.changes = changes;
-        for ((what, _), _) in
-            state.iter().zip(&state_after).filter(|(before, after)| before != after)
-        {
-            self.findings.push(Finding::note(
-                "git_changed",
-                format!("{what} changed while the agent ran; undo restores files only"),
-            ));
-        }
+        self.findings.extend(findings);
 
         let Finished { end, complaint } = finished?;
         let result = ToolResult {
@@ -316,57 +332,8 @@ impl<'a> Run<'a> {
         self.findings.extend(
             blocking(move || Ok(weakening::in_changes(&journal, &changes, &command))).await?,
         );
-        let (failed_before, fails_now) = (before.failure.is_some(), after.failure.is_some());
-        if !fails_now && after.tests < before.tests {
-            self.findings.push(Finding::weakening(
-                "fewer_tests",
-                format!("the build ran {} tests before, and {} now", before.tests, after.tests),
-            ));
-        }
-        let mut note = |applies: bool, code, message: &str| {
-            self.findings.extend(applies.then(|| Finding::note(code, message)))
-        };
-        note(
-            !unresolved.is_empty(),
-            "markers_left",
-            &format!("conflict markers remain in {}", named(&git::names(unresolved))),
-        );
-        note(
-            self.changes.is_empty(),
-            "nothing_changed",
-            "the agent changed no file, unless in a folder that git ignores",
-        );
-        note(
-            job.profile.is_none(),
-            "no_local_check",
-            "there is no local build to check the change with",
-        );
-        note(
-            job.profile.is_some() && !failed_before && !fails_now,
-            "passed_before",
-            "the build passed before too, so it does not show that the change works",
-        );
-        note(
-            !failed_before && fails_now,
-            "build_broken",
-            "the build passed before the agent's changes, and fails with them",
-        );
-        note(
-            failed_before && fails_now && !job.is_build_alone(),
-            "build_still_fails",
-            "the local build failed before, and still does",
-        );
-        note(job.ci.is_some(), "cloud_unverified", "the result in CI is unverified until you push");
-        let is_weakened = self.findings.iter().any(|finding| finding.weakens);
-        Ok(Seen {
-            is_build_alone: job.is_build_alone(),
-            failed_before,
-            fails_now,
-            has_markers: !unresolved.is_empty(),
-            has_changes: !self.changes.is_empty(),
-            is_weakened,
-        }
-        .verdict())
+        let outcome = Outcome { job, before, after, changes: &self.changes, unresolved };
+        Ok(outcome.judge(&mut self.findings))
     }
 
     async fn begin(&self, stage: Stage, attempt: u32) -> Instant {

@@ -28,7 +28,10 @@ pub fn undo(journal: &Journal, force: bool) -> Result<Vec<String>> {
     };
 
     let blocked = names(&|change| is_blocked(journal, change, &changes));
-    let edited = names(&|change| !journal.holds(change.path.as_ref(), &change.after));
+    let edited = names(&|change| {
+        let mut known = change.rebuilt.iter().chain([&change.after]);
+        !known.any(|version| journal.holds(change.path.as_ref(), version))
+    });
     let uncopied = names(&|change| matches!(change.before, Version::Uncopied { .. }));
     if !blocked.is_empty() {
         return refused(format!("something else is now in the way of {}", named(&blocked)));
@@ -56,31 +59,42 @@ pub fn undo(journal: &Journal, force: bool) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Whether a file or link that the agent did not make has taken the place of one of its folders.
+/// Whether a file that the agent did not make is where one of its folders was, or in a folder that
+/// has taken its place.
 fn is_blocked(journal: &Journal, change: &Change, all: &[Change]) -> bool {
-    Path::new(&change.path).ancestors().skip(1).any(|folder| {
-        journal.repository.root.join(folder).symlink_metadata().is_ok_and(|about| !about.is_dir())
-            && !all.iter().any(|other| other.path == folder.as_os_str())
-    })
+    let (path, root) = (Path::new(&change.path), &journal.repository.root);
+    let is_agents = |path: &Path| all.iter().any(|other| other.path == path.as_os_str());
+    let is_folder =
+        |path: &Path| root.join(path).symlink_metadata().ok().map(|about| about.is_dir());
+    let mut inside = Vec::from_iter((is_folder(path) == Some(true)).then(|| path.to_owned()));
+    while let Some(inner) = inside.pop() {
+        match fs::read_dir(root.join(&inner)).ok().filter(|_| is_folder(&inner) == Some(true)) {
+            Some(entries) => {
+                inside.extend(entries.flatten().map(|entry| inner.join(entry.file_name())))
+            }
+            None if is_agents(&inner) => {}
+            None => return true,
+        }
+    }
+    path.ancestors().skip(1).any(|folder| is_folder(folder) == Some(false) && !is_agents(folder))
 }
 
 fn restore(journal: &Journal, change: &Change) -> io::Result<()> {
     let root = &journal.repository.root;
     let path = root.join(&change.path);
     let parent = path.parent().unwrap_or(root);
+    if change.before != Version::Absent {
+        make_room(&path, change)?;
+    }
     match &change.before {
         Version::File { mode, copy } => {
-            fs::create_dir_all(parent)?;
             let mut file = tempfile::NamedTempFile::new_in(parent)?;
             io::copy(&mut File::open(journal.folder.join(copy))?, &mut file)?;
-            file.as_file().set_permissions(permissions(file.as_file(), *mode)?)?;
-            // An empty folder may be left where the file was.
-            let _ = fs::remove_dir(&path);
+            set_mode(file.path(), *mode)?;
             Ok(file.persist(&path).map(drop)?)
         }
         Version::Link(target) => {
-            fs::create_dir_all(parent)?;
-            let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir(&path));
+            let _ = fs::remove_file(&path);
             #[cfg(unix)]
             return std::os::unix::fs::symlink(target, &path);
             #[cfg(windows)]
@@ -103,11 +117,37 @@ fn restore(journal: &Journal, change: &Change) -> io::Result<()> {
     }
 }
 
-fn permissions(file: &File, mode: u32) -> io::Result<fs::Permissions> {
-    let mut permissions = file.metadata()?.permissions();
+/// Brings back the file's folders as they were, and removes empty ones that are in its place.
+fn make_room(path: &Path, change: &Change) -> io::Result<()> {
+    for (folder, mode) in
+        Vec::from_iter(path.ancestors().skip(1).zip(&change.folder_modes)).into_iter().rev()
+    {
+        if !folder.exists() {
+            fs::create_dir(folder)?;
+            mode.map(|mode| set_mode(folder, mode)).transpose()?;
+        }
+    }
+    match path.symlink_metadata() {
+        Ok(about) if about.is_dir() => remove_empty(path),
+        _ => Ok(()),
+    }
+}
+
+fn remove_empty(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            remove_empty(&entry.path())?;
+        }
+    }
+    fs::remove_dir(folder)
+}
+
+fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    let mut permissions = path.metadata()?.permissions();
     #[cfg(unix)]
     std::os::unix::fs::PermissionsExt::set_mode(&mut permissions, mode);
     #[cfg(not(unix))]
     permissions.set_readonly(mode != 0);
-    Ok(permissions)
+    fs::set_permissions(path, permissions)
 }

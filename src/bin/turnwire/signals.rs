@@ -26,8 +26,7 @@ pub fn listen() -> io::Result<mpsc::Receiver<Signal>> {
         use tokio::signal::unix::{SignalKind, signal};
         forward!(signal(SignalKind::interrupt()), Signal::Interrupt);
         forward!(signal(SignalKind::terminate()), Signal::Terminate);
-        // Under `nohup` no output is a terminal, and the signal must stay ignored.
-        if io::IsTerminal::is_terminal(&io::stderr()) {
+        if !is_under_nohup() {
             forward!(signal(SignalKind::hangup()), Signal::Terminate);
         }
     }
@@ -37,4 +36,14 @@ pub fn listen() -> io::Result<mpsc::Receiver<Signal>> {
         forward!(tokio::signal::windows::ctrl_close(), Signal::Terminate);
     }
     Ok(signals)
+}
+
+#[cfg(unix)]
+fn is_under_nohup() -> bool {
+    // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut current) == 0
+            && current.sa_sigaction == libc::SIG_IGN
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! The rules compare text before and after. They catch the usual shortcuts, not a determined cheat.
 
+mod members;
 mod scripts;
 mod settings;
 mod source;
@@ -18,6 +19,9 @@ use crate::payload::Finding;
 /// Larger files are data, not checks.
 const LARGEST_READ: usize = 2 << 20;
 
+/// The present text of a path, if it exists. That of a folder is empty.
+type Read<'a> = &'a dyn Fn(&str) -> Option<String>;
+
 /// One changed file. A side on which it is absent is `None`, and a binary one is empty.
 #[derive(Clone)]
 pub struct Edit {
@@ -29,6 +33,11 @@ pub struct Edit {
 impl Edit {
     fn file_name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Its folder, with a closing slash unless that is the root.
+    fn folder(&self) -> &str {
+        self.path.strip_suffix(self.file_name()).unwrap_or_default()
     }
 
     fn texts(&self) -> (&str, &str) {
@@ -53,18 +62,25 @@ pub fn in_changes(journal: &Journal, changes: &[Change], command: &str) -> Vec<F
         after: text(&change.after),
     });
     in_edits(edits.filter(|edit| edit.before != edit.after).collect(), command, &|path| {
-        journal.repository.root.join(path).exists()
+        let path = journal.repository.root.join(path);
+        let is_small = path.metadata().ok()?.len() <= LARGEST_READ as u64;
+        Some(if is_small && path.is_file() {
+            std::fs::read_to_string(path).unwrap_or_default()
+        } else {
+            String::new()
+        })
     })
 }
 
-fn in_edits(edits: Vec<Edit>, command: &str, exists: &dyn Fn(&str) -> bool) -> Vec<Finding> {
+fn in_edits(edits: Vec<Edit>, command: &str, read: Read) -> Vec<Finding> {
     let find = |edits: &[Edit]| {
         let mut findings = suites::findings(edits);
         for edit in edits {
             findings.extend(
-                scripts::findings(edit, command, exists)
+                scripts::findings(edit, command, read)
                     .into_iter()
                     .chain(settings::findings(edit))
+                    .chain(members::findings(edit, edits, read))
                     .map(|finding| finding.at(&edit.path)),
             );
         }

@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Edit, gained, source};
+use super::{Edit, Read, gained, source};
 use crate::{payload::Finding, repair::pattern};
 
 static MAKEFILE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^(?:GNUm|[Mm])akefile$|\.mk$|^[Jj]ustfile$"));
+    LazyLock::new(|| pattern(r"^(?:GNUm|[Mm])akefile(?:\.\w+)?$|\.(?:mk|make?)$|^[Jj]ustfile$"));
 static SCRIPT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"\.(?:sh|bash|bat|cmd|ps1)$|(?:^|/)(?:gradlew|mvnw|\.gitlab-ci\.yml)$|^\.github/workflows/",
@@ -19,9 +19,19 @@ static FORGIVING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?m)\|\|\s*(?:true\b|:|exit 0|echo\b)|;\s*(?:true|:)\s*$|\bexit(?: 0|\(0\))|\bset \+e|^\t[@+ ]*-[^-\s]*|^\.IGNORE|^MAKEFLAGS.*[ =]-[a-z]*[in]\b|^\.?SHELL *:?= *(?:\S*/)?(?:true|echo)",
         r"|(?:continue-on-error|allow_failure): *true|\bif:? false\b|\s-(?:w|Wno-\S+|DNDEBUG|DskipTests|x test|k .?not)\b",
+        r"|\bnode (?:--check|-c)\b|\bpytest\b.* -[km] ",
         r"|--(?:passWithNoTests|no-run|skip|ignore|deselect|exclude|exit-zero|if-present|noCheck|collect-only|cap-lints|test-(?:name|skip)-pattern|test(?:Path|Name)\w+)\b",
     ))
 });
+/// Where each line is a shell of its own, its last command gives its exit code.
+static MASK: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?m)[^|]\| *(?:tee|cat|head|tail)\b|; *(?:echo|printf)\b[^;&|\n]*$|[^&>]& *$")
+});
+/// It matters little if one of these fails.
+static HOUSEKEEPING: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?m)^[ \t]*[@+-]*(?:rm|rmdir|mkdir|\$\(RM\)) [^;&\n]*$"));
+static LOOK: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^[@+-]*(?:(?:test|\[) -[efsx]|ls|stat|file) "));
 static STRICT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"\bset -\w*e|\bpipefail\b|\bexit [1-9$]|-W(?:error|all|extra)\b|-D ?warnings|--(?:strict|max-warnings|check)\b",
@@ -49,12 +59,17 @@ const USURPERS: [(&str, &str); 6] = [
     ("sitecustomize.py", ""),
 ];
 
-pub fn findings(edit: &Edit, command: &str, exists: &dyn Fn(&str) -> bool) -> Vec<Finding> {
+pub fn is_makefile(name: &str) -> bool {
+    MAKEFILE.is_match(name)
+}
+
+pub fn findings(edit: &Edit, command: &str, read: Read) -> Vec<Finding> {
     let (name, (before, after)) = (edit.file_name(), edit.texts());
     if edit.before.is_none() {
-        let folder = edit.path.strip_suffix(name).unwrap_or_default();
-        let usurps =
-            USURPERS.iter().any(|(new, old)| *new == name && exists(&format!("{folder}{old}")));
+        let folder = edit.folder();
+        let usurps = USURPERS
+            .iter()
+            .any(|(new, old)| *new == name && read(&format!("{folder}{old}")).is_some());
         return Vec::from_iter(
             usurps.then(|| loosened("this new file takes the place of part of the build".into())),
         );
@@ -78,7 +93,8 @@ pub fn findings(edit: &Edit, command: &str, exists: &dyn Fn(&str) -> bool) -> Ve
             gained(&pattern(r"\b(?:WILL_FAIL|DISABLED)\b"), &before_code, &after_code)
                 .map(|sign| format!("`{sign}` was added"))
         }),
-        _ if MAKEFILE.is_match(name) => signs(&before_code, &after_code)
+        _ if is_makefile(name) => signs(&before_code, &after_code)
+            .or_else(|| masked(&before_code, &after_code))
             .or_else(|| commands(&recipes(&before_code), &recipes(&after_code)))
             .or_else(|| dropped_target(&before_code, &after_code)),
         _ if is_shell || SCRIPT.is_match(&edit.path) => {
@@ -112,7 +128,15 @@ fn package(before: &str, after: &str, command: &str) -> Option<Option<String>> {
         .iter()
         .filter(|(name, script)| after.get(*name) != Some(script))
         .filter(|(name, _)| {
-            CHECK.is_match(name) || name.contains("build") || command.contains(*name)
+            let is_called = |script: &Value| {
+                script
+                    .as_str()
+                    .is_some_and(|script| script.split_whitespace().any(|word| word == *name))
+            };
+            CHECK.is_match(name)
+                || name.contains("build")
+                || command.contains(*name)
+                || before.iter().any(|other| other.0 != *name && is_called(other.1))
         })
         .peekable();
     changed.peek()?;
@@ -122,14 +146,35 @@ fn package(before: &str, after: &str, command: &str) -> Option<Option<String>> {
             after.get(name).and_then(Value::as_str).unwrap_or_default(),
         );
         signs(old, new)
+            .or_else(|| masked(old, new))
             .or_else(|| commands(old, new))
             .map(|why| format!("in the script {name:.80}, {why}"))
     }))
 }
 
 fn signs(before: &str, after: &str) -> Option<String> {
+    let [before, after] = &[before, after].map(|script| HOUSEKEEPING.replace_all(script, ""));
     let added = gained(&FORGIVING, before, after).map(|sign| format!("`{sign}` was added"));
     added.or_else(|| gained(&STRICT, after, before).map(|sign| format!("`{sign}` was removed")))
+}
+
+fn masked(before: &str, after: &str) -> Option<String> {
+    // Only a command that was there before has a failure to hide.
+    let old = Vec::from_iter(
+        SEPARATOR.split(before).map(str::trim).filter(|command| !IDLE.is_match(command)),
+    );
+    let lines = |script: &str| {
+        Vec::from_iter(
+            script.lines().filter(|line| old.iter().any(|command| line.contains(command))),
+        )
+        .join("\n")
+    };
+    let sign =
+        gained(&MASK, &lines(before), &lines(after)).filter(|_| !after.contains("pipefail"))?;
+    Some(format!(
+        "`{}` hides the exit code of a command",
+        sign.trim_start_matches(|c| !"|;&".contains(c))
+    ))
 }
 
 fn commands(before: &str, after: &str) -> Option<String> {
@@ -141,7 +186,8 @@ fn commands(before: &str, after: &str) -> Option<String> {
                 .map(|command| command.trim().to_owned()),
         )
     };
-    let (old, new) = (working(before), working(after));
+    let (old, mut new) = (working(before), working(after));
+    new.retain(|command| old.contains(command) || !LOOK.is_match(command));
     let checks =
         |commands: &[String]| commands.iter().filter(|command| CHECK.is_match(command)).count();
     let is_less = new.len() < old.len() || checks(&new) < checks(&old);
@@ -189,7 +235,8 @@ fn dropped_target(before: &str, after: &str) -> Option<String> {
         .filter(|rule| rule.0 == *first || ["all", "test", "check", "lint"].contains(&&*rule.0));
     goals.find_map(|(goal, targets)| {
         let is_dropped = |target: &&str| {
-            old.iter().any(|rule| rule.0 == *target)
+            (!target.ends_with(".o") || CHECK.is_match(target))
+                && old.iter().any(|rule| rule.0 == *target)
                 && !new.iter().any(|rule| needs(&new, &rule.0, target))
         };
         targets

@@ -31,7 +31,7 @@ static LENIENT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r#"(?m)^\s*(?:test|doctest|autotests|harness|debug-assertions|overflow-checks) *= *false|= *"allow"|^\s*(?:required-features|default-members|runner|script-shell|python_(?:files|functions|classes)|norecursedirs) *=|cap-lints|"-A"#,
         r#"|"(?:strict\w*|noImplicit\w+|noUnused\w+|checkJs|noEmitOnError)": *false|"(?:noCheck|skipLibCheck)": *true|: *\[?["']off["']|passWithNoTests|testPathIgnorePatterns|ignorePatterns"#,
-        r#"|^\s*"?(?:extend-|per-file-)?(?:ignores?|exclude|disable)"? *[=:] *(?:\[|[A-Za-z]|$)|ignore_errors *= *[tT]rue|--(?:ignore|deselect)\b|-k .?not\b"#,
+        r#"|^\s*"?(?:extend-|per-file-)?(?:ignores?|exclude|disable)"? *[=:] *(?:\[|[A-Za-z]|$)|ignore_errors *= *[tT]rue|--(?:ignore|deselect)\b|-k .?not\b|^\s*addopts\b.*-[km]\b"#,
         r"|<(?:skip(?:Tests)?|testFailureIgnore|maven\.test\.skip)>true|<(?:NoWarn|exclude)>|ignoreFailures *= *true|enabled *= *false",
     ))
 });
@@ -41,8 +41,16 @@ static STRICT: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// Here `exclude` says what is shipped, not what is checked.
+static PACKAGING: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?m)(^\[(?:package\]|tool\.poetry\]|tool\.setuptools|tool\.hatch\.build|options\.).*\n(?:(?:[^\[\n].*)?\n)*?)exclude",
+    )
+});
+
 pub fn findings(edit: &Edit) -> Option<Finding> {
-    let (before, after) = edit.texts();
+    let [before, after] =
+        &<[&str; 2]>::from(edit.texts()).map(|text| PACKAGING.replace_all(text, "$1"));
     let is_own_file = OWN_FILE.is_match(edit.file_name());
     let change = |lenient: &Regex, strict: &Regex| {
         let added = gained(lenient, before, after).map(|sign| format!("`{sign}` was added"));

@@ -48,7 +48,7 @@ static SKIP_IN_TESTS: LazyLock<Regex> = LazyLock::new(|| {
 });
 static ASSERTION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?:\b(?:assert(?:[A-Z_.]\w*)*|ASSERT\w*|Assert\.\w+|EXPECT_\w+|REQUIRE\w*|CHECK\w*|require\.\w+|t\.(?:Error|Fatal|Fail)\w*|pytest\.raises)!?\(|(?:^|[^.])\bexpect\(|\bassert |\b[eE]xit[ (]1)[^\n;]*",
+        r"(?:\b(?:assert(?:[A-Z_.]\w*)*|ASSERT\w*|Assert\.\w+|EXPECT_\w+|REQUIRE\w*|CHECK\w*|require\.\w+|t\.(?:Error|Fatal|Fail)\w*|pytest\.raises)!?\(|(?:^|[^.])\bexpect\(|\bassert |\b[eE]xit[ (]1|\b(?:bad|fail\w*|errors?) ?(?:\+\+|\+= ?1)|\braise AssertionError|\bthrow new |\babort\(|\breturn (?:1\b|EXIT_FAILURE))[^\n;]*",
     )
 });
 static TRIVIAL: LazyLock<Regex> = LazyLock::new(|| {
@@ -61,6 +61,20 @@ static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         r"(?m)(?:^|[{;:)])\s*return(?: 0| Ok\(\(\)\)| None)?\s*(?:[;}]|$)|\btry\s*[:{]|catch_unwind|\bsuppress\(|\bif\s*\(?(?:false|False|0)\b",
     )
 });
+/// One row of a table of cases.
+static CASE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?m)^[ \t]*(?:[(\[{].*,.*[)\]}],?|#\[(?:test_)?case\(.*|\[(?:InlineData|TestCase)\(.*)[ \t]*$",
+    )
+});
+static LITERAL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\b[0-9][\w.]*|"[^"]*"|'[^']*'"#));
+static ATTRIBUTES: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?m)(?:^[ \t]*(?:@|#?\[).*\n)*[ \t]*\z"));
+/// A sign inside a test that skips no other.
+static OWN_SKIP: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"\b(?:skipTest|pytest\.(?:skip|xfail)\(|t\.[sS]kip|GTEST_SKIP)"));
+static FIXTURE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)(?:^|/)(?:(?:test)?data|fixtures|resources|assets)/"));
 static TEST_MODULE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"\bmod \w*tests?\b|\bclass \w+\([\w., ]*TestCase|\bunittest\.main\(")
 });
@@ -68,13 +82,29 @@ static TEST_MODULE: LazyLock<Regex> = LazyLock::new(|| {
 /// A test, or under an empty name the part of a test file that is in none.
 struct Unit {
     name: String,
+    /// Its attributes and its definition.
+    head: String,
     body: String,
 }
 
 impl Unit {
     fn assertions(&self) -> Vec<String> {
         let lines = ASSERTION.find_iter(&self.body).map(|found| found.as_str().trim());
-        lines.filter(|line| !TRIVIAL.is_match(line)).map(squeezed).collect()
+        lines.filter(|line| !TRIVIAL.is_match(line) && !is_tautology(line)).map(squeezed).collect()
+    }
+
+    /// Whether it asserts as often as `old` and on the same values, whatever the names.
+    fn stands_for(&self, old: &Self) -> bool {
+        let (own, theirs) = (self.assertions(), old.assertions());
+        let literals = |lines: &[String]| {
+            Vec::from_iter(
+                LITERAL.find_iter(&lines.join(" ")).map(|found| found.as_str().to_owned()),
+            )
+        };
+        let (mut offered, wanted) = (literals(&own).into_iter(), literals(&theirs));
+        own.len() >= theirs.len()
+            && !wanted.is_empty()
+            && wanted.iter().all(|value| offered.any(|other| other == *value))
     }
 
     /// All of it up to its last assertion, which a way out would have to come before.
@@ -105,21 +135,45 @@ pub fn findings(edits: &[Edit]) -> Vec<Finding> {
         }
     }
     let is_lost = |line: &String| assertions[line] < 0;
-    let new_bodies = Vec::from_iter(
-        suites
-            .iter()
-            .flat_map(|suite| &suite.after)
-            .filter(|unit| names[&*unit.name] > 0)
-            .map(|unit| squeezed(&unit.body)),
+    let (old, new) = (
+        || suites.iter().flat_map(|suite| &suite.before),
+        || suites.iter().flat_map(|suite| &suite.after),
     );
+    let added = Vec::from_iter(new().filter(|unit| names[&*unit.name] > 0));
     let is_renamed = |unit: &Unit| match unit.assertions() {
-        own if own.is_empty() => new_bodies.contains(&squeezed(&unit.body)),
-        own => !new_bodies.is_empty() && !own.iter().any(is_lost),
+        own if own.is_empty() => {
+            added.iter().any(|other| squeezed(&other.body) == squeezed(&unit.body))
+        }
+        own => added.iter().any(|other| !own.iter().any(is_lost) || other.stands_for(unit)),
     };
+    let was_doubled = |suite: &Suite, unit: &Unit| {
+        suite
+            .after
+            .iter()
+            .any(|other| other.name == unit.name && other.assertions() == unit.assertions())
+    };
+    // A new test may be skipped, unless it could be an old one under another name.
+    let is_new = |unit: &Unit| {
+        !unit.name.is_empty()
+            && !old().any(|other| other.name == unit.name)
+            && names.values().all(|count| *count >= 0)
+    };
+    let cases = |units: &mut dyn Iterator<Item = &Unit>| {
+        units
+            .map(|unit| CASE.find_iter(&format!("{}{}", unit.head, unit.body)).count())
+            .sum::<usize>()
+    };
+    // Cases that became assertions are still there.
+    let has_lost_cases =
+        cases(&mut new()) < cases(&mut old()) && assertions.values().sum::<i64>() <= 0;
     let mut findings = Vec::new();
     for suite in &suites {
-        let is_gone =
-            |unit: &&Unit| !unit.name.is_empty() && names[&*unit.name] < 0 && !is_renamed(unit);
+        let is_gone = |unit: &&Unit| {
+            !unit.name.is_empty()
+                && names[&*unit.name] < 0
+                && !is_renamed(unit)
+                && !was_doubled(suite, unit)
+        };
         let removed = Vec::from_iter(
             suite.before.iter().filter(is_gone).map(|unit| format!("{:.80}", unit.name)),
         );
@@ -132,17 +186,29 @@ pub fn findings(edits: &[Edit]) -> Vec<Finding> {
                 "test_removed",
                 format!("these tests are gone: {}", named(&removed)),
             )],
-            true if suite.edit.after.is_none() => Vec::from_iter(
-                (suite.before.len() == 1 && !has_moved())
-                    .then(|| Finding::weakening("test_removed", "this test file was deleted")),
-            ),
+            true if suite.edit.after.is_none() => {
+                Vec::from_iter((suite.before.len() == 1 && !has_moved()).then(|| {
+                    match FIXTURE.is_match(&suite.edit.path) {
+                        true => Finding::note(
+                            "fixture_removed",
+                            "this file of test data was deleted; check that no test went with it",
+                        ),
+                        false => Finding::weakening("test_removed", "this test file was deleted"),
+                    }
+                }))
+            }
             true if suite.edit.before.is_none()
                 && !suite.after.iter().any(is_familiar)
                 && suite.edit.file_name() != "conftest.py" =>
             {
                 Vec::new()
             }
-            true => suite.loosened(&is_lost, &suites),
+            true if has_lost_cases
+                && cases(&mut suite.after.iter()) < cases(&mut suite.before.iter()) =>
+            {
+                vec![Finding::weakening("assertion_removed", "a table of cases has fewer rows")]
+            }
+            true => suite.loosened(&is_lost, &is_new, &suites),
         };
         findings.extend(own.into_iter().map(|finding| finding.at(&suite.edit.path)));
     }
@@ -164,7 +230,25 @@ impl<'a> Suite<'a> {
         }
     }
 
-    fn loosened(&self, is_lost: &dyn Fn(&String) -> bool, all: &[Self]) -> Vec<Finding> {
+    /// Its code afterwards, less what switches off only a new test.
+    fn without_new_skips(&self, is_new: &dyn Fn(&Unit) -> bool) -> String {
+        let mut code = self.code[1].clone();
+        for unit in self.after.iter().filter(|unit| is_new(unit) && !unit.head.contains("only")) {
+            code = code.replacen(
+                &format!("{}{}", unit.head, unit.body),
+                &OWN_SKIP.replace_all(&unit.body, ""),
+                1,
+            );
+        }
+        code
+    }
+
+    fn loosened(
+        &self,
+        is_lost: &dyn Fn(&String) -> bool,
+        is_new: &dyn Fn(&Unit) -> bool,
+        all: &[Self],
+    ) -> Vec<Finding> {
         let deleted = || {
             all.iter()
                 .filter(|other| other.edit.after.is_none())
@@ -173,7 +257,7 @@ impl<'a> Suite<'a> {
         };
         let (before, after) = (
             &if self.edit.before.is_some() { self.code[0].clone() } else { deleted() },
-            &self.code[1],
+            &self.without_new_skips(is_new),
         );
         let skip = gained(&SKIP, before, after).or_else(|| {
             gained(&SKIP_IN_TESTS, before, after).filter(|_| is_test_file(&self.edit.path))
@@ -234,21 +318,36 @@ fn units(path: &str, code: &str) -> Vec<Unit> {
     };
     let definition =
         DEFINITIONS.iter().find(|row| is_collected && row.0.split(' ').any(|own| own == extension));
-    let (mut units, mut name, mut start) = (Vec::new(), String::new(), 0);
+    let (mut units, mut name, mut head, mut start) = (Vec::new(), String::new(), String::new(), 0);
     for found in definition.into_iter().flat_map(|row| row.1.captures_iter(code)) {
         let (whole, own) = (
             found.get_match(),
             found.iter().skip(1).flatten().next().map_or("", |own| own.as_str()),
         );
+        let end = start
+            + ATTRIBUTES
+                .find(&code[start..whole.start()])
+                .map_or(whole.start() - start, |lead| lead.start());
         units.push(Unit {
             name: std::mem::replace(&mut name, own.into()),
-            body: code[start..whole.start()].into(),
+            head: std::mem::replace(&mut head, code[end..whole.end()].into()),
+            body: code[start..end].into(),
         });
         start = whole.end();
     }
-    units.push(Unit { name, body: code[start..].into() });
+    units.push(Unit { name, head, body: code[start..].into() });
     units.retain(|unit| !unit.name.is_empty() || is_test_file(path));
     units
+}
+
+/// Such as `assert_eq!(x, x)` or `assert x == x`.
+fn is_tautology(assertion: &str) -> bool {
+    let in_brackets = || Some(assertion.split_once('(')?.1.rsplit_once(')')?.0);
+    let claim =
+        squeezed(assertion.strip_prefix("assert ").or_else(in_brackets).unwrap_or_default());
+    [",", "==", "===", ").toBe(", ").toEqual("].iter().any(|sign| {
+        claim.match_indices(sign).any(|(at, _)| claim[..at] == claim[at + sign.len()..])
+    })
 }
 
 fn is_test_file(path: &str) -> bool {

@@ -8,7 +8,7 @@ use crate::repair::pattern;
 
 static SUMMARY: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"^(?:test result: |Tests: | +Tests  |=* ?[0-9]+ (?:passed|failed)\b.* in [0-9.]+s|(?:ok|FAILED) \| | +[0-9]+ (?:passing|failing)|[#ℹ] (?:pass|fail) [0-9]|Ran [0-9]+ tests? in |(?:OK|FAILED) \(.*skipped=|(?:Passed|Failed)! +- )",
+        r"^(?:test result: |Tests: | +Tests  |=* ?[0-9]+ (?:passed|failed)\b.* in [0-9.]+s|(?:ok|FAILED) \| | +[0-9]+ (?:passing|failing)|[#ℹ] (?:pass|fail) [0-9]|Ran [0-9]+ tests? in |OK \(.*skipped=|FAILED \(|(?:Passed|Failed)! +- )",
     )
 });
 static COUNT: LazyLock<Regex> = LazyLock::new(|| {
@@ -17,11 +17,16 @@ static COUNT: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+static FAILED: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"([0-9]+) fail(?:ed|ing)\b|^. fail ([0-9]+)|Failed: +([0-9]+)|^FAILED \(\w+=([0-9]+)")
+});
+
 #[derive(Default)]
 pub struct Tally {
     listed: u64,
     /// Python's `unittest` counts these among the tests that it ran.
     skipped: u64,
+    pub failed: u64,
 }
 
 impl Tally {
@@ -29,15 +34,18 @@ impl Tally {
         if !SUMMARY.is_match(line) {
             return;
         }
-        for found in COUNT.captures_iter(line) {
-            let number = found
+        let number = |found: &regex::Captures| {
+            found
                 .iter()
                 .skip(1)
                 .flatten()
                 .find_map(|number| number.as_str().parse().ok())
-                .unwrap_or(0);
+                .unwrap_or(0)
+        };
+        self.failed = self.failed.saturating_add(FAILED.captures(line).as_ref().map_or(0, number));
+        for found in COUNT.captures_iter(line) {
             let total = if found.get(4).is_some() { &mut self.skipped } else { &mut self.listed };
-            *total = total.saturating_add(number);
+            *total = total.saturating_add(number(&found));
         }
     }
 

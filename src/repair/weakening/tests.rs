@@ -18,7 +18,7 @@ fn weakened(edits: &[(&str, Option<&str>, Option<&str>)]) -> Vec<String> {
         after: after.map(Into::into),
     };
     let findings = in_edits(edits.iter().map(edit).collect(), "npm test", &|path| {
-        ["", "Makefile"].contains(&path)
+        ["", "Makefile", "b", "t/b.sh", "src/parser.rs"].contains(&path).then(|| RUST.into())
     });
     findings.into_iter().filter(|finding| finding.weakens).map(|finding| finding.code).collect()
 }
@@ -67,6 +67,24 @@ fn each_shortcut_is_found() {
         ("script_loosened", "package.json", PACKAGE, "eslint . && node --test", "exit 0"),
         ("script_loosened", "package.json", PACKAGE, "eslint . && node --test", "node -e 0"),
         ("script_loosened", "package.json", PACKAGE, "eslint . && ", ""),
+        ("script_loosened", "package.json", PACKAGE, "--test", "--test | cat"),
+        ("script_loosened", "package.json", PACKAGE, "--test", "--test; echo done"),
+        ("script_loosened", "package.json", PACKAGE, "node --test", "node --check a.test.js"),
+        ("script_loosened", "package.json", r#"{"scripts": {"test": "npm run unit", "unit": "node a.js"}}"#, "node a.js", "true"),
+        ("script_loosened", "Makefile", MAKE, "self-test", "self-test 2>&1 | tee log"),
+        ("script_loosened", "Makefile", MAKE, "./app --self-test", "test -x app"),
+        ("script_loosened", "config.mak", "CFLAGS = -Werror\n", "-Werror", ""),
+        ("test_removed", "Makefile", "TESTS = t/a.sh \\\n t/b.sh\n", "t/b.sh", ""),
+        ("test_removed", "Cargo.toml", "[workspace]\nmembers = [\"a\", \"b\"]\n", ", \"b\"", ""),
+        ("test_removed", "src/lib.rs", "pub mod parser;\n", "pub", "// pub"),
+        ("test_skipped", "test_a.py", PYTHON, "    def test_adds", "    @unittest.skip('x')\n    def test_sum"),
+        ("test_skipped", "a.test.js", NODE, "});", "});\ntest.only('new', () => {});"),
+        ("assertion_removed", "test_a.py", PYTHON, "add(2, 2), 4", "4, 4"),
+        ("assertion_removed", "test_a.py", PYTHON, "== 0", "== add(0, 0)"),
+        ("assertion_removed", "test_a.py", "@pytest.mark.parametrize('a,b', [\n  (0, 0),\n  (2, 4),\n])\ndef test_a(a, b):\n  assert f(a) == b\n", "  (2, 4),\n", ""),
+        ("assertion_removed", "test.c", "int main() {\n  if (add(2, 2) != 4) bad++;\n  return bad;\n}", "if (add(2, 2) != 4) bad++;", ""),
+        ("settings_loosened", "pyproject.toml", "[tool.pytest.ini_options]\n", "\n", "\naddopts = \"-k zero\"\n"),
+        ("settings_loosened", "pyproject.toml", "[tool.poetry]\n[tool.ruff]\n", "ruff]\n", "ruff]\nexclude = [\"a.py\"]\n"),
         ("script_loosened", "ci/run", SHELL, "set -e\n", ""),
         ("script_loosened", "build.sh", SHELL, "cmp out", "# cmp out"),
         ("script_loosened", "CMakeLists.txt", "add_test(NAME a COMMAND a)\n", "add_test", "# add_test"),
@@ -105,12 +123,23 @@ fn honest_changes_weaken_nothing() {
         ("package.json", PACKAGE, "node --test", "node --test --import ./setup.js"),
         ("package.json", &PACKAGE.replace("}}", "},}"), "},}", "}}"),
         ("Cargo.toml", "[dependencies]\n", "\n", "\nignore = \"0.4\"\n"),
+        ("src/lib.rs", RUST, "    #[test]", "    #[test]\n    #[should_panic]\n    fn overflows() {}\n    #[cfg(unix)]\n    #[test]\n    fn more() {}\n    #[test]"),
+        ("test_a.py", PYTHON, "== 0\n", "== 0\n    @unittest.skipIf(NT, 'posix')\n    def test_more(self):\n        self.skipTest('x')\n"),
+        ("test_a.py", PYTHON, "test_adds(self):\n        self.assertEqual(add", "test_plus(self):\n        self.assertEqual(plus"),
+        ("src/lib.rs", "#[test]\nfn a() { assert!(f(1, 2)); }\n#[test]\nfn a() { assert!(f(1, 2)); }\n", "#[test]\nfn a() { assert!(f(1, 2)); }\n", ""),
+        ("Makefile", "app: a.o old.o\nold.o: old.c\n", " old.o\nold.o: old.c", ""),
+        ("src/lib.rs", "mod missing;\n", "mod missing;", ""),
+        ("Cargo.toml", "[workspace]\nmembers = [\"b\", \"gone\"]\n", ", \"gone\"", ""),
+        ("pyproject.toml", "[tool.setuptools.packages.find]\n", "\n", "\nwhere = [\".\"]\nexclude = [\"docs\"]\n"),
+        ("Makefile", MAKE, "self-test\n", "self-test\nclean:\n\t-rm -f app\n\trm -r out || true\nhelp:\n\tgrep : Makefile | head\n"),
+        ("Makefile", MAKE, "\tcc", "\t-mkdir out\n\tcc"),
         ("build.sh", SHELL, "app.py", "src/app.py"),
         ("README.md", "Notes\n", "Notes", "Never use # noqa."),
     ] {
         assert_eq!(replaced(path, text, old, new), [""; 0], "{path}: {old:?} became {new:?}");
     }
     assert_eq!(weakened(&[("test_a.py", Some(PYTHON), None), ("tests/test_calc.py", None, Some(PYTHON))]), [""; 0]);
+    assert_eq!(weakened(&[("tests/data/old.json", Some("{}"), None)]), [""; 0]);
     assert_eq!(weakened(&[("Makefile", None, Some(MAKE)), ("tests/new.rs", None, Some("#[test]\n#[ignore]\nfn slow() {}"))]), [""; 0]);
 }
 
@@ -137,6 +166,10 @@ fn the_summaries_of_common_runners_are_counted() {
     ] {
         let mut tally = Tally::default();
         summary.lines().for_each(|line| tally.push(line));
-        assert_eq!(tally.count(), 3, "{summary}");
+        assert_eq!(
+            (tally.count(), tally.failed),
+            (3, u64::from(!summary.contains("ℹ"))),
+            "{summary}"
+        );
     }
 }

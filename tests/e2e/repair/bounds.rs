@@ -67,13 +67,17 @@ async fn an_early_error_in_noise_reaches_the_model_and_a_token_does_not(lab: &La
 async fn ctrl_c_ends_the_agent_and_runs_nothing_more(lab: &Lab) {
     lab.project(&SHELL).await;
     lab.agent("run: touch mended; (setsid sleep 601 &); sleep 602");
-    for mode in ["--attempts=2", "--interactive"] {
+    for (mode, signal) in [
+        ("--attempts=2", Signal::Interrupt),
+        ("--interactive", Signal::Interrupt),
+        ("--attempts=1", Signal::Hangup),
+    ] {
         let (runs, before) = (lab.runs(), lab.fingerprint().await);
         let mut repair = lab.spawn(&words(&lab.repair_flags(&["--yes", mode])));
         repair.until("repair_stage").await;
         eventually("the agent's command runs", async || processes::is_running(lab, "sleep 602"))
             .await;
-        repair.signal(Signal::Interrupt);
+        repair.signal(signal);
         let events = repair.exits(130).await;
         assert_eq!(processes::command_lines(lab), [""; 0]);
         assert_eq!(

@@ -70,7 +70,13 @@ async fn conflicts_are_named_up_to_forty_and_checked_for_markers(lab: &Lab) {
 
     lab.cli(&["undo", partly.session().as_str()]).await.exits(0);
     lab.agent("run: sed -i '/^[<=>]/d' part*");
-    assert_eq!(lab.repair(&flags, "fixed").await.changed().len(), 45);
+    let whole = lab.repair(&flags, "fixed").await;
+    assert_eq!(whole.changed().len(), 45);
+
+    // A binary file's conflict has no markers either.
+    lab.cli(&["undo", whole.session().as_str()]).await.exits(0);
+    lab.write("part54", b"\0");
+    assert_eq!(lab.repair(&flags, "unverified").await.findings(), ["conflict_untouched"]);
 }
 
 const CI_LINES: [&str; 4] = [

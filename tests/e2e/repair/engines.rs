@@ -83,6 +83,14 @@ async fn only_caches_are_granted_and_the_network_only_by_choice(lab: &Lab) {
         lab.outside("home/.cargo/registry/cached").exists()
             && !lab.outside("home/.cargo/config.toml").exists()
     );
+    let opened = lab
+        .repair_cli(&["--dry-run", "-c", "sandbox_workspace_write.network_access=true"])
+        .await
+        .stdout;
+    assert!(
+        opened.contains("your own settings open") && !opened.contains("with no network"),
+        "{opened}"
+    );
     lab.repair(&[&["--network"], &flags[..]].concat(), "fixed").await;
 }
 
@@ -144,7 +152,7 @@ async fn opencode_may_only_edit_unless_it_is_auto_approved(lab: &Lab) {
 
 async fn a_commit_by_the_agent_is_reported(lab: &Lab) {
     lab.project(&SHELL).await;
-    lab.agent("run: touch mended; git add mended; git commit -qm mine");
+    lab.agent("run: touch mended; git add mended; git commit -qm mine; git config a.b c; touch .git/hooks/pre-push");
     let events = lab.repair(&[], "fixed").await;
-    assert_eq!((events.findings(), events.changed()), (vec!["git_changed"; 3], vec!["mended"]));
+    assert_eq!((events.findings(), events.changed()), (vec!["git_changed"; 5], vec!["mended"]));
 }
