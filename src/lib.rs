@@ -37,6 +37,8 @@ mod driver;
 mod process;
 #[cfg(feature = "repair")]
 mod repair;
+#[cfg(feature = "server")]
+pub mod server;
 mod service;
 mod store;
 #[cfg(feature = "testkit")]

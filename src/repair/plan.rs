@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf, sync::Arc};
 use serde::Serialize;
 
 use super::{Profile, RepairRun, job::Job, prompt, serve};
-use crate::{Error, Family, Result};
+use crate::{Error, Family, Result, payload::Message};
 
 /// A repair that is ready to start. `Display` gives what to show before asking for consent.
 #[derive(Serialize)]
@@ -123,5 +123,5 @@ fn as_message<S: serde::Serializer>(
     problem: &Option<Error>,
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
-    problem.as_ref().map(Error::to_string).serialize(serializer)
+    problem.clone().map(Message::from).serialize(serializer)
 }

@@ -1,6 +1,6 @@
 //! The commands and their flags.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
 use turnwire::{ApprovalPolicy, AskId, AskType, Posture, SessionId};
@@ -9,6 +9,7 @@ const EPILOGUE: &str = "\
 Environment:
   TURNWIRE_DATA_DIR       Where sessions and config.toml are kept
   TURNWIRE_CODEX_BIN      The codex to run; likewise TURNWIRE_CLAUDE_BIN and TURNWIRE_OPENCODE_BIN
+  TURNWIRE_TOKEN          The bearer token of `serve`
   TURNWIRE_CONNECT_TOKEN  The bearer token for --connect
   TURNWIRE_RECORD_FRAMES  A file for every frame, prompts included
   RUST_LOG                Diagnostics on stderr
@@ -42,6 +43,8 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
+    /// Serve sessions over HTTP, with a page to work in
+    Serve(Box<Serve>),
     /// Tour the real codex with a scripted model; needs no account
     Demo(Demo),
     #[command(flatten)]
@@ -244,6 +247,53 @@ pub struct Repair {
     /// Print events as JSON Lines; with --dry-run or --settings, one JSON object
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    #[command(flatten)]
+    pub listen: ListenFlags,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub struct ListenFlags {
+    /// HOST:PORT, or a port on loopback; port 0 takes any free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:4747")]
+    pub listen: String,
+    /// Also answer under this host name, as behind a proxy
+    #[arg(long, value_name = "NAME")]
+    pub allow_host: Vec<String>,
+    /// The largest body of a request [default: 64 MiB]
+    #[arg(long, value_name = "BYTES")]
+    pub max_body: Option<usize>,
+    /// The most connections at once [default: 512]
+    #[arg(long, value_name = "N")]
+    pub max_connections: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct PolicyFlags {
+    /// Allow sessions in this folder and below it
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub allow: Vec<PathBuf>,
+    /// The widest posture; from `ask` up, callers can run any command as you
+    /// [default: ask on loopback, else workspace-write]
+    #[arg(long, value_name = "POSTURE")]
+    pub max_posture: Option<Posture>,
+    /// Let callers set this key of an engine's configuration, and those below it
+    #[arg(long, value_name = "KEY")]
+    pub allow_config: Vec<String>,
+    /// Codex's configuration for every repair, such as a custom provider
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub repair_config: Vec<(String, String)>,
+    /// How long a repair goes on without its owner [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub owner_grace: Option<Duration>,
+    /// How long running turns get to end after a signal [default: 5s]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub drain: Option<Duration>,
 }
 
 #[derive(Args)]

@@ -15,6 +15,7 @@ mod report;
 mod run;
 mod screen;
 mod select;
+mod serve;
 mod signals;
 mod terminal;
 mod watch;
@@ -62,6 +63,9 @@ async fn execute(cli: Cli) -> Outcome {
         }
         Command::Undo { repair, force } => {
             with_service(config, async |service| repair::undo(service, &repair, force).await).await
+        }
+        Command::Serve(args) => {
+            with_service(config, async |service| serve::serve(service, *args).await).await
         }
         Command::Doctor(args) => {
             with_service(config, async |service| doctor::doctor(service, &args).await).await

@@ -1,0 +1,132 @@
+//! `turnwire serve`.
+
+use std::{
+    fs,
+    io::{self, Write},
+    net::{SocketAddr, ToSocketAddrs},
+};
+
+use turnwire::{
+    Config, Posture, Service,
+    server::{Listen, Policy, Server},
+};
+
+use crate::{
+    args::{ListenFlags, PolicyFlags, Serve},
+    exit::{Exit, Failure, Outcome},
+    select::toml_or_string,
+    signals,
+    terminal::{self, WARN, labelled},
+};
+
+pub async fn serve(service: &Service, args: Serve) -> Outcome {
+    let is_loopback = address(&args.listen.listen)?.ip().is_loopback();
+    let policy =
+        policy(args.policy, if is_loopback { Posture::Ask } else { Posture::WorkspaceWrite })?;
+    let signals = signals::listen()?;
+    let server = announce(args.listen).await?;
+    until_signalled(signals, async |stop| server.serve(service, policy, stop).await).await
+}
+
+/// Binds, and says where.
+async fn announce(flags: ListenFlags) -> Outcome<Server> {
+    let address = address(&flags.listen)?;
+    let mut listen =
+        flags.allow_host.iter().fold(Listen::new(address, token()?), Listen::allow_host);
+    listen = flags.max_body.into_iter().fold(listen, Listen::max_body);
+    listen = flags.max_connections.into_iter().fold(listen, Listen::max_connections);
+    let server = Server::bind(listen).await?;
+    terminal::print(&server.url())?;
+    terminal::note(&format!("Open {}", server.link()));
+    if !address.ip().is_loopback() {
+        terminal::note(&labelled(
+            WARN,
+            "note:",
+            "this is plain HTTP, so the token crosses the network in clear; put TLS in front",
+        ));
+    }
+    Ok(server)
+}
+
+type Stop = std::pin::Pin<Box<dyn Future<Output = ()>>>;
+
+/// The first signal asks `work` to stop, and the second no longer waits for it.
+async fn until_signalled(
+    mut signals: tokio::sync::mpsc::Receiver<signals::Signal>,
+    work: impl AsyncFnOnce(Stop) -> turnwire::Result<()>,
+) -> Outcome {
+    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    let impatience = async {
+        signals.recv().await;
+        terminal::note("Stopping. A second signal interrupts the running turns at once.");
+        drop(stop);
+        signals.recv().await;
+    };
+    tokio::select! {
+        outcome = work(Box::pin(async { drop(stopped.await) })) => outcome?,
+        () = impatience => {}
+    }
+    Ok(Exit::Done)
+}
+
+fn address(text: &str) -> Outcome<SocketAddr> {
+    if let Ok(port) = text.trim_start_matches(':').parse::<u16>() {
+        return Ok(([127, 0, 0, 1], port).into());
+    }
+    let found = text.to_socket_addrs().ok().and_then(Iterator::min);
+    found.ok_or_else(|| {
+        Failure::usage(format!("cannot listen on {text:?}; give HOST:PORT, such as 127.0.0.1:4747"))
+    })
+}
+
+fn policy(flags: PolicyFlags, default: Posture) -> Outcome<Policy> {
+    let max_posture = flags.max_posture.unwrap_or(default);
+    let mut policy = flags.allow.iter().try_fold(Policy::new(max_posture), Policy::allow)?;
+    let own = [std::env::home_dir(), Config::default_data_dir().ok()]
+        .map(|folder| fs::canonicalize(folder?).ok());
+    let mut allowed = flags.allow.iter().filter_map(|folder| fs::canonicalize(folder).ok());
+    if max_posture == Posture::WorkspaceWrite
+        && allowed.any(|folder| own.iter().flatten().any(|own| own.starts_with(&folder)))
+    {
+        terminal::note(&labelled(
+            WARN,
+            "note:",
+            "an allowed folder holds your home or the data folder, so an agent could rewrite its own limits; narrow --allow",
+        ));
+    }
+    policy = flags.allow_config.iter().fold(policy, Policy::allow_config);
+    policy = flags.owner_grace.into_iter().fold(policy, Policy::owner_grace);
+    policy = flags.drain.into_iter().fold(policy, Policy::drain);
+    Ok(flags
+        .repair_config
+        .iter()
+        .fold(policy, |policy, (key, value)| policy.repair_config(key, toml_or_string(value))))
+}
+
+/// `TURNWIRE_TOKEN`, else the file `token` in the data folder, which the first server writes.
+fn token() -> Outcome<String> {
+    if let Some(token) = std::env::var_os("TURNWIRE_TOKEN").filter(|token| !token.is_empty()) {
+        return Ok(token.to_string_lossy().trim().into());
+    }
+    let folder = Config::default_data_dir()?;
+    let file = folder.join("token");
+    let read = || {
+        if !file.exists() {
+            // Only its owner can read a temporary file, and a rival server never sees half of it.
+            let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
+            writeln!(draft, "{}", uuid::Uuid::new_v4().simple())?;
+            let _ = draft.persist_noclobber(&file);
+        }
+        Ok::<_, io::Error>(encoding_rs::UTF_8.decode(&fs::read(&file)?).0.trim().to_owned())
+    };
+    match read() {
+        Ok(token) if !token.is_empty() => Ok(token),
+        Ok(_) => Err(Failure::usage(format!(
+            "{} is empty; delete it to get a new token",
+            file.display()
+        ))),
+        Err(error) => {
+            Err(Failure::usage(format!("cannot keep a token in {}: {error}", file.display())))
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What the routes need from whatever has the sessions. Calls are data, so they can travel.
+
+use futures::{future::BoxFuture, stream::BoxStream};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{bodies::*, problem::Reply};
+use crate::{AskId, Event, Family, SessionId, TurnId};
+
+pub type Feed = BoxStream<'static, Reply<Event>>;
+
+pub trait Backend: Send + Sync {
+    /// Gives the body of the response.
+    fn call(&self, call: Call) -> BoxFuture<'_, Reply<Value>>;
+
+    /// Up to `limit` stored events, in order.
+    fn events(
+        &self,
+        session: SessionId,
+        cursor: Cursor,
+        limit: usize,
+    ) -> BoxFuture<'_, Reply<Vec<Event>>>;
+
+    /// The events after a number, then each new one.
+    fn follow(&self, session: SessionId, after: u64) -> BoxFuture<'_, Reply<Feed>>;
+}
+
+#[derive(Clone, Copy)]
+pub enum Cursor {
+    After(u64),
+    Before(u64),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Call {
+    Hosts,
+    Engines(Where),
+    Models(Family, Where),
+    Install(Family, Installation),
+    Stats,
+    Sessions(Page),
+    Approvals(Page),
+    Create(Box<NewSession>),
+    Repository(Repository),
+    Plan(Box<NewRepair>),
+    Repair(Box<NewRepair>),
+    /// `owner` is the secret of a repair, if the caller gave one.
+    Session {
+        id: SessionId,
+        owner: Option<String>,
+        act: Act,
+    },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Act {
+    Show,
+    Amend(Amendment),
+    Forget,
+    Prompt(Box<NewPrompt>),
+    Turn(TurnId),
+    Answer(AskId, NewAnswer),
+    Interrupt(Option<TurnId>),
+    Stop,
+    Fork,
+    Compact,
+    Proceed,
+    Release,
+    /// Says that the caller follows. A repair that needs this answers with `again_ms`.
+    Attend,
+    Verdict,
+    Cancel,
+    Undo {
+        force: bool,
+    },
+}
+
+impl Call {
+    /// Whether it begins something that a server on its way out should not.
+    pub fn is_new_work(&self) -> bool {
+        match self {
+            Self::Session { act, .. } => {
+                matches!(act, Act::Prompt(_) | Act::Fork | Act::Compact | Act::Proceed)
+            }
+            call => matches!(call, Self::Install(..) | Self::Create(_) | Self::Repair(_)),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The backend of one machine: a service, used through its public API within a policy.
+
+mod engines;
+mod lists;
+mod owners;
+mod repairs;
+mod sessions;
+
+use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture};
+use serde_json::{Value, json};
+
+use self::owners::Owners;
+use super::{
+    Policy,
+    backend::{Backend, Call, Cursor, Feed},
+    problem::{Problem, Reply},
+};
+use crate::{Error, Event, Listing, Result, Service, Session, SessionId, SessionInfo};
+
+pub struct Local {
+    service: Service,
+    policy: Policy,
+    name: String,
+    owners: Owners,
+    installing: tokio::sync::Mutex<()>,
+}
+
+impl Local {
+    pub async fn open(service: Service, policy: Policy) -> Result<Self> {
+        if policy.folders.is_empty() {
+            return Err(Error::invalid("the policy allows no folder"));
+        }
+        let owners = Owners::new(policy.owner_grace);
+        let local =
+            Self { service, policy, name: "local".into(), owners, installing: Default::default() };
+        for info in local.service.sessions(local.listing(usize::MAX).unfinished()).await? {
+            if let Err(problem) = local.recover(&info).await {
+                tracing::warn!(session = %info.id, "its queue is left as it is: {}", problem.message);
+            }
+        }
+        Ok(local)
+    }
+
+    pub async fn close(&self) {
+        let _ = tokio::time::timeout(self.policy.drain, self.service.drain()).await;
+        self.service.shutdown().await;
+    }
+
+    async fn recover(&self, info: &SessionInfo) -> Reply<()> {
+        if !info.is_repair {
+            self.require_drivable(info)?;
+            self.service.session(&info.id).await?.recover().await?;
+        }
+        Ok(())
+    }
+
+    async fn answer(&self, call: Call) -> Reply<Value> {
+        match call {
+            Call::Hosts => Ok(json!({"hosts": [self.describe()]})),
+            Call::Engines(place) => {
+                self.here(place.host).map(|()| json!({"engines": self.engines()}))
+            }
+            Call::Models(engine, place) => {
+                self.here(place.host)?;
+                Ok(json!({"models": self.service.models(&engine).await?}))
+            }
+            Call::Install(engine, consent) => self.install(&engine, consent).await,
+            Call::Stats => Ok(json!(self.service.stats().await?)),
+            Call::Sessions(page) => self.sessions(page).await,
+            Call::Approvals(page) => self.approvals(page).await,
+            Call::Create(new) => self.create(*new).await,
+            Call::Repository(change) => self.repository(change).await,
+            Call::Plan(new) => Ok(json!(self.plan(*new).await?)),
+            Call::Repair(new) => self.repair(*new).await,
+            Call::Session { id, owner, act } => self.act(&id, owner.as_deref(), act).await,
+        }
+    }
+
+    /// The store may be shared with the command line, whose sessions can be anywhere.
+    async fn find(&self, id: &SessionId) -> Reply<(Session, SessionInfo)> {
+        let session = self.service.session(id).await?;
+        let info = session.info().await?;
+        if !self.policy.covers(&info.cwd) {
+            return Err(Problem::forbidden(
+                "folder_not_allowed",
+                format!("session {id} works outside the allowed folders (--allow)"),
+            ));
+        }
+        Ok((session, info))
+    }
+
+    fn listing(&self, limit: usize) -> Listing {
+        self.policy.folders.iter().fold(Listing::newest(limit), Listing::under)
+    }
+
+    fn here(&self, host: Option<String>) -> Reply<()> {
+        match host {
+            Some(host) if host != self.name => Err(Problem::new(
+                404,
+                "not_found",
+                format!("there is no host {host:?}; this server is {:?}", self.name),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn summary(&self, info: &SessionInfo) -> Value {
+        let mut summary = json!(info);
+        summary["host"] = self.name.as_str().into();
+        summary
+    }
+}
+
+impl Backend for Local {
+    fn call(&self, call: Call) -> BoxFuture<'_, Reply<Value>> {
+        self.answer(call).boxed()
+    }
+
+    fn events(
+        &self,
+        id: SessionId,
+        cursor: Cursor,
+        limit: usize,
+    ) -> BoxFuture<'_, Reply<Vec<Event>>> {
+        Box::pin(async move {
+            let (session, _) = self.find(&id).await?;
+            Ok(match cursor {
+                Cursor::After(seq) => session.transcript(seq, limit).await?,
+                Cursor::Before(seq) => session.transcript_before(seq, limit).await?,
+            })
+        })
+    }
+
+    fn follow(&self, id: SessionId, after: u64) -> BoxFuture<'_, Reply<Feed>> {
+        Box::pin(
+            async move { Ok(self.find(&id).await?.0.events(after).map_err(Problem::from).boxed()) },
+        )
+    }
+}

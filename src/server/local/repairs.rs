@@ -1,0 +1,110 @@
+//! Planning, starting and reporting repairs.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::Local;
+use crate::{
+    Family, Payload, Posture, Repair, RepairPlan, RepairSettings, Session,
+    server::{
+        bodies::{NewRepair, Repository},
+        problem::{Problem, Reply},
+    },
+};
+
+/// Only a turn's result, a lifecycle event and notices of undoing follow a repair's result.
+const TAIL: usize = 64;
+
+impl Local {
+    pub(super) async fn repository(&self, change: Repository) -> Reply<Value> {
+        let (folder, mut settings) = self.enter(change.host, &change.cwd).await?;
+        if change.engine.is_some() || change.auto_approve.is_some() {
+            settings = self
+                .service
+                .set_repair_settings(&folder, change.engine, change.auto_approve)
+                .await?;
+        }
+        let mut shown = json!(settings);
+        shown["profiles"] = json!(self.service.profiles(&Repair::new(folder)).await?);
+        Ok(shown)
+    }
+
+    pub(super) async fn plan(&self, new: NewRepair) -> Reply<RepairPlan> {
+        let (folder, settings) = self.enter(new.host, &new.cwd).await?;
+        if [new.conflicts, new.ci_run.is_some(), new.ci_log.is_some()]
+            .iter()
+            .filter(|is_given| **is_given)
+            .count()
+            > 1
+        {
+            return Err(Problem::invalid("give only one of `conflicts`, `ci_run` and `ci_log`"));
+        }
+        let mut config = self.policy.settings(new.config, true)?;
+        if *new.engine.as_ref().unwrap_or(&settings.engine) == Family::CODEX {
+            config = self.policy.repair_config.clone().into_iter().chain(config).collect();
+        }
+        let mut repair = config
+            .into_iter()
+            .fold(Repair::new(folder), |repair, (key, value)| repair.config(key, value));
+        repair = new.id.into_iter().fold(repair, Repair::id);
+        repair = new.dir.into_iter().fold(repair, Repair::dir);
+        repair = new.command.into_iter().fold(repair, Repair::command);
+        repair = new.profile.into_iter().fold(repair, Repair::profile);
+        repair = new.request.into_iter().fold(repair, Repair::request);
+        repair = new.ci_run.into_iter().fold(repair, Repair::ci_run);
+        repair = new.ci_log.into_iter().fold(repair, Repair::ci_log_text);
+        repair = new.engine.into_iter().fold(repair, Repair::engine);
+        repair = new.auto_approve.into_iter().fold(repair, Repair::auto_approve);
+        repair = new.attempts.into_iter().fold(repair, Repair::attempts);
+        let switches = [
+            (new.conflicts, Repair::conflicts as fn(_) -> _),
+            (new.interactive, Repair::interactive),
+            (new.network, Repair::network),
+            (new.check_only, Repair::check_only),
+        ];
+        repair = switches
+            .into_iter()
+            .filter(|switch| switch.0)
+            .fold(repair, |repair, switch| switch.1(repair));
+        Ok(self.service.plan_repair(repair).await?)
+    }
+
+    pub(super) async fn repair(&self, new: NewRepair) -> Reply<Value> {
+        // Otherwise the repository's lock would answer first, and name another cause.
+        if let Some(id) = &new.id
+            && self.service.session(id).await.is_ok()
+        {
+            return Err(Problem::new(
+                409,
+                "conflict",
+                format!("there is already a repair or session {id}"),
+            ));
+        }
+        let is_detached = new.detached;
+        let run = self.plan(new).await?.start().await?;
+        Ok(
+            json!({"id": run.id(), "session": run.id(), "turn": run.turn().id(), "owner": self.owners.adopt(&run, is_detached)}),
+        )
+    }
+
+    pub(super) async fn verdict(&self, session: &Session) -> Reply<Value> {
+        let status = session.info().await?.status;
+        let tail = session.transcript_before(u64::MAX, TAIL).await?;
+        let result = tail.iter().find_map(|event| match event.payload() {
+            Payload::RepairResult(result) => Some(result),
+            _ => None,
+        });
+        Ok(json!({"id": session.id(), "session": session.id(), "status": status, "result": result}))
+    }
+
+    /// The agent works at the repository's root, so that must be allowed too.
+    async fn enter(&self, host: Option<String>, cwd: &Path) -> Reply<(PathBuf, RepairSettings)> {
+        self.here(host)?;
+        self.policy.require(Posture::Ask, "a repair, whose build runs outside any sandbox,")?;
+        let folder = self.policy.folder(cwd)?;
+        let settings = self.service.repair_settings(&folder).await?;
+        self.policy.folder(&settings.repository)?;
+        Ok((folder, settings))
+    }
+}

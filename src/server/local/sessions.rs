@@ -1,0 +1,210 @@
+//! Making sessions and acting on them.
+
+use base64::{
+    Engine,
+    alphabet::STANDARD,
+    engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
+};
+use serde_json::{Value, json};
+
+use super::Local;
+use crate::{
+    Answer, AskType, Attachment, Decision, Family, HostTool, Posture, Prompt, Session, SessionId,
+    SessionInfo, SessionSpec, Turn,
+    server::{
+        backend::Act,
+        bodies::{Amendment, Chosen, NewAnswer, NewPrompt, NewSession, Upload},
+        problem::{Problem, Reply},
+    },
+};
+
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+
+impl Local {
+    pub(super) async fn create(&self, new: NewSession) -> Reply<Value> {
+        self.here(new.host)?;
+        let (engine, folder) = (new.engine.unwrap_or(Family::CODEX), self.policy.folder(&new.cwd)?);
+        let fallback = if self.policy.reaches(Posture::ReadLocal) {
+            Posture::ReadLocal
+        } else {
+            Posture::Converse
+        };
+        let answerable = new.can_answer.unwrap_or_default();
+        if answerable.contains(&AskType::Permissions) {
+            self.policy.require(Posture::Ask, "granting permissions")?;
+        } else if new.adopt.is_some() {
+            self.policy.require(Posture::Ask, "adopting a conversation that may be anyone's")?;
+        }
+        let settings = Amendment {
+            posture: new.posture.or(Some(fallback)),
+            model: new.model,
+            instructions: new.instructions,
+            config: new.config,
+        };
+        let mut spec = self.amendment(&engine, settings)?(SessionSpec::new(engine, folder));
+        spec = new.id.into_iter().fold(spec, SessionSpec::id);
+        spec = new.adopt.into_iter().fold(spec, SessionSpec::adopt);
+        spec = answerable.into_iter().fold(spec, SessionSpec::can_answer);
+        for tool in new.tools.unwrap_or_default() {
+            spec = spec.tool(HostTool::new(tool.name, tool.description, tool.input_schema));
+        }
+        self.show(&self.service.create(spec).await?).await
+    }
+
+    pub(super) async fn act(&self, id: &SessionId, owner: Option<&str>, act: Act) -> Reply<Value> {
+        let (session, info) = self.find(id).await?;
+        self.authorize(&info, owner, &act)?;
+        let accepted = |turn: Turn| json!({"turn": turn.id(), "after": turn.cursor()});
+        match act {
+            Act::Show => return self.show(&session).await,
+            Act::Amend(change) => {
+                session.amend(self.amendment(&info.engine, change)?).await?;
+                return self.show(&session).await;
+            }
+            Act::Forget => return Ok(session.forget().await.map(|()| Value::Null)?),
+            Act::Prompt(new) => return Ok(accepted(session.send(prompt(*new)?).await?)),
+            Act::Turn(turn) => {
+                let turn = session.turn(&turn).await?;
+                return Ok(
+                    json!({"turn": turn.id(), "after": turn.cursor(), "result": turn.result().await?}),
+                );
+            }
+            Act::Fork => return self.show(&session.fork().await?).await,
+            Act::Compact => return Ok(accepted(session.compact().await?)),
+            Act::Proceed => {
+                return Ok(
+                    json!({"turns": Vec::from_iter(session.proceed().await?.iter().map(Turn::id))}),
+                );
+            }
+            Act::Attend => {
+                return Ok(
+                    json!({"again_ms": self.owners.attend(id, owner).map(|pause| pause.as_millis() as u64)}),
+                );
+            }
+            Act::Verdict => {
+                self.owners.attend(id, owner);
+                return self.verdict(&session).await;
+            }
+            Act::Cancel => {
+                session.stop().await?;
+                return self.verdict(&session).await;
+            }
+            Act::Undo { force } => {
+                return Ok(json!({"restored": self.service.undo(id, force).await?}));
+            }
+            Act::Answer(ask, new) => session.answer(&ask, answer(new)?).await?,
+            Act::Interrupt(Some(turn)) => session.turn(&turn).await?.interrupt().await?,
+            Act::Interrupt(None) => session.interrupt().await?,
+            Act::Stop => session.stop().await?,
+            Act::Release => drop(session.release()),
+        }
+        Ok(json!({}))
+    }
+
+    fn authorize(&self, info: &SessionInfo, owner: Option<&str>, act: &Act) -> Reply<()> {
+        match act {
+            Act::Verdict | Act::Cancel | Act::Undo { .. } if !info.is_repair => {
+                return Err(Problem::new(
+                    404,
+                    "not_found",
+                    format!("session {} is not a repair", info.id),
+                ));
+            }
+            Act::Amend(_) if info.is_repair => {
+                return Err(Problem::invalid("a repair's settings are fixed"));
+            }
+            Act::Undo { .. } => self.policy.require(Posture::Ask, "undoing a repair")?,
+            Act::Answer(..) if info.is_repair => self.policy.require(Posture::Ask, "a repair")?,
+            Act::Amend(_)
+            | Act::Prompt(_)
+            | Act::Answer(..)
+            | Act::Fork
+            | Act::Compact
+            | Act::Proceed => self.require_drivable(info)?,
+            _ => {}
+        }
+        let ends_it = matches!(
+            act,
+            Act::Cancel
+                | Act::Stop
+                | Act::Forget
+                | Act::Interrupt(_)
+                | Act::Answer(_, NewAnswer { decision: Some(Decision::Cancel), .. })
+        );
+        if ends_it && info.is_repair { self.owners.require(info, owner) } else { Ok(()) }
+    }
+
+    /// A link may have taken the folder's place since the session was made.
+    pub(super) fn require_drivable(&self, info: &SessionInfo) -> Reply<()> {
+        if info.cwd.exists() {
+            self.policy.folder(&info.cwd)?;
+        }
+        self.require_posture(&info.engine, info.posture)
+    }
+
+    fn amendment(
+        &self,
+        engine: &Family,
+        change: Amendment,
+    ) -> Reply<impl FnOnce(SessionSpec) -> SessionSpec + use<>> {
+        change.posture.map(|posture| self.require_posture(engine, posture)).transpose()?;
+        let config = self.policy.settings(change.config, false)?;
+        Ok(move |mut spec| {
+            spec = change.posture.into_iter().fold(spec, SessionSpec::posture);
+            spec = change.model.into_iter().fold(spec, SessionSpec::model);
+            spec = change.instructions.into_iter().fold(spec, SessionSpec::instructions);
+            config.into_iter().fold(spec, |spec: SessionSpec, (key, value)| spec.config(key, value))
+        })
+    }
+
+    async fn show(&self, session: &Session) -> Reply<Value> {
+        let mut shown = self.summary(&session.info().await?);
+        shown["asks"] = json!(session.open_asks().await?);
+        Ok(shown)
+    }
+}
+
+fn prompt(new: NewPrompt) -> Reply<Prompt> {
+    let mut prompt = Prompt::text(new.text.unwrap_or_default());
+    for Upload { name, mut data, .. } in new.attachments.unwrap_or_default() {
+        // `base64` wraps its lines.
+        data.retain(|c| !c.is_ascii_whitespace());
+        let bytes = BASE64.decode(data).map_err(|error| {
+            Problem::invalid(format!("the data of {name:?} is not base64: {error}"))
+        })?;
+        prompt = prompt.attach(Attachment::new(name, bytes));
+    }
+    prompt = new.id.into_iter().fold(prompt, Prompt::id);
+    prompt = new.key.into_iter().fold(prompt, Prompt::key);
+    prompt = new.mode.into_iter().fold(prompt, Prompt::mode);
+    prompt = new.approve.into_iter().fold(prompt, Prompt::approve);
+    prompt = new.model.into_iter().fold(prompt, Prompt::model);
+    prompt = new.effort.into_iter().fold(prompt, Prompt::effort);
+    Ok(new.output_schema.into_iter().fold(prompt, Prompt::output_schema))
+}
+
+fn answer(new: NewAnswer) -> Reply<Answer> {
+    match (new.decision, new.answers, new.content) {
+        (Some(decision), None, None) => Ok(decision.into()),
+        (None | Some(Decision::Accept), Some(answers), None) if !answers.is_empty() => {
+            Ok(Answer::questions(answers.into_iter().flat_map(|(id, chosen)| {
+                let texts = match chosen {
+                    Chosen::One(text) => vec![text],
+                    Chosen::Several(texts) => texts,
+                };
+                texts.into_iter().map(move |text| (id.clone(), text))
+            })))
+        }
+        (Some(Decision::Decline), None, Some(Value::String(text))) => Ok(Answer::tool_error(text)),
+        (None | Some(Decision::Accept), None, Some(Value::String(text))) => {
+            Ok(Answer::tool_output(text))
+        }
+        (None | Some(Decision::Accept), None, Some(form)) => Ok(Answer::form(form)),
+        _ => Err(Problem::invalid(
+            "give a `decision`, the `answers` to questions, or the `content` of a form or a host tool",
+        )),
+    }
+}

@@ -1,0 +1,119 @@
+// The card of an approval or a question, and how it was settled.
+
+import { Refusal, post } from "./api.js";
+import { attempt, button, choice, facts, field, fill, h, visible } from "./dom.js";
+import { link } from "./markdown.js";
+import { diffView } from "./output.js";
+
+/** @type {Record<string, string>} */
+const DECISIONS = {
+  accept: "Accepted",
+  accept_for_session: "Accepted for this session",
+  decline: "Declined",
+  cancel: "Cancelled",
+};
+/** @type {Record<string, string>} */
+const DECIDERS = { policy: " by policy", engine: " by the engine", turn_end: ": the turn ended", crash: " by a crash" };
+
+/**
+ * @param {string} session
+ * @param {string} [owner] The secret of the repair that it belongs to.
+ * @returns {Item}
+ */
+export function askCard(session, owner) {
+  const [about, controls] = [h("div"), h("div")];
+  const node = h("section", { class: "card ask", tabindex: -1, hidden: true }, about, controls);
+  let isSettled = false;
+
+  /** @param {Ask} ask */
+  function show(ask) {
+    /** @param {object} answer */
+    const send = (answer) =>
+      post(`sessions/${session}/approvals/${ask.id}`, answer, owner).catch((error) => {
+        // Another tab was first, and its answer is on the way here.
+        if (!(error instanceof Refusal && error.code === "ask_closed")) throw error;
+      });
+    node.hidden = false;
+    node.ariaLabel = ask.title;
+    fill(about, [
+      h("h3", {}, visible(ask.title)),
+      ask.command && h("pre", { tabindex: 0 }, visible(ask.command)),
+      ask.diff && diffView(ask.diff),
+      ask.input !== undefined && h("pre", { tabindex: 0 }, visible(JSON.stringify(ask.input, null, 2))),
+      ask.url && h("p", {}, link(ask.url, [visible(ask.url)])),
+      facts([
+        ["In", ask.cwd],
+        ["Because", ask.reason],
+      ]),
+    ]);
+    if (!isSettled) controls.replaceChildren(form(ask, send));
+  }
+
+  /** @param {Resolution} resolution */
+  function settle({ decision, by, answers }) {
+    isSettled = true;
+    if (controls.contains(document.activeElement)) node.focus({ preventScroll: true });
+    node.classList.add("settled");
+    const outcome = answers
+      ? `Answered: ${Object.values(answers).flat().join(", ")}`
+      : (DECISIONS[decision] ?? decision) + (DECIDERS[by] ?? "");
+    controls.replaceChildren(h("p", { class: `outcome ${decision.startsWith("accept") ? "good" : ""}` }, outcome));
+  }
+
+  return {
+    node,
+    take(event) {
+      if (event.kind === "approval_request" && node.hidden) show(event.payload);
+      else if (event.kind === "approval_resolved") settle(event.payload);
+    },
+  };
+}
+
+/**
+ * @param {Ask} ask
+ * @param {(answer: object) => Promise<unknown>} send
+ */
+function form(ask, send) {
+  const questions = (ask.questions ?? []).map(question);
+  const content = ["form", "host_tool"].includes(ask.type) ? h("textarea", { rows: 3, required: true }) : null;
+  const isFilledIn = questions.length > 0 || content !== null;
+  const options = ask.options.filter(({ id }) => !(isFilledIn && id === "accept"));
+  const buttons = options.map(({ id, label }) =>
+    button(label, () => send({ decision: id }), id === "accept" ? "primary" : ""),
+  );
+  const node = h(
+    "form",
+    {},
+    ...questions.map(({ node }) => node),
+    content && field(ask.type === "form" ? "The form's values, as JSON" : "The tool's output", content),
+    h("div", { class: "actions" }, isFilledIn && h("button", { class: "primary" }, "Answer"), ...buttons),
+  );
+  node.addEventListener("submit", (event) => {
+    event.preventDefault();
+    attempt(() => {
+      if (content) return send({ content: ask.type === "form" ? JSON.parse(content.value) : content.value });
+      return send({ answers: Object.fromEntries(questions.map(({ read }) => read())) });
+    });
+  });
+  return node;
+}
+
+/** @param {Question} asked */
+function question({ id, question, options, free_text }) {
+  const radios = options.map(({ label }) => h("input", { type: "radio", name: `question ${id}`, value: label }));
+  const own = h("input", { type: "text", autocomplete: "off" });
+  own.addEventListener("input", () => radios.forEach((radio) => (radio.checked = false)));
+  const node = h(
+    "fieldset",
+    {},
+    h("legend", {}, question),
+    ...options.map(({ label, description }, at) => choice(radios[at], label, description)),
+    free_text && field(options.length > 0 ? "Something else" : "Your answer", own),
+  );
+  const read = () => {
+    const answer = radios.find((radio) => radio.checked)?.value ?? own.value.trim();
+    if (answer === "") throw new Error(`This needs an answer: ${question}`);
+    return [id, answer];
+  };
+  return { node, read };
+}

@@ -1,0 +1,50 @@
+// The panel of this tab's repair. Only the person opens or hides it; output never does.
+
+import { button, fill, h } from "./dom.js";
+import { Progress } from "./progress.js";
+
+const LINES = 5000;
+
+/** @type {Progress | undefined} */
+let progress;
+/** Kept across a reload, which the server allows for. @type {(Owned & {isHidden?: boolean}) | null} */
+let repair = JSON.parse(sessionStorage.getItem("repair") ?? "null");
+
+const content = h("div", { class: "panel-content" });
+const transcript = h("a", {}, "Transcript");
+const dismiss = button("Dismiss", () => panel.show(null), "quiet");
+const hide = button("Hide", () => panel.toggle(), "quiet");
+const heading = h("header", {}, h("h2", {}, "Repair"), transcript, h("span", { class: "gap" }), hide, dismiss);
+
+export const panel = {
+  node: h("section", { class: "panel", "aria-label": "Repair", hidden: true }, heading, content),
+  /** Stands for the panel while it is hidden. */
+  stub: button("", () => panel.toggle(), "stub"),
+  exists: () => repair !== null,
+  isRunning: () => progress?.isOver === false,
+
+  /** Follows this repair. With none given, it takes up the one from before a reload. */
+  show(next = repair) {
+    progress?.close();
+    repair = next;
+    progress = repair ? new Progress(repair, LINES, draw) : undefined;
+    fill(content, [progress?.node]);
+    draw();
+  },
+
+  toggle() {
+    if (!repair) return;
+    repair.isHidden = !repair.isHidden;
+    draw();
+    (repair.isHidden ? panel.stub : hide).focus();
+  },
+};
+
+function draw() {
+  sessionStorage.setItem("repair", JSON.stringify(repair));
+  panel.node.hidden = !repair || repair.isHidden === true;
+  panel.stub.hidden = !repair?.isHidden;
+  panel.stub.textContent = `Show the repair: ${progress?.stage}`;
+  dismiss.hidden = panel.isRunning();
+  transcript.href = `#${repair?.id}`;
+}

@@ -1,0 +1,171 @@
+// Follows a repair that this tab owns: its stage, its clock, its newest lines and its outcome.
+
+import { follow, post } from "./api.js";
+import { askCard } from "./asks.js";
+import { announce, button, eachFrame, h, isAtEnd, messageOf } from "./dom.js";
+import { STAGES } from "./items.js";
+import { deltaText, diffView, plain } from "./output.js";
+import { verdictCard, verdictName } from "./verdict.js";
+
+const LONGEST_LINE = 16_000;
+
+/** @param {number} milliseconds */
+function clock(milliseconds) {
+  const seconds = Math.max(0, Math.round(milliseconds / 1000));
+  return `${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
+}
+
+export class Progress {
+  isOver = false;
+  /** @type {RepairResult | undefined} */
+  result;
+  /** The stage and command that failed last. */
+  failure = "";
+  stage = "Starting";
+  #times = { began: Date.now(), due: 0, ended: 0 };
+  /** The last one is the line that is still being written. */
+  #lines = [""];
+  /** The calls that are running, and whether their output has been shown. @type {Map<string, {name: string, isStreamed: boolean}>} */
+  #calls = new Map();
+  /** @type {Map<string, Item>} */
+  #asks = new Map();
+  #diff = "";
+  #following = new AbortController();
+  #timer = setInterval(() => this.#drawStatus(), 1000);
+  #drawSoon = eachFrame(() => this.#drawLog());
+  #status = h("p", { class: "status" });
+  #log = h("pre", { class: "log", tabindex: 0, role: "region", "aria-label": "Output" });
+  #outcome = h("div", { class: "outcome-area" });
+  #cancel = button("Cancel", () => this.cancel(), "danger");
+  #repair;
+  #capacity;
+  #onChange;
+  node = h(
+    "div",
+    { class: "progress" },
+    h("div", { class: "actions" }, this.#status, this.#cancel),
+    h("div", { class: "parts" }, this.#log, this.#outcome),
+  );
+
+  /**
+   * @param {Owned} repair
+   * @param {number} capacity How many lines to keep.
+   * @param {() => void} onChange Told when the stage changes, and at the end.
+   */
+  constructor(repair, capacity, onChange) {
+    [this.#repair, this.#capacity, this.#onChange] = [repair, capacity, onChange];
+    const options = { after: 0, signal: this.#following.signal, owner: repair.owner, onEvent: this.#take.bind(this) };
+    follow(repair.id, options).catch((error) => this.#end(Date.now(), messageOf(error)));
+    this.#drawStatus();
+  }
+
+  cancel() {
+    return post(`repairs/${this.#repair.id}/cancel`, { owner: this.#repair.owner });
+  }
+
+  close() {
+    this.#following.abort();
+    clearInterval(this.#timer);
+  }
+
+  /** @param {Row} event */
+  #take(event) {
+    const [{ kind, payload }, time] = [event, Date.parse(event.ts)];
+    if (kind === "input") {
+      this.#times.began = time;
+    } else if (kind === "repair_stage") {
+      this.#times.due = payload.estimate_ms ? time + payload.estimate_ms : 0;
+      this.#setStage(
+        `${STAGES[payload.stage] ?? payload.stage}${payload.attempt > 1 ? `, attempt ${payload.attempt}` : ""}`,
+      );
+    } else if (kind === "tool_call") {
+      this.#calls.set(payload.id, {
+        name: payload.input?.stage ? `${payload.input.stage}: ${payload.title}` : "",
+        isStreamed: false,
+      });
+      this.#say(`${payload.tool === "command" ? "$" : "›"} ${payload.title}`);
+    } else if (kind === "tool_delta") {
+      const call = this.#calls.get(payload.id);
+      if (call) call.isStreamed = true;
+      this.#write(deltaText(payload));
+    } else if (kind === "tool_result") {
+      const call = this.#calls.get(payload.id);
+      this.#calls.delete(payload.id);
+      if (!call?.isStreamed) this.#write(payload.output);
+      if (payload.exit_code) this.#say(`[exit code ${payload.exit_code}]`);
+      if (call?.name && payload.status === "failed") this.failure = call.name;
+    } else if (kind === "text") {
+      this.#say(payload.text);
+    } else if (kind === "error" || (kind === "notice" && payload.code !== "repair_launch")) {
+      this.#say(payload.message);
+    } else if (kind === "approval_request") {
+      const card = askCard(event.session, this.#repair.owner);
+      card.take(event);
+      this.#asks.set(payload.id, card);
+      this.#outcome.append(card.node);
+      this.#setStage("The agent waits for your answer");
+    } else if (kind === "approval_resolved") {
+      this.#asks.get(payload.id)?.node.remove();
+      this.#asks.delete(payload.id);
+      if (this.#asks.size === 0) this.#setStage(STAGES.agent);
+    } else if (kind === "diff") {
+      this.#diff = payload.diff;
+    } else if (kind === "repair_result") {
+      this.result = payload;
+    } else if (kind === "turn_result") {
+      this.#end(time, payload.error);
+    }
+  }
+
+  /**
+   * @param {number} time
+   * @param {string} [error]
+   */
+  #end(time, error) {
+    this.close();
+    [this.isOver, this.#cancel.hidden, this.#times.ended] = [true, true, time];
+    if (error) this.#outcome.append(h("p", { class: "note bad" }, error));
+    if (this.result) this.#outcome.append(verdictCard(this.result));
+    if (this.#diff) this.#outcome.append(diffView(this.#diff));
+    this.#setStage(error ? "Failed" : verdictName(this.result?.verdict ?? "cancelled"));
+  }
+
+  /** @param {string} stage */
+  #setStage(stage) {
+    this.stage = stage;
+    announce(stage);
+    this.#drawStatus();
+    this.#onChange();
+  }
+
+  /** Writes on a line of its own. @param {string} text */
+  #say(text) {
+    this.#write(`${this.#lines.at(-1) ? "\n" : ""}${text}\n`);
+  }
+
+  /** @param {string} text */
+  #write(text) {
+    const more = `${this.#lines.pop()}${text}`.split("\n").slice(-this.#capacity - 1);
+    this.#lines = [...this.#lines, ...more.map((line) => line.slice(0, LONGEST_LINE))].slice(-this.#capacity - 1);
+    this.#drawSoon();
+  }
+
+  #drawLog() {
+    const follows = isAtEnd(this.#log);
+    const lines = this.#lines.at(-1) ? this.#lines : this.#lines.slice(0, -1);
+    this.#log.textContent = plain(lines.slice(-this.#capacity).join("\n"));
+    if (follows) this.#log.scrollTop = this.#log.scrollHeight;
+  }
+
+  #drawStatus() {
+    const [{ began, due, ended }, now] = [this.#times, Date.now()];
+    const finish = new Date(due).toLocaleTimeString();
+    const outlook = !due
+      ? "no estimate yet"
+      : due > now
+        ? `should finish by ${finish}`
+        : "taking longer than earlier runs";
+    const timing = ended ? `took ${clock(ended - began)}` : `${clock(now - began)} elapsed · ${outlook}`;
+    this.#status.replaceChildren(h("strong", { class: !ended && "busy" }, this.stage), ` · ${timing}`);
+  }
+}

@@ -1,0 +1,82 @@
+// The list of sessions, with those that wait for an answer on top.
+
+import { get } from "./api.js";
+import { button, fill, h } from "./dom.js";
+import { hosts } from "./hosts.js";
+import { titleOf } from "./session.js";
+
+const PAGE = 50;
+const STATUSES = { idle: "Idle", queued: "Queued", running: "Running", waiting: "Waiting for you" };
+
+let pages = 1;
+let drawn = "";
+/** @type {Summary[]} */
+let sessions = [];
+/** @type {(Ask & {session: string})[]} */
+let asks = [];
+
+const [inbox, list] = [h("div"), h("ul")];
+const older = button("Show older", () => sidebar.refresh(pages + 1), "quiet");
+
+export const sidebar = {
+  node: h("nav", { "aria-label": "Sessions" }, inbox, h("h2", {}, "Sessions"), list, older),
+  sessions: () => sessions,
+
+  async refresh(wanted = pages) {
+    /** @type {Summary[]} */
+    const found = [];
+    let next;
+    pages = wanted;
+    for (let count = 0; count < wanted && next !== null; count++) {
+      /** @type {{sessions: Summary[], next: string | null}} */
+      const page = await get("sessions", next ? { limit: PAGE, after: next } : { limit: PAGE });
+      found.push(...page.sessions);
+      next = page.next;
+    }
+    [sessions, asks] = [found, (await get("approvals", { limit: PAGE })).approvals];
+    older.hidden = next === null;
+    document.title = asks.length > 0 ? `(${asks.length}) turnwire` : "turnwire";
+    sidebar.draw();
+  },
+
+  draw() {
+    const rows = sessions.map(row);
+    const waiting = asks.map(({ id, session, title, command }) =>
+      h("li", {}, h("a", { href: `#${session}`, id: `ask-${id}` }, h("span", { class: "name" }, command ?? title))),
+    );
+    // Drawing the same again would only take a click or a screen reader's place away.
+    const state = JSON.stringify([
+      location.hash,
+      asks.map(({ id }) => id),
+      sessions.map(({ id }) => id),
+      rows.map((row) => row.textContent),
+    ]);
+    if (state === drawn) return;
+    drawn = state;
+    const focused = sidebar.node.contains(document.activeElement) ? document.activeElement?.id : undefined;
+    fill(inbox, waiting.length > 0 ? [h("h2", {}, "Waiting for you"), h("ul", { class: "inbox" }, ...waiting)] : []);
+    fill(list, rows.length > 0 ? rows : [h("li", { class: "note" }, "None yet")]);
+    if (focused) document.getElementById(focused)?.focus();
+  },
+};
+older.hidden = true;
+
+/** @param {Summary} session */
+function row(session) {
+  const { id, status, open_asks, cwd, host } = session;
+  const isAway = hosts.named(host)?.online === false;
+  const about = [
+    isAway ? "Its host is away" : STATUSES[status],
+    session.is_repair ? "repair" : session.engine,
+    hosts.areSeveral() && host,
+    cwd.split(/[\\/]/).findLast(Boolean),
+  ];
+  const link = h(
+    "a",
+    { href: `#${id}`, id: `session-${id}`, "aria-current": location.hash === `#${id}` && "page" },
+    h("span", { class: `dot ${status}` }),
+    h("span", { class: "name" }, titleOf(session), h("small", {}, about.filter(Boolean).join(" · "))),
+    open_asks > 0 && h("span", { class: "badge" }, String(open_asks), h("span", { class: "unseen" }, " open")),
+  );
+  return h("li", {}, link);
+}

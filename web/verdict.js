@@ -1,0 +1,57 @@
+// A repair's outcome: its verdict, its findings, and undo.
+
+import { Refusal, post } from "./api.js";
+import { button, fill, h, visible } from "./dom.js";
+
+/** @type {Record<string, [string, string, string]>} */
+const VERDICTS = {
+  already_passing: ["good", "The build passes", "No agent was started."],
+  fixed: ["good", "Fixed", "The build failed before, and passes now. Read the diff: that is all this proves."],
+  checks_weakened: ["warn", "Checks weakened", "The build passes, but it checks less than it did."],
+  flaky: ["warn", "Flaky", "The build failed, and then passed with no file changed."],
+  unverified: ["warn", "Unverified", "No local check shows whether this worked."],
+  still_failing: ["bad", "The build fails", ""],
+  cancelled: ["", "Cancelled", ""],
+};
+
+/** @param {string} verdict */
+export const verdictName = (verdict) => VERDICTS[verdict]?.[1] ?? verdict;
+
+/** @param {RepairResult} result */
+export function verdictCard({ repair, verdict, changed, findings }) {
+  const [tone, name, meaning] = VERDICTS[verdict] ?? ["", verdict, ""];
+  const undoing = h("div", { class: "actions", role: "status" });
+
+  /** @param {boolean} force */
+  async function undo(force) {
+    try {
+      const { restored } = await post(`repairs/${repair}/undo`, { force });
+      undoing.replaceChildren(
+        restored.length > 0 ? visible(`Restored ${restored.join(", ")}.`) : "There is nothing to restore.",
+      );
+    } catch (error) {
+      if (!(error instanceof Refusal && error.message.includes("force the undo"))) throw error;
+      undoing.replaceChildren(
+        visible(error.message),
+        button("Force the undo", () => undo(true), "danger"),
+      );
+    }
+  }
+
+  if (changed.length > 0)
+    undoing.append(
+      button("Undo", () => undo(false)),
+      `${changed.length} ${changed.length === 1 ? "file" : "files"} changed`,
+    );
+  const notes = findings.map(({ path, message, weakens }) =>
+    h("li", { class: weakens && "warn" }, visible(path ? `${path}: ${message}` : message)),
+  );
+  return h(
+    "section",
+    { class: "card verdict" },
+    h("h3", { class: tone }, name),
+    meaning && h("p", {}, meaning),
+    notes.length > 0 && fill(h("ul"), notes),
+    undoing,
+  );
+}
