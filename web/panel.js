@@ -19,7 +19,7 @@ const heading = h("header", {}, h("h2", {}, "Repair"), transcript, h("span", { c
 export const panel = {
   node: h("section", { class: "panel", "aria-label": "Repair", hidden: true }, heading, content),
   /** Stands for the panel while it is hidden. */
-  stub: button("", () => panel.toggle(), "stub"),
+  stub: button("", () => void panel.toggle(), "stub"),
   exists: () => repair !== null,
   isRunning: () => progress?.isOver === false,
 
@@ -32,6 +32,7 @@ export const panel = {
     draw();
   },
 
+  /** @returns {void} */
   toggle() {
     if (!repair) return;
     repair.isHidden = !repair.isHidden;

@@ -37,8 +37,11 @@ export class Progress {
   #log = h("pre", { class: "log", tabindex: 0, role: "region", "aria-label": "Output" });
   #outcome = h("div", { class: "outcome-area" });
   #cancel = button("Cancel", () => this.cancel(), "danger");
+  /** @type {Owned} */
   #repair;
+  /** @type {number} */
   #capacity;
+  /** @type {() => void} */
   #onChange;
   node = h(
     "div",

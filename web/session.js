@@ -20,8 +20,10 @@ export class SessionView {
   #composer;
   /** @type {Session | undefined} */
   #session;
+  /** @type {string} */
   #id;
   #transcript;
+  /** @type {() => void} */
   #onChange;
 
   /**

@@ -32,7 +32,9 @@ export class Transcript {
   #range = { first: 0, last: 0 };
   #isPinned = true;
   #isPaging = false;
+  /** @type {string} */
   #session;
+  /** @type {(event: Row) => void} */
   #onEvent;
   node = h("div", { class: "stack" }, this.#scroller, this.#latest);
 

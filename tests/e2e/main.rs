@@ -25,6 +25,7 @@ mod conversation;
 mod crashes;
 mod families;
 mod faults;
+mod http;
 mod interrupts;
 mod model_failures;
 mod pool;
@@ -77,6 +78,12 @@ fn main() -> ExitCode {
         families::cases,
         crashes::cases,
         faults::cases,
+        http::access::cases,
+        http::browser::cases,
+        http::lifetime::cases,
+        http::repairs::cases,
+        http::sessions::cases,
+        http::streams::cases,
         interrupts::cases,
         model_failures::cases,
         pool::cases,
@@ -101,7 +108,7 @@ fn main() -> ExitCode {
             let is_enabled = match engine {
                 Engine::Codex(_) | Engine::Claude | Engine::OpenCode => mode == "1",
                 Engine::Account => mode == "account",
-                Engine::StandIn => true,
+                Engine::StandIn => mode == "1" || !name.contains("::browser::"),
             };
             let name = format!("{}::{engine}", name.trim_start_matches("e2e::"));
             let trial = Trial::test(name, move || {

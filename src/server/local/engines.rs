@@ -19,7 +19,7 @@ impl Local {
             "allow": self.policy.folders,
             "max_posture": self.policy.max_posture,
             "attachment_bytes": self.service.limits().attachment_bytes,
-"engines": self.engines(),
+        "engines": self.engines(),
         })
     }
 

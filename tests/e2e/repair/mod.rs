@@ -4,6 +4,6 @@ pub mod bounds;
 pub mod causes;
 pub mod consent;
 pub mod engines;
-mod project;
+pub mod project;
 pub mod undoing;
 pub mod verdicts;

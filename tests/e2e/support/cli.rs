@@ -104,7 +104,7 @@ impl Lab {
     }
 }
 
-async fn finish(child: Child) -> Finished {
+pub async fn finish(child: Child) -> Finished {
     let output = in_time("the program to exit", child.wait_with_output()).await.unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Finished {

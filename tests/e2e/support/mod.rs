@@ -11,7 +11,7 @@ mod tty;
 use std::time::{Duration, Instant};
 
 pub use audit::schema;
-pub use cli::{Finished, Running};
+pub use cli::{Finished, Running, TURNWIRE, finish};
 pub use lab::{Engine, Lab, TESTKIT};
 pub use transcript::{Transcript, next_ask, say, until};
 pub use tty::Tty;

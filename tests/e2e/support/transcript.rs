@@ -34,6 +34,11 @@ impl Transcript {
         Self::of_turn(&session.send(prompt).await.unwrap()).await
     }
 
+    /// Two transcripts are the same when they agree in this form.
+    pub fn folded(&self) -> Vec<&Value> {
+        self.0.iter().filter(|event| !event["kind"].as_str().unwrap().ends_with("_delta")).collect()
+    }
+
     pub fn parse(lines: &str) -> Self {
         Self(lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
     }

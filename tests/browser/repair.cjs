@@ -1,0 +1,88 @@
+const assert = require("node:assert/strict");
+const { readFileSync, writeFileSync } = require("node:fs");
+const { browse, button, shoot } = require("./harness.cjs");
+
+browse(async (page) => {
+  const dialog = page.getByRole("dialog");
+  const panel = page.getByRole("region", { name: "Repair", exact: true });
+  const lines = async (scope) => (await scope.locator(".log").textContent()).split("\n").length;
+  const options = () => page.getByRole("listbox").getByRole("option").allTextContents();
+  const query = page.getByRole("combobox", { name: "Command" });
+  const command = async (text) => {
+    await page.keyboard.press("Control+k");
+    await query.fill(text);
+    await query.press("Enter");
+  };
+
+  await button(page, "Run a build").click();
+  await page.getByRole("radio", { name: /python3 -m unittest/ }).waitFor();
+  await button(page, "Run the build").click();
+  await button(page, "Fix with OpenCode…").waitFor();
+  await shoot(page, "build");
+  assert.equal(await lines(dialog), 400);
+
+  // A missing engine, then one that is logged out.
+  await button(page, "Fix with OpenCode…").click();
+  await dialog.getByText(/npm install --prefix .* opencode-ai/).waitFor();
+  assert(await button(page, "Start the repair").isDisabled());
+  await button(page, "Re-check").click();
+  await shoot(page, "install");
+  await button(page, "Run this command").click();
+  await dialog.getByText("opencode auth login", { exact: true }).waitFor();
+  await button(page, "Re-check").waitFor();
+
+  await page.getByLabel("Provider").selectOption("codex");
+  await dialog.getByText(/Off: it does nothing under/).waitFor();
+  await dialog.getByText(/^test: python3/).waitFor();
+  await shoot(page, "review");
+  assert.equal(await page.locator("nav [id^=session]").count(), 1, "the offer alone starts nothing");
+  await button(page, "Start the repair").click();
+  await panel.getByText("The agent is at work").waitFor();
+  await panel.getByText(/\d:\d\d elapsed · no estimate yet/).waitFor();
+
+  // The panel stays hidden through a reload, new output and the verdict.
+  await command("hide panel");
+  await page.reload();
+  await button(page, "Show the repair: The agent is at work").waitFor();
+  writeFileSync("go", "");
+  await button(page, "Show the repair: Fixed").waitFor();
+  assert(await panel.isHidden());
+  await command("restore panel");
+  await panel.locator(".diff .added", { hasText: "return a + b" }).waitFor();
+  await shoot(page, "verdict");
+  assert.equal(await lines(panel), 5000);
+  assert.match(readFileSync("calc.py", "utf8"), /a \+ b/);
+  await button(panel, "Undo").click();
+  await panel.getByText(/^Restored calc.py/).waitFor();
+
+  await command("on request");
+  await page.getByRole("textbox", { name: "Request" }).fill("Make it add.");
+  await button(page, "Start the repair").click();
+  await panel.getByText("The agent is at work").waitFor();
+  await panel.getByText(/should finish by|taking longer/).waitFor();
+  await button(panel, "Cancel").click();
+  await panel.getByRole("heading", { name: "Cancelled" }).waitFor();
+  await button(panel, "Dismiss").click();
+
+  await command("conflicts");
+  await dialog.getByText(/no unresolved merge conflict/).waitFor();
+  await page.keyboard.press("Escape");
+  await command("CI run");
+  await page.getByLabel("The id of the GitHub Actions run").fill("not a number");
+  await dialog.locator(".review .bad").waitFor();
+  await page.keyboard.press("Escape");
+
+  await page.keyboard.press("Control+k");
+  await query.fill("rslv");
+  assert.deepEqual(await options(), ["Resolve merge conflicts"]);
+  await page.getByLabel("Match", { exact: true }).selectOption("substring");
+  assert.deepEqual(await options(), []);
+  await page.getByLabel("Match", { exact: true }).selectOption("regex");
+  await query.fill("^fix .* (build|run)$");
+  assert.deepEqual(await options(), ["Fix a failed build", "Fix a failed CI run"]);
+  await shoot(page, "palette");
+  await page.getByLabel("Match case").check();
+  assert.deepEqual(await options(), []);
+  await query.fill("(");
+  await page.getByText("not a regular expression").waitFor();
+});

@@ -1,0 +1,105 @@
+const assert = require("node:assert/strict");
+const { browse, button, say, shoot } = require("./harness.cjs");
+
+const MARKDOWN = `Some *light*, **bold \`code\`**, snake_case_name, 2 * 3 * 4 and https://example.test/a.
+
+## Steps
+1. One
+   - inner
+2. Two
+
+| a | b |
+|---|---|
+| \`x\` | <i>y</i> |
+
+> Quoted
+
+\`\`\`html
+<b>kept</b>
+\`\`\``;
+
+browse(async (page, context) => {
+  const pages = [];
+  page.on("request", (request) => request.url().includes("before=") && pages.push(request.url()));
+  await page.getByRole("link", { name: /items 25000/ }).click();
+  await page.getByText("done", { exact: true }).waitFor();
+  const transcript = page.getByRole("region", { name: "Transcript" });
+  assert(await transcript.evaluate((node) => node.scrollHeight - node.scrollTop - node.clientHeight < 2));
+  assert.equal(pages.length, 1);
+
+  // Paging backwards leaves what is being read where it is, and splits no call from its result.
+  const calls = () => page.locator(".tool").count();
+  const before = await calls();
+  const anchor = await page.locator(".tool").nth(3).elementHandle();
+  const top = await anchor.evaluate((node) => {
+    node.closest(".transcript").scrollTop = 0;
+    return node.getBoundingClientRect().top;
+  });
+  await page.waitForFunction((before) => document.querySelectorAll(".tool").length > before, before);
+  assert(Math.abs((await anchor.evaluate((node) => node.getBoundingClientRect().top)) - top) < 2);
+  assert.equal(await calls(), before + 100);
+  assert.equal(await page.locator(".tool .busy").count(), 0);
+  await button(page, "Jump to the end").click();
+
+  // A transcript that keeps growing lets its start go.
+  await say(page, "items 4000");
+  await page.waitForFunction(() => {
+    const ends = document.querySelector(".flow").lastElementChild;
+    return !document.querySelector(".prompt") && document.querySelectorAll(".tool").length < 3100 && ends;
+  });
+  await button(page, "Send").waitFor();
+
+  // The stand-in says back what it is told.
+  await say(page, MARKDOWN);
+  const answer = page.locator(".speech", { hasText: "Quoted" });
+  await answer.locator("pre").waitFor();
+  const texts = (selector) => answer.locator(selector).allTextContents();
+  for (const [selector, expected] of Object.entries({
+    em: ["light"],
+    "strong code": ["code"],
+    "a[rel*=noreferrer]": ["https://example.test/a"],
+    h4: ["Steps"],
+    "ol > li > ul > li": ["inner"],
+    td: ["x", "<i>y</i>"],
+    blockquote: ["Quoted"],
+    pre: ["<b>kept</b>"],
+    "b, i": [],
+  })) {
+    assert.deepEqual(await texts(selector), expected, selector);
+  }
+  const odd = ["*", "**a ", "[", "[a](", "`", "> ", "- ", "1. \n", "|-|\n", "_a ", " ", "```\n", "# ", "-  -"];
+  await page.evaluate(async (pieces) => {
+    const { markdown } = await import("./markdown.js");
+    for (const first of pieces) for (const second of pieces) markdown((first + second).repeat(300));
+  }, odd);
+
+  await page.setViewportSize({ width: 375, height: 720 });
+  await say(page, "approvals 1");
+  await button(page, "Accept").waitFor();
+  await shoot(page, "phone");
+  const fits = () =>
+    page.evaluate(() =>
+      [document.documentElement, document.querySelector(".transcript")].every((node) => node.scrollWidth <= innerWidth),
+    );
+  assert(await fits());
+  await button(page, "☰ Sessions").click();
+  await button(page, "Theme: auto").click();
+  await button(page, "Theme: light").click();
+  await shoot(page, "phone-list");
+  assert.equal(await page.evaluate(() => getComputedStyle(document.documentElement).colorScheme), "dark");
+  await page.getByRole("link", { name: /items 25000/ }).click();
+  await button(page, "Accept").press("Enter");
+  await page.getByText("Accepted", { exact: true }).waitFor();
+
+  await button(page, "Session actions").click();
+  await button(page, "Forget…").click();
+  await button(page, "Forget").click();
+  await page.getByText("What shall we work on?").waitFor();
+
+  const stranger = await context.browser().newPage();
+  await stranger.goto(`${process.env.URL}/#token=wrong`);
+  await stranger.getByText("The server refused the token").waitFor();
+  await stranger.getByLabel("Token").fill(process.env.TURNWIRE_TOKEN);
+  await stranger.keyboard.press("Enter");
+  await button(stranger, "New session").waitFor();
+});

@@ -1,0 +1,79 @@
+//! The page, in headless Chromium. The steps are in `tests/browser`.
+
+use std::{path::Path, time::Duration};
+
+use super::{client::Api, repairs::serve_repairs, sessions::offer_npm};
+use crate::{
+    repair::project::PYTHON,
+    support::{Lab, assert_has},
+};
+
+cases! {
+    NEWEST: [
+        a_person_chats_approves_and_reloads,
+        a_person_repairs_a_build,
+    ]
+    STAND_IN: [long_transcripts_markdown_and_small_screens]
+}
+
+/// Screenshots go to `target/tmp/screenshots`.
+async fn browse(lab: &Lab, api: &Api, steps: &str) {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut node = lab.command("node");
+    node.arg(root.join("tests/browser").join(steps))
+        .env("URL", format!("http://{}", api.address))
+        .env("NODE_PATH", root.join("target/web-tools/node_modules"))
+        .env(
+            "CHROMIUM",
+            which::which("chromium").expect("the page's tests need `chromium` on PATH"),
+        )
+        .env("SCREENSHOTS", Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots"));
+    let output =
+        tokio::time::timeout(Duration::from_secs(300), node.output()).await.unwrap().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+async fn a_person_chats_approves_and_reloads(lab: &Lab) {
+    lab.project(&PYTHON).await;
+    lab.configure("features.default_mode_request_user_input = true\n").unwrap();
+    let script = "plan\nrun: python3 -B -m unittest 2>&1 | tail -n 5\nrun: sed -i 's/a - b/a + b/' calc.py\n\
+                  say: `add` **subtracted** its arguments. That is mended, so I would like to commit it.\n\
+                  run-escalated: git commit -am 'Make add add'\nsay: Committed.";
+    lab.model().when("Why do the tests fail", script);
+    let api = lab.serve(&[]).await;
+    browse(lab, &api, "chat.cjs").await;
+    assert_has(lab.shell("git log -1").await.stdout, "Make add add");
+    let last = lab.model().requests().pop().unwrap();
+    assert_eq!(
+        (
+            last.media().len(),
+            last.user_messages().iter().filter(|text| *text == "say: queued").count()
+        ),
+        (1, 1)
+    );
+    assert_has(last.body(), "dropped words");
+    api.stop().await;
+}
+
+async fn a_person_repairs_a_build(lab: &Lab) {
+    lab.project(&PYTHON).await;
+    lab.write("test_noise.py", "print(*range(6000), sep='\\n', flush=True)\n");
+    offer_npm(lab).await;
+    lab.agent(format!(
+        "run: while ! test -e go; do sleep 0.1; done; rm go; {}\nsay: It subtracted.",
+        PYTHON.fix
+    ));
+    let before = lab.read("calc.py");
+    let api = serve_repairs(lab, &[]).await;
+    browse(lab, &api, "repair.cjs").await;
+    assert_eq!(lab.read("calc.py"), before);
+    api.stop().await;
+}
+
+async fn long_transcripts_markdown_and_small_screens(lab: &Lab) {
+    let api = lab.serve(&[]).await;
+    let session = api.session("ask").await;
+    assert!(api.prompt(&session, "items 25000").await.rest().await.0.len() > 50_000);
+    browse(lab, &api, "transcript.cjs").await;
+    api.stop().await;
+}

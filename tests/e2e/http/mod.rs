@@ -1,0 +1,11 @@
+//! `turnwire serve`: its API, its guards and its page.
+
+pub mod access;
+pub mod browser;
+pub mod client;
+mod contract;
+pub mod lifetime;
+pub mod repairs;
+pub mod server;
+pub mod sessions;
+pub mod streams;
