@@ -166,7 +166,7 @@ addEventListener("hashchange", () => {
 addEventListener("keydown", (event) => {
   if (!isSignedIn || event.key.toLowerCase() !== "k" || !(event.ctrlKey || event.metaKey)) return;
   event.preventDefault();
-  if (!document.querySelector("dialog")) openPalette();
+  if (!document.querySelector("dialog[open]")) openPalette();
 });
 document.addEventListener("visibilitychange", () => {
   view?.visibilityChanged();

@@ -103,7 +103,7 @@ export function facts(pairs) {
  * @param {Child[]} content
  */
 export function dialog(title, ...content) {
-  document.querySelector("dialog")?.close();
+  document.querySelector("dialog[open]")?.close();
   const close = button("✕", () => node.close(), "quiet");
   close.ariaLabel = "Close";
   const complaint = h("p", { class: "complaint", role: "alert" });
@@ -141,3 +141,19 @@ export function eachFrame(work) {
 
 /** @param {HTMLElement} scroller */
 export const isAtEnd = (scroller) => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 48;
+
+/**
+ * Tells at each scroll whether the reader keeps to the end.
+ * @param {HTMLElement} scroller
+ * @param {() => boolean} wasPinned
+ * @param {(isPinned: boolean) => void} onScroll
+ */
+export function watchPin(scroller, wasPinned, onScroll) {
+  let lastTop = 0;
+  scroller.addEventListener("scroll", () => {
+    // Content that grows moves the end away too, and that is not the reader leaving it.
+    const isPinned = isAtEnd(scroller) || (wasPinned() && scroller.scrollTop >= lastTop);
+    lastTop = scroller.scrollTop;
+    onScroll(isPinned);
+  });
+}

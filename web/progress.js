@@ -2,7 +2,7 @@
 
 import { follow, post } from "./api.js";
 import { askCard } from "./asks.js";
-import { announce, button, eachFrame, h, isAtEnd, messageOf } from "./dom.js";
+import { announce, button, eachFrame, h, messageOf, watchPin } from "./dom.js";
 import { STAGES } from "./items.js";
 import { deltaText, diffView, plain } from "./output.js";
 import { verdictCard, verdictName } from "./verdict.js";
@@ -30,6 +30,7 @@ export class Progress {
   /** @type {Map<string, Item>} */
   #asks = new Map();
   #diff = "";
+  #isPinned = true;
   #following = new AbortController();
   #timer = setInterval(() => this.#drawStatus(), 1000);
   #drawSoon = eachFrame(() => this.#drawLog());
@@ -59,6 +60,9 @@ export class Progress {
     [this.#repair, this.#capacity, this.#onChange] = [repair, capacity, onChange];
     const options = { after: 0, signal: this.#following.signal, owner: repair.owner, onEvent: this.#take.bind(this) };
     follow(repair.id, options).catch((error) => this.#end(Date.now(), messageOf(error)));
+    watchPin(this.#log, () => this.#isPinned, (isPinned) => (this.#isPinned = isPinned));
+    // A log that was hidden could not be scrolled.
+    new ResizeObserver(this.#drawSoon).observe(this.#log);
     this.#drawStatus();
   }
 
@@ -154,10 +158,9 @@ export class Progress {
   }
 
   #drawLog() {
-    const follows = isAtEnd(this.#log);
     const lines = this.#lines.at(-1) ? this.#lines : this.#lines.slice(0, -1);
     this.#log.textContent = plain(lines.slice(-this.#capacity).join("\n"));
-    if (follows) this.#log.scrollTop = this.#log.scrollHeight;
+    if (this.#isPinned) this.#log.scrollTop = this.#log.scrollHeight;
   }
 
   #drawStatus() {

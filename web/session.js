@@ -114,7 +114,7 @@ export class SessionView {
     );
     fill(this.node, [heading, this.#transcript.node, this.#banner, this.#composer?.node]);
     this.#transcript.toEnd();
-    if (!matchMedia("(pointer: coarse)").matches && !document.querySelector("dialog")) this.#composer?.focus();
+    if (!matchMedia("(pointer: coarse)").matches && !document.querySelector("dialog[open]")) this.#composer?.focus();
   }
 
   /**
@@ -128,7 +128,7 @@ export class SessionView {
       : (host?.engines.find(({ engine }) => engine === session.engine)?.abilities ?? []);
     const forget = async () => {
       await remove(path);
-      document.querySelector("dialog")?.close();
+      document.querySelector("dialog[open]")?.close();
       location.hash = "";
     };
     const confirm = () =>

@@ -1,7 +1,7 @@
 // A transcript that opens at its end, follows what is new, and pages backwards.
 
 import { follow, get } from "./api.js";
-import { attempt, button, eachFrame, h, isAtEnd } from "./dom.js";
+import { attempt, button, eachFrame, h, watchPin } from "./dom.js";
 import { itemOf, prompt, promptKey, speechKey } from "./items.js";
 
 const PAGE = 200;
@@ -45,13 +45,9 @@ export class Transcript {
   constructor(session, onEvent) {
     [this.#session, this.#onEvent] = [session, onEvent];
     this.#earlier.hidden = this.#latest.hidden = true;
-    let lastTop = 0;
-    this.#scroller.addEventListener("scroll", () => {
-      const top = this.#scroller.scrollTop;
-      // Content that grows moves the end away too, and that is not the reader leaving it.
-      this.#latest.hidden = this.#isPinned = isAtEnd(this.#scroller) || (this.#isPinned && top >= lastTop);
-      lastTop = top;
-      if (top < 300 && !this.#isPinned) attempt(() => this.#pageBack());
+    watchPin(this.#scroller, () => this.#isPinned, (isPinned) => {
+      this.#latest.hidden = this.#isPinned = isPinned;
+      if (this.#scroller.scrollTop < 300 && !isPinned) attempt(() => this.#pageBack());
     });
     new ResizeObserver(this.#drawSoon).observe(this.#scroller);
   }

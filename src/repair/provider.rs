@@ -191,7 +191,7 @@ impl Provider {
     pub fn auto_approve_means(&self) -> &'static str {
         match (self.is_interactive(), self.is_codex(), self.auto_approve) {
             (false, true, _) => {
-                "it does nothing under `codex exec`, where nobody can be asked and whatever needs approval is refused; --interactive lets codex ask"
+                "it does nothing under `codex exec`, where nobody can be asked and whatever needs approval is refused; an interactive repair lets codex ask"
             }
             (false, false, false) => {
                 "OpenCode may edit files in the repository, and may run no command"

@@ -36,6 +36,9 @@ fn title(job: &Job) -> String {
         (Some(request), _) => request.clone(),
         (_, Some(ci)) => format!("Repair {ci}"),
         _ if !job.conflicts.is_empty() => "Resolve the merge conflicts".into(),
+        _ if matches!(job.repair.consent, super::request::Consent::Withheld) => {
+            format!("Run the build: {:.1000}", job.build_line())
+        }
         _ => format!("Repair the build: {:.1000}", job.build_line()),
     }
 }

@@ -49,6 +49,7 @@ browse(async (page) => {
   assert(await panel.isHidden());
   await command("restore panel");
   await panel.locator(".diff .added", { hasText: "return a + b" }).waitFor();
+  await page.waitForFunction(() => document.querySelector(".panel .log").scrollTop > 50_000);
   await shoot(page, "verdict");
   assert.equal(await lines(panel), 5000);
   assert.match(readFileSync("calc.py", "utf8"), /a \+ b/);

@@ -43,10 +43,8 @@ browse(async (page, context) => {
 
   // A transcript that keeps growing lets its start go.
   await say(page, "items 4000");
-  await page.waitForFunction(() => {
-    const ends = document.querySelector(".flow").lastElementChild;
-    return !document.querySelector(".prompt") && document.querySelectorAll(".tool").length < 3100 && ends;
-  });
+  await page.getByText("items 4000", { exact: true }).waitFor({ state: "detached" });
+  await page.waitForFunction(() => document.querySelectorAll(".tool").length < 3000);
   await button(page, "Send").waitFor();
 
   // The stand-in says back what it is told.

@@ -18,6 +18,7 @@ cases! {
         bodies_and_connections_have_limits,
         folders_outside_the_allowed_ones_are_refused,
     ]
+    CODEX: [a_folder_that_becomes_a_link_takes_no_session_outside]
     NEWEST: [below_ask_the_ceiling_is_a_boundary]
 }
 
@@ -233,5 +234,29 @@ async fn below_ask_the_ceiling_is_a_boundary(lab: &Lab) {
     let escape = json!({"text": "run-escalated: touch ../escaped\nrun: touch ../escaped made", "approve": "accept"});
     api.prompt_with(&session, escape).await.rest().await;
     assert!(lab.inside("made").exists() && !lab.outside("escaped").exists());
+    api.stop().await;
+}
+
+async fn a_folder_that_becomes_a_link_takes_no_session_outside(lab: &Lab) {
+    for folder in [lab.inside("inner"), lab.outside("private")] {
+        fs::create_dir(folder).unwrap();
+    }
+    let api = lab.serve(&["--max-posture", "workspace-write"]).await;
+    let inner = json!({"cwd": "inner", "posture": "workspace-write"});
+    let session =
+        format!("/v1/sessions/{}", text(&api.post("/v1/sessions", inner).await.is(201)["id"]));
+    let wait = format!("run: while ! test -e {}; do sleep 0.1; done", lab.inside("go").display());
+    let mut running =
+        api.prompt(&session, &format!("{wait}\nrun: touch running\npatch: patched")).await;
+    let queued = api.prompt(&session, "run: touch queued").await;
+    running.until("tool_call").await;
+
+    // A session in the folder above can do this from within its sandbox.
+    fs::rename(lab.inside("inner"), lab.inside("moved")).unwrap();
+    symlink(lab.outside("private"), lab.inside("inner")).unwrap();
+    lab.write("go", "");
+    let (running, queued) = (running.rest().await, queued.rest().await);
+    let made = Vec::from_iter(fs::read_dir(lab.outside("private")).unwrap());
+    assert!(made.is_empty(), "{made:?}\n{running}\n{queued}");
     api.stop().await;
 }

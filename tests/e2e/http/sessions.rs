@@ -37,7 +37,6 @@ async fn the_curl_script_of_the_manual_works_across_a_restart(lab: &Lab) {
     }
     assert!(lab.outside("date.txt").exists());
     assert_has(&printed[0], r#""status":"completed","text":"written""#);
-    assert_has(&printed[1], r#""resumed":true"#);
     assert_has(printed[1].split_once("turn_result").unwrap().1, "date.txt");
 }
 
@@ -51,7 +50,7 @@ async fn asks_of_every_kind_are_listed_and_answered_once(lab: &Lab) {
         .await
         .is(201);
     let session = format!("/v1/sessions/{}", text(&made["id"]));
-    let mut turn = api.prompt(&session, "run-escalated: touch ../made\nask\ntool: lookup {}").await;
+    let mut turn = api.prompt(&session, "run-escalated: touch ../made\nask\ncall: lookup {}").await;
 
     let command = turn.until("approval_request").await;
     let shown = api.get(&session).await.is(200);

@@ -50,7 +50,16 @@ async fn pages_go_both_ways_and_a_stalled_follower_holds_nobody_up(lab: &Lab) {
     let session = api.session("ask").await;
     let mut stalled = api.follow(&format!("{session}/events")).await;
     api.prompt(&session, "items 300").await.rest().await;
-    assert_eq!(api.prompt(&session, "bigframe 5").await.rest().await.answer().len(), 5 << 20);
+    assert_eq!(
+        api.prompt(&session, "bigframe 5").await.until("text").await["text"]
+            .as_str()
+            .unwrap()
+            .len(),
+        5 << 20
+    );
+    for _ in 0..2 {
+        stalled.until("turn_result").await;
+    }
     let forwards = api.transcript(&session).await;
 
     let mut backwards: Vec<Value> = Vec::new();
@@ -62,9 +71,6 @@ async fn pages_go_both_ways_and_a_stalled_follower_holds_nobody_up(lab: &Lab) {
         }
     }
     assert!(forwards.0.len() > 600 && Transcript(backwards).folded() == forwards.folded());
-    for _ in 0..2 {
-        stalled.until("turn_result").await;
-    }
     assert!(stalled.seen.folded() == forwards.folded());
     drop(stalled);
     api.stop().await;
