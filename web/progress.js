@@ -60,7 +60,11 @@ export class Progress {
     [this.#repair, this.#capacity, this.#onChange] = [repair, capacity, onChange];
     const options = { after: 0, signal: this.#following.signal, owner: repair.owner, onEvent: this.#take.bind(this) };
     follow(repair.id, options).catch((error) => this.#end(Date.now(), messageOf(error)));
-    watchPin(this.#log, () => this.#isPinned, (isPinned) => (this.#isPinned = isPinned));
+    watchPin(
+      this.#log,
+      () => this.#isPinned,
+      (isPinned) => (this.#isPinned = isPinned),
+    );
     // A log that was hidden could not be scrolled.
     new ResizeObserver(this.#drawSoon).observe(this.#log);
     this.#drawStatus();

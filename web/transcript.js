@@ -45,10 +45,14 @@ export class Transcript {
   constructor(session, onEvent) {
     [this.#session, this.#onEvent] = [session, onEvent];
     this.#earlier.hidden = this.#latest.hidden = true;
-    watchPin(this.#scroller, () => this.#isPinned, (isPinned) => {
-      this.#latest.hidden = this.#isPinned = isPinned;
-      if (this.#scroller.scrollTop < 300 && !isPinned) attempt(() => this.#pageBack());
-    });
+    watchPin(
+      this.#scroller,
+      () => this.#isPinned,
+      (isPinned) => {
+        this.#latest.hidden = this.#isPinned = isPinned;
+        if (this.#scroller.scrollTop < 300 && !isPinned) attempt(() => this.#pageBack());
+      },
+    );
     new ResizeObserver(this.#drawSoon).observe(this.#scroller);
   }
 

@@ -2,6 +2,7 @@
 
 mod engines;
 mod lists;
+mod nesting;
 mod owners;
 mod repairs;
 mod sessions;
@@ -9,7 +10,7 @@ mod sessions;
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture};
 use serde_json::{Value, json};
 
-use self::owners::Owners;
+use self::{nesting::Worked, owners::Owners};
 use super::{
     Policy,
     backend::{Backend, Call, Cursor, Feed},
@@ -22,6 +23,7 @@ pub struct Local {
     policy: Policy,
     name: String,
     owners: Owners,
+    worked: Worked,
     installing: tokio::sync::Mutex<()>,
 }
 
@@ -31,8 +33,14 @@ impl Local {
             return Err(Error::invalid("the policy allows no folder"));
         }
         let owners = Owners::new(policy.owner_grace);
-        let local =
-            Self { service, policy, name: "local".into(), owners, installing: Default::default() };
+        let local = Self {
+            service,
+            policy,
+            name: "local".into(),
+            owners,
+            worked: Worked::default(),
+            installing: Default::default(),
+        };
         for info in local.service.sessions(local.listing(usize::MAX).unfinished()).await? {
             if let Err(problem) = local.recover(&info).await {
                 tracing::warn!(session = %info.id, "its queue is left as it is: {}", problem.message);
@@ -49,6 +57,7 @@ impl Local {
     async fn recover(&self, info: &SessionInfo) -> Reply<()> {
         if !info.is_repair {
             self.require_drivable(info)?;
+            let _claim = self.claim_folder(info).await?;
             self.service.session(&info.id).await?.recover().await?;
         }
         Ok(())

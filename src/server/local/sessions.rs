@@ -57,6 +57,10 @@ impl Local {
     pub(super) async fn act(&self, id: &SessionId, owner: Option<&str>, act: Act) -> Reply<Value> {
         let (session, info) = self.find(id).await?;
         self.authorize(&info, owner, &act)?;
+        let _claim = match act {
+            Act::Prompt(_) | Act::Compact | Act::Proceed => self.claim_folder(&info).await?,
+            _ => None,
+        };
         let accepted = |turn: Turn| json!({"turn": turn.id(), "after": turn.cursor()});
         match act {
             Act::Show => return self.show(&session).await,

@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::net::TcpStream;
 
 use super::client::{TOKEN, text};
-use crate::support::{Lab, assert_has, eventually};
+use crate::support::{Lab, assert_has, eventually, processes};
 
 cases! {
     STAND_IN: [
@@ -18,7 +18,7 @@ cases! {
         bodies_and_connections_have_limits,
         folders_outside_the_allowed_ones_are_refused,
     ]
-    CODEX: [a_folder_that_becomes_a_link_takes_no_session_outside]
+    CODEX: [no_session_can_swap_the_folder_of_one_that_works]
     NEWEST: [below_ask_the_ceiling_is_a_boundary]
 }
 
@@ -237,26 +237,35 @@ async fn below_ask_the_ceiling_is_a_boundary(lab: &Lab) {
     api.stop().await;
 }
 
-async fn a_folder_that_becomes_a_link_takes_no_session_outside(lab: &Lab) {
+async fn no_session_can_swap_the_folder_of_one_that_works(lab: &Lab) {
     for folder in [lab.inside("inner"), lab.outside("private")] {
         fs::create_dir(folder).unwrap();
     }
     let api = lab.serve(&["--max-posture", "workspace-write"]).await;
+    let outer = api.session("workspace-write").await;
     let inner = json!({"cwd": "inner", "posture": "workspace-write"});
-    let session =
+    let inner =
         format!("/v1/sessions/{}", text(&api.post("/v1/sessions", inner).await.is(201)["id"]));
-    let wait = format!("run: while ! test -e {}; do sleep 0.1; done", lab.inside("go").display());
-    let mut running =
-        api.prompt(&session, &format!("{wait}\nrun: touch running\npatch: patched")).await;
-    let queued = api.prompt(&session, "run: touch queued").await;
-    running.until("tool_call").await;
+    let send = async |session: &str, text: &str| {
+        api.post(&format!("{session}/prompts"), json!({"text": text})).await
+    };
+    for (working, other) in [(&inner, &outer), (&outer, &inner)] {
+        let turn = api.prompt(working, "hang").await;
+        send(other, "a").await.refuses(409, "conflict", "nested");
+        api.post(&format!("{working}/interrupt"), json!({})).await.is(200);
+        turn.rest().await;
+    }
 
-    // A session in the folder above can do this from within its sandbox.
-    fs::rename(lab.inside("inner"), lab.inside("moved")).unwrap();
-    symlink(lab.outside("private"), lab.inside("inner")).unwrap();
-    lab.write("go", "");
-    let (running, queued) = (running.rest().await, queued.rest().await);
-    let made = Vec::from_iter(fs::read_dir(lab.outside("private")).unwrap());
-    assert!(made.is_empty(), "{made:?}\n{running}\n{queued}");
+    let background =
+        r#"call: exec_command {"cmd": "sleep 600", "login": false, "yield_time_ms": 250}"#;
+    api.prompt(&outer, background).await.rest().await;
+    assert!(processes::is_running(lab, "sleep 600"));
+    api.prompt(&inner, "run: touch made").await.rest().await;
+    assert!(lab.inside("inner/made").exists() && !processes::is_running(lab, "sleep 600"));
+
+    for target in ["../private", "."] {
+        api.prompt(&outer, &format!("run: rm -r inner; ln -s {target} inner")).await.rest().await;
+        send(&inner, "run: touch made").await.refuses(403, "folder_not_allowed", "inner");
+    }
     api.stop().await;
 }

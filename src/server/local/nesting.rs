@@ -1,0 +1,67 @@
+//! Keeps sessions in nested folders from working at once.
+//!
+//! The outer one could put a link in the place of the inner one's folder. Codex follows it, and
+//! would make the link's target writable.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use tokio::sync::Mutex;
+
+use super::Local;
+use crate::{
+    ErrorKind, Posture, SessionId, SessionInfo, SessionStatus,
+    server::problem::{Problem, Reply},
+};
+
+/// Held until the work that a session is being given shows in its status.
+pub type Claim = Arc<()>;
+
+/// The sessions that may still have an engine, by folder.
+#[derive(Default)]
+pub struct Worked(Mutex<HashMap<PathBuf, HashMap<SessionId, Claim>>>);
+
+impl Local {
+    pub(super) async fn claim_folder(&self, info: &SessionInfo) -> Reply<Option<Claim>> {
+        // Below it nothing writes, and above it there is no boundary to keep.
+        if self.policy.max_posture != Posture::WorkspaceWrite {
+            return Ok(None);
+        }
+        let mut worked = self.worked.0.lock().await;
+        let is_nested = |other: &&PathBuf| {
+            **other != info.cwd && (other.starts_with(&info.cwd) || info.cwd.starts_with(other))
+        };
+        for folder in Vec::from_iter(worked.keys().filter(is_nested).cloned()) {
+            for (id, claim) in &worked[&folder] {
+                self.release_if_idle(id, claim, &folder).await?;
+            }
+            worked.remove(&folder);
+        }
+        if self.policy.folder(&info.cwd)? != info.cwd {
+            let message = format!("a link has taken the place of {}", info.cwd.display());
+            return Err(Problem::forbidden("folder_not_allowed", message));
+        }
+        let sessions = worked.entry(info.cwd.clone()).or_default();
+        Ok(Some(sessions.entry(info.id.clone()).or_default().clone()))
+    }
+
+    /// Releasing ends the commands that it left in the background.
+    async fn release_if_idle(&self, id: &SessionId, claim: &Claim, folder: &Path) -> Reply<()> {
+        let session = match self.service.session(id).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            session => session?,
+        };
+        if Arc::strong_count(claim) > 1 || session.info().await?.status != SessionStatus::Idle {
+            let message = format!(
+                "session {id} is at work in {}; at --max-posture workspace-write, sessions whose folders are nested take turns",
+                folder.display()
+            );
+            return Err(Problem::new(409, "conflict", message));
+        }
+        session.release().await;
+        Ok(())
+    }
+}
