@@ -103,7 +103,7 @@ export function facts(pairs) {
  * @param {Child[]} content
  */
 export function dialog(title, ...content) {
-  document.querySelector("dialog[open]")?.close();
+  closeDialog();
   const close = button("✕", () => node.close(), "quiet");
   close.ariaLabel = "Close";
   const complaint = h("p", { class: "complaint", role: "alert" });
@@ -157,3 +157,5 @@ export function watchPin(scroller, wasPinned, onScroll) {
     onScroll(isPinned);
   });
 }
+
+export const closeDialog = () => document.querySelectorAll("dialog").forEach((node) => node.close());

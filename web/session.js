@@ -2,7 +2,7 @@
 
 import { Refusal, get, pause, post, remove } from "./api.js";
 import { composer } from "./composer.js";
-import { announce, attempt, button, dialog, fill, h, messageOf } from "./dom.js";
+import { announce, attempt, button, closeDialog, dialog, fill, h, messageOf } from "./dom.js";
 import { engineHelp } from "./engines.js";
 import { hosts } from "./hosts.js";
 import { Transcript } from "./transcript.js";
@@ -128,7 +128,7 @@ export class SessionView {
       : (host?.engines.find(({ engine }) => engine === session.engine)?.abilities ?? []);
     const forget = async () => {
       await remove(path);
-      document.querySelector("dialog[open]")?.close();
+      closeDialog();
       location.hash = "";
     };
     const confirm = () =>
