@@ -36,7 +36,7 @@ export function askCard(session, owner) {
     node.hidden = false;
     node.ariaLabel = ask.title;
     fill(about, [
-      h("h3", {}, visible(ask.title)),
+      h("h3", {}, ask.type === "question" ? "The agent asks" : visible(ask.title)),
       ask.command && h("pre", { tabindex: 0 }, visible(ask.command)),
       ask.diff && diffView(ask.diff),
       ask.input !== undefined && h("pre", { tabindex: 0 }, visible(JSON.stringify(ask.input, null, 2))),

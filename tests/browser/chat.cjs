@@ -20,6 +20,11 @@ browse(async (page, context) => {
   assert.equal(await speech("That is mended").locator("strong").textContent(), "subtracted");
   assert.match(await page.locator(".tool pre").first().textContent(), /FAILED/);
   assert.equal(await page.locator(".plan li").count(), 2);
+  // This is the README's picture, which should not show the scratch folder.
+  await page.evaluate((folder) => {
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode()) texts.currentNode.data = texts.currentNode.data.replace(folder, "~/calc");
+  }, process.cwd());
   await shoot(page, "chat");
   await page.emulateMedia({ colorScheme: "dark" });
   await shoot(page, "chat-dark");
