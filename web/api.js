@@ -27,7 +27,12 @@ export const token = {
  * @param {RequestInit & {headers?: Record<string, string>}} options
  */
 async function request(path, options) {
-  const headers = { ...options.headers, Authorization: `Bearer ${token.get()}` };
+  const owner = sessionStorage.getItem(`owner ${path.split("/")[1]}`);
+  const headers = {
+    ...options.headers,
+    ...(owner && { "Turnwire-Owner": owner }),
+    Authorization: `Bearer ${token.get()}`,
+  };
   const response = await fetch(`v1/${path}`, { ...options, headers }).catch(() => {
     throw new Error("The server cannot be reached.");
   });
@@ -48,15 +53,20 @@ export async function get(path, query = {}) {
   return (await request(`${path}?${new URLSearchParams(pairs)}`, {})).json();
 }
 
-/** @param {string} [owner] @returns {Record<string, string>} */
-const ownership = (owner) => (owner ? { "Turnwire-Owner": owner } : {});
+/** @param {string} path */
+export async function post(path, body = {}) {
+  return (await request(path, { method: "POST", body: JSON.stringify(body) })).json();
+}
 
 /**
- * @param {string} path
- * @param {string} [owner] The secret of a repair.
+ * Starts a repair, whose secret then goes with each of this tab's requests about it.
+ * @param {object} repair
+ * @returns {Promise<string>} Its id.
  */
-export async function post(path, body = {}, owner = undefined) {
-  return (await request(path, { method: "POST", body: JSON.stringify(body), headers: ownership(owner) })).json();
+export async function startRepair(repair) {
+  const { id, owner } = await post("repairs", repair);
+  sessionStorage.setItem(`owner ${id}`, owner);
+  return id;
 }
 
 /** @param {string} path */
@@ -70,10 +80,10 @@ export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resol
 /**
  * Passes on each event once, whatever happens to the connection, until the signal or a refusal.
  * @param {string} session
- * @param {{after: number, signal: AbortSignal, owner?: string, onEvent: (event: Row) => void}} options
+ * @param {{after: number, signal: AbortSignal, onEvent: (event: Row) => void}} options
  */
-export async function follow(session, { after, signal, owner, onEvent }) {
-  const headers = { Accept: "text/event-stream", ...ownership(owner) };
+export async function follow(session, { after, signal, onEvent }) {
+  const headers = { Accept: "text/event-stream" };
   while (!signal.aborted) {
     const silence = new AbortController();
     const watch = () => setTimeout(() => silence.abort(), SILENCE_MS);

@@ -164,6 +164,7 @@ addEventListener("hashchange", () => {
   wake();
 });
 addEventListener("keydown", (event) => {
+  if (event.key === "Escape") setDrawer(false);
   if (!isSignedIn || event.key.toLowerCase() !== "k" || !(event.ctrlKey || event.metaKey)) return;
   event.preventDefault();
   if (!document.querySelector("dialog[open]")) openPalette();

@@ -17,10 +17,9 @@ const DECIDERS = { policy: " by policy", engine: " by the engine", turn_end: ": 
 
 /**
  * @param {string} session
- * @param {string} [owner] The secret of the repair that it belongs to.
  * @returns {Item}
  */
-export function askCard(session, owner) {
+export function askCard(session) {
   const [about, controls] = [h("div"), h("div")];
   const node = h("section", { class: "card ask", tabindex: -1, hidden: true }, about, controls);
   let isSettled = false;
@@ -29,7 +28,7 @@ export function askCard(session, owner) {
   function show(ask) {
     /** @param {object} answer */
     const send = (answer) =>
-      post(`sessions/${session}/approvals/${ask.id}`, answer, owner).catch((error) => {
+      post(`sessions/${session}/approvals/${ask.id}`, answer).catch((error) => {
         // Another tab was first, and its answer is on the way here.
         if (!(error instanceof Refusal && error.code === "ask_closed")) throw error;
       });

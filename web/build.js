@@ -1,6 +1,6 @@
 // The dialog that runs a detected build, with no agent, and offers a repair if it fails.
 
-import { get, post } from "./api.js";
+import { get, startRepair } from "./api.js";
 import { attempt, button, choice, dialog, fill, h } from "./dom.js";
 import { placeFields } from "./hosts.js";
 import { Progress } from "./progress.js";
@@ -39,7 +39,7 @@ export function runBuild() {
 
   async function start() {
     const profile = [...profiles.querySelectorAll("input")].find((input) => input.checked)?.value;
-    const repair = await post("repairs", { ...place.read(), profile, check_only: true });
+    const repair = await startRepair({ ...place.read(), profile, check_only: true });
     place.remember();
     const changed = () => {
       setup.disabled = !progress?.isOver;

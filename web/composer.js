@@ -6,6 +6,9 @@ import { attempt, button, fill, h } from "./dom.js";
 /** Browsers' other names for what engines carry. @type {Record<string, string>} */
 const ALIASES = { "audio/x-wav": "audio/wav", "audio/x-m4a": "audio/mp4", "audio/mp3": "audio/mpeg" };
 
+/** Each session's unsent attachments, which are too large for the browser's storage. @type {Map<string, {name: string, data: string}[]>} */
+const unsent = new Map();
+
 /**
  * @param {Summary} session
  * @param {Host | undefined} host
@@ -15,10 +18,12 @@ export function composer(session, host, onSent) {
   const engine = host?.engines.find(({ engine }) => engine === session.engine);
   const path = `sessions/${session.id}`;
   const saved = `draft ${session.id}`;
-  /** The key stays until the draft changes, so a second try cannot send it twice. */
-  let { text: draft, key } = JSON.parse(sessionStorage.getItem(saved) ?? "null") ?? { text: "", key: freshKey() };
-  /** @type {{name: string, data: string}[]} */
-  let attachments = [];
+  const { text: draft = "", files = [], ...kept } = JSON.parse(sessionStorage.getItem(saved) ?? "{}");
+  /** It stays until the draft changes, so a second try cannot send it twice. */
+  let key = kept.key ?? freshKey();
+  let attachments = unsent.get(session.id) ?? [];
+  /** What has left the box, and the server may not have yet. */
+  let inFlight = "";
   /** One send at a time, in order. */
   let sending = Promise.resolve();
 
@@ -41,9 +46,15 @@ export function composer(session, host, onSent) {
   const node = h("div", { class: "composer" }, chips, text, actions, picker);
 
   function changed() {
-    [draft, key] = [text.value, freshKey()];
+    key = freshKey();
+    save();
+  }
+
+  function save() {
+    unsent.set(session.id, attachments);
     try {
-      sessionStorage.setItem(saved, JSON.stringify({ text: draft, key }));
+      const files = attachments.map(({ name }) => name);
+      sessionStorage.setItem(saved, JSON.stringify({ text: inFlight + text.value, key, files }));
     } catch {
       // Too long for the browser to keep, and an older draft must not come back in its place.
       sessionStorage.removeItem(saved);
@@ -63,13 +74,20 @@ export function composer(session, host, onSent) {
     return node;
   }
 
-  /** The draft stays until the server has it. @param {string} mode */
+  /** The draft is kept until the server has it. @param {string} mode */
   function send(mode) {
     const sendNow = async () => {
       const prompt = { text: text.value, attachments, key, mode };
       if (prompt.text.trim() === "" && attachments.length === 0) return;
-      await post(`${path}/prompts`, prompt);
-      if (text.value.startsWith(prompt.text)) text.value = text.value.slice(prompt.text.length);
+      [inFlight, text.value] = [prompt.text, ""];
+      try {
+        await post(`${path}/prompts`, prompt);
+      } catch (error) {
+        text.value = inFlight + text.value;
+        throw error;
+      } finally {
+        inFlight = "";
+      }
       attachments = attachments.filter((attachment) => !prompt.attachments.includes(attachment));
       changed();
       onSent();
@@ -109,14 +127,17 @@ export function composer(session, host, onSent) {
     picker.value = "";
   });
 
-  /** @param {boolean} isBusy */
-  function setBusy(isBusy) {
-    stop.hidden = !isBusy;
-    steer.hidden = !isBusy || !engine?.abilities.includes("steer");
-    submit.textContent = isBusy ? "Queue" : "Send";
+  /** @param {Summary} session */
+  function update({ status, held }) {
+    stop.hidden = status === "idle" || (status === "queued" && held !== null);
+    steer.hidden = stop.hidden || !engine?.abilities.includes("steer");
+    submit.textContent = status === "idle" ? "Send" : "Queue";
   }
 
-  return { node, attach, setBusy, focus: () => text.focus() };
+  fill(chips, attachments.map(chip));
+  if (files.length > attachments.length)
+    chips.append(h("span", { class: "note bad" }, `The reload dropped ${files.join(", ")}. Attach again.`));
+  return { node, attach, update, focus: () => text.focus() };
 }
 
 /**

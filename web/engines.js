@@ -1,4 +1,4 @@
-// What to do about an engine that is missing or logged out.
+// What to do about an engine that is missing, logged out or out of quota.
 
 import { post } from "./api.js";
 import { button, h } from "./dom.js";
@@ -8,7 +8,7 @@ import { hosts, takesRepairs } from "./hosts.js";
  * @param {string} host
  * @param {string} name
  * @param {Cause} problem
- * @param {() => Promise<void>} recheck
+ * @param {() => Promise<void>} [recheck]
  */
 export function engineHelp(host, name, problem, recheck) {
   const engine = hosts.named(host)?.engines.find(({ engine }) => engine === name);
@@ -17,7 +17,7 @@ export function engineHelp(host, name, problem, recheck) {
   const mayInstall = isMissing && takesRepairs(hosts.named(host));
   const install = async () => {
     await post(`engines/${encodeURIComponent(name)}/install`, { command, host });
-    await recheck();
+    await recheck?.();
   };
   const advice = mayInstall ? "This command installs it:" : "Run this in a terminal on the server's machine:";
   return h(
@@ -29,7 +29,17 @@ export function engineHelp(host, name, problem, recheck) {
       "div",
       { class: "actions" },
       command && mayInstall && button("Run this command", install, "primary"),
-      button("Re-check", recheck),
+      recheck && button("Re-check", recheck),
     ),
   );
+}
+
+/**
+ * @param {Summary} session
+ * @param {Cause} cause
+ */
+export function holdCard({ id, host, engine }, cause) {
+  const card = engineHelp(host, engine, cause);
+  card.lastElementChild?.append(button("Run the queue", () => post(`sessions/${id}/proceed`), "primary"));
+  return card;
 }

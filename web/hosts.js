@@ -21,7 +21,7 @@ export const takesRepairs = (host) => ["ask", "unrestricted"].includes(host?.max
 
 /**
  * Fields for a host and a folder. They begin with the place that was used last.
- * @param {() => void} onChange
+ * @param {(event: Event) => void} onChange
  */
 export function placeFields(onChange) {
   const last = JSON.parse(sessionStorage.getItem("place") ?? "{}");

@@ -54,7 +54,7 @@ export function itemOf(event) {
   }
 }
 
-/** @param {Row} event */
+/** @param {{turn?: string}} event */
 export const promptKey = (event) => `prompt ${event.turn}`;
 
 /**

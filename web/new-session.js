@@ -15,7 +15,8 @@ const POSTURES = {
 };
 
 export function newSession() {
-  const place = placeFields(showEngines);
+  // Drawing again as the folder loses the focus would swallow the click that took it.
+  const place = placeFields(({ target }) => target instanceof HTMLSelectElement && showEngines());
   const [engine, help, postures, models] = [h("select"), h("div"), h("div"), h("datalist", { id: "models" })];
   const model = h("input", { type: "text", list: "models", placeholder: "The engine's default", spellcheck: "false" });
   const create = h("button", { class: "primary" }, "Create");

@@ -7,7 +7,7 @@ const LINES = 5000;
 
 /** @type {Progress | undefined} */
 let progress;
-/** Kept across a reload, which the server allows for. @type {(Owned & {isHidden?: boolean}) | null} */
+/** Kept across a reload, which the server allows for. @type {{id: string, isHidden?: boolean} | null} */
 let repair = JSON.parse(sessionStorage.getItem("repair") ?? "null");
 
 const content = h("div", { class: "panel-content" });
@@ -27,7 +27,7 @@ export const panel = {
   show(next = repair) {
     progress?.close();
     repair = next;
-    progress = repair ? new Progress(repair, LINES, draw) : undefined;
+    progress = repair ? new Progress(repair.id, LINES, draw) : undefined;
     fill(content, [progress?.node]);
     draw();
   },

@@ -38,7 +38,7 @@ export class Progress {
   #log = h("pre", { class: "log", tabindex: 0, role: "region", "aria-label": "Output" });
   #outcome = h("div", { class: "outcome-area" });
   #cancel = button("Cancel", () => this.cancel(), "danger");
-  /** @type {Owned} */
+  /** @type {string} */
   #repair;
   /** @type {number} */
   #capacity;
@@ -52,14 +52,14 @@ export class Progress {
   );
 
   /**
-   * @param {Owned} repair
+   * @param {string} repair
    * @param {number} capacity How many lines to keep.
    * @param {() => void} onChange Told when the stage changes, and at the end.
    */
   constructor(repair, capacity, onChange) {
     [this.#repair, this.#capacity, this.#onChange] = [repair, capacity, onChange];
-    const options = { after: 0, signal: this.#following.signal, owner: repair.owner, onEvent: this.#take.bind(this) };
-    follow(repair.id, options).catch((error) => this.#end(Date.now(), messageOf(error)));
+    const options = { after: 0, signal: this.#following.signal, onEvent: this.#take.bind(this) };
+    follow(repair, options).catch((error) => this.#end(Date.now(), messageOf(error)));
     watchPin(
       this.#log,
       () => this.#isPinned,
@@ -71,7 +71,7 @@ export class Progress {
   }
 
   cancel() {
-    return post(`repairs/${this.#repair.id}/cancel`, { owner: this.#repair.owner });
+    return post(`repairs/${this.#repair}/cancel`);
   }
 
   close() {
@@ -110,7 +110,7 @@ export class Progress {
     } else if (kind === "error" || (kind === "notice" && payload.code !== "repair_launch")) {
       this.#say(payload.message);
     } else if (kind === "approval_request") {
-      const card = askCard(event.session, this.#repair.owner);
+      const card = askCard(event.session);
       card.take(event);
       this.#asks.set(payload.id, card);
       this.#outcome.append(card.node);

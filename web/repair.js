@@ -1,6 +1,6 @@
 // The composers of a repair. Each shows what would be launched, and starts it only when told to.
 
-import { get, post } from "./api.js";
+import { get, post, startRepair } from "./api.js";
 import { attempt, button, choice, dialog, facts, field, fill, h, messageOf } from "./dom.js";
 import { engineHelp } from "./engines.js";
 import { hosts, placeFields } from "./hosts.js";
@@ -45,6 +45,8 @@ export function composeRepair(cause, known = {}) {
   /** Only the newest answer from the server is shown. */
   let version = 0;
   let typing = 0;
+  /** The controls whose choice a repository's defaults must not replace. */
+  const touched = new Set();
 
   const describe = () => ({
     ...place.read(),
@@ -74,9 +76,11 @@ export function composeRepair(cause, known = {}) {
     /** @type {Repository} */
     const repository = await get("repository", asked);
     if (JSON.stringify(asked) !== JSON.stringify(place.read())) return;
-    const options = repository.profiles.map(({ name }) => h("option", { selected: name === known.profile }, name));
+    const wanted = touched.has(profile) ? profile.value : known.profile;
+    const options = repository.profiles.map(({ name }) => h("option", { selected: name === wanted }, name));
     fill(profile, options.length > 0 ? options : [h("option", { value: "" }, "None")]);
-    [engine.value, autoApprove.checked] = [known.engine ?? repository.engine, repository.auto_approve];
+    if (!touched.has(engine)) engine.value = known.engine ?? repository.engine;
+    if (!touched.has(autoApprove)) autoApprove.checked = repository.auto_approve;
     await check();
   }
 
@@ -107,13 +111,14 @@ export function composeRepair(cause, known = {}) {
 
   async function launch() {
     if (panel.isRunning()) throw new Error("This tab is following another repair. Let it finish, or cancel it.");
-    const { id, owner } = await post("repairs", describe());
+    const id = await startRepair(describe());
     place.remember();
     node.close();
-    panel.show({ id, owner });
+    panel.show({ id });
   }
 
   settings.addEventListener("input", ({ target }) => {
+    touched.add(target);
     outdate();
     typing = setTimeout(check, target === request || target === run ? TYPING_MS : 0);
   });

@@ -2,10 +2,13 @@
 
 import { Refusal, get, pause, post, remove } from "./api.js";
 import { composer } from "./composer.js";
-import { announce, attempt, button, closeDialog, dialog, fill, h, messageOf } from "./dom.js";
-import { engineHelp } from "./engines.js";
+import { announce, button, closeDialog, dialog, fill, h, messageOf } from "./dom.js";
+import { engineHelp, holdCard } from "./engines.js";
 import { hosts } from "./hosts.js";
 import { Transcript } from "./transcript.js";
+
+/** The errors that a person can mend, by the help that each gets. @type {Record<string, string>} */
+const PROBLEMS = { engine_missing: "engine_missing", logged_out: "logged_out", unauthorized: "logged_out" };
 
 /** @param {Summary} session */
 export const titleOf = (session) => session.title || "New session";
@@ -14,6 +17,7 @@ export class SessionView {
   node = h("div", { class: "session" });
   #title = h("h1");
   #banner = h("div", { class: "banner" });
+  #hold = h("div", { class: "banner" });
   #isClosed = false;
   #isLoading = false;
   /** @type {ReturnType<typeof composer> | undefined} */
@@ -71,6 +75,7 @@ export class SessionView {
         /** @type {Session} */
         const session = await get(`sessions/${this.#id}`);
         if (!this.#session) this.#build(session);
+        for (const { turn, after } of session.queue.toReversed()) await this.#transcript.showPrompt(turn, after);
         session.asks.forEach((ask) => this.#transcript.showAsk(ask));
         this.#update(session);
         this.#isLoading = false;
@@ -112,7 +117,7 @@ export class SessionView {
       h("div", {}, this.#title, h("p", { title: about }, about)),
       this.#menu(session, host),
     );
-    fill(this.node, [heading, this.#transcript.node, this.#banner, this.#composer?.node]);
+    fill(this.node, [heading, this.#transcript.node, this.#banner, this.#hold, this.#composer?.node]);
     this.#transcript.toEnd();
     if (!matchMedia("(pointer: coarse)").matches && !document.querySelector("dialog[open]")) this.#composer?.focus();
   }
@@ -157,9 +162,12 @@ export class SessionView {
 
   /** @param {Session} session */
   #update(session) {
+    const wasHeld = this.#session?.held;
     this.#session = session;
     this.#title.textContent = titleOf(session);
-    this.#composer?.setBusy(session.status !== "idle");
+    this.#composer?.update(session);
+    if (session.held) this.#banner.replaceChildren();
+    if (session.held?.message !== wasHeld?.message) fill(this.#hold, [session.held && holdCard(session, session.held)]);
   }
 
   /** @param {Row} event */
@@ -167,14 +175,17 @@ export class SessionView {
     if (kind === "approval_request") announce(`The agent asks: ${payload.title}`);
     else if (kind === "text") announce(payload.text.slice(0, 1000));
     else if (kind === "turn_result" && payload.status !== "completed") announce(`The turn ended as ${payload.status}.`);
-    if (kind === "error" && payload.code === "engine_missing" && this.#session) {
+    const code = kind === "error" && PROBLEMS[payload.code];
+    if (code && this.#session) {
       const { host, engine } = this.#session;
       const recheck = async () => {
         await hosts.refresh();
         if (hosts.named(host)?.engines.some((other) => other.engine === engine && other.installed))
           this.#banner.replaceChildren();
       };
-      attempt(() => fill(this.#banner, [engineHelp(host, engine, payload, recheck)]));
+      // Only the next prompt can check a login.
+      const help = engineHelp(host, engine, { ...payload, code }, code === "engine_missing" ? recheck : undefined);
+      if (!this.#session.held) fill(this.#banner, [help]);
     }
     if (["input", "turn_start", "turn_result", "approval_request", "approval_resolved"].includes(kind))
       this.#onChange();

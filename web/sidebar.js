@@ -35,11 +35,12 @@ export const sidebar = {
     }
     [sessions, asks] = [found, (await get("approvals", { limit: PAGE })).approvals];
     older.hidden = next === null;
-    document.title = asks.length > 0 ? `(${asks.length}) turnwire` : "turnwire";
     sidebar.draw();
   },
 
   draw() {
+    const shown = sessions.find(({ id }) => location.hash === `#${id}`);
+    document.title = `${asks.length > 0 ? `(${asks.length}) ` : ""}${shown ? `${titleOf(shown)} · ` : ""}turnwire`;
     const rows = sessions.map(row);
     const waiting = asks.map(({ id, session, title, command }) =>
       h("li", {}, h("a", { href: `#${session}`, id: `ask-${id}` }, h("span", { class: "name" }, command ?? title))),
@@ -66,7 +67,7 @@ function row(session) {
   const { id, status, open_asks, cwd, host } = session;
   const isAway = hosts.named(host)?.online === false;
   const about = [
-    isAway ? "Its host is away" : STATUSES[status],
+    isAway ? "Its host is away" : session.held ? "Held" : STATUSES[status],
     session.is_repair ? "repair" : session.engine,
     hosts.areSeveral() && host,
     cwd.split(/[\\/]/).findLast(Boolean),

@@ -71,12 +71,28 @@ export class Transcript {
     this.#range = { first: events[0]?.seq ?? 0, last: events.at(-1)?.seq ?? 0 };
     this.#earlier.hidden = this.#range.first <= 1;
     this.#draw();
+    await this.#showPromptsOf(events);
   }
 
   /** Shows an open ask that may be older than what is loaded. @param {Ask} payload */
   showAsk(payload) {
     if (this.#items.has(`ask ${payload.id}`)) return;
     this.#take({ session: this.#session, seq: 0, ts: "", kind: "approval_request", payload }, false);
+    this.#drawSoon();
+  }
+
+  /**
+   * Shows a prompt that may be older than what is loaded.
+   * @param {string} turn
+   * @param {number} [after] The cursor before its `input`.
+   */
+  async showPrompt(turn, after) {
+    if (this.#items.get(promptKey({ turn }))?.node.hidden === false) return;
+    const path = `sessions/${this.#session}`;
+    after ??= Number((await get(`${path}/turns/${turn}`)).after);
+    const [input] = (await get(`${path}/events`, { after, limit: 1 })).events;
+    if (input?.kind !== "input") return;
+    this.#take(input, true);
     this.#drawSoon();
   }
 
@@ -127,6 +143,13 @@ export class Transcript {
     this.#earlier.hidden = range.first <= 1;
     this.#draw();
     this.#scroller.scrollTop = this.#scroller.scrollHeight - fromEnd;
+    await this.#showPromptsOf(events);
+  }
+
+  /** A turn may begin long after its prompt was queued. @param {Row[]} events */
+  #showPromptsOf(events) {
+    const starts = events.filter(({ kind, payload }) => kind === "turn_start" && payload.origin === "prompt");
+    return Promise.all(starts.map(({ turn = "" }) => this.showPrompt(turn)));
   }
 
   /**

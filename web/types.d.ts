@@ -37,6 +37,7 @@ interface Summary {
   title: string;
   status: "idle" | "queued" | "running" | "waiting";
   queued: number;
+  held: Cause | null;
   open_asks: number;
   created: string;
   updated: string;
@@ -44,6 +45,7 @@ interface Summary {
 
 interface Session extends Summary {
   asks: Ask[];
+  queue: { turn: string; after: number }[];
 }
 
 interface Question {
@@ -174,10 +176,6 @@ interface Plan {
 }
 
 /** A repair that this tab started. */
-interface Owned {
-  id: string;
-  owner: string;
-}
 
 interface Command {
   name: string;

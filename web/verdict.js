@@ -1,6 +1,6 @@
 // A repair's outcome: its verdict, its findings, and undo.
 
-import { Refusal, post } from "./api.js";
+import { Refusal, get, post } from "./api.js";
 import { button, fill, h, visible } from "./dom.js";
 
 /** @type {Record<string, [string, string, string]>} */
@@ -38,10 +38,13 @@ export function verdictCard({ repair, verdict, changed, findings }) {
     }
   }
 
+  const count = `${changed.length} ${changed.length === 1 ? "file" : "files"} changed`;
+  const offer = (undone = false) =>
+    fill(undoing, undone ? [`${count}, and that was undone.`] : [button("Undo", () => undo(false)), count]);
   if (changed.length > 0)
-    undoing.append(
-      button("Undo", () => undo(false)),
-      `${changed.length} ${changed.length === 1 ? "file" : "files"} changed`,
+    get(`repairs/${repair}`).then(
+      ({ undone }) => offer(undone),
+      () => offer(),
     );
   const notes = findings.map(({ path, message, weakens }) =>
     h("li", { class: weakens && "warn" }, visible(path ? `${path}: ${message}` : message)),

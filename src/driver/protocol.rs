@@ -117,7 +117,7 @@ pub struct Memory {
 pub struct Hold {
     /// In Unix seconds.
     pub until: Option<u64>,
-    pub explanation: String,
+    pub cause: Message,
     /// The last place in the queue that has been told.
     pub told: i64,
 }

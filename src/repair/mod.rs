@@ -110,6 +110,11 @@ impl Service {
         let info = session.info().await?;
         if !info.is_repair {
             return Err(Error::invalid(format!("session {repair} is not a repair")));
+        } else if info.status != crate::SessionStatus::Idle {
+            return Err(Error::new(
+                crate::ErrorKind::Conflict,
+                format!("repair {repair} has not ended; wait for it, or cancel it"),
+            ));
         }
         let (folder, config) = (self.shared.repair_folder(repair)?, self.shared.config.clone());
         self.shared

@@ -42,7 +42,9 @@ bodies! {
     }
     Amendment {
         posture: Option<Posture>,
+        #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
         model: Option<String>,
+        #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
         instructions: Option<String>,
         config: Option<Settings>,
     }
@@ -152,4 +154,9 @@ pub fn page_length(limit: Option<usize>, default: usize) -> Reply<usize> {
 
 pub fn bad_cursor() -> Problem {
     Problem::invalid("`after` takes the `next` of the page before")
+}
+
+/// In a change, `null` would ask for the default back, which a conversation cannot have.
+fn not_null<'de, D: serde::Deserializer<'de>>(json: D) -> Result<Option<String>, D::Error> {
+    String::deserialize(json).map(Some)
 }

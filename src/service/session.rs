@@ -89,6 +89,12 @@ impl Session {
         })
     }
 
+    /// The turns whose prompts have not been sent yet, in order.
+    pub async fn queue(&self) -> Result<Vec<Turn>> {
+        let turns = self.read(|db, session| db.queue(session)).await?;
+        Ok(turns.into_iter().map(|turn| Turn { session: self.clone(), turn }).collect())
+    }
+
     /// Its events after the number `after`, then each new one as it comes. 0 gives them all.
     pub fn events(&self, after: u64) -> Events {
         self.follow(after, None)

@@ -96,6 +96,7 @@ fn read_info(row: &Row) -> Result<SessionInfo> {
             _ => SessionStatus::Idle,
         },
         queued,
+        held: memory.hold.filter(|_| queued > 0).map(|hold| hold.cause),
         open_asks,
         last_seq: count("last_seq")?,
         created: time_at(row, "created")?,

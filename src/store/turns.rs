@@ -78,6 +78,11 @@ impl Db {
         self.connection.all(sql, [session.key], TurnRef::read)
     }
 
+    pub fn queue(&self, session: &SessionRef) -> Result<Vec<TurnRef>> {
+        let sql = "SELECT id, position, after_seq FROM turns WHERE session = ? AND result_seq IS NULL AND delivery = 'queued' ORDER BY position";
+        self.connection.all(sql, [session.key], TurnRef::read)
+    }
+
     pub fn content(&self, turn: &TurnId) -> Result<Content> {
         content(&self.connection, turn)
     }

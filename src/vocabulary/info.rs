@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Family, Posture, SessionId, event::rfc3339};
+use super::{Family, Posture, SessionId, event::rfc3339, payload::Message};
 
 /// A session as it stands in the store.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +32,8 @@ pub struct SessionInfo {
     pub status: SessionStatus,
     /// Prompts that have not been sent yet.
     pub queued: u64,
+    /// Why those wait for [`proceed`](crate::Session::proceed): `quota_spent` or `logged_out`.
+    pub held: Option<Message>,
     /// Asks that wait for an answer.
     pub open_asks: u64,
     /// The number of its newest event.

@@ -8,6 +8,7 @@ browse(async (page, context) => {
 
   await button(page, "New session").click();
   assert(!page.url().includes("token"));
+  await page.getByLabel("Folder", { exact: true }).fill(".");
   await page.getByRole("radio", { name: /asks you before anything more/ }).check();
   assert.equal(await page.getByRole("radio", { name: /Unrestricted/ }).count(), 0);
   await shoot(page, "new-session");
@@ -92,6 +93,18 @@ browse(async (page, context) => {
   await page.getByText("Interrupted", { exact: true }).waitFor();
   await idle();
 
+  await say(page, "run-escalated: true\nfail: 401");
+  await say(page, "say: held");
+  await button(page, "Accept").click();
+  await page.locator("nav", { hasText: "Held" }).waitFor();
+  await page.reload();
+  await page.getByText("codex login", { exact: true }).waitFor();
+  assert(await button(page, "Stop").isHidden());
+  await button(page.locator(".banner"), "Run the queue").click();
+  await speech(/^held$/).waitFor();
+  await page.getByText("codex login", { exact: true }).waitFor({ state: "detached" });
+  assert.match(await page.title(), /^Why do the tests fail/);
+
   const give = (how, name, type, bytes) =>
     page.getByRole("textbox", { name: "Message" }).evaluate(
       (box, [how, name, type, bytes]) => {
@@ -106,6 +119,8 @@ browse(async (page, context) => {
   await give("drop", "words.txt", "text/plain", Buffer.from("dropped words"));
   await give("drop", "paper.pdf", "application/pdf", Buffer.from("%PDF-1.4"));
   await page.getByText("codex cannot take paper.pdf").waitFor();
+  await page.getByRole("link", { name: "turnwire" }).click();
+  await page.goBack();
   await say(page, "say: seen");
   await speech(/^seen$/).waitFor();
   assert.deepEqual(await page.locator(".prompt .chip").allTextContents(), ["green.png", "words.txt"]);

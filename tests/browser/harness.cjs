@@ -11,8 +11,7 @@ exports.shoot = (page, name) => page.screenshot({ path: `${SCREENSHOTS}/${name}.
 exports.say = async (page, text) => {
   const box = page.getByRole("textbox", { name: "Message" });
   await box.fill(text);
-  await box.press("Enter");
-  await page.waitForFunction(() => document.querySelector(".composer textarea").value === "");
+  await Promise.all([page.waitForResponse(/prompts$/), box.press("Enter")]);
 };
 
 exports.browse = async (steps) => {

@@ -55,9 +55,16 @@ browse(async (page) => {
   assert.match(readFileSync("calc.py", "utf8"), /a \+ b/);
   await button(panel, "Undo").click();
   await panel.getByText(/^Restored calc.py/).waitFor();
+  await page.reload();
+  await panel.getByText(/and that was undone/).waitFor();
 
   await command("on request");
   await page.getByRole("textbox", { name: "Request" }).fill("Make it add.");
+  await page.getByLabel("Auto-approve").check();
+  await page.getByLabel("Folder", { exact: true }).fill(".");
+  await Promise.all([page.waitForResponse(/repository\?/), page.keyboard.press("Tab")]);
+  await button(page, "Start the repair").click({ trial: true });
+  assert(await page.getByLabel("Auto-approve").isChecked());
   await button(page, "Start the repair").click();
   await panel.getByText("The agent is at work").waitFor();
   await panel.getByText(/should finish by|taking longer/).waitFor();

@@ -47,6 +47,27 @@ browse(async (page, context) => {
   await page.waitForFunction(() => document.querySelectorAll(".tool").length < 3000);
   await button(page, "Send").waitFor();
 
+  // A queued prompt shows, and keeps its order, however many events have come since.
+  await say(page, "wait");
+  for (const text of ["items 150", "wait 2", "first", "second"]) await say(page, text);
+  await button(page, "Stop").click();
+  await page.locator(".flow:not(.queue) > .prompt", { hasText: "wait 2" }).waitFor();
+  await page.reload();
+  await page.locator(".queue .prompt", { hasText: "first" }).waitFor();
+  assert.deepEqual(await page.locator(".prompt .plain").allTextContents(), ["wait 2", "first", "second"]);
+  await button(page, "Stop").click();
+  await page.locator(".speech", { hasText: "second" }).waitFor();
+
+  // What is typed during a slow send stays, and a send that fails gives its text back.
+  const box = page.getByRole("textbox", { name: "Message" });
+  await page.route("**/prompts", (route) => box.fill("yesterday").then(() => route.continue()), { times: 1 });
+  await say(page, "yes");
+  await page.locator(".speech", { hasText: "yes" }).waitFor();
+  await page.route("**/prompts", (route) => route.abort(), { times: 1 });
+  await box.press("Enter");
+  await page.locator("#toast", { hasText: "cannot be reached" }).waitFor();
+  assert.equal(await box.inputValue(), "yesterday");
+
   // The stand-in says back what it is told.
   await say(page, MARKDOWN);
   const answer = page.locator(".speech", { hasText: "Quoted" });

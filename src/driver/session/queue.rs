@@ -205,9 +205,11 @@ impl Session {
 
     /// Holds the queue if what ended the last turn would end the rest the same way.
     pub(super) fn hold_after(&mut self, cause: &Message, resets_at: Option<u64>) {
-        let (why, resets_at) = match cause.code.as_str() {
-            Message::QUOTA_SPENT => ("the usage limit is reached", resets_at),
-            Message::UNAUTHORIZED | "logged_out" => ("the engine needs a login", None),
+        let (code, why, resets_at) = match cause.code.as_str() {
+            Message::QUOTA_SPENT => (Message::QUOTA_SPENT, "the usage limit is reached", resets_at),
+            Message::UNAUTHORIZED | "logged_out" => {
+                ("logged_out", "the engine needs a login", None)
+            }
             _ => return,
         };
         if self.queue.is_empty() {
@@ -225,7 +227,8 @@ impl Session {
         let explanation = format!(
             "the queue is held because {why}; it goes on {when}when the session is told to proceed"
         );
-        self.remember(|memory| memory.hold = Some(Hold { until, explanation, told: 0 }));
+        let cause = Message::new(code, explanation);
+        self.remember(|memory| memory.hold = Some(Hold { until, cause, told: 0 }));
         self.explain_hold();
     }
 
@@ -233,7 +236,7 @@ impl Session {
         let Some(mut hold) = self.memory.hold.clone() else { return };
         for prompt in self.queue.iter() {
             if prompt.position > hold.told {
-                self.out.notice(&prompt.turn, "queue_held", &*hold.explanation);
+                self.out.notice(&prompt.turn, "queue_held", &*hold.cause.message);
                 hold.told = prompt.position;
             }
         }

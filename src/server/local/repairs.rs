@@ -95,7 +95,12 @@ impl Local {
             Payload::RepairResult(result) => Some(result),
             _ => None,
         });
-        Ok(json!({"id": session.id(), "session": session.id(), "status": status, "result": result}))
+        let undone = tail.iter().any(
+            |event| matches!(event.payload(), Payload::Notice(notice) if notice.code == "undone"),
+        );
+        Ok(
+            json!({"id": session.id(), "session": session.id(), "status": status, "result": result, "undone": undone}),
+        )
     }
 
     /// The agent works at the repository's root, so that must be allowed too.

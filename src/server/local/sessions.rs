@@ -61,7 +61,6 @@ impl Local {
             Act::Prompt(_) | Act::Compact | Act::Proceed => self.claim_folder(&info).await?,
             _ => None,
         };
-        let accepted = |turn: Turn| json!({"turn": turn.id(), "after": turn.cursor()});
         match act {
             Act::Show => return self.show(&session).await,
             Act::Amend(change) => {
@@ -167,8 +166,13 @@ impl Local {
     async fn show(&self, session: &Session) -> Reply<Value> {
         let mut shown = self.summary(&session.info().await?);
         shown["asks"] = json!(session.open_asks().await?);
+        shown["queue"] = session.queue().await?.into_iter().map(accepted).collect();
         Ok(shown)
     }
+}
+
+fn accepted(turn: Turn) -> Value {
+    json!({"turn": turn.id(), "after": turn.cursor()})
 }
 
 fn prompt(new: NewPrompt) -> Reply<Prompt> {

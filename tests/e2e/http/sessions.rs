@@ -142,6 +142,8 @@ async fn a_session_is_amended_forked_compacted_and_forgotten(lab: &Lab) {
     })
     .await;
 
+    api.send("PATCH", &session, r#"{"model": null}"#).await.refuses(400, "invalid_input", "model");
+
     let fork = api.post(&format!("{session}/fork"), json!({})).await.is(201);
     let fork = format!("/v1/sessions/{}", text(&fork["id"]));
     assert_has(
