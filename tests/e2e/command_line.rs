@@ -10,6 +10,7 @@ cases! {
         bad_usage_exits_2_with_the_cause_and_stores_nothing,
         a_closed_stdout_ends_quietly,
         log_shows_a_transcript_from_any_point,
+        a_long_list_of_sessions_is_cut_and_says_so,
         our_files_are_private_and_prompts_stay_out_of_logs,
         a_store_that_is_newer_or_not_ours_is_refused_untouched,
     ]
@@ -134,4 +135,16 @@ async fn settings_under_which_nothing_ran_do_not_stick(lab: &Lab) {
     );
     lab.cli(&["run", "--resume", &session, "run: touch made"]).await.exits(0);
     assert!(!lab.inside("made").exists());
+}
+
+async fn a_long_list_of_sessions_is_cut_and_says_so(lab: &Lab) {
+    let service = lab.service().await;
+    for _ in 0..101 {
+        service.create(lab.spec()).await.unwrap();
+    }
+    let (cut, all) =
+        (lab.cli(&["sessions", "--json"]).await, lab.cli(&["sessions", "--json", "--all"]).await);
+    assert_eq!(cut.json().as_array().unwrap()[..], all.json().as_array().unwrap()[..100]);
+    assert!(all.json()[100].is_object() && all.stderr.is_empty());
+    assert_has(cut.stderr, "--all");
 }

@@ -62,6 +62,9 @@ pub enum Manage {
         /// Only those of this folder
         #[arg(long, value_name = "DIR")]
         cwd: Option<PathBuf>,
+        /// Not only the newest 100
+        #[arg(long)]
+        all: bool,
         /// Print one JSON array
         #[arg(long)]
         json: bool,

@@ -21,7 +21,7 @@ const PAGE: usize = 256;
 
 pub async fn manage(service: &Service, command: Manage) -> Outcome {
     match command {
-        Manage::Sessions { cwd, json } => sessions(service, cwd, json).await?,
+        Manage::Sessions { cwd, all, json } => sessions(service, cwd, all, json).await?,
         Manage::Log { session, after, follow, json } => {
             log(&service.session(&session).await?, after, follow, json).await?
         }
@@ -68,9 +68,14 @@ async fn patiently<T>(request: impl Future<Output = T>) -> T {
     request.await
 }
 
-async fn sessions(service: &Service, cwd: Option<PathBuf>, json: bool) -> Outcome<()> {
-    let sessions =
-        service.sessions(cwd.iter().fold(Listing::newest(usize::MAX), Listing::in_folder)).await?;
+async fn sessions(service: &Service, cwd: Option<PathBuf>, all: bool, json: bool) -> Outcome<()> {
+    const NEWEST: usize = 100;
+    let listing = Listing::newest(if all { usize::MAX } else { NEWEST + 1 });
+    let mut sessions = service.sessions(cwd.iter().fold(listing, Listing::in_folder)).await?;
+    if !all && sessions.len() > NEWEST {
+        sessions.truncate(NEWEST);
+        terminal::note(&format!("These are the newest {NEWEST}; --all lists the rest too."));
+    }
     if json {
         return Ok(terminal::print_json(&sessions)?);
     } else if sessions.is_empty() {

@@ -200,7 +200,10 @@ impl Server {
             Some("danger-full-access") => "dangerFullAccess",
             _ => "readOnly",
         };
-        json!({"thread": {"id": id, "status": {"type": status}}, "model": "stand-in", "sandbox": {"type": sandbox}})
+        json!({
+            "thread": {"id": id, "status": {"type": status}}, "model": "stand-in", "sandbox": {"type": sandbox},
+            "approvalPolicy": params["approvalPolicy"].as_str().unwrap_or("never"), "cwd": params["cwd"].as_str().unwrap_or("/"),
+        })
     }
 
     fn start_turn(self: &Arc<Self>, request: &Value, thread_id: &str, params: &Value) -> Outcome {
@@ -258,7 +261,14 @@ fn history_file(thread: &str) -> Option<std::path::PathBuf> {
 }
 
 fn send(frame: &Value) {
-    write(format!("{frame}\n").as_bytes());
+    write(line(frame).as_bytes());
+}
+
+/// With its members in codex's order.
+fn line(frame: &Value) -> String {
+    let names = ["method", "id", "params", "result", "error", "emittedAtMs"];
+    let members = names.iter().filter_map(|name| Some(format!("\"{name}\":{}", frame.get(name)?)));
+    format!("{{{}}}\n", Vec::from_iter(members).join(","))
 }
 
 fn write(bytes: &[u8]) {

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Server, lock, send, sleep_for_ever, write};
+use super::{Server, line, lock, send, sleep_for_ever, write};
 
 const MIB: usize = 1 << 20;
 const WORD: &str = "word ";
@@ -131,7 +131,7 @@ impl Stage {
     }
 
     fn flood(&self, frame: &Value, count: usize) -> Scene {
-        let line = format!("{frame}\n");
+        let line = line(frame);
         let per_block = (256 << 10) / line.len() + 1;
         let block = line.repeat(per_block);
         for sent in (0..count).step_by(per_block) {
@@ -221,7 +221,11 @@ impl Stage {
     }
 
     fn begin_command(&mut self) -> Value {
-        let item = json!({"type": "commandExecution", "id": self.item_id(), "command": "make", "cwd": "/", "status": "inProgress"});
+        let item = json!({
+            "type": "commandExecution", "id": self.item_id(), "command": "make", "cwd": "/", "status": "inProgress",
+            "commandActions": [{"type": "unknown", "command": "make"}], "source": "agent",
+            "processId": null, "aggregatedOutput": null, "exitCode": null, "durationMs": null,
+        });
         self.notify("item/started", json!({"item": item}));
         item
     }
@@ -260,7 +264,7 @@ impl Stage {
     fn frame(&self, method: &str, mut params: Value) -> Value {
         (params["threadId"], params["turnId"]) =
             (self.thread.clone().into(), self.turn.clone().into());
-        let mut frame = json!({"method": method});
+        let mut frame = json!({"method": method, "emittedAtMs": 1_800_000_000_000_u64});
         frame["params"] = params;
         frame
     }

@@ -90,6 +90,7 @@ async fn only_the_owner_ends_a_repair(lab: &Lab) {
         }
     }
     api.send("DELETE", "/v1/sessions/mine", "").await.refuses(403, "not_owner", "`owner`");
+    api.post("/v1/repairs/mine/undo", json!({})).await.refuses(409, "conflict", "has not ended");
     assert!(processes::is_running(lab, "sleep 600"));
 
     let cancelled =
