@@ -1,0 +1,40 @@
+//! Prints the tables of `docs/performance.md`. Run it with `scripts/bench [PART…]`.
+
+mod fleet;
+mod floods;
+mod history;
+mod latency;
+mod meter;
+mod programs;
+mod report;
+mod server;
+
+use anyhow::{Result, bail};
+
+use crate::programs::Programs;
+
+type Part = fn(&Programs) -> Result<()>;
+
+const PARTS: [(&str, Part); 7] = [
+    ("floods", floods::floods),
+    ("store", history::growth),
+    ("first-delta", latency::first_delta),
+    ("one-shot", latency::one_shot),
+    ("sessions", fleet::sessions),
+    ("followers", fleet::followers),
+    ("history", history::reading),
+];
+
+fn main() -> Result<()> {
+    let (wanted, names) = (Vec::from_iter(std::env::args().skip(1)), PARTS.map(|part| part.0));
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        bail!("there is no part {unknown:?}; the parts are {}", names.join(", "));
+    }
+    let programs = Programs::find()?;
+    for (name, part) in PARTS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            part(&programs)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! The least that a client can do: it parses each line once, borrowing, and stores nothing.
+
+use std::{
+    borrow::Cow,
+    io::{BufRead, BufReader, Write},
+    process::{Child, ChildStdin, ChildStdout, Command, Stdio},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::Tally;
+
+pub struct Client {
+    child: Child,
+    stdin: ChildStdin,
+    stdout: BufReader<ChildStdout>,
+    line: String,
+    thread: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Frame<'a> {
+    id: Option<u64>,
+    method: &'a str,
+    #[serde(borrow)]
+    params: Params<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Params<'a> {
+    #[serde(borrow)]
+    delta: Cow<'a, str>,
+    #[serde(borrow)]
+    item: Item<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Item<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    text: Cow<'a, str>,
+}
+
+impl Client {
+    /// Starts an app-server, and opens a thread in the command's folder.
+    pub fn start(mut codex: Command) -> Result<Self> {
+        codex.arg("app-server").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = codex.spawn()?;
+        let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
+        let stdout = BufReader::with_capacity(64 << 10, stdout);
+        let mut client = Self { child, stdin, stdout, line: String::new(), thread: Value::Null };
+        client.call("initialize", json!({"clientInfo": {"name": "raw", "version": "0"}}))?;
+        client.write(json!({"method": "initialized"}))?;
+        client.thread =
+            client.call("thread/start", json!({"sandbox": "read-only"}))?["thread"]["id"].take();
+        Ok(client)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Runs one turn, and accepts all that it asks.
+    pub fn turn(&mut self, prompt: &str, mut on_text: impl FnMut()) -> Result<Tally> {
+        let params = json!({"threadId": self.thread, "input": [{"type": "text", "text": prompt}]});
+        self.write(json!({"id": 0, "method": "turn/start", "params": params}))?;
+        let mut tally = Tally::default();
+        loop {
+            let Frame { id, method, params } = serde_json::from_str(self.read()?)?;
+            match (method, params.item.r#type) {
+                ("item/agentMessage/delta", _) => {
+                    tally.text_delta_bytes += params.delta.len() as u64;
+                    on_text();
+                }
+                ("item/commandExecution/outputDelta", _) => {
+                    tally.output_delta_bytes += params.delta.len() as u64
+                }
+                ("item/completed", "agentMessage") => {
+                    tally.message_bytes += params.item.text.len() as u64
+                }
+                ("item/completed", "commandExecution") => tally.commands += 1,
+                ("item/commandExecution/requestApproval", _) => {
+                    tally.approvals += 1;
+                    self.write(json!({"id": id, "result": {"decision": "accept"}}))?;
+                }
+                ("turn/completed", _) => return Ok(tally),
+                _ => {}
+            }
+        }
+    }
+
+    fn call(&mut self, method: &str, params: Value) -> Result<Value> {
+        self.write(json!({"id": 0, "method": method, "params": params}))?;
+        loop {
+            let mut frame: Value = serde_json::from_str(self.read()?)?;
+            if let Some(result) = frame.get_mut("result") {
+                return Ok(result.take());
+            } else if let Some(error) = frame.get("error") {
+                bail!("{method} failed: {error}");
+            }
+        }
+    }
+
+    fn read(&mut self) -> Result<&str> {
+        self.line.clear();
+        ensure!(self.stdout.read_line(&mut self.line)? > 0, "the app-server has ended");
+        Ok(&self.line)
+    }
+
+    fn write(&mut self, frame: Value) -> Result<()> {
+        Ok(self.stdin.write_all(format!("{frame}\n").as_bytes())?)
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
