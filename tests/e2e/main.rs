@@ -118,5 +118,14 @@ fn main() -> ExitCode {
             trials.push(trial.with_ignored_flag(!is_enabled));
         }
     }
+    outgrow_nohup();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+/// Under `nohup` the programs under test would inherit an ignored SIGHUP. A handler is not inherited.
+fn outgrow_nohup() {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    drop(runtime.block_on(async { signal(SignalKind::hangup()) }).unwrap());
 }

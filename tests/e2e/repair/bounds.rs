@@ -45,8 +45,8 @@ async fn an_early_error_in_noise_reaches_the_model_and_a_token_does_not(lab: &La
         .concat(),
     );
     assert!(lab.read("../noise").len() > 5_000_000);
-    // On a busy machine, codex can lose what a command prints as it starts.
-    lab.agent("run: sleep 1; grep -a -m1 ghp_ $HOME/../noise\nsay: done");
+    // Codex 0.144 can end its turn before it reports the output of the last command.
+    lab.agent("run: grep -a -m1 ghp_ $HOME/../noise\nrun: sleep 1\nsay: done");
     let events = lab.repair(&["--", "sh", "-c", "cat ../noise; exit 3"], "still_failing").await;
 
     let prompt = lab.prompt();
@@ -68,8 +68,6 @@ async fn an_early_error_in_noise_reaches_the_model_and_a_token_does_not(lab: &La
 async fn ctrl_c_ends_the_agent_and_runs_nothing_more(lab: &Lab) {
     lab.project(&SHELL).await;
     lab.agent("run: touch mended; (setsid sleep 601 &); sleep 602");
-    // Under `nohup` our children would ignore SIGHUP. A handler is not inherited.
-    drop(tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).unwrap());
     for (mode, signal) in [
         ("--attempts=2", Signal::Interrupt),
         ("--interactive", Signal::Interrupt),
