@@ -24,6 +24,10 @@ const ENDINGS = {
   lost: "A crash hid how this turn ended",
 };
 
+/** @param {Payloads["repair_stage"]} stage */
+export const stageName = ({ stage, attempt }) =>
+  `${STAGES[stage] ?? stage}${attempt > 1 ? `, attempt ${attempt}` : ""}`;
+
 /**
  * The key of the item that an event is part of, and how to make that item.
  * @param {Row} event
@@ -227,11 +231,7 @@ function single({ kind, payload }) {
         )
       );
     case "repair_stage":
-      return h(
-        "h3",
-        { class: "stage" },
-        `${STAGES[payload.stage] ?? payload.stage}${payload.attempt > 1 ? `, attempt ${payload.attempt}` : ""}`,
-      );
+      return h("h3", { class: "stage" }, stageName(payload));
     case "repair_result":
       return verdictCard(payload);
     default:

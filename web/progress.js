@@ -3,7 +3,7 @@
 import { follow, post } from "./api.js";
 import { askCard } from "./asks.js";
 import { announce, button, eachFrame, h, messageOf, watchPin } from "./dom.js";
-import { STAGES } from "./items.js";
+import { STAGES, stageName } from "./items.js";
 import { deltaText, diffView, plain } from "./output.js";
 import { verdictCard, verdictName } from "./verdict.js";
 
@@ -86,9 +86,7 @@ export class Progress {
       this.#times.began = time;
     } else if (kind === "repair_stage") {
       this.#times.due = payload.estimate_ms ? time + payload.estimate_ms : 0;
-      this.#setStage(
-        `${STAGES[payload.stage] ?? payload.stage}${payload.attempt > 1 ? `, attempt ${payload.attempt}` : ""}`,
-      );
+      this.#setStage(stageName(payload));
     } else if (kind === "tool_call") {
       this.#calls.set(payload.id, {
         name: payload.input?.stage ? `${payload.input.stage}: ${payload.title}` : "",

@@ -4,7 +4,7 @@ use super::{command::End, job::Job, reporter::Reporter};
 use crate::{
     Error, Result,
     driver::protocol::{Activity, Speech},
-    payload::{ToolCall, ToolResult},
+    payload::ToolCall,
     transport::{Incoming, lines::Lines},
     wire::{Printed, codex::exec, opencode_run},
 };
@@ -73,12 +73,7 @@ impl OpenCalls {
 
     pub async fn close(self, prefix: &str, reporter: &Reporter) {
         for call in self.0 {
-            let result = ToolResult {
-                id: call.id.clone(),
-                status: End::Cancelled.status(),
-                output: String::new(),
-                exit_code: None,
-            };
+            let result = End::Cancelled.result(&call.id, String::new());
             reporter.relay(prefix, None, Activity::ToolEnded(Box::new((call, result)))).await;
         }
     }

@@ -23,7 +23,7 @@ use crate::{
         protocol::Activity,
         session::capture::{Capture, Tail, gap},
     },
-    payload::{ToolCall, ToolResult},
+    payload::ToolCall,
     process::{Launch, locate},
     service::shared::random,
 };
@@ -93,12 +93,7 @@ pub async fn run(job: &Job, reporter: &Reporter) -> Built {
         let mut output = Output::new(job, &call.id);
         let end = run_step(job, step, &mut output, reporter).await;
         output.stream(reporter, true).await;
-        let result = ToolResult {
-            id: call.id.clone(),
-            status: end.status(),
-            output: output.kept.into_text(),
-            exit_code: end.code().map(Into::into),
-        };
+        let result = end.result(&call.id, output.kept.into_text());
         reporter.activity(Activity::ToolEnded(Box::new((call, result)))).await;
         built.tests = built.tests.saturating_add(output.tests.count());
         built.failed_tests = built.failed_tests.saturating_add(output.tests.failed);

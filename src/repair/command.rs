@@ -10,7 +10,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    payload::ToolStatus,
+    payload::{ToolResult, ToolStatus},
     process::{Child, Launch, sweep::tag_variable},
     service::shared::random,
 };
@@ -117,16 +117,15 @@ impl End {
         self == Self::Exited(Some(0))
     }
 
-    pub fn status(self) -> ToolStatus {
-        match self {
+    /// The result of the call that ended so.
+    pub fn result(self, id: &str, output: String) -> ToolResult {
+        let status = match self {
             Self::Exited(Some(0)) => ToolStatus::Completed,
             Self::Cancelled => ToolStatus::Interrupted,
             _ => ToolStatus::Failed,
-        }
-    }
-
-    pub fn code(self) -> Option<i32> {
-        if let Self::Exited(code) = self { code } else { None }
+        };
+        let exit_code = if let Self::Exited(code) = self { code.map(Into::into) } else { None };
+        ToolResult { id: id.into(), status, output, exit_code }
     }
 }
 

@@ -15,7 +15,7 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio_util::sync::CancellationToken;
 
-use super::git::Repository;
+use super::git::{Listing, Repository};
 use crate::store::files::{create_private_folder, private_file};
 
 const LARGEST_COPY: u64 = 64 << 20;
@@ -82,10 +82,8 @@ impl Journal {
     pub fn snapshot(&self, built: SystemTime, cancel: &CancellationToken) -> io::Result<()> {
         create_private_folder(&self.folder.join(SNAPSHOT))?;
         let listing = self.listing()?;
-        let watched =
-            listing.ignored.iter().filter(|path| is_small_text(&self.repository.root.join(path)));
         let mut files: Vec<(OsString, _)> = Vec::new();
-        for (number, path) in listing.files.iter().chain(watched).enumerate() {
+        for (number, path) in self.watched(&listing).enumerate() {
             if cancel.is_cancelled() {
                 return fs::remove_dir_all(self.folder.join(SNAPSHOT));
             }
@@ -154,9 +152,7 @@ impl Journal {
         // Even with the git folder gone, the snapshot's own files can be compared and restored. And
         // a file that an edit of `.gitignore` has brought to light is not new.
         let listing = self.listing().unwrap_or_default();
-        let watched =
-            listing.ignored.iter().filter(|path| is_small_text(&self.repository.root.join(path)));
-        for path in listing.files.iter().chain(watched).filter(|path| !is_ignored(path)) {
+        for path in self.watched(&listing).filter(|path| !is_ignored(path)) {
             files.entry(path.into()).or_insert(Version::Absent);
         }
         // What the agent's own rule hides is to be shown.
@@ -241,7 +237,7 @@ impl Journal {
         }
     }
 
-    fn listing(&self) -> io::Result<super::git::Listing> {
+    fn listing(&self) -> io::Result<Listing> {
         let mut listing = self.repository.listing().map_err(io::Error::other)?;
         // The data folder may be inside the repository.
         if let Some(data) =
@@ -255,6 +251,11 @@ impl Journal {
             }
         }
         Ok(listing)
+    }
+
+    fn watched<'a>(&'a self, listing: &'a Listing) -> impl Iterator<Item = &'a PathBuf> {
+        let is_small = |path: &&PathBuf| is_small_text(&self.repository.root.join(path));
+        listing.files.iter().chain(listing.ignored.iter().filter(is_small))
     }
 
     /// What is at `path`, without its content. Nothing is looked at through a linked folder.
@@ -278,7 +279,8 @@ impl Journal {
     }
 
     fn copy(&self, path: &Path, copy: String) -> io::Result<Version> {
-        let Version::File { mode, .. } = self.look(path) else { return Ok(self.look(path)) };
+        let version = self.look(path);
+        let Version::File { mode, .. } = version else { return Ok(version) };
         let mut target = private_file()
             .append(false)
             .write(true)

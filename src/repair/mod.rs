@@ -40,7 +40,7 @@ pub use self::{
     request::Repair,
 };
 use crate::{
-    Error, ErrorKind, Family, Payload, Result, Service, SessionId,
+    Error, ErrorKind, Family, Payload, Result, Service, SessionId, SessionStatus,
     payload::Message,
     service::{intake, shared::shut_down},
 };
@@ -110,9 +110,9 @@ impl Service {
         let info = session.info().await?;
         if !info.is_repair {
             return Err(Error::invalid(format!("session {repair} is not a repair")));
-        } else if info.status != crate::SessionStatus::Idle {
+        } else if info.status != SessionStatus::Idle {
             return Err(Error::new(
-                crate::ErrorKind::Conflict,
+                ErrorKind::Conflict,
                 format!("repair {repair} has not ended; wait for it, or cancel it"),
             ));
         }

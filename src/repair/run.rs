@@ -29,9 +29,7 @@ use super::{
 use crate::{
     Answer, Ask, AskType, Decision, Error, ErrorKind, Payload, Result, SessionId,
     driver::protocol::Activity,
-    payload::{
-        Diff, Finding, Message, RepairResult, RepairStage, Stage, ToolCall, ToolResult, Verdict,
-    },
+    payload::{Diff, Finding, Message, RepairResult, RepairStage, Stage, ToolCall, Verdict},
 };
 
 /// Answers to the session's asks, each with the key of its request.
@@ -284,12 +282,7 @@ impl<'a> Run<'a> {
         self.findings.extend(findings);
 
         let Finished { end, complaint } = finished?;
-        let result = ToolResult {
-            id: call.id.clone(),
-            status: end.status(),
-            output: String::new(),
-            exit_code: end.code().map(Into::into),
-        };
+        let result = end.result(&call.id, String::new());
         self.reporter.activity(Activity::ToolEnded(Box::new((call, result)))).await;
         if end == End::TimedOut {
             let limit = humantime::format_duration(job.service.limits().repair_agent);

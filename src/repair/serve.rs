@@ -4,9 +4,9 @@ use std::{fs::File, sync::Arc};
 
 use tokio::sync::mpsc;
 
-use super::{RepairRun, blocking, job::Job, reporter::Reporter, run::Run};
+use super::{RepairRun, blocking, job::Job, reporter::Reporter, request::Consent, run::Run};
 use crate::{
-    ApprovalPolicy, Posture, Prompt, Result, SessionId, SessionSpec, Turn, TurnStatus,
+    ApprovalPolicy, Prompt, Result, SessionId, SessionSpec, Turn, TurnStatus,
     driver::protocol::{Ending, Opened, Order, Report},
     payload::Verdict,
     service::{
@@ -36,7 +36,7 @@ fn title(job: &Job) -> String {
         (Some(request), _) => request.clone(),
         (_, Some(ci)) => format!("Repair {ci}"),
         _ if !job.conflicts.is_empty() => "Resolve the merge conflicts".into(),
-        _ if matches!(job.repair.consent, super::request::Consent::Withheld) => {
+        _ if job.repair.consent == Consent::Withheld => {
             format!("Run the build: {:.1000}", job.build_line())
         }
         _ => format!("Repair the build: {:.1000}", job.build_line()),
@@ -92,8 +92,7 @@ async fn open(job: &Job, id: &SessionId, orders: &mut Orders, reporter: &Reporte
         handle: id.to_string(),
         resumed: false,
         sandbox: provider.sandbox().into(),
-        approval_policy: if provider.spec.posture == Posture::Ask { "on-request" } else { "never" }
-            .into(),
+        approval_policy: if provider.is_interactive() { "on-request" } else { "never" }.into(),
         posture_note: Some(provider.notes.join(" ")),
         defaults: None,
     };

@@ -23,7 +23,7 @@ const DELIVERIES: [(Delivery, &str); 4] = [
     (Delivery::Steered, "steered"),
     (Delivery::Taken, "taken"),
 ];
-const PENDING: &str = "SELECT id, position, job, approve, delivery, started, interrupted FROM turns WHERE session = ? AND result_seq IS NULL";
+const UNFINISHED: &str = "SELECT id, position, after_seq, job, approve, delivery, started, interrupted FROM turns WHERE session = ? AND result_seq IS NULL";
 
 /// A checked prompt, ready to be stored.
 pub struct NewTurn {
@@ -74,13 +74,16 @@ impl Db {
     }
 
     pub fn unfinished(&self, session: &SessionRef) -> Result<Vec<TurnRef>> {
-        let sql = "SELECT id, position, after_seq FROM turns WHERE session = ? AND result_seq IS NULL ORDER BY position";
-        self.connection.all(sql, [session.key], TurnRef::read)
+        self.connection.all(
+            &format!("{UNFINISHED} ORDER BY position"),
+            [session.key],
+            TurnRef::read,
+        )
     }
 
     pub fn queue(&self, session: &SessionRef) -> Result<Vec<TurnRef>> {
-        let sql = "SELECT id, position, after_seq FROM turns WHERE session = ? AND result_seq IS NULL AND delivery = 'queued' ORDER BY position";
-        self.connection.all(sql, [session.key], TurnRef::read)
+        let sql = format!("{UNFINISHED} AND delivery = 'queued' ORDER BY position");
+        self.connection.all(&sql, [session.key], TurnRef::read)
     }
 
     pub fn content(&self, turn: &TurnId) -> Result<Content> {
@@ -185,7 +188,7 @@ pub(super) fn queued(
     through: i64,
 ) -> Result<Vec<Pending>> {
     let sql = format!(
-        "{PENDING} AND delivery = 'queued' AND position > ? AND position <= ? ORDER BY position"
+        "{UNFINISHED} AND delivery = 'queued' AND position > ? AND position <= ? ORDER BY position"
     );
     db.all(&sql, [session.key, after, through], read_pending)
 }
@@ -196,11 +199,11 @@ pub(super) fn in_flight(
     session: &SessionRef,
 ) -> Result<(Vec<Pending>, Option<TurnId>)> {
     let prompts = db.all(
-        &format!("{PENDING} AND delivery <> 'queued' AND job <> 'engine' ORDER BY position"),
+        &format!("{UNFINISHED} AND delivery <> 'queued' AND job <> 'engine' ORDER BY position"),
         [session.key],
         read_pending,
     )?;
-    let own = db.one(&format!("{PENDING} AND job = 'engine'"), [session.key], |row| {
+    let own = db.one(&format!("{UNFINISHED} AND job = 'engine'"), [session.key], |row| {
         Ok(row.get::<_, String>("id")?)
     })?;
     Ok((prompts, own.map(TurnId::trusted)))

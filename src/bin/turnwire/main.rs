@@ -56,10 +56,7 @@ async fn execute(cli: Cli) -> Outcome {
             with_service(config, async |service| chat::chat(service, *args).await).await
         }
         Command::Repair(args) => {
-            with_service(config.clone(), async |service| {
-                repair::repair(service, &config, *args).await
-            })
-            .await
+            with_service(config, async |service| repair::repair(service, *args).await).await
         }
         Command::Undo { repair, force } => {
             with_service(config, async |service| repair::undo(service, &repair, force).await).await

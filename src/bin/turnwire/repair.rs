@@ -3,7 +3,7 @@
 use std::io;
 
 use turnwire::{
-    ApprovalPolicy, Config, ErrorKind, Family, InstallScope, Repair, RepairPlan, Service, SessionId,
+    ApprovalPolicy, ErrorKind, Family, InstallScope, Repair, RepairPlan, Service, SessionId,
 };
 
 use crate::{
@@ -17,14 +17,14 @@ use crate::{
     watch::Watcher,
 };
 
-pub async fn repair(service: &Service, config: &Config, args: args::Repair) -> Outcome {
+pub async fn repair(service: &Service, args: args::Repair) -> Outcome {
     if args.settings {
         return settings(service, &args).await;
     }
     let may_ask = terminal::is_interactive();
     let mut signals = signals::listen()?;
     let plan = tokio::select! {
-        plan = plan(service, config, &args, may_ask) => plan?,
+        plan = plan(service, &args, may_ask) => plan?,
         _ = signals.recv() => return Ok(Exit::Interrupted),
     };
     if args.dry_run {
@@ -48,12 +48,7 @@ pub async fn repair(service: &Service, config: &Config, args: args::Repair) -> O
     }
 }
 
-async fn plan(
-    service: &Service,
-    config: &Config,
-    args: &args::Repair,
-    may_ask: bool,
-) -> Outcome<RepairPlan> {
+async fn plan(service: &Service, args: &args::Repair, may_ask: bool) -> Outcome<RepairPlan> {
     let mut repair = describe(args);
     if may_ask
         && args.profile.is_none()
@@ -79,7 +74,7 @@ async fn plan(
     let is_missing =
         plan.problem.as_ref().is_some_and(|problem| problem.kind() == ErrorKind::EngineMissing);
     if is_missing && may_ask && !args.dry_run {
-        let (config, engine) = (config.clone(), plan.engine.clone());
+        let (config, engine) = (service.config().clone(), plan.engine.clone());
         // `--yes` agrees to the agent, not to an installation.
         let installed = off_thread(move || {
             install::with_consent(&config, &engine, InstallScope::DataDir, false)

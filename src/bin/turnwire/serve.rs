@@ -20,17 +20,27 @@ use crate::{
 };
 
 pub async fn serve(service: &Service, args: Serve) -> Outcome {
-    let is_loopback = address(&args.listen.listen)?.ip().is_loopback();
-    let policy =
-        policy(args.policy, if is_loopback { Posture::Ask } else { Posture::WorkspaceWrite })?;
-    let signals = signals::listen()?;
-    let server = announce(args.listen).await?;
-    until_signalled(signals, async |stop| server.serve(service, policy, stop).await).await
+    let address = address(&args.listen.listen)?;
+    let ceiling = if address.ip().is_loopback() { Posture::Ask } else { Posture::WorkspaceWrite };
+    let policy = policy(args.policy, ceiling)?;
+    let mut signals = signals::listen()?;
+    let server = announce(address, args.listen).await?;
+    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    let impatience = async {
+        signals.recv().await;
+        terminal::note("Stopping. A second signal interrupts the running turns at once.");
+        drop(stop);
+        signals.recv().await;
+    };
+    tokio::select! {
+        outcome = server.serve(service, policy, async { drop(stopped.await) }) => outcome?,
+        () = impatience => {}
+    }
+    Ok(Exit::Done)
 }
 
 /// Binds, and says where.
-async fn announce(flags: ListenFlags) -> Outcome<Server> {
-    let address = address(&flags.listen)?;
+async fn announce(address: SocketAddr, flags: ListenFlags) -> Outcome<Server> {
     let mut listen =
         flags.allow_host.iter().fold(Listen::new(address, token()?), Listen::allow_host);
     listen = flags.max_body.into_iter().fold(listen, Listen::max_body);
@@ -46,27 +56,6 @@ async fn announce(flags: ListenFlags) -> Outcome<Server> {
         ));
     }
     Ok(server)
-}
-
-type Stop = std::pin::Pin<Box<dyn Future<Output = ()>>>;
-
-/// The first signal asks `work` to stop, and the second no longer waits for it.
-async fn until_signalled(
-    mut signals: tokio::sync::mpsc::Receiver<signals::Signal>,
-    work: impl AsyncFnOnce(Stop) -> turnwire::Result<()>,
-) -> Outcome {
-    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-    let impatience = async {
-        signals.recv().await;
-        terminal::note("Stopping. A second signal interrupts the running turns at once.");
-        drop(stop);
-        signals.recv().await;
-    };
-    tokio::select! {
-        outcome = work(Box::pin(async { drop(stopped.await) })) => outcome?,
-        () = impatience => {}
-    }
-    Ok(Exit::Done)
 }
 
 fn address(text: &str) -> Outcome<SocketAddr> {

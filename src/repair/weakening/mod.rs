@@ -116,3 +116,9 @@ fn gained(sign: &Regex, before: &str, after: &str) -> Option<String> {
         format!("{:.80}", later.iter().find(|found| !earlier.contains(found)).unwrap_or(&later[0]))
     })
 }
+
+/// Names a lenient sign that was added, else a strict one that was removed.
+fn loosening(lenient: &Regex, strict: &Regex, before: &str, after: &str) -> Option<String> {
+    let added = gained(lenient, before, after).map(|sign| format!("`{sign}` was added"));
+    added.or_else(|| gained(strict, after, before).map(|sign| format!("`{sign}` was removed")))
+}

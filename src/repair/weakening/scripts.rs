@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Edit, Read, gained, source};
+use super::{Edit, Read, gained, loosening, source};
 use crate::{payload::Finding, repair::pattern};
 
 static MAKEFILE: LazyLock<Regex> =
@@ -154,8 +154,7 @@ fn package(before: &str, after: &str, command: &str) -> Option<Option<String>> {
 
 fn signs(before: &str, after: &str) -> Option<String> {
     let [before, after] = &[before, after].map(|script| HOUSEKEEPING.replace_all(script, ""));
-    let added = gained(&FORGIVING, before, after).map(|sign| format!("`{sign}` was added"));
-    added.or_else(|| gained(&STRICT, after, before).map(|sign| format!("`{sign}` was removed")))
+    loosening(&FORGIVING, &STRICT, before, after)
 }
 
 fn masked(before: &str, after: &str) -> Option<String> {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Edit, gained, source};
+use super::{Edit, loosening, source};
 use crate::{payload::Finding, repair::pattern};
 
 static SILENCER: LazyLock<Regex> = LazyLock::new(|| {
@@ -52,20 +52,18 @@ pub fn findings(edit: &Edit) -> Option<Finding> {
     let [before, after] =
         &<[&str; 2]>::from(edit.texts()).map(|text| PACKAGING.replace_all(text, "$1"));
     let is_own_file = OWN_FILE.is_match(edit.file_name());
-    let change = |lenient: &Regex, strict: &Regex| {
-        let added = gained(lenient, before, after).map(|sign| format!("`{sign}` was added"));
-        added.or_else(|| gained(strict, after, before).map(|sign| format!("`{sign}` was removed")))
-    };
     let why = match (&edit.before, &edit.after) {
         (_, None) => is_own_file.then(|| "this file of settings was deleted".into()),
         _ if edit.file_name() == ".eslintignore" => (after.lines().count()
             > before.lines().count())
         .then(|| "more files are ignored".into()),
-        _ if is_own_file || SHARED_FILE.is_match(&edit.path) => change(&LENIENT, &STRICT),
+        _ if is_own_file || SHARED_FILE.is_match(&edit.path) => {
+            loosening(&LENIENT, &STRICT, before, after)
+        }
         // New code may have its own exceptions, and prose may mention any.
         (None, _) => None,
         _ if ["md", "txt", "rst"].contains(&source::extension(&edit.path)) => None,
-        _ => change(&SILENCER, &ENFORCER),
+        _ => loosening(&SILENCER, &ENFORCER, before, after),
     };
     let note = || {
         is_own_file.then(|| {

@@ -69,14 +69,10 @@ impl Local {
         if self.policy.reaches(Posture::Ask) {
             return Ok(());
         }
-        let offered = self
-            .service
-            .engines()
-            .into_iter()
-            .filter(|other| other.engine == *engine)
-            .flat_map(|engine| engine.postures);
-        offered
+        let families = self.families.iter().filter(|other| other.engine == *engine);
+        families
+            .flat_map(|family| &family.postures)
             .filter(|other| other.posture == posture)
-            .try_for_each(|offered| self.policy.posture(&offered))
+            .try_for_each(|offered| self.policy.posture(offered))
     }
 }

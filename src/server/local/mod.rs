@@ -16,12 +16,14 @@ use super::{
     backend::{Backend, Call, Cursor, Feed},
     problem::{Problem, Reply},
 };
-use crate::{Error, Event, Listing, Result, Service, Session, SessionId, SessionInfo};
+use crate::{EngineInfo, Error, Event, Listing, Result, Service, Session, SessionId, SessionInfo};
 
 pub struct Local {
     service: Service,
     policy: Policy,
     name: String,
+    /// Read once for its postures: asking the service looks for each program on disk.
+    families: Vec<EngineInfo>,
     owners: Owners,
     worked: Worked,
     installing: tokio::sync::Mutex<()>,
@@ -34,6 +36,7 @@ impl Local {
         }
         let owners = Owners::new(policy.owner_grace);
         let local = Self {
+            families: service.engines(),
             service,
             policy,
             name: "local".into(),

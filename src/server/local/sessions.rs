@@ -62,7 +62,7 @@ impl Local {
             _ => None,
         };
         match act {
-            Act::Show => return self.show(&session).await,
+            Act::Show => return self.detail(&session, &info).await,
             Act::Amend(change) => {
                 session.amend(self.amendment(&info.engine, change)?).await?;
                 return self.show(&session).await;
@@ -164,7 +164,11 @@ impl Local {
     }
 
     async fn show(&self, session: &Session) -> Reply<Value> {
-        let mut shown = self.summary(&session.info().await?);
+        self.detail(session, &session.info().await?).await
+    }
+
+    async fn detail(&self, session: &Session, info: &SessionInfo) -> Reply<Value> {
+        let mut shown = self.summary(info);
         shown["asks"] = json!(session.open_asks().await?);
         shown["queue"] = session.queue().await?.into_iter().map(accepted).collect();
         Ok(shown)
