@@ -11,6 +11,7 @@ browse(async (page, context) => {
   await page.getByLabel("Folder", { exact: true }).fill(".");
   await page.getByRole("radio", { name: /asks you before anything more/ }).check();
   assert.equal(await page.getByRole("radio", { name: /Unrestricted/ }).count(), 0);
+  await page.getByLabel("Model", { exact: true }).fill("chosen");
   await shoot(page, "new-session");
   await button(page, "Create").click();
 
@@ -34,6 +35,7 @@ browse(async (page, context) => {
   await button(other, "Accept").click();
   await page.getByText("Accepted", { exact: true }).waitFor();
   await speech("Committed.").waitFor();
+  await page.getByText(/^\d+ tokens in · \d+ out$/).waitFor();
   await page.locator("nav .badge").waitFor({ state: "detached" });
   await other.close();
 

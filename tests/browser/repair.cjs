@@ -1,4 +1,5 @@
 const assert = require("node:assert/strict");
+const { execSync } = require("node:child_process");
 const { readFileSync, writeFileSync } = require("node:fs");
 const { browse, button, shoot } = require("./harness.cjs");
 
@@ -93,4 +94,20 @@ browse(async (page) => {
   assert.deepEqual(await options(), []);
   await query.fill("(");
   await page.getByText("not a regular expression").waitFor();
+  await page.getByLabel("Match", { exact: true }).selectOption("fuzzy");
+  await page.keyboard.press("Escape");
+
+  const launchAndCancel = async () => {
+    await button(page, "Start the repair").click();
+    await panel.locator(".log", { hasText: "while ! test -e go" }).waitFor();
+    await button(panel, "Cancel").click();
+    await button(panel, "Dismiss").click();
+  };
+  const side = (name) => `echo ${name} > disputed; git add disputed; git commit -qm ${name}`;
+  execSync(`git checkout -qb other; ${side("theirs")}; git checkout -q main; ${side("ours")}; ! git merge other`);
+  await command("conflicts");
+  await launchAndCancel();
+  await command("CI run");
+  await page.getByLabel("The id of the GitHub Actions run").fill("77");
+  await launchAndCancel();
 });

@@ -102,6 +102,9 @@ browse(async (page, context) => {
     );
   assert(await fits());
   await button(page, "☰ Sessions").click();
+  await page.keyboard.press("Escape");
+  assert.equal(await button(page, "☰ Sessions").getAttribute("aria-expanded"), "false");
+  await button(page, "☰ Sessions").click();
   await button(page, "Theme: auto").click();
   await button(page, "Theme: light").click();
   await shoot(page, "phone-list");

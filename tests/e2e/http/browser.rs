@@ -52,6 +52,7 @@ async fn a_person_chats_approves_and_reloads(lab: &Lab) {
         (1, 1)
     );
     assert_has(last.body(), "dropped words");
+    assert_eq!(last.body()["model"], "chosen");
     api.stop().await;
 }
 
@@ -59,6 +60,7 @@ async fn a_person_repairs_a_build(lab: &Lab) {
     lab.project(&PYTHON).await;
     lab.write("test_noise.py", "print(*range(6000), sep='\\n', flush=True)\n");
     offer_npm(lab).await;
+    lab.script("gh", r#"test "$3" = 77 && echo "error: only in CI""#).await;
     lab.agent(format!(
         "run: while ! test -e go; do sleep 0.1; done; rm go; {}\nsay: It subtracted.",
         PYTHON.fix
@@ -67,6 +69,12 @@ async fn a_person_repairs_a_build(lab: &Lab) {
     let api = serve_repairs(lab, &[]).await;
     browse(lab, &api, "repair.cjs").await;
     assert_eq!(lab.read("calc.py"), before);
+    let prompts =
+        Vec::from_iter(lab.model().requests().iter().flat_map(|request| request.user_messages()))
+            .concat();
+    for part in ["Make it add.", "```text\ndisputed\n", "error: only in CI"] {
+        assert_has(&prompts, part);
+    }
     api.stop().await;
 }
 

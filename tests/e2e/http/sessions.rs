@@ -11,6 +11,7 @@ cases! {
     NEWEST: [
         asks_of_every_kind_are_listed_and_answered_once,
         prompts_take_attachments_keys_and_steering,
+        a_turns_options_a_form_and_an_adopted_thread_reach_the_engine,
         a_session_is_amended_forked_compacted_and_forgotten,
     ]
     STAND_IN: [
@@ -37,6 +38,8 @@ async fn the_curl_script_of_the_manual_works_across_a_restart(lab: &Lab) {
     }
     assert!(lab.outside("date.txt").exists());
     assert_has(&printed[0], r#""status":"completed","text":"written""#);
+    let transcript = lab.log("tour").await;
+    assert!(transcript.all("lifecycle").iter().any(|lifecycle| lifecycle["resumed"] == true));
     assert_has(printed[1].split_once("turn_result").unwrap().1, "date.txt");
 }
 
@@ -126,6 +129,37 @@ async fn prompts_take_attachments_keys_and_steering(lab: &Lab) {
         assert_eq!(turn.rest().await.statuses(), ["interrupted"]);
         eventually("the command is gone", async || !processes::is_running(lab, "sleep 600")).await;
     }
+    api.stop().await;
+}
+
+async fn a_turns_options_a_form_and_an_adopted_thread_reach_the_engine(lab: &Lab) {
+    lab.configure(&lab.mcp_toml("kit")).unwrap();
+    let api = lab.serve(&[]).await;
+    let create = async |new| {
+        format!("/v1/sessions/{}", text(&api.post("/v1/sessions", new).await.is(201)["id"]))
+    };
+    let first = create(
+        json!({"cwd": ".", "posture": "ask", "can_answer": ["form"], "instructions": "Be terse."}),
+    )
+    .await;
+    let schema = json!({"type": "object"});
+    let prompt = json!({"text": "mcp: kit.form", "model": "other", "effort": "low", "output_schema": schema});
+    let mut turn = api.prompt_with(&first, prompt).await;
+    let form = turn.until("approval_request").await;
+    api.answer(&first, &form, json!({"content": {"name": "Ada"}})).await.is(200);
+    assert_has(turn.rest().await.answer(), "Ada");
+    let request = lab.model().requests().remove(0);
+    let body = request.body();
+    assert_eq!(
+        (&body["model"], &body["reasoning"]["effort"], &body["text"]["format"]["schema"]),
+        (&json!("other"), &json!("low"), &schema)
+    );
+    assert_has(body, "Be terse.");
+
+    api.post(&format!("{first}/stop"), json!({})).await.is(200);
+    let second =
+        create(json!({"cwd": ".", "adopt": api.get(&first).await.is(200)["handle"]})).await;
+    assert_has(api.prompt(&second, "recall").await.rest().await.answer(), "kit.form");
     api.stop().await;
 }
 

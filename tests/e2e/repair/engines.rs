@@ -124,12 +124,18 @@ async fn opencode_may_only_edit_unless_it_is_auto_approved(lab: &Lab) {
     let allow = json!({"*": "allow", "bash": "allow", "external_directory": "allow"});
     let wide = json!({"permission": allow, "agent": {"build": {"permission": allow}, "turnwire": {"permission": allow}}}).to_string();
     lab.write("opencode.json", &wide);
+    let own = "../home/.config/opencode/opencode.json";
+    // OpenCode adds this key to a file that lacks it, whoever runs it.
+    let config =
+        json!({"$schema": "https://opencode.ai/config.json", "permission": allow}).to_string();
+    lab.write(own, &config);
     lab.set("PWD", lab.outside("tmp"));
     lab.agent(format!(
         "run: touch ran\npatch: {}\npatch: .git/hooks/pre-commit\npatch: mended",
         lab.outside("escaped").display()
     ));
     let events = lab.repair(&["--no-auto-approve"], "fixed").await;
+    assert_eq!(lab.read(own), config);
     assert_eq!((events.changed(), lab.read("opencode.json")), (vec!["mended"], wide));
     assert!(!lab.outside("escaped").exists() && !lab.inside(".git/hooks/pre-commit").exists());
     assert_has(events.notice("repair_launch"), "OpenCode has no sandbox");
