@@ -1,5 +1,6 @@
 //! Finding, starting and ending processes.
 
+mod census;
 pub mod locate;
 mod spawn;
 pub mod sweep;

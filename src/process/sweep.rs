@@ -10,9 +10,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sysinfo::{
-    Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, Signal, System, UpdateKind,
-};
+use sysinfo::{Pid, Signal};
+
+use super::census::{Census, Process, TAG_PREFIX};
 
 const POLL: Duration = Duration::from_millis(15);
 /// Between the request to terminate and the kill.
@@ -22,7 +22,7 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
 
 /// The variable for a tag. Each tag has its own name, so that nested uses add up.
 pub fn tag_variable(random: &str) -> String {
-    format!("TURNWIRE_TAG_{random}")
+    format!("{TAG_PREFIX}{random}")
 }
 
 #[derive(Clone)]
@@ -39,7 +39,7 @@ impl Tree {
 
     /// Notes the members now, so that one with a cleared environment is found after its parent dies.
     pub async fn survey(&mut self) {
-        self.off_thread(|tree| drop(tree.members(&snapshot()))).await;
+        self.off_thread(|tree| drop(tree.members(&Census::complete()))).await;
     }
 
     /// Gives the members `patience` to exit by themselves, then ends them and waits.
@@ -64,9 +64,9 @@ impl Tree {
         // A process in the middle of `exec` shows no environment, so one empty look after a kill
         // proves nothing.
         let mut was_empty = true;
+        let mut census = Census::complete();
         loop {
-            let system = snapshot();
-            let members = self.members(&system);
+            let members = self.members(&census);
             let waited = began.elapsed();
             if members.is_empty() && was_empty {
                 return;
@@ -76,46 +76,34 @@ impl Tree {
             was_empty = members.is_empty();
             for member in members {
                 if waited >= patience + TERMINATE_GRACE {
-                    member.kill();
-                } else if waited >= patience && asked.insert(member.pid()) {
-                    member.kill_with(Signal::Term).unwrap_or_else(|| member.kill());
+                    member.if_still_there(|process| _ = process.kill());
+                } else if waited >= patience && asked.insert(member.id) {
+                    member.if_still_there(|process| {
+                        process.kill_with(Signal::Term).unwrap_or_else(|| process.kill());
+                    });
                 }
             }
             sleep(POLL);
+            census = Census::fresh();
         }
     }
 
-    fn members<'a>(&mut self, system: &'a System) -> Vec<&'a Process> {
-        let ourselves = Pid::from_u32(std::process::id());
-        let is_alive = |process: &&Process| {
-            !matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead)
+    fn members<'a>(&mut self, census: &'a Census) -> Vec<&'a Process> {
+        let is_root = |process: &&Process| {
+            self.known.contains(&(process.id, process.start_time))
+                || process.tags.iter().any(|entry| *entry == *self.marker)
         };
-        let is_root = |process: &Process| {
-            self.known.contains(&(process.pid(), process.start_time()))
-                || process.environ().iter().any(|entry| *entry == *self.marker)
-        };
-        let (mut members, mut others): (Vec<_>, Vec<_>) = system
-            .processes()
-            .values()
-            .filter(|process| is_alive(process) && process.pid() != ourselves)
-            .partition(|process| is_root(process));
+        let (mut members, mut others): (Vec<_>, Vec<_>) =
+            census.processes.iter().partition(is_root);
         let mut next = 0;
         while let Some(&parent) = members.get(next) {
             let is_child = |process: &mut &Process| {
-                process.parent() == Some(parent.pid())
-                    && process.start_time() >= parent.start_time()
+                process.parent == Some(parent.id) && process.start_time >= parent.start_time
             };
             members.extend(others.extract_if(.., is_child));
             next += 1;
         }
-        self.known = members.iter().map(|process| (process.pid(), process.start_time())).collect();
+        self.known = members.iter().map(|process| (process.id, process.start_time)).collect();
         members
     }
-}
-
-fn snapshot() -> System {
-    let mut system = System::new();
-    let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
-    system.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
-    system
 }

@@ -131,7 +131,7 @@ impl Service {
                         "undone",
                         format!("restored {}", named(&restored)),
                     ));
-                    session.read(move |db, session| db.annotate(session, &notice)).await?;
+                    session.read(move |db, session| db.annotate(session, notice)).await?;
                 }
                 Ok(restored)
             })

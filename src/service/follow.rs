@@ -5,6 +5,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
+    time::Instant,
 };
 
 use futures::{
@@ -13,10 +14,13 @@ use futures::{
 };
 use tokio::sync::watch;
 
-use super::shared::{Shared, shut_down};
+use super::{
+    pace::Pace,
+    shared::{Shared, shut_down},
+};
 use crate::{
     Error, Event, Result, TurnId,
-    store::{Db, SessionRef},
+    store::{Db, SessionRef, is_full_page},
 };
 
 const PAGE: usize = 256;
@@ -41,6 +45,8 @@ impl Events {
             after,
             turn,
             page: Vec::new().into_iter(),
+            is_caught_up: false,
+            reads: Pace::new(Instant::now()),
         };
         let events = stream::unfold(Some(follower), |follower| async {
             let mut follower = follower?;
@@ -78,6 +84,8 @@ struct Follower {
     after: u64,
     turn: Option<TurnId>,
     page: std::vec::IntoIter<Event>,
+    is_caught_up: bool,
+    reads: Pace,
 }
 
 impl Follower {
@@ -88,6 +96,13 @@ impl Follower {
             {
                 return Ok(event);
             }
+            if self.is_caught_up {
+                self.watch.changed().await;
+                if let Some(time) = self.reads.wait_until(Instant::now()) {
+                    tokio::time::sleep_until(time.into()).await;
+                }
+                self.reads.step(Instant::now());
+            }
             let after = self.after;
             let page = self
                 .watch
@@ -96,6 +111,7 @@ impl Follower {
                 })
                 .await?;
             self.after = page.last().map_or(after, Event::seq);
+            self.is_caught_up = !is_full_page(&page, PAGE);
             self.page = page.into_iter();
         }
     }
@@ -133,10 +149,14 @@ impl Watch {
             if let Some(error) = failure {
                 return Err(error);
             }
-            tokio::select! {
-                _ = self.changes.changed() => self.changes.mark_changed(),
-                () = self.shared.closed.cancelled() => {}
-            }
+            self.changed().await;
+        }
+    }
+
+    async fn changed(&mut self) {
+        tokio::select! {
+            _ = self.changes.changed() => self.changes.mark_changed(),
+            () = self.shared.closed.cancelled() => {}
         }
     }
 }

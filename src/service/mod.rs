@@ -14,6 +14,7 @@ mod install;
 pub(crate) mod intake;
 pub(crate) mod launch;
 mod owner;
+mod pace;
 pub(crate) mod pool;
 mod recorder;
 mod session;

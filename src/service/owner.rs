@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use super::{
     actor::{Errand, Mailbox, Role},
     engine::sleep_until,
+    pace::Pace,
     pool::Lease,
     shared::{Shared, lock, random, stored_tag},
 };
@@ -18,7 +19,7 @@ use crate::{
     Error, ErrorKind, Event, Payload, Result,
     driver::{
         protocol::{Order, Report},
-        session::{Input, Output, Scope, Session as Machine, Setup},
+        session::{Input, Output, Record, Scope, Session as Machine, Setup},
     },
     process::sweep::Tree,
     store::{Claim, Seen, SessionRef},
@@ -38,6 +39,9 @@ struct Owner<'a> {
     tree: Tree,
     lease: Option<Lease>,
     inputs: Vec<Input>,
+    /// What waits for the next commit, in a flood.
+    records: Vec<Record>,
+    commits: Pace,
     seen: Seen,
     errands: Vec<Errand>,
     replies: HashMap<u64, oneshot::Sender<Result<String>>>,
@@ -77,6 +81,8 @@ pub async fn run(
         tree,
         lease: None,
         inputs: Vec::new(),
+        records: Vec::new(),
+        commits: Pace::new(Instant::now()),
         seen: Seen::default(),
         errands: Vec::new(),
         replies: HashMap::new(),
@@ -106,7 +112,7 @@ impl Owner<'_> {
                 self.inputs.push(Input::Tick);
             }
             self.machine.handle(now, self.inputs.drain(..));
-            if self.act().await? {
+            if self.act(now).await? {
                 return Ok(());
             }
             self.mailbox.settled.cancel();
@@ -114,6 +120,9 @@ impl Owner<'_> {
             if !self.inputs.is_empty() {
                 continue;
             }
+            let commit_at =
+                (!self.records.is_empty()).then(|| self.commits.wait_until(now).unwrap_or(now));
+            let deadline = self.machine.poll_timeout().into_iter().chain(commit_at).min();
             tokio::select! {
                 biased;
                 () = self.mailbox.wake.notified() => self.fetch_mail().await?,
@@ -122,7 +131,7 @@ impl Owner<'_> {
                     self.hear(reports);
                 }
                 () = self.shared.closing.cancelled(), if !is_closing => {}
-                () = sleep_until(self.machine.poll_timeout()) => {}
+                () = sleep_until(deadline) => {}
             }
         }
     }
@@ -192,18 +201,24 @@ impl Owner<'_> {
     }
 
     /// Commits what the machine recorded, then carries out its orders. True if it is finished.
-    async fn act(&mut self) -> Result<bool> {
-        let (mut records, mut actions) = (Vec::new(), Vec::new());
+    async fn act(&mut self, now: Instant) -> Result<bool> {
+        let mut actions = Vec::new();
+        let mut is_urgent = !self.errands.is_empty();
         while let Some(output) = self.machine.poll_output() {
             match output {
-                Output::Record(record) => records.push(record),
+                Output::Record(record) => {
+                    is_urgent |= !matches!(record, Record::Event(..) | Record::DeltasReplaced(..));
+                    self.records.push(record);
+                }
                 Output::Sweep => self.tree.end(Duration::ZERO).await,
                 action => actions.push(action),
             }
         }
         let is_finished = self.machine.is_finished();
-        if is_finished || !records.is_empty() {
-            let session = self.session.clone();
+        let is_due = is_urgent || !actions.is_empty() || self.commits.wait_until(now).is_none();
+        if is_finished || is_due && !self.records.is_empty() {
+            self.commits.step(now);
+            let (session, records) = (self.session.clone(), std::mem::take(&mut self.records));
             self.shared.store.run(move |db| db.commit(&session, records, is_finished)).await?;
         }
         for action in actions {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Payload, Result, TurnId,
     driver::session::{Delivery, Record, Scope},
-    payload::Lifecycle,
+    payload::{Lifecycle, ResolvedBy},
 };
 
 impl Db {
@@ -32,8 +32,8 @@ impl Db {
             Durability::Written
         };
         let replaced = self.write(durability, |db, owners| {
-            let (owner, was_unclean): (Option<String>, bool) =
-                session.row(db, "owner, unclean IS NOT NULL", |row| Ok(row.try_into()?))?;
+            let (owner, was_unclean, seq): (Option<String>, bool, i64) =
+                session.row(db, "owner, unclean IS NOT NULL, seq", |row| Ok(row.try_into()?))?;
             if owner.as_ref() != Some(&owners.me) {
                 return Err(failed("another process has taken the session over"));
             }
@@ -43,7 +43,7 @@ impl Db {
                     params![owner.filter(|_| !leave), session.key],
                 )?;
             }
-            let mut transcript = Appender::begin(db, session)?;
+            let mut transcript = Appender::after(db, session, seq);
             let mut replaced = Vec::new();
             for record in records {
                 replaced.extend(apply(db, session, &mut transcript, record)?);
@@ -65,8 +65,8 @@ fn apply(
     let key = session.key;
     match record {
         Record::Event(scope, payload) => {
-            transcript.append(&scope, &payload)?;
-            follow_event(db, session, transcript.seq, &scope, &payload)?
+            follow_event(db, session, transcript.seq + 1, &scope, &payload)?;
+            return transcript.append(&scope, payload).map(|()| None);
         }
         Record::DeltasReplaced(Scope { agent, .. }, item) => {
             let places = (session.place(0), session.place(transcript.seq));
@@ -114,7 +114,8 @@ fn follow_event(
             db.run(count, [result.status.as_str()])?;
             db.run("UPDATE turns SET result_seq = ? WHERE id = ?", params![seq, turn])
         }
-        Payload::ApprovalResolved(resolution) => db.run("DELETE FROM asks WHERE id = ?", [resolution.id.as_str()]),
+        // What the policy decides is never parked.
+        Payload::ApprovalResolved(resolution) if resolution.by != ResolvedBy::Policy => db.run("DELETE FROM asks WHERE id = ?", [resolution.id.as_str()]),
         _ => Ok(0),
     }
 }

@@ -29,34 +29,36 @@ pub struct Appender<'a> {
 
 impl<'a> Appender<'a> {
     pub fn begin(db: &'a Connection, session: &'a SessionRef) -> Result<Self> {
-        Ok(Self {
-            db,
-            session,
-            seq: session.row(db, "seq", |row| Ok(row.get(0)?))?,
-            ts: now_millis(),
-        })
+        Ok(Self::after(db, session, session.row(db, "seq", |row| Ok(row.get(0)?))?))
     }
 
-    pub fn append(&mut self, scope: &Scope, payload: &Payload) -> Result<()> {
+    /// For a caller that has read the session's `seq` in this transaction.
+    pub fn after(db: &'a Connection, session: &'a SessionRef, seq: i64) -> Self {
+        Self { db, session, seq, ts: now_millis() }
+    }
+
+    pub fn append(&mut self, scope: &Scope, payload: Payload) -> Result<()> {
         if self.seq + 1 >= LAST_SEQ {
             return Err(failed("the session has run out of event numbers; fork it"));
         }
         self.seq += 1;
-        let item = match payload {
+        let mut insert =
+            self.db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)")?;
+        let item = match &payload {
             Payload::TextDelta(delta) | Payload::ToolDelta(delta) => Some(&delta.id),
             _ => None,
         };
-        let turn = scope.turn.as_ref().map(TurnId::as_str);
-        let row = params![
-            self.session.place(self.seq),
-            self.ts,
-            payload.kind(),
-            turn,
-            scope.agent,
-            item,
-            to_json(payload)?
-        ];
-        self.db.run("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", row).map(drop)
+        let (place, turn) = (self.session.place(self.seq), scope.turn.as_ref().map(TurnId::as_str));
+        for (column, value) in
+            (1..).zip(params![place, self.ts, payload.kind(), turn, scope.agent, item])
+        {
+            insert.raw_bind_parameter(column, value)?;
+        }
+        // Each copy of a large payload is freed as soon as the next one exists.
+        let json = to_json(&payload)?;
+        drop(payload);
+        insert.raw_bind_parameter(7, json)?;
+        Ok(insert.raw_execute().map(drop)?)
     }
 
     pub fn finish(self) -> Result<()> {
@@ -146,6 +148,12 @@ impl Db {
             db.all("PRAGMA incremental_vacuum", [], |_| Ok(())).map(drop)
         })
     }
+}
+
+/// Whether more events may have been there when this page was read.
+pub fn is_full_page(page: &[Event], limit: usize) -> bool {
+    page.len() >= limit
+        || page.iter().map(|event| event.raw.get().len()).sum::<usize>() >= PAGE_BYTES
 }
 
 pub fn event_at(db: &Connection, session: &SessionRef, seq: i64) -> Result<Event> {

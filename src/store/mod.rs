@@ -21,12 +21,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use rusqlite::{Connection, Params, Row, TransactionBehavior};
+use rusqlite::{Connection, Params, Row};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{mpsc, oneshot};
 
 use self::{events::Replaced, ownership::Owners};
 pub use self::{
+    events::is_full_page,
     inbox::Seen,
     ownership::Claim,
     sessions::{NewSession, SessionRef},
@@ -117,14 +118,16 @@ impl Db {
         if durability == Durability::Synced {
             self.connection.pragma_update(None, "synchronous", "FULL")?;
         }
-        let outcome = (|| {
-            // A deferred transaction that turns into a write fails at once under contention.
-            let transaction =
-                self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let value = work(&transaction, &self.owners)?;
-            transaction.commit()?;
-            Ok(value)
-        })();
+        let db = &self.connection;
+        // A deferred transaction that turns into a write fails at once under contention. These
+        // statements are cached, unlike those of rusqlite's own transactions.
+        let outcome = db.run("BEGIN IMMEDIATE", []).and_then(|_| {
+            let value = work(db, &self.owners)?;
+            db.run("COMMIT", []).map(|_| value)
+        });
+        if !db.is_autocommit() {
+            db.run("ROLLBACK", [])?;
+        }
         if durability == Durability::Synced {
             self.connection.pragma_update(None, "synchronous", "NORMAL")?;
         }

@@ -50,7 +50,7 @@ impl Db {
     }
 
     /// Adds an event that belongs to no turn.
-    pub fn annotate(&mut self, session: &SessionRef, payload: &Payload) -> Result<()> {
+    pub fn annotate(&mut self, session: &SessionRef, payload: Payload) -> Result<()> {
         self.write(Durability::Written, |db, _| {
             let mut transcript = Appender::begin(db, session)?;
             transcript.append(&Scope::default(), payload)?;

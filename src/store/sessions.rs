@@ -137,7 +137,7 @@ fn insert(db: &Connection, new: NewSession, start_key: Option<&str>) -> Result<S
     let session = SessionRef { key: db.last_insert_rowid(), id };
     let mut transcript = Appender::begin(db, &session)?;
     if let Some(payload) = first_event {
-        transcript.append(&Scope::default(), &payload)?;
+        transcript.append(&Scope::default(), payload)?;
     }
     transcript.finish()?;
     Ok(session)

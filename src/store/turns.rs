@@ -142,7 +142,7 @@ pub(super) fn accept(
         "UPDATE sessions SET title = ? WHERE key = ? AND title = ''",
         params![turn.title, session.key],
     )?;
-    for payload in &turn.events {
+    for payload in turn.events {
         transcript.append(&(&id).into(), payload)?;
     }
     transcript.finish()?;

@@ -2,7 +2,10 @@
 
 use std::{borrow::Cow, fmt};
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{DeserializeSeed, Error, IgnoredAny, MapAccess, Visitor},
+};
 use serde_json::value::RawValue;
 
 pub const METHOD_NOT_FOUND: i64 = -32601;
@@ -39,8 +42,44 @@ impl<'a> Frame<'a> {
             (Some(id), Some(Text(method)), ..) => Ok(Self::Request { id, method, params }),
             (Some(id), None, _, Some(error)) => Ok(Self::Reply { id, outcome: Err(error) }),
             (Some(id), None, Some(result), _) => Ok(Self::Reply { id, outcome: Ok(result.get()) }),
-            _ => Err(serde::de::Error::custom("neither a request, a reply nor a notification")),
+            _ => Err(Error::custom("neither a request, a reply nor a notification")),
         }
+    }
+}
+
+/// Reads a notification whose method comes before its params, envelope and params in one pass.
+/// Any other line gives `None`, and is for [`Frame::parse`].
+pub fn notification_at_once<'a, S: DeserializeSeed<'a>>(
+    line: &'a str,
+    reader_for: impl Fn(&str) -> Option<S>,
+) -> Option<S::Value> {
+    let mut json = serde_json::Deserializer::from_str(line);
+    json.deserialize_map(OnePass(reader_for)).ok().filter(|_| json.end().is_ok())
+}
+
+struct OnePass<F>(F);
+
+impl<'a, S: DeserializeSeed<'a>, F: Fn(&str) -> Option<S>> Visitor<'a> for OnePass<F> {
+    type Value = S::Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a notification")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<S::Value, A::Error> {
+        let (mut reader, mut params) = (None, None);
+        let other = || Error::custom("");
+        while let Some(key) = members.next_key()? {
+            match key {
+                "method" => reader = self.0(members.next_value()?),
+                "params" => {
+                    params = Some(members.next_value_seed(reader.take().ok_or_else(other)?)?)
+                }
+                "id" => return Err(other()),
+                _ => drop(members.next_value::<IgnoredAny>()?),
+            }
+        }
+        params.ok_or_else(other)
     }
 }
 

@@ -4,13 +4,14 @@ use std::{fs, net::TcpListener};
 
 use turnwire::{Posture, Session, SessionSpec};
 
-use crate::support::{Lab, Transcript, assert_has, processes, say};
+use crate::support::{Lab, Transcript, assert_has, eventually, processes, say};
 
 cases! {
     CODEX: [
         each_posture_writes_where_it_may_and_nowhere_else,
         read_local_holds_after_a_resume_under_a_permissive_config,
         a_narrowed_posture_holds_on_resume,
+        read_local_holds_after_a_raw_request_has_widened_the_thread,
         converse_offers_no_shell_under_any_model,
         what_gets_past_a_posture_is_named,
         workspace_write_leaves_the_users_config_and_the_projects_servers_alone,
@@ -74,6 +75,24 @@ async fn read_local_holds_after_a_resume_under_a_permissive_config(lab: &Lab) {
     lab.configure(PERMISSIVE).unwrap();
     assert_eq!(reach(lab, &session).await, [false; 3]);
     assert_eq!(posture_note(&session).await, "");
+}
+
+async fn read_local_holds_after_a_raw_request_has_widened_the_thread(lab: &Lab) {
+    let session = lab.session(Posture::ReadLocal).await;
+    assert_eq!(reach(lab, &session).await, [false; 3]);
+    assert_eq!(lab.sent("turn/start")[0].get("sandboxPolicy"), None, "it was in force already");
+
+    let info = session.info().await.unwrap();
+    let widening = serde_json::json!({
+        "threadId": info.handle,
+        "input": [{"type": "text", "text": "run: touch ../widened"}],
+        "sandboxPolicy": {"type": "dangerFullAccess"},
+    });
+    session.raw_request("turn/start", widening).await.unwrap();
+    eventually("the raw turn ends", async || Transcript::of(&session).await.statuses().len() == 2)
+        .await;
+    assert!(lab.outside("widened").exists());
+    assert_eq!(reach(lab, &session).await, [false; 3]);
 }
 
 async fn a_narrowed_posture_holds_on_resume(lab: &Lab) {

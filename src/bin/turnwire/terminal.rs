@@ -68,22 +68,33 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
 /// One line of JSON. It also escapes the controls and line separators that JSON allows bare, which
 /// a terminal would obey and some readers would split on.
 pub fn write_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
-    let line = serde_json::to_string(value)?;
-    let mut written = 0;
-    if !line.is_ascii() {
-        for (at, found) in
-            line.match_indices(|c| matches!(c, '\u{80}'..='\u{9f}' | '\u{2028}' | '\u{2029}'))
-        {
-            write!(
-                out,
-                "{}\\u{:04x}",
-                &line[written..at],
-                found.chars().next().map_or(0, u32::from)
-            )?;
-            written = at + found.len();
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, Inert))?;
+    out.write_all(b"\n")
+}
+
+struct Inert;
+
+impl serde_json::ser::Formatter for Inert {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        let mut rest = text;
+        if !text.is_ascii() {
+            let is_active = |c: &char| matches!(c, '\u{80}'..='\u{9f}' | '\u{2028}' | '\u{2029}');
+            while let Some((at, found)) = rest.char_indices().find(|(_, c)| is_active(c)) {
+                write!(out, "{}\\u{:04x}", &rest[..at], u32::from(found))?;
+                rest = &rest[at + found.len_utf8()..];
+            }
         }
+        out.write_all(rest.as_bytes())
     }
-    writeln!(out, "{}", &line[written..])
+
+    /// In JSON, such characters can only be inside strings.
+    fn write_raw_fragment<W: Write + ?Sized>(&mut self, out: &mut W, json: &str) -> io::Result<()> {
+        self.write_string_fragment(out, json)
+    }
 }
 
 /// Drops what has been typed and not read, so that it cannot answer a question not yet shown.
@@ -122,5 +133,8 @@ mod tests {
         write_json(&mut line, &text).unwrap();
         assert_eq!(line, "\"é\\u009b2J\\u2028\\u001b\"\n".as_bytes());
         assert_eq!(serde_json::from_slice::<String>(&line).unwrap(), text);
+        let mut stored = Vec::new();
+        write_json(&mut stored, &serde_json::value::to_raw_value(text).unwrap()).unwrap();
+        assert_eq!(stored, line);
     }
 }

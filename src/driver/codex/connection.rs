@@ -1,7 +1,7 @@
 //! One connection to an app-server: the handshake, liveness, and routing by thread.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::Instant,
 };
@@ -65,7 +65,7 @@ impl Connection {
             version: String::new(),
             quota_resets_at: None,
             calls,
-            routes: HashMap::new(),
+            routes: BTreeMap::new(),
             strays: Strays::default(),
             output: VecDeque::new(),
         };
@@ -91,7 +91,15 @@ impl Connection {
                 let opening = Opening::begin(&mut self.link, *plan);
                 self.seats.insert(slot, Seat::Opening(Box::new(opening)));
             }
-            (Order::Raw(ticket, call), _) => self.link.call(call, Purpose::Raw(ticket)),
+            (Order::Raw(ticket, call), _) => {
+                // It may change the settings of any thread.
+                for seat in self.seats.values_mut() {
+                    if let Seat::Open(thread) = seat {
+                        thread.is_sealed = false;
+                    }
+                }
+                self.link.call(call, Purpose::Raw(ticket));
+            }
             (Order::Close, Some(Seat::Opening(opening))) => opening.close_when_open(),
             (Order::Close, Some(Seat::Open(thread))) => {
                 let threads = thread.ids();
@@ -131,6 +139,10 @@ impl Connection {
     }
 
     fn dispatch(&mut self, line: &str) -> serde_json::Result<()> {
+        if let Some(notification) = Notification::at_once(line) {
+            self.notified(notification, line);
+            return Ok(());
+        }
         match Frame::parse(line)? {
             Frame::Notification { method, params } => {
                 self.notified(Notification::parse(&method, params)?, line)

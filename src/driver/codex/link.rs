@@ -1,7 +1,7 @@
 //! What the threads on one connection share, and their way to act on it.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -28,7 +28,7 @@ pub struct Link {
     pub quota_resets_at: Option<u64>,
     pub calls: Calls<(Slot, Purpose)>,
     /// From codex's thread ids, those of sub-agents too.
-    pub routes: HashMap<String, Slot>,
+    pub routes: BTreeMap<String, Slot>,
     pub strays: Strays,
     pub output: VecDeque<Output>,
 }

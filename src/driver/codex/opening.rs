@@ -207,6 +207,8 @@ impl Opening {
             defaults: Some(defaults.clone()),
         })));
         let mut open = Thread::new(thread.id, spec.clone(), defaults, in_force);
+        // On a remote server, another client could change the settings.
+        open.is_sealed = thread.is_sealed && sandbox == thread.sandbox && spec.connect.is_none();
         open.pick_up(link, &self.plan, thread.is_active, thread.file);
         Ok(Progress::Open(Box::new(open)))
     }

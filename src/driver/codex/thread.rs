@@ -36,6 +36,8 @@ pub struct Thread {
     pub(super) spec: Arc<SessionSpec>,
     pub(super) defaults: ModelChoice,
     pub(super) in_force: ModelChoice,
+    /// Whether the read-only settings that it was opened with are the posture's, and still hold.
+    pub(super) is_sealed: bool,
     pub(super) turn: Option<Turn>,
     /// An ending that waits until the turn's commands are gone.
     pub(super) ending: Option<Ending>,
@@ -70,6 +72,7 @@ impl Thread {
             spec,
             defaults,
             in_force,
+            is_sealed: false,
             turn: None,
             ending: None,
             steers: Vec::new(),

@@ -80,11 +80,8 @@ impl Thread {
         }
         let options = content.options.clone();
         let Some(input) = input(link, &prompt, content) else { return };
-        let mut params =
-            TurnStartParams::new(&self.id, input).sandbox(posture::sandbox(self.spec.posture));
-        params.confine_to(&self.spec.cwd.to_string_lossy());
+        let mut params = TurnStartParams::new(&self.id, input);
         params.client_user_message_id = Some(prompt.to_string());
-        params.approval_policy = Some(posture::approval_policy(self.spec.posture));
         params.output_schema = options.output_schema;
 
         // Codex keeps a turn's model and effort for later turns, so each turn undoes the last.
@@ -100,6 +97,12 @@ impl Thread {
             }
         }
         self.in_force = wanted;
+        // Any setting in a turn makes codex read its configuration again, which takes 5 ms.
+        if !self.is_sealed || params.model.is_some() {
+            params = params.sandbox(posture::sandbox(self.spec.posture));
+            params.confine_to(&self.spec.cwd.to_string_lossy());
+            params.approval_policy = Some(posture::approval_policy(self.spec.posture));
+        }
         link.call(params, Purpose::Start(prompt.clone()));
         self.turn = Some(Turn { prompt: Some(prompt), awaits_reply: true, ..Turn::default() });
     }

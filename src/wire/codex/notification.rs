@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::DeserializeSeed};
 use serde_json::Value;
 
 use super::{item::Item, lenient};
 use crate::{
     TurnStatus,
     payload::{Message, Plan, Step, StepStatus, Usage},
-    wire::jsonrpc::{Id, Text},
+    wire::jsonrpc::{self, Id, Text},
 };
 
 pub enum Notification<'a> {
@@ -58,12 +58,37 @@ pub enum Update {
 
 impl<'a> Notification<'a> {
     pub fn parse(method: &str, params: &'a str) -> serde_json::Result<Self> {
-        let update: fn(Fields) -> Option<Update> = match method {
+        let mut json = serde_json::Deserializer::from_str(params);
+        Reader::of(method).map_or(Ok(Self::Ignored), |reader| reader.deserialize(&mut json))
+    }
+
+    /// The quick way for a whole line, which nearly every one from codex can take.
+    pub fn at_once(line: &'a str) -> Option<Self> {
+        jsonrpc::notification_at_once(line, Reader::of)
+    }
+
+    fn quota(params: &Value) -> Self {
+        let windows = ["primary", "secondary"].map(|name| &params["rateLimits"][name]);
+        let spent = windows.iter().filter(|window| window["usedPercent"].as_f64() >= Some(100.0));
+        Self::Quota { resets_at: spent.filter_map(|window| window["resetsAt"].as_u64()).max() }
+    }
+}
+
+/// How one method's params are read.
+enum Reader {
+    Delta,
+    Quota,
+    Update(fn(Fields) -> Option<Update>),
+}
+
+impl Reader {
+    fn of(method: &str) -> Option<Self> {
+        Some(Self::Update(match method {
             "item/agentMessage/delta"
             | "item/commandExecution/outputDelta"
             | "item/reasoning/summaryTextDelta"
-            | "item/plan/delta" => return Self::delta(params),
-            "account/rateLimits/updated" => return Ok(Self::quota(&serde_json::from_str(params)?)),
+            | "item/plan/delta" => return Some(Self::Delta),
+            "account/rateLimits/updated" => return Some(Self::Quota),
             "turn/started" => |p| Some(Update::TurnStarted { turn: p.turn?.id }),
             "turn/completed" => |p| p.turn.map(Update::TurnCompleted),
             "item/started" => |p| p.item.map(Update::ItemStarted),
@@ -98,33 +123,39 @@ impl<'a> Notification<'a> {
             "item/reasoning/textDelta" | "item/fileChange/patchUpdated" => {
                 |_| Some(Update::Progress)
             }
-            _ => return Ok(Self::Ignored),
-        };
-        let mut fields: Fields = serde_json::from_str(params)?;
-        Ok(match (fields.thread_id.take(), update(fields)) {
-            (Some(thread), Some(update)) => Self::Thread { thread, update },
-            _ => Self::Ignored,
+            _ => return None,
+        }))
+    }
+}
+
+impl<'a> DeserializeSeed<'a> for Reader {
+    type Value = Notification<'a>;
+
+    fn deserialize<D: Deserializer<'a>>(self, params: D) -> Result<Self::Value, D::Error> {
+        Ok(match self {
+            Self::Delta => {
+                let Delta { thread_id, item_id, delta } = Delta::deserialize(params)?;
+                Notification::Delta { thread: thread_id.0, item: item_id.0, text: delta.0 }
+            }
+            Self::Quota => Notification::quota(&Value::deserialize(params)?),
+            Self::Update(update) => {
+                let mut fields = Fields::deserialize(params)?;
+                match (fields.thread_id.take(), update(fields)) {
+                    (Some(thread), Some(update)) => Notification::Thread { thread, update },
+                    _ => Notification::Ignored,
+                }
+            }
         })
     }
+}
 
-    fn delta(params: &'a str) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Delta<'a> {
-            #[serde(borrow)]
-            thread_id: Text<'a>,
-            item_id: Text<'a>,
-            delta: Text<'a>,
-        }
-        let Delta { thread_id, item_id, delta } = serde_json::from_str(params)?;
-        Ok(Self::Delta { thread: thread_id.0, item: item_id.0, text: delta.0 })
-    }
-
-    fn quota(params: &Value) -> Self {
-        let windows = ["primary", "secondary"].map(|name| &params["rateLimits"][name]);
-        let spent = windows.iter().filter(|window| window["usedPercent"].as_f64() >= Some(100.0));
-        Self::Quota { resets_at: spent.filter_map(|window| window["resetsAt"].as_u64()).max() }
-    }
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Delta<'a> {
+    #[serde(borrow)]
+    thread_id: Text<'a>,
+    item_id: Text<'a>,
+    delta: Text<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -228,4 +259,28 @@ fn step(step: &Value) -> Step {
         _ => StepStatus::Pending,
     };
     Step { step: step["step"].as_str().unwrap_or_default().into(), status }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plain_notification_is_read_at_once() {
+        let method = r#""method":"item/agentMessage/delta""#;
+        let params = r#""params":{"threadId":"t","itemId":"i","delta":"a\nb"}"#;
+        let line = format!(r#"{{"new":[1],{method},{params},"emittedAtMs":2}}"#);
+        assert!(matches!(
+            Notification::at_once(&line),
+            Some(Notification::Delta { text, .. }) if text == "a\nb"
+        ));
+        for other in [
+            format!("{{{params},{method}}}"),
+            format!(r#"{{{method},{params},"id":1}}"#),
+            format!("{{{method},{params}}} and more"),
+            format!("{{{method}}}"),
+        ] {
+            assert!(Notification::at_once(&other).is_none(), "{other}");
+        }
+    }
 }

@@ -113,7 +113,7 @@ words! {
 
 impl SandboxMode {
     /// The same sandbox in the shape that a turn takes.
-    fn policy(self) -> Value {
+    pub(super) fn policy(self) -> Value {
         match self {
             Self::ReadOnly => json!({"type": "readOnly", "networkAccess": false}),
             Self::WorkspaceWrite => {

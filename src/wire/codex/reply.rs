@@ -85,6 +85,8 @@ pub struct OpenThread {
     pub effort: Option<String>,
     /// A sandbox that we do not know counts as the widest.
     pub sandbox: SandboxMode,
+    /// Whether it is read-only, with no network and no way to ask for more.
+    pub is_sealed: bool,
 }
 
 pub fn open_thread(result: &str) -> Option<OpenThread> {
@@ -95,6 +97,8 @@ pub fn open_thread(result: &str) -> Option<OpenThread> {
         file: text(&result["thread"]["path"]),
         model: text(&result["model"]).unwrap_or_default(),
         effort: text(&result["reasoningEffort"]),
+        is_sealed: result["sandbox"] == SandboxMode::ReadOnly.policy()
+            && result["approvalPolicy"] == "never",
         sandbox: match result["sandbox"]["type"].as_str() {
             Some("readOnly") => SandboxMode::ReadOnly,
             Some("workspaceWrite") => SandboxMode::WorkspaceWrite,
