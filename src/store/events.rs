@@ -145,7 +145,8 @@ impl Db {
                     "DELETE FROM events WHERE item = ? AND place BETWEEN ? AND ? AND agent IS ?";
                 db.run(sql, params![item, places.0, places.1, agent])?;
             }
-            db.all("PRAGMA incremental_vacuum", [], |_| Ok(())).map(drop)
+            // Giving a page back moves another. Past this many, they are left to be used again.
+            db.all("PRAGMA incremental_vacuum(256)", [], |_| Ok(())).map(drop)
         })
     }
 }
@@ -166,7 +167,7 @@ fn read(session: &SessionRef, row: &Row) -> Result<Event> {
     Ok(Event {
         session: session.id.clone(),
         seq: (row.get::<_, i64>(0)? & LAST_SEQ) as u64,
-        ts: time_at(row, "ts")?,
+        ts: time_at(row, 1)?,
         kind: row.get(2)?,
         turn: row.get::<_, Option<String>>(3)?.map(TurnId::trusted),
         agent: row.get(4)?,

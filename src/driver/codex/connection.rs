@@ -24,6 +24,7 @@ use crate::{
             notification::{Notification, Update},
             params::{Call, INITIALIZED},
             reply,
+            stencil::Stencil,
         },
         jsonrpc::{self, Frame, Id},
         salvage::{self, Head},
@@ -39,6 +40,8 @@ pub struct Connection {
     last_heard: Instant,
     probed_at: Option<Instant>,
     skipped_frames: u64,
+    /// Of the last delta, if it came right after another of its item.
+    stencil: Option<Stencil>,
 }
 
 /// Where one session is in its use of the connection.
@@ -77,6 +80,7 @@ impl Connection {
             last_heard: now,
             probed_at: None,
             skipped_frames: 0,
+            stencil: None,
         }
     }
 
@@ -133,7 +137,12 @@ impl Connection {
     }
 
     fn frame(&mut self, bytes: &[u8]) {
-        if let Err(why) = salvage::read(bytes, |line| self.dispatch(line)) {
+        if let Some(stencil) = &self.stencil
+            && let Some(text) = stencil.read(bytes)
+            && let Some((thread, link)) = seated(&mut self.link, &mut self.seats, &stencil.thread)
+        {
+            link.delta(thread.agent(&stencil.thread), &stencil.item, &text);
+        } else if let Err(why) = salvage::read(bytes, |line| self.dispatch(line)) {
             self.skip(bytes, &why);
         }
     }
@@ -164,7 +173,10 @@ impl Connection {
     fn notified(&mut self, notification: Notification<'_>, line: &str) {
         match notification {
             Notification::Delta { thread: id, item, text } => match self.thread(&id) {
-                Some((thread, link)) => link.delta(thread.agent(&id), &item, &text),
+                Some((thread, link)) => {
+                    let is_run = link.delta(thread.agent(&id), &item, &text);
+                    self.stencil = is_run.then(|| Stencil::cut(line, &id, &item)).flatten();
+                }
                 None => self.keep_stray(&id, line),
             },
             Notification::Thread { thread: id, update } => match (self.thread(&id), update) {
@@ -199,11 +211,7 @@ impl Connection {
     }
 
     fn thread(&mut self, id: &str) -> Option<(&mut Thread, &mut Link)> {
-        self.link.slot = *self.link.routes.get(id)?;
-        match self.seats.get_mut(&self.link.slot)? {
-            Seat::Open(thread) => Some((thread, &mut self.link)),
-            _ => None,
-        }
+        seated(&mut self.link, &mut self.seats, id)
     }
 
     fn keep_stray(&mut self, thread: &str, line: &str) {
@@ -361,6 +369,19 @@ impl Connection {
                 self.link.write(super::thread::refusal(&id, &request));
             }
         }
+    }
+}
+
+/// The open thread with this id, and the link, now serving its slot.
+fn seated<'a>(
+    link: &'a mut Link,
+    seats: &'a mut BTreeMap<Slot, Seat>,
+    id: &str,
+) -> Option<(&'a mut Thread, &'a mut Link)> {
+    link.slot = *link.routes.get(id)?;
+    match seats.get_mut(&link.slot)? {
+        Seat::Open(thread) => Some((thread, link)),
+        _ => None,
     }
 }
 

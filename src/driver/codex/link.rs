@@ -87,17 +87,20 @@ impl Link {
     }
 
     /// Joins the delta to the one before it where it can, so that a flood costs no allocations.
-    pub fn delta(&mut self, from: Option<&str>, item: &str, more: &str) {
+    /// Gives whether it did.
+    pub fn delta(&mut self, from: Option<&str>, item: &str, more: &str) -> bool {
         if let Some(Output::Report(slot, Report::Activity(agent, Activity::Delta { id, text }))) =
             self.output.back_mut()
             && *slot == self.slot
             && id == item
             && agent.as_deref() == from
         {
-            return text.push_str(more);
+            text.push_str(more);
+            return true;
         }
         let delta = Activity::Delta { id: item.into(), text: more.into() };
         self.report(Report::Activity(from.map(String::from), delta));
+        false
     }
 
     /// Sends this thread's frames to the slot being served, those that came early included.

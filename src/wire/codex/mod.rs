@@ -13,6 +13,7 @@ pub(crate) mod request;
 pub(crate) mod rollout;
 #[cfg(feature = "doctor")]
 mod schema;
+pub(crate) mod stencil;
 
 pub use input::UserInput;
 pub use params::{
