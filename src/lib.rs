@@ -34,6 +34,8 @@
 mod vocabulary;
 
 mod driver;
+#[cfg(feature = "hub")]
+pub mod hub;
 mod process;
 #[cfg(feature = "repair")]
 mod repair;

@@ -11,6 +11,7 @@ export const hosts = {
     known = (await get("hosts")).hosts;
   },
   all: () => known,
+  areOfHub: () => known.every((host) => host.capacity !== undefined),
   areSeveral: () => known.length > 1,
   /** @param {string} name */
   named: (name) => known.find((host) => host.name === name),
@@ -25,7 +26,7 @@ export const takesRepairs = (host) => ["ask", "unrestricted"].includes(host?.max
  */
 export function placeFields(onChange) {
   const last = JSON.parse(sessionStorage.getItem("place") ?? "{}");
-  const names = known.filter((host) => host.online).map(({ name }) => name);
+  const names = known.filter((host) => host.online && !host.draining).map(({ name }) => name);
   const host = h("select", {}, ...names.map((name) => h("option", { selected: name === last.host }, name)));
   const folder = h("input", {
     type: "text",

@@ -13,11 +13,18 @@ const PROBLEMS = { engine_missing: "engine_missing", logged_out: "logged_out", u
 /** @param {Summary} session */
 export const titleOf = (session) => session.title || "New session";
 
+/** @param {Session} session */
+function awayNote({ host, undelivered: { length } }) {
+  const waiting = ["A prompt would wait for it.", "1 prompt waits for it."][length] ?? `${length} prompts wait for it.`;
+  return `The host ${host} is away. ${waiting}`;
+}
+
 export class SessionView {
   node = h("div", { class: "session" });
   #title = h("h1");
   #banner = h("div", { class: "banner" });
   #hold = h("div", { class: "banner" });
+  #away = h("div", { class: "banner", role: "status" });
   #isClosed = false;
   #isLoading = false;
   /** @type {ReturnType<typeof composer> | undefined} */
@@ -106,6 +113,7 @@ export class SessionView {
     const sent = () => {
       this.#transcript.toEnd();
       this.#banner.replaceChildren();
+      this.#onChange();
     };
     this.#composer = session.is_repair ? undefined : composer(session, host, sent);
     const about = [session.engine, session.model, session.posture, hosts.areSeveral() && session.host, session.cwd]
@@ -117,7 +125,7 @@ export class SessionView {
       h("div", {}, this.#title, h("p", { title: about }, about)),
       this.#menu(session, host),
     );
-    fill(this.node, [heading, this.#transcript.node, this.#banner, this.#hold, this.#composer?.node]);
+    fill(this.node, [heading, this.#transcript.node, this.#banner, this.#hold, this.#away, this.#composer?.node]);
     this.#transcript.toEnd();
     if (!matchMedia("(pointer: coarse)").matches && !document.querySelector("dialog[open]")) this.#composer?.focus();
   }
@@ -166,6 +174,8 @@ export class SessionView {
     this.#session = session;
     this.#title.textContent = titleOf(session);
     this.#composer?.update(session);
+    const away = session.host_online ? "" : awayNote(session);
+    if (away !== this.#away.textContent) fill(this.#away, [away && h("p", { class: "note" }, away)]);
     if (session.held) this.#banner.replaceChildren();
     if (session.held?.message !== wasHeld?.message) fill(this.#hold, [session.held && holdCard(session, session.held)]);
   }

@@ -12,14 +12,14 @@ let pages = 1;
 let drawn = "";
 /** @type {Summary[]} */
 let sessions = [];
-/** @type {(Ask & {session: string})[]} */
+/** @type {(Ask & {session: string, host: string})[]} */
 let asks = [];
 
-const [inbox, list] = [h("div"), h("ul")];
+const [inbox, list, machines] = [h("div"), h("ul"), h("div")];
 const older = button("Show older", () => sidebar.refresh(pages + 1), "quiet");
 
 export const sidebar = {
-  node: h("nav", { "aria-label": "Sessions" }, inbox, h("h2", {}, "Sessions"), list, older),
+  node: h("nav", { "aria-label": "Sessions" }, inbox, machines, h("h2", {}, "Sessions"), list, older),
   sessions: () => sessions,
 
   async refresh(wanted = pages) {
@@ -42,9 +42,11 @@ export const sidebar = {
     const shown = sessions.find(({ id }) => location.hash === `#${id}`);
     document.title = `${asks.length > 0 ? `(${asks.length}) ` : ""}${shown ? `${titleOf(shown)} · ` : ""}turnwire`;
     const rows = sessions.map(row);
-    const waiting = asks.map(({ id, session, title, command }) =>
-      h("li", {}, h("a", { href: `#${session}`, id: `ask-${id}` }, h("span", { class: "name" }, command ?? title))),
-    );
+    const waiting = asks.map(({ id, session, host, title, command }) => {
+      const name = h("span", { class: "name" }, command ?? title, hosts.areOfHub() && h("small", {}, host));
+      return h("li", {}, h("a", { href: `#${session}`, id: `ask-${id}` }, name));
+    });
+    drawHosts();
     // Drawing the same again would only take a click or a screen reader's place away.
     const state = JSON.stringify([
       location.hash,
@@ -62,12 +64,29 @@ export const sidebar = {
 };
 older.hidden = true;
 
+const hostList = h("ul", { class: "hosts" });
+const hostCount = h("summary");
+
+function drawHosts() {
+  if (!hosts.areOfHub()) return;
+  const all = hosts.all();
+  if (!machines.hasChildNodes()) machines.append(h("details", { open: all.length <= 5 }, hostCount, hostList));
+  const rows = all.map(({ name, online, draining, working, capacity, labels }) => {
+    const state = !online ? "Away" : draining ? "Draining" : `${working} of ${capacity} at work`;
+    const about = [state, ...Object.entries(labels ?? {}).map((pair) => pair.join("="))].join(" · ");
+    const dot = h("span", { class: `dot ${!online ? "away" : draining ? "queued" : "online"}` });
+    return h("li", {}, dot, h("span", { class: "name" }, name, h("small", {}, about)));
+  });
+  if (rows.length > 0 && hostList.textContent === rows.map((row) => row.textContent).join("")) return;
+  hostCount.textContent = `Hosts: ${all.filter((host) => host.online).length} of ${all.length} online`;
+  fill(hostList, rows.length > 0 ? rows : [h("li", { class: "note" }, "Start one with turnwire host")]);
+}
+
 /** @param {Summary} session */
 function row(session) {
-  const { id, status, open_asks, cwd, host } = session;
-  const isAway = hosts.named(host)?.online === false;
+  const { id, status, open_asks, cwd, host, host_online } = session;
   const about = [
-    isAway ? "Its host is away" : session.held ? "Held" : STATUSES[status],
+    !host_online ? "Its host is away" : session.held ? "Held" : STATUSES[status],
     session.is_repair ? "repair" : session.engine,
     hosts.areSeveral() && host,
     cwd.split(/[\\/]/).findLast(Boolean),

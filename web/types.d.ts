@@ -20,6 +20,11 @@ interface Engine {
 interface Host {
   name: string;
   online: boolean;
+  /** These come from a hub alone. */
+  draining?: boolean;
+  labels?: Record<string, string>;
+  capacity?: number;
+  working?: number;
   allow: string[];
   max_posture: string;
   attachment_bytes: number;
@@ -29,6 +34,7 @@ interface Host {
 interface Summary {
   id: string;
   host: string;
+  host_online: boolean;
   engine: string;
   cwd: string;
   posture: string;
@@ -46,6 +52,7 @@ interface Summary {
 interface Session extends Summary {
   asks: Ask[];
   queue: { turn: string; after: number }[];
+  undelivered: string[];
 }
 
 interface Question {

@@ -35,6 +35,7 @@ pub enum Cursor {
 #[serde(rename_all = "snake_case")]
 pub enum Call {
     Hosts,
+    ForgetHost(String),
     Engines(Where),
     Models(Family, Where),
     Install(Family, Installation),
@@ -78,6 +79,17 @@ pub enum Act {
 }
 
 impl Call {
+    /// The session that it is for, or is to make.
+    #[cfg(feature = "hub")]
+    pub fn session(&self) -> Option<&SessionId> {
+        match self {
+            Self::Session { id, .. } => Some(id),
+            Self::Create(new) => new.id.as_ref(),
+            Self::Repair(new) => new.id.as_ref(),
+            _ => None,
+        }
+    }
+
     /// Whether it begins something that a server on its way out should not.
     pub fn is_new_work(&self) -> bool {
         match self {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::problem::{Problem, Reply};
 use crate::{ApprovalPolicy, AskType, Decision, Family, Mode, Posture, SessionId, TurnId};
 
+pub const LIST_PAGE: usize = 100;
 const LONGEST_PAGE: usize = 1000;
 
 pub type Settings = BTreeMap<String, Value>;
@@ -27,6 +28,7 @@ bodies! {
         engine: Option<Family>,
         cwd: PathBuf,
         host: Option<String>,
+        labels: Option<BTreeMap<String, String>>,
         posture: Option<Posture>,
         model: Option<String>,
         instructions: Option<String>,
@@ -128,6 +130,7 @@ bodies! {
         after: Option<String>,
         limit: Option<usize>,
         cwd: Option<PathBuf>,
+        host: Option<String>,
     }
     EventPage {
         after: Option<u64>,

@@ -12,16 +12,16 @@
 //! # }
 //! ```
 
-mod backend;
-mod bodies;
+pub(crate) mod backend;
+pub(crate) mod bodies;
 mod connections;
 mod extract;
 mod gate;
-mod local;
+pub(crate) mod local;
 mod metrics;
 mod page;
 mod policy;
-mod problem;
+pub(crate) mod problem;
 mod routes;
 mod sse;
 
@@ -131,13 +131,18 @@ impl Server {
         policy: Policy,
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
-        let local = Arc::new(Local::open(service.clone(), policy).await?);
-        self.run(local.clone(), stop, local.close()).await;
+        let local = Arc::new(Local::new(service.clone(), policy, "local".into())?);
+        local.resume_queues().await?;
+        let wind_down = async {
+            local.drain().await;
+            service.shutdown().await;
+        };
+        self.run(local.clone(), stop, wind_down).await;
         Ok(())
     }
 
     /// Answers until `stop`, and without taking new work until `wind_down` is over.
-    async fn run(
+    pub(crate) async fn run(
         self,
         backend: Arc<dyn Backend>,
         stop: impl Future<Output = ()>,

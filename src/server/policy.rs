@@ -54,8 +54,8 @@ const PROVIDER_KEYS: [&str; 8] = [
 #[derive(Clone)]
 #[must_use]
 pub struct Policy {
-    pub(super) folders: Vec<PathBuf>,
-    pub(super) max_posture: Posture,
+    pub(crate) folders: Vec<PathBuf>,
+    pub(crate) max_posture: Posture,
     keys: Vec<String>,
     pub(super) repair_config: Settings,
     pub(super) owner_grace: Duration,
@@ -137,7 +137,7 @@ impl Policy {
         })
     }
 
-    pub(super) fn covers(&self, folder: &Path) -> bool {
+    pub(crate) fn covers(&self, folder: &Path) -> bool {
         self.folders.iter().any(|allowed| folder.starts_with(allowed))
     }
 

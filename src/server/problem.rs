@@ -44,7 +44,7 @@ impl From<Error> for Problem {
             QueueFull => 429,
             Store => 500,
             Engine => 502,
-            ShutDown => 503,
+            ShutDown | Unavailable => 503,
             Timeout => 504,
         };
         Self::new(status, error.kind().as_str(), error.to_string())

@@ -7,7 +7,7 @@ use axum::{
     http::{Method, StatusCode, Uri, header},
     middleware,
     response::{IntoResponse, Response},
-    routing::{MethodRouter, get, post},
+    routing::{MethodRouter, delete, get, post},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -60,6 +60,7 @@ fn overview() -> Router<App> {
         .route("/healthz", get(async |app: State| app.require_open().map(|()| to_json(&json!({"status": "ok"})))))
         .route("/metrics", get(metrics::serve))
         .route("/v1/hosts", get(async |app: State| app.reply(Call::Hosts).await))
+        .route("/v1/hosts/{name}", delete(async |app: State, Path(name)| app.reply(Call::ForgetHost(name)).await))
         .route("/v1/engines", get(async |app: State, Query(place)| app.reply(Call::Engines(place)).await))
         .route("/v1/engines/{engine}/models", get(async |app: State, Path(engine), Query(place)| {
             app.reply(Call::Models(engine, place)).await

@@ -20,7 +20,7 @@ use crate::{
 
 pub(crate) const CONNECT_TOKEN: &str = "TURNWIRE_CONNECT_TOKEN";
 /// Ours alone: an engine's commands could read them.
-const WITHHELD: [&str; 2] = ["TURNWIRE_TOKEN", CONNECT_TOKEN];
+const WITHHELD: [&str; 3] = ["TURNWIRE_TOKEN", "TURNWIRE_NATS", CONNECT_TOKEN];
 
 /// The settings of a [`Service`](crate::Service).
 #[derive(Clone)]

@@ -65,8 +65,7 @@ fn apply(
     let key = session.key;
     match record {
         Record::Event(scope, payload) => {
-            follow_event(db, session, transcript.seq + 1, &scope, &payload)?;
-            return transcript.append(&scope, payload).map(|()| None);
+            return append_event(db, session, transcript, &scope, payload).map(|()| None);
         }
         Record::DeltasReplaced(Scope { agent, .. }, item) => {
             let places = (session.place(0), session.place(transcript.seq));
@@ -89,6 +88,17 @@ fn apply(
         Record::Handled(number) => db.run("DELETE FROM inbox WHERE number = ?", [number])?,
     };
     Ok(None)
+}
+
+pub(super) fn append_event(
+    db: &Connection,
+    session: &SessionRef,
+    transcript: &mut Appender,
+    scope: &Scope,
+    payload: Payload,
+) -> Result<()> {
+    follow_event(db, session, transcript.seq + 1, scope, &payload)?;
+    transcript.append(scope, payload)
 }
 
 fn follow_event(

@@ -3,6 +3,8 @@
 mod commit;
 mod events;
 pub mod files;
+#[cfg(feature = "hub")]
+mod hosting;
 mod inbox;
 mod open;
 mod overview;
@@ -21,10 +23,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use rusqlite::{Connection, Params, Row};
+use rusqlite::{Connection, Params, Row, RowIndex};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{mpsc, oneshot};
 
+#[cfg(feature = "hub")]
+pub use self::hosting::Mirrored;
 use self::{events::Replaced, ownership::Owners};
 pub use self::{
     events::is_full_page,
@@ -217,7 +221,7 @@ fn now_millis() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
 }
 
-fn time_at(row: &Row, column: &str) -> Result<SystemTime> {
+fn time_at(row: &Row, column: impl RowIndex) -> Result<SystemTime> {
     Ok(SystemTime::UNIX_EPOCH
         + Duration::from_millis(row.get::<_, i64>(column)?.clamp(0, 1 << 47) as u64))
 }

@@ -94,3 +94,23 @@ CREATE TABLE timings (
     millis INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX timings_by_root ON timings (root, stage);
+
+-- A host of a hub: at most one row. NATS binds the host's name to the id.
+CREATE TABLE host (
+    id TEXT NOT NULL,
+    epoch TEXT NOT NULL                    -- the registration that `mirrored` is true of
+) STRICT;
+
+CREATE TABLE mirrored (
+    key INTEGER PRIMARY KEY,               -- the session's
+    id TEXT NOT NULL,                      -- kept until NATS knows that it is forgotten
+    seq INTEGER NOT NULL,
+    changed INTEGER NOT NULL
+) STRICT;
+
+-- The last commands from hubs, so that one delivered again is not carried out again.
+CREATE TABLE commands (
+    number INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    duty TEXT                              -- what is left to do; NULL once it is done
+) STRICT;

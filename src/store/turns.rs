@@ -156,7 +156,11 @@ fn earlier_try(db: &Connection, session: &SessionRef, turn: &NewTurn) -> Result<
         None => Ok(None),
         Some((earlier, true)) if content(db, &earlier.id)? == turn.content => Ok(Some(earlier)),
         Some((earlier, _)) => {
-            let what = if earlier.id == turn.id { "id" } else { "key" };
+            let what = match (earlier.id == turn.id, turn.key.is_some()) {
+                (true, true) => "id or key",
+                (true, false) => "id",
+                (false, _) => "key",
+            };
             Err(Error::new(
                 ErrorKind::Conflict,
                 format!("this {what} was used for a different prompt, turn {}", earlier.id),

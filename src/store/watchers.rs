@@ -5,13 +5,17 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::Error;
 
-/// The value watched is the failure that keeps the session from recording, if there is one.
 #[derive(Default)]
-pub struct Watchers(Mutex<HashMap<i64, watch::Sender<Option<Error>>>>);
+pub struct Watchers {
+    /// The value watched is the failure that keeps the session from recording, if there is one.
+    sessions: Mutex<HashMap<i64, watch::Sender<Option<Error>>>>,
+    /// For the one reader of the feed of changes.
+    pub any: Notify,
+}
 
 impl Watchers {
     pub fn subscribe(&self, session: i64) -> watch::Receiver<Option<Error>> {
@@ -19,6 +23,7 @@ impl Watchers {
     }
 
     pub fn wake(&self, session: i64) {
+        self.any.notify_one();
         self.publish(session, None);
     }
 
@@ -37,6 +42,6 @@ impl Watchers {
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<i64, watch::Sender<Option<Error>>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -41,6 +41,8 @@ words! {
         Unsupported = "unsupported",
         /// The store could not be opened, read or written.
         Store = "store_failed",
+        /// NATS, which joins hosts and hubs, cannot be reached or has no leader.
+        Unavailable = "unavailable",
         /// The service has shut down.
         ShutDown = "shut_down",
     }

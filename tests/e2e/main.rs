@@ -26,6 +26,7 @@ mod crashes;
 mod families;
 mod faults;
 mod http;
+mod hub;
 mod interrupts;
 mod model_failures;
 mod pool;
@@ -84,6 +85,12 @@ fn main() -> ExitCode {
         http::repairs::cases,
         http::sessions::cases,
         http::streams::cases,
+        hub::absence::cases,
+        hub::browser::cases,
+        hub::chaos::cases,
+        hub::names::cases,
+        hub::security::cases,
+        hub::sessions::cases,
         interrupts::cases,
         model_failures::cases,
         pool::cases,
@@ -104,15 +111,21 @@ fn main() -> ExitCode {
     let mode = std::env::var("TURNWIRE_E2E").unwrap_or_default();
     let mut trials = Vec::new();
     for Case { name, engines, test } in modules.into_iter().flat_map(|cases| cases()) {
-        for &engine in engines {
+        let name = name.trim_start_matches("e2e::");
+        // Whatever `serve` passes, a hub with one host must pass too.
+        let through_hub =
+            engines.last().filter(|_| name.starts_with("http::")).map(|engine| (engine, true));
+        for (&engine, is_hub) in engines.iter().map(|engine| (engine, false)).chain(through_hub) {
+            let needs_programs =
+                is_hub || name.starts_with("hub::") || name.contains("::browser::");
             let is_enabled = match engine {
                 Engine::Codex(_) | Engine::Claude | Engine::OpenCode => mode == "1",
                 Engine::Account => mode == "account",
-                Engine::StandIn => mode == "1" || !name.contains("::browser::"),
+                Engine::StandIn => mode == "1" || !needs_programs,
             };
-            let name = format!("{}::{engine}", name.trim_start_matches("e2e::"));
+            let name = format!("{name}::{engine}{}", if is_hub { "::through_hub" } else { "" });
             let trial = Trial::test(name, move || {
-                Lab::conduct(engine, test);
+                Lab::conduct(engine, is_hub, test);
                 Ok(())
             });
             trials.push(trial.with_ignored_flag(!is_enabled));

@@ -9,7 +9,8 @@ const EPILOGUE: &str = "\
 Environment:
   TURNWIRE_DATA_DIR       Where sessions and config.toml are kept
   TURNWIRE_CODEX_BIN      The codex to run; likewise TURNWIRE_CLAUDE_BIN and TURNWIRE_OPENCODE_BIN
-  TURNWIRE_TOKEN          The bearer token of `serve`
+  TURNWIRE_TOKEN          The bearer token of `serve` and `hub`
+  TURNWIRE_NATS           The default for --nats, which keeps a password out of the arguments
   TURNWIRE_CONNECT_TOKEN  The bearer token for --connect
   TURNWIRE_RECORD_FRAMES  A file for every frame, prompts included
   RUST_LOG                Diagnostics on stderr
@@ -45,6 +46,10 @@ pub enum Command {
     },
     /// Serve sessions over HTTP, with a page to work in
     Serve(Box<Serve>),
+    /// Run sessions on this machine for the hubs on a NATS server
+    Host(Box<Host>),
+    /// Serve the sessions of every host on a NATS server, as `serve` does
+    Hub(Box<Hub>),
     /// Tour the real codex with a scripted model; needs no account
     Demo(Demo),
     #[command(flatten)]
@@ -261,6 +266,57 @@ pub struct Serve {
 }
 
 #[derive(Args)]
+pub struct Host {
+    /// Its name among the hosts: letters, digits, _ and -
+    #[arg(long)]
+    pub name: String,
+    /// A label that a new session can ask for
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub label: Vec<(String, String)>,
+    /// Take no new session while this many are at work [default: 64]
+    #[arg(long, value_name = "N")]
+    pub capacity: Option<usize>,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+    #[command(flatten)]
+    pub nats: NatsFlags,
+}
+
+#[derive(Args)]
+pub struct Hub {
+    /// How many servers of the cluster keep each stream [default: as it is; at first 1]
+    #[arg(long, value_name = "N")]
+    pub replicas: Option<usize>,
+    /// How long NATS keeps events; 0 is for ever [default: as it is; at first 0]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub retention: Option<Duration>,
+    #[command(flatten)]
+    pub listen: ListenFlags,
+    #[command(flatten)]
+    pub nats: NatsFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "NATS")]
+pub struct NatsFlags {
+    /// nats://[USER:PASSWORD@]HOST:PORT, or tls://…; separate several with commas
+    #[arg(long, value_name = "URL", env = "TURNWIRE_NATS", hide_env_values = true)]
+    pub nats: String,
+    /// A .creds file to sign in with
+    #[arg(long, value_name = "FILE")]
+    pub nats_creds: Option<PathBuf>,
+    /// Insist on TLS, and trust the certificates in this PEM file
+    #[arg(long, value_name = "FILE")]
+    pub nats_ca: Option<PathBuf>,
+    /// Our own certificate, in PEM
+    #[arg(long, value_name = "FILE", requires = "nats_key")]
+    pub nats_cert: Option<PathBuf>,
+    /// Its key, in PEM
+    #[arg(long, value_name = "FILE", requires = "nats_cert")]
+    pub nats_key: Option<PathBuf>,
+}
+
+#[derive(Args)]
 pub struct ListenFlags {
     /// HOST:PORT, or a port on loopback; port 0 takes any free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:4747")]
@@ -282,7 +338,7 @@ pub struct PolicyFlags {
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub allow: Vec<PathBuf>,
     /// The widest posture; from `ask` up, callers can run any command as you
-    /// [default: ask on loopback, else workspace-write]
+    /// [default: ask if --listen or --nats is on loopback, else workspace-write]
     #[arg(long, value_name = "POSTURE")]
     pub max_posture: Option<Posture>,
     /// Let callers set this key of an engine's configuration, and those below it

@@ -7,6 +7,7 @@ mod doctor;
 mod exit;
 mod files;
 mod form;
+mod hub;
 mod install;
 mod manage;
 mod render;
@@ -33,8 +34,10 @@ use crate::{
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    let wanted = std::env::var("RUST_LOG").unwrap_or("error,turnwire::hub=warn".into());
     tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::from_default_env())
+        // The NATS client would log whole messages, and so prompts.
+        .with_env_filter(EnvFilter::new(wanted + ",async_nats=off"))
         .with_writer(std::io::stderr)
         .init();
     // Sessions run on the worker, so a reader that blocks our output holds up nothing else.
@@ -64,6 +67,10 @@ async fn execute(cli: Cli) -> Outcome {
         Command::Serve(args) => {
             with_service(config, async |service| serve::serve(service, *args).await).await
         }
+        Command::Host(args) => {
+            with_service(config, async |service| hub::host(service, *args).await).await
+        }
+        Command::Hub(args) => hub::hub(*args).await,
         Command::Doctor(args) => {
             with_service(config, async |service| doctor::doctor(service, &args).await).await
         }

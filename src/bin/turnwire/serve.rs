@@ -6,6 +6,7 @@ use std::{
     net::{SocketAddr, ToSocketAddrs},
 };
 
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use turnwire::{
     Config, Posture, Service,
     server::{Listen, Policy, Server},
@@ -21,26 +22,33 @@ use crate::{
 
 pub async fn serve(service: &Service, args: Serve) -> Outcome {
     let address = address(&args.listen.listen)?;
-    let ceiling = if address.ip().is_loopback() { Posture::Ask } else { Posture::WorkspaceWrite };
-    let policy = policy(args.policy, ceiling)?;
-    let mut signals = signals::listen()?;
-    let server = announce(address, args.listen).await?;
-    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    let policy = policy(args.policy, address.ip().is_loopback())?;
+    until_signal(async |stop| {
+        Ok(announce(address, args.listen).await?.serve(service, policy, stop).await?)
+    })
+    .await
+}
+
+/// Gives `work` a future that the first signal ends. The second one ends `work` itself.
+pub async fn until_signal(
+    work: impl AsyncFnOnce(WaitForCancellationFutureOwned) -> Outcome<()>,
+) -> Outcome {
+    let (mut signals, stop) = (signals::listen()?, CancellationToken::new());
     let impatience = async {
         signals.recv().await;
-        terminal::note("Stopping. A second signal interrupts the running turns at once.");
-        drop(stop);
+        terminal::note("Stopping. A second signal does not wait for what is running.");
+        stop.cancel();
         signals.recv().await;
     };
     tokio::select! {
-        outcome = server.serve(service, policy, async { drop(stopped.await) }) => outcome?,
+        outcome = work(stop.clone().cancelled_owned()) => outcome?,
         () = impatience => {}
     }
     Ok(Exit::Done)
 }
 
 /// Binds, and says where.
-async fn announce(address: SocketAddr, flags: ListenFlags) -> Outcome<Server> {
+pub async fn announce(address: SocketAddr, flags: ListenFlags) -> Outcome<Server> {
     let mut listen =
         flags.allow_host.iter().fold(Listen::new(address, token()?), Listen::allow_host);
     listen = flags.max_body.into_iter().fold(listen, Listen::max_body);
@@ -58,7 +66,7 @@ async fn announce(address: SocketAddr, flags: ListenFlags) -> Outcome<Server> {
     Ok(server)
 }
 
-fn address(text: &str) -> Outcome<SocketAddr> {
+pub fn address(text: &str) -> Outcome<SocketAddr> {
     if let Ok(port) = text.trim_start_matches(':').parse::<u16>() {
         return Ok(([127, 0, 0, 1], port).into());
     }
@@ -68,7 +76,8 @@ fn address(text: &str) -> Outcome<SocketAddr> {
     })
 }
 
-fn policy(flags: PolicyFlags, default: Posture) -> Outcome<Policy> {
+pub fn policy(flags: PolicyFlags, is_on_loopback: bool) -> Outcome<Policy> {
+    let default = if is_on_loopback { Posture::Ask } else { Posture::WorkspaceWrite };
     let max_posture = flags.max_posture.unwrap_or(default);
     let mut policy = flags.allow.iter().try_fold(Policy::new(max_posture), Policy::allow)?;
     let own = [std::env::home_dir(), Config::default_data_dir().ok()]
@@ -101,6 +110,11 @@ fn token() -> Outcome<String> {
     let file = folder.join("token");
     let read = || {
         if !file.exists() {
+            let mut maker = fs::DirBuilder::new();
+            #[cfg(unix)]
+            std::os::unix::fs::DirBuilderExt::mode(&mut maker, 0o700);
+            // A hub opens no store, so the folder may be missing.
+            maker.recursive(true).create(&folder)?;
             // Only its owner can read a temporary file, and a rival server never sees half of it.
             let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
             writeln!(draft, "{}", uuid::Uuid::new_v4().simple())?;

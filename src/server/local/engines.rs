@@ -19,12 +19,12 @@ impl Local {
             "allow": self.policy.folders,
             "max_posture": self.policy.max_posture,
             "attachment_bytes": self.service.limits().attachment_bytes,
-        "engines": self.engines(),
+            "engines": self.engines(),
         })
     }
 
     /// Each with only the postures that the policy allows.
-    pub(super) fn engines(&self) -> Vec<Value> {
+    pub fn engines(&self) -> Vec<Value> {
         let describe = |mut engine: EngineInfo| {
             engine.postures.retain(|offered| self.policy.posture(offered).is_ok());
             engine.abilities.retain(|ability| ability != "connect");

@@ -2,20 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::Local;
+use super::{Local, summary};
 use crate::{
     Listing,
     server::{
-        bodies::{Page, bad_cursor, page_length},
+        bodies::{LIST_PAGE, Page, bad_cursor, page_length},
         problem::Reply,
     },
 };
 
-const PAGE: usize = 100;
-
 impl Local {
     pub(super) async fn sessions(&self, page: Page) -> Reply<Value> {
-        let limit = page_length(page.limit, PAGE)?;
+        let limit = page_length(page.limit, LIST_PAGE)?;
         let before =
             page.after.as_deref().map_or(Ok(u64::MAX), str::parse).map_err(|_| bad_cursor())?;
         let mut sessions =
@@ -23,13 +21,13 @@ impl Local {
         let next = (sessions.len() > limit).then(|| sessions[limit - 1].number.to_string());
         sessions.truncate(limit);
         Ok(
-            json!({"sessions": Vec::from_iter(sessions.iter().map(|info| self.summary(info))), "next": next}),
+            json!({"sessions": Vec::from_iter(sessions.iter().map(|info| summary(info, &self.name, true))), "next": next}),
         )
     }
 
     /// By session from the newest, then by id: an order in which a closed ask still has a place.
     pub(super) async fn approvals(&self, page: Page) -> Reply<Value> {
-        let limit = page_length(page.limit, PAGE)?;
+        let limit = page_length(page.limit, LIST_PAGE)?;
         let (number, last) = page
             .after
             .as_deref()
@@ -50,7 +48,7 @@ impl Local {
                     return Ok(json!({"approvals": approvals, "next": cursor}));
                 }
                 let mut approval = json!(ask);
-                approval["session"] = info.id.as_str().into();
+                (approval["session"], approval["host"]) = (json!(info.id), json!(self.name));
                 approvals.push(approval);
                 cursor = Some(format!("{}.{}", info.number, ask.id()));
             }
@@ -59,6 +57,7 @@ impl Local {
     }
 
     fn narrowed(&self, page: &Page, limit: usize) -> Reply<Listing> {
+        self.here(page.host.clone())?;
         let folder = page.cwd.as_deref().map(|cwd| self.policy.folder(cwd)).transpose()?;
         Ok(folder.iter().fold(self.listing(limit), Listing::in_folder))
     }

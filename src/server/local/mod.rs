@@ -11,6 +11,11 @@ use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture};
 use serde_json::{Value, json};
 
 use self::{nesting::Worked, owners::Owners};
+#[cfg(feature = "hub")]
+pub use self::{
+    repairs::{VERDICT_TAIL, verdict},
+    sessions::pending,
+};
 use super::{
     Policy,
     backend::{Backend, Call, Cursor, Feed},
@@ -30,31 +35,32 @@ pub struct Local {
 }
 
 impl Local {
-    pub async fn open(service: Service, policy: Policy) -> Result<Self> {
+    pub fn new(service: Service, policy: Policy, name: String) -> Result<Self> {
         if policy.folders.is_empty() {
             return Err(Error::invalid("the policy allows no folder"));
         }
-        let owners = Owners::new(policy.owner_grace);
-        let local = Self {
+        Ok(Self {
             families: service.engines(),
+            owners: Owners::new(policy.owner_grace),
             service,
             policy,
-            name: "local".into(),
-            owners,
+            name,
             worked: Worked::default(),
             installing: Default::default(),
-        };
-        for info in local.service.sessions(local.listing(usize::MAX).unfinished()).await? {
-            if let Err(problem) = local.recover(&info).await {
+        })
+    }
+
+    pub async fn resume_queues(&self) -> Result<()> {
+        for info in self.service.sessions(self.listing(usize::MAX).unfinished()).await? {
+            if let Err(problem) = self.recover(&info).await {
                 tracing::warn!(session = %info.id, "its queue is left as it is: {}", problem.message);
             }
         }
-        Ok(local)
+        Ok(())
     }
 
-    pub async fn close(&self) {
+    pub async fn drain(&self) {
         let _ = tokio::time::timeout(self.policy.drain, self.service.drain()).await;
-        self.service.shutdown().await;
     }
 
     async fn recover(&self, info: &SessionInfo) -> Reply<()> {
@@ -69,6 +75,10 @@ impl Local {
     async fn answer(&self, call: Call) -> Reply<Value> {
         match call {
             Call::Hosts => Ok(json!({"hosts": [self.describe()]})),
+            Call::ForgetHost(name) => {
+                self.here(Some(name))?;
+                Err(Problem::new(409, "conflict", "this host is the server itself"))
+            }
             Call::Engines(place) => {
                 self.here(place.host).map(|()| json!({"engines": self.engines()}))
             }
@@ -115,12 +125,12 @@ impl Local {
             _ => Ok(()),
         }
     }
+}
 
-    fn summary(&self, info: &SessionInfo) -> Value {
-        let mut summary = json!(info);
-        summary["host"] = self.name.as_str().into();
-        summary
-    }
+pub fn summary(info: &SessionInfo, host: &str, is_online: bool) -> Value {
+    let mut summary = json!(info);
+    (summary["host"], summary["host_online"]) = (host.into(), is_online.into());
+    summary
 }
 
 impl Backend for Local {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Local;
 use crate::{
-    Family, Payload, Posture, Repair, RepairPlan, RepairSettings, Session,
+    Event, Family, Payload, Posture, Repair, RepairPlan, RepairSettings, Session, SessionInfo,
     server::{
         bodies::{NewRepair, Repository},
         problem::{Problem, Reply},
@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Only a turn's result, a lifecycle event and notices of undoing follow a repair's result.
-const TAIL: usize = 64;
+pub const VERDICT_TAIL: usize = 64;
 
 impl Local {
     pub(super) async fn repository(&self, change: Repository) -> Reply<Value> {
@@ -89,18 +89,8 @@ impl Local {
     }
 
     pub(super) async fn verdict(&self, session: &Session) -> Reply<Value> {
-        let status = session.info().await?.status;
-        let tail = session.transcript_before(u64::MAX, TAIL).await?;
-        let result = tail.iter().find_map(|event| match event.payload() {
-            Payload::RepairResult(result) => Some(result),
-            _ => None,
-        });
-        let undone = tail.iter().any(
-            |event| matches!(event.payload(), Payload::Notice(notice) if notice.code == "undone"),
-        );
-        Ok(
-            json!({"id": session.id(), "session": session.id(), "status": status, "result": result, "undone": undone}),
-        )
+        let info = session.info().await?;
+        Ok(verdict(&info, &session.transcript_before(u64::MAX, VERDICT_TAIL).await?))
     }
 
     /// The agent works at the repository's root, so that must be allowed too.
@@ -112,4 +102,15 @@ impl Local {
         self.policy.folder(&settings.repository)?;
         Ok((folder, settings))
     }
+}
+
+pub fn verdict(repair: &SessionInfo, tail: &[Event]) -> Value {
+    let result = tail.iter().find_map(|event| match event.payload() {
+        Payload::RepairResult(result) => Some(result),
+        _ => None,
+    });
+    let undone = tail
+        .iter()
+        .any(|event| matches!(event.payload(), Payload::Notice(notice) if notice.code == "undone"));
+    json!({"id": repair.id, "session": repair.id, "status": repair.status, "result": result, "undone": undone})
 }

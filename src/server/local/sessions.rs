@@ -7,7 +7,7 @@ use base64::{
 };
 use serde_json::{Value, json};
 
-use super::Local;
+use super::{Local, summary};
 use crate::{
     Answer, AskType, Attachment, Decision, Family, HostTool, Posture, Prompt, Session, SessionId,
     SessionInfo, SessionSpec, Turn,
@@ -26,6 +26,13 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 impl Local {
     pub(super) async fn create(&self, new: NewSession) -> Reply<Value> {
         self.here(new.host)?;
+        if new.labels.is_some_and(|labels| !labels.is_empty()) {
+            return Err(Problem::new(
+                503,
+                "no_host",
+                "no host fits: only the hosts of a hub have labels",
+            ));
+        }
         let (engine, folder) = (new.engine.unwrap_or(Family::CODEX), self.policy.folder(&new.cwd)?);
         let fallback = if self.policy.reaches(Posture::ReadLocal) {
             Posture::ReadLocal
@@ -168,11 +175,16 @@ impl Local {
     }
 
     async fn detail(&self, session: &Session, info: &SessionInfo) -> Reply<Value> {
-        let mut shown = self.summary(info);
-        shown["asks"] = json!(session.open_asks().await?);
-        shown["queue"] = session.queue().await?.into_iter().map(accepted).collect();
+        let (mut shown, mut pending) = (summary(info, &self.name, true), pending(session).await?);
+        (shown["asks"], shown["queue"], shown["undelivered"]) =
+            (pending["asks"].take(), pending["queue"].take(), json!([]));
         Ok(shown)
     }
+}
+
+pub async fn pending(session: &Session) -> crate::Result<Value> {
+    let queue = Vec::from_iter(session.queue().await?.into_iter().map(accepted));
+    Ok(json!({"asks": session.open_asks().await?, "queue": queue}))
 }
 
 fn accepted(turn: Turn) -> Value {

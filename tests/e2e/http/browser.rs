@@ -17,7 +17,7 @@ cases! {
 }
 
 /// Screenshots go to `target/tmp/screenshots`.
-async fn browse(lab: &Lab, api: &Api, steps: &str) {
+pub async fn browse(lab: &Lab, api: &Api, steps: &str) {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let mut node = lab.command("node");
     node.arg(root.join("tests/browser").join(steps))

@@ -65,9 +65,9 @@ impl Api {
         api
     }
 
-    async fn open(&self, method: &str, path: &str, body: Vec<u8>) -> Response<Incoming> {
-        let socket = TokioIo::new(TcpStream::connect(&self.address).await.unwrap());
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(socket).await.unwrap();
+    async fn open(&self, method: &str, path: &str, body: Vec<u8>) -> Option<Response<Incoming>> {
+        let socket = TokioIo::new(TcpStream::connect(&self.address).await.ok()?);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(socket).await.ok()?;
         tokio::spawn(connection);
         let request = self
             .headers
@@ -77,18 +77,28 @@ impl Api {
             });
         in_time(path, sender.send_request(request.body(Full::new(Bytes::from(body))).unwrap()))
             .await
-            .unwrap()
+            .ok()
     }
 
     pub async fn send(&self, method: &str, path: &str, body: impl Into<Vec<u8>>) -> Reply {
+        self.try_send(method, path, body).await.expect("the connection failed")
+    }
+
+    /// `None` if the connection fails.
+    pub async fn try_send(
+        &self,
+        method: &str,
+        path: &str,
+        body: impl Into<Vec<u8>>,
+    ) -> Option<Reply> {
         let body = body.into();
-        let (head, response) = self.open(method, path, body.clone()).await.into_parts();
+        let (head, response) = self.open(method, path, body.clone()).await?.into_parts();
         let text =
-            String::from_utf8(in_time(path, response.collect()).await.unwrap().to_bytes().into())
+            String::from_utf8(in_time(path, response.collect()).await.ok()?.to_bytes().into())
                 .unwrap();
         let reply = Reply { status: head.status.as_u16(), headers: head.headers, text };
         contract::check(method, path, &body, &reply);
-        reply
+        Some(reply)
     }
 
     pub async fn get(&self, path: &str) -> Reply {
@@ -123,7 +133,8 @@ impl Api {
     }
 
     pub async fn follow(&self, path: &str) -> Stream {
-        let response = self.with("accept", "text/event-stream").open("GET", path, Vec::new()).await;
+        let response =
+            self.with("accept", "text/event-stream").open("GET", path, Vec::new()).await.unwrap();
         assert_eq!(
             (response.status().as_u16(), &response.headers()["content-type"]),
             (200, &"text/event-stream".parse().unwrap())

@@ -29,12 +29,11 @@ async fn a_signal_drains_to_a_deadline_and_the_queue_goes_on_after_a_restart(lab
     eventually("the command runs", async || processes::is_running(lab, "sleep 600")).await;
 
     api.signal(Signal::Term);
-    eventually("it drains", async || api.get("/healthz").await.status == 503).await;
-    api.post(&format!("{asking}/prompts"), json!({"text": "a"})).await.refuses(
-        503,
-        "shut_down",
-        "no new work",
-    );
+    eventually("it drains", async || api.is_draining().await).await;
+    api.post(&format!("{asking}/fork"), json!({})).await.refuses(503, "shut_down", "no new work");
+    // A host keeps a prompt for its next start.
+    let late = api.post(&format!("{endless}/prompts"), json!({"text": "a"})).await;
+    assert_eq!(late.status, if lab.is_hub { 202 } else { 503 });
     api.answer(&asking, &ask, json!({"decision": "accept"})).await.is(200);
     assert_eq!(
         (finishing.rest().await.answer(), cut.rest().await.statuses()),
@@ -108,7 +107,7 @@ async fn a_second_signal_waits_no_longer(lab: &Lab) {
         "cannot listen on",
     );
     api.signal(Signal::Interrupt);
-    eventually("it drains", async || api.get("/healthz").await.status == 503).await;
+    eventually("it drains", async || api.is_draining().await).await;
     api.stop().await;
     assert_eq!(lab.log(session.rsplit('/').next().unwrap()).await.statuses(), ["interrupted"]);
 }

@@ -1,10 +1,10 @@
-//! Runs `turnwire serve`.
+//! Runs `turnwire serve`, or a hub and its hosts.
 
 use std::ops::Deref;
 
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
-    process::Child,
+    process::{Child, Command},
 };
 
 use super::client::{Api, TOKEN};
@@ -13,9 +13,16 @@ use crate::support::{
     processes::{self, Signal},
 };
 
+const HUB_FLAGS: [&str; 4] = ["--listen", "--allow-host", "--max-body", "--max-connections"];
+
+/// A program that has said that it is ready.
+pub struct Daemon(Child);
+
 pub struct Serving {
     pub api: Api,
-    child: Child,
+    server: Daemon,
+    /// The one host behind a hub that stands in for `serve`.
+    host: Option<Daemon>,
 }
 
 impl Deref for Serving {
@@ -29,28 +36,97 @@ impl Deref for Serving {
 impl Lab {
     /// A server on a free port of loopback, with the workspace allowed.
     pub async fn serve(&self, flags: &[&str]) -> Serving {
+        if !self.is_hub {
+            return self.listening(&["serve"], flags).await;
+        }
+        let (url, (hub_flags, host_flags)): (_, (Vec<_>, Vec<_>)) = (
+            self.nats().await.url(),
+            flags.chunks(2).partition(|flag| HUB_FLAGS.contains(&flag[0])),
+        );
+        let hub = self.hub(&url, &hub_flags.concat()).await;
+        let mut host = self.command(TURNWIRE);
+        host.args(["host", "--nats", &url, "--name", "local"]).args(host_flags.concat());
+        Serving { host: Some(Daemon::start(host).await.0), ..hub }
+    }
+
+    pub async fn hub(&self, url: &str, flags: &[&str]) -> Serving {
+        self.listening(&["hub", "--nats", url], flags).await
+    }
+
+    /// Its data folder is `outside(name)`.
+    pub async fn host(&self, url: &str, name: &str, flags: &[&str]) -> Daemon {
+        let mut host = self.on_host(name);
+        host.args(["host", "--nats", url, "--name", name]).args(flags);
+        Daemon::start(host).await.0
+    }
+
+    /// The program, with the data folder of that host.
+    pub fn on_host(&self, name: &str) -> Command {
+        let mut command = self.command(TURNWIRE);
+        command.env("TURNWIRE_DATA_DIR", self.outside(name));
+        command
+    }
+
+    async fn listening(&self, arguments: &[&str], flags: &[&str]) -> Serving {
         if !self.environment().contains_key("TURNWIRE_TOKEN") {
             self.set("TURNWIRE_TOKEN", TOKEN);
         }
         let listen =
             if flags.contains(&"--listen") { &[][..] } else { &["--listen", "127.0.0.1:0"] };
-        let mut child =
-            self.command(TURNWIRE).arg("serve").args(listen).args(flags).spawn().unwrap();
+        let mut command = self.command(TURNWIRE);
+        command.args(arguments).args(listen).args(flags);
+        let (server, url) = Daemon::start(command).await;
+        Serving { api: Api::at(&url), server, host: None }
+    }
+}
+
+impl Daemon {
+    /// Gives its first line too.
+    pub async fn start(mut command: Command) -> (Self, String) {
+        let mut child = command.spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        match in_time("the server's URL", lines.next_line()).await.unwrap() {
-            Some(url) => Serving { api: Api::at(&url), child },
-            None => panic!("the server did not start: {:?}", finish(child).await),
+        match in_time("its first line", lines.next_line()).await.unwrap() {
+            Some(line) => (Self(child), line),
+            None => panic!("it did not start: {:?}", finish(child).await),
         }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        assert!(processes::signal(self.0.id().unwrap(), signal));
+    }
+
+    pub async fn exited(self) -> Finished {
+        finish(self.0).await
+    }
+
+    pub async fn stop(self) -> Finished {
+        self.signal(Signal::Term);
+        self.exited().await.exits(0)
+    }
+
+    pub async fn kill(mut self) {
+        self.0.kill().await.unwrap();
     }
 }
 
 impl Serving {
+    /// Signals the program that runs the sessions.
     pub fn signal(&self, signal: Signal) {
-        assert!(processes::signal(self.child.id().unwrap(), signal));
+        self.host.as_ref().unwrap_or(&self.server).signal(signal);
+    }
+
+    pub async fn is_draining(&self) -> bool {
+        match self.host {
+            Some(_) => self.get("/v1/hosts").await.is(200)["hosts"][0]["draining"] == true,
+            None => self.get("/healthz").await.status == 503,
+        }
     }
 
     pub async fn exited(self) -> Finished {
-        finish(self.child).await.exits(0)
+        let Some(host) = self.host else { return self.server.exited().await.exits(0) };
+        let stderr = host.exited().await.exits(0).stderr;
+        let hub = self.server.stop().await;
+        Finished { stderr: stderr + &hub.stderr, ..hub }
     }
 
     pub async fn stop(self) -> Finished {
@@ -58,7 +134,9 @@ impl Serving {
         self.exited().await
     }
 
-    pub async fn kill(mut self) {
-        self.child.kill().await.unwrap();
+    pub async fn kill(self) {
+        for daemon in self.host.into_iter().chain([self.server]) {
+            daemon.kill().await;
+        }
     }
 }

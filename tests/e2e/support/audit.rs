@@ -7,13 +7,23 @@ use std::{
 };
 
 use serde_json::Value;
-use turnwire::{Listing, Service, wire::codex::Schema};
+use turnwire::{Config, Listing, Service, wire::codex::Schema};
 
 use super::{Engine, Lab, Transcript};
 
 /// Every prompt that left the queue, and every ask, has ended exactly once.
 pub async fn transcripts(lab: &Lab) {
-    let service = Service::open(lab.config()).await.unwrap();
+    let entries = std::fs::read_dir(lab.root()).unwrap().map(|entry| entry.unwrap().path());
+    for folder in
+        entries.filter(|folder| folder.join("host.lock").exists() && !folder.ends_with("data"))
+    {
+        audit(Config::new(folder).environment(lab.environment())).await;
+    }
+    audit(lab.config()).await;
+}
+
+async fn audit(config: Config) {
+    let service = Service::open(config).await.unwrap();
     for info in service.sessions(Listing::newest(usize::MAX)).await.unwrap() {
         let transcript = Transcript::of(&service.session(&info.id).await.unwrap()).await;
         let (mut open, mut ended) = (HashSet::new(), HashSet::new());

@@ -11,9 +11,10 @@ use std::{
 };
 
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 use turnwire::{Config, Family, Limits, Posture, Service, Session, SessionSpec, testkit::Rig};
 
-use super::{audit, in_time, processes};
+use super::{NatsServer, audit, in_time, processes};
 
 pub const TESTKIT: &str = env!("CARGO_BIN_EXE_turnwire-testkit");
 
@@ -46,6 +47,9 @@ pub struct Lab {
     pub binary: PathBuf,
     /// Set by a test that sends a frame which codex is meant to refuse.
     pub sends_bad_frames: Cell<bool>,
+    /// Whether [`serve`](Self::serve) starts a hub and a host.
+    pub is_hub: bool,
+    nats: OnceCell<NatsServer>,
     variables: RefCell<BTreeMap<String, OsString>>,
     services: RefCell<Vec<Service>>,
 }
@@ -62,9 +66,10 @@ impl Lab {
     /// Runs a test, then holds it to the promises that apply to all of them.
     pub fn conduct(
         engine: Engine,
+        is_hub: bool,
         test: for<'a> fn(&'a Lab) -> Pin<Box<dyn Future<Output = ()> + 'a>>,
     ) {
-        let lab = Self::new(engine);
+        let lab = Self::new(engine, is_hub);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
@@ -82,7 +87,7 @@ impl Lab {
         });
     }
 
-    fn new(engine: Engine) -> Self {
+    fn new(engine: Engine, is_hub: bool) -> Self {
         let family = match engine {
             Engine::Claude => Family::CLAUDE,
             Engine::OpenCode => Family::OPENCODE,
@@ -105,9 +110,16 @@ impl Lab {
             family,
             binary,
             sends_bad_frames: Cell::new(false),
+            is_hub,
+            nats: OnceCell::new(),
             variables: variables.into(),
             services: RefCell::default(),
         }
+    }
+
+    /// One server, which lasts as long as the test.
+    pub async fn nats(&self) -> &NatsServer {
+        self.nats.get_or_init(|| NatsServer::start(self, "nats", "")).await
     }
 
     /// Sets a variable for what is started from now on.
@@ -200,6 +212,7 @@ impl Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
+        self.nats.take();
         if std::thread::panicking() {
             processes::kill_all(self);
             let kept = Path::new(env!("CARGO_TARGET_TMPDIR"))

@@ -3,6 +3,7 @@
 mod audit;
 mod cli;
 mod lab;
+mod nats;
 pub mod processes;
 pub mod samples;
 mod transcript;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use audit::schema;
 pub use cli::{Finished, Running, TURNWIRE, finish};
 pub use lab::{Engine, Lab, TESTKIT};
+pub use nats::NatsServer;
 pub use transcript::{Transcript, next_ask, say, until};
 pub use tty::Tty;
 

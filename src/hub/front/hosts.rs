@@ -1,0 +1,167 @@
+//! What is known of the hosts.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{Front, replica::Row};
+use crate::{
+    SessionStatus, Stats,
+    hub::{
+        layout,
+        records::{AWAY_AFTER, Phase, Registration},
+    },
+    server::{
+        backend::Call,
+        bodies::Where,
+        problem::{Problem, Reply},
+    },
+};
+
+const WELCOME_INTERVAL: Duration = Duration::from_millis(500);
+const ASKED_AT_ONCE: usize = 256;
+
+pub struct Known {
+    pub name: String,
+    pub is_online: bool,
+    pub registration: Registration,
+    pub load: Load,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    /// Sessions that are not idle.
+    pub working: usize,
+    pub sessions: usize,
+}
+
+pub fn is_online(row: &Row<Registration>) -> bool {
+    row.value.phase != Phase::Stopped && row.age() < AWAY_AFTER
+}
+
+pub fn unknown(name: &str) -> Problem {
+    Problem::new(404, "not_found", format!("there is no host {name:?}; /v1/hosts lists them"))
+}
+
+impl Front {
+    pub(super) async fn known_hosts(&self) -> Reply<Vec<Known>> {
+        tokio::try_join!(self.hosts.refresh(), self.sessions.refresh())?;
+        let mut loads = HashMap::<String, Load>::new();
+        self.sessions.read(|table| {
+            for (host, entry) in table.sessions() {
+                let load = loads.entry(host.into()).or_default();
+                load.sessions += 1;
+                load.working += usize::from(entry.info.status != SessionStatus::Idle);
+            }
+        });
+        let know = |(name, row): (&String, &Row<Registration>)| Known {
+            name: name.clone(),
+            is_online: is_online(row),
+            registration: row.value.clone(),
+            load: loads.get(name).copied().unwrap_or_default(),
+        };
+        Ok(self.hosts.read(|table| table.rows.iter().map(know).collect()))
+    }
+
+    /// By its heartbeat.
+    pub(super) fn is_online(&self, host: &str) -> bool {
+        self.hosts.read(|table| table.rows.get(host).is_some_and(is_online))
+    }
+
+    pub(super) async fn list_hosts(&self) -> Reply<Value> {
+        let describe = |Known { name, is_online, registration: host, load }| {
+            json!({
+                "name": name,
+                "online": is_online,
+                "draining": is_online && host.phase == Phase::Draining,
+                "labels": host.labels,
+                "capacity": host.capacity,
+                "working": load.working,
+                "sessions": load.sessions,
+                "allow": host.allow,
+                "max_posture": host.max_posture,
+                "attachment_bytes": host.attachment_bytes,
+                "engines": host.engines,
+            })
+        };
+        Ok(json!({"hosts": Vec::from_iter(self.known_hosts().await?.into_iter().map(describe))}))
+    }
+
+    /// With no host named, each engine as the first host that can run it has it.
+    pub(super) async fn engines(&self, place: Where) -> Reply<Value> {
+        let mut hosts = self.known_hosts().await?;
+        if let Some(name) = &place.host {
+            hosts.retain(|host| host.name == *name);
+            hosts.first().ok_or_else(|| unknown(name))?;
+        }
+        hosts.sort_by_key(|host| !host.is_online);
+        let mut engines: Vec<&Value> = Vec::new();
+        for host in &hosts {
+            for engine in &host.registration.engines {
+                match engines.iter_mut().find(|other| other["engine"] == engine["engine"]) {
+                    Some(other)
+                        if host.is_online
+                            && other["installed"] == false
+                            && engine["installed"] == true =>
+                    {
+                        *other = engine
+                    }
+                    Some(_) => {}
+                    None => engines.push(engine),
+                }
+            }
+        }
+        Ok(json!({"engines": engines}))
+    }
+
+    /// A host that is away counts as its last heartbeat had it.
+    pub(super) async fn stats(&self) -> Reply<Value> {
+        let ask = async |host: Known| {
+            let fresh = self.ask_if_here(&host.name, "", &Call::Stats).await;
+            fresh
+                .and_then(|stats| serde_json::from_value(stats.ok()?).ok())
+                .unwrap_or(host.registration.stats)
+        };
+        let asked = Vec::from_iter(self.known_hosts().await?.into_iter().map(ask));
+        let mut sum = Stats::default();
+        for stats in
+            stream::iter(asked).buffer_unordered(ASKED_AT_ONCE).collect::<Vec<Stats>>().await
+        {
+            let add = |sum: &mut u64, count| *sum = sum.saturating_add(count);
+            add(&mut sum.sessions, stats.sessions);
+            add(&mut sum.running_turns, stats.running_turns);
+            add(&mut sum.queued, stats.queued);
+            add(&mut sum.open_asks, stats.open_asks);
+            add(&mut sum.engine_processes, stats.engine_processes);
+            for (status, count) in stats.ended_turns {
+                add(sum.ended_turns.entry(status).or_default(), count);
+            }
+        }
+        Ok(json!(sum))
+    }
+
+    /// Makes each new host's bucket of objects, because a host that may make streams could read any.
+    /// Never returns.
+    pub(super) async fn welcome_hosts(&self) {
+        let mut welcomed = HashSet::new();
+        loop {
+            let strangers: Vec<_> = self.hosts.read(|table| {
+                let rows =
+                    table.rows.iter().filter(|(_, row)| !welcomed.contains(&row.value.epoch));
+                rows.map(|(name, row)| (name.clone(), row.value.epoch.clone())).collect()
+            });
+            for (name, epoch) in strangers {
+                match layout::prepare_objects(&self.bus, &name).await {
+                    Ok(()) => drop(welcomed.insert(epoch)),
+                    Err(error) => tracing::warn!("the host {name} has no bucket yet: {error}"),
+                }
+            }
+            sleep(WELCOME_INTERVAL).await;
+        }
+    }
+}

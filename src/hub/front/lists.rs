@@ -1,0 +1,132 @@
+//! Pages of all hosts' sessions, and of their open asks.
+
+use std::{cmp::Reverse, collections::HashMap, time::SystemTime};
+
+use serde_json::{Value, json};
+
+use super::{Front, hosts::unknown, sessions::summary};
+use crate::{
+    hub::records::Entry,
+    server::{
+        bodies::{LIST_PAGE, Page, bad_cursor, page_length},
+        problem::Reply,
+    },
+};
+
+/// A session's place in a list: when it was made, its number on its host, and that host.
+type Place<'a> = (u128, u64, &'a str);
+
+fn place<'a>(host: &'a str, entry: &Entry) -> Place<'a> {
+    let created = entry.info.created.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    (created.as_millis(), entry.info.number, host)
+}
+
+fn cursor((created, number, host): Place, ask: &str) -> String {
+    format!("{created}.{number}.{host}.{ask}")
+}
+
+fn read_cursor(page: &Page) -> Reply<(Place<'_>, &str)> {
+    let Some(after) = &page.after else { return Ok(((u128::MAX, 0, ""), "")) };
+    let mut parts = after.split('.');
+    let mut read = || {
+        Some((
+            (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?),
+            parts.next()?,
+        ))
+    };
+    read().ok_or_else(bad_cursor)
+}
+
+impl Front {
+    pub(super) async fn list_sessions(&self, page: Page) -> Reply<Value> {
+        let (limit, (after, _)) = (page_length(page.limit, LIST_PAGE)?, read_cursor(&page)?);
+        let mut found = self.newest(&page, limit + 1, |place, _| place < after).await?;
+        let next = (found.len() > limit)
+            .then(|| cursor(place(&found[limit - 1].0, &found[limit - 1].1), ""));
+        found.truncate(limit);
+        let (mut sessions, mut waiting) = (Vec::new(), HashMap::new());
+        for (host, entry) in &found {
+            let is_online = self.is_online(host);
+            if !is_online && !waiting.contains_key(host) {
+                waiting.insert(host, self.undelivered(host, None).await?);
+            }
+            let undelivered =
+                waiting.get(host).and_then(|all| all.get(&entry.info.id)).map_or(0, Vec::len);
+            sessions.push(summary(host, entry, is_online, undelivered));
+        }
+        Ok(json!({"sessions": sessions, "next": next}))
+    }
+
+    /// By session from the newest, then by id, as on one machine.
+    pub(super) async fn list_approvals(&self, page: Page) -> Reply<Value> {
+        let (limit, (after, last)) = (page_length(page.limit, LIST_PAGE)?, read_cursor(&page)?);
+        let (mut approvals, mut next) = (Vec::new(), None);
+        for (host, entry) in self
+            .newest(&page, limit + 2, |place, entry| place <= after && entry.info.open_asks > 0)
+            .await?
+        {
+            let pending = self.pending(&host, &entry).await?;
+            let asks = pending["asks"].as_array().into_iter().flatten();
+            let mut asks = Vec::from_iter(asks.filter_map(|ask| Some((ask["id"].as_str()?, ask))));
+            asks.retain(|(id, _)| place(&host, &entry) < after || *id > last);
+            asks.sort_by_key(|(id, _)| *id);
+            for (id, ask) in asks {
+                if approvals.len() == limit {
+                    return Ok(json!({"approvals": approvals, "next": next}));
+                }
+                let mut approval = ask.clone();
+                (approval["session"], approval["host"]) = (json!(entry.info.id), json!(host));
+                approvals.push(approval);
+                next = Some(cursor(place(&host, &entry), id));
+            }
+        }
+        Ok(json!({"approvals": approvals, "next": null}))
+    }
+
+    async fn newest(
+        &self,
+        page: &Page,
+        limit: usize,
+        is_wanted: impl Fn(Place, &Entry) -> bool,
+    ) -> Reply<Vec<(String, Entry)>> {
+        tokio::try_join!(self.hosts.refresh(), self.sessions.refresh())?;
+        // A relative folder starts from each host's first one.
+        let folders: HashMap<_, _> = self.hosts.read(|table| {
+            let hosts = table
+                .rows
+                .iter()
+                .filter(|(name, _)| page.host.as_ref().is_none_or(|host| host == *name));
+            hosts
+                .map(|(name, row)| {
+                    (
+                        name.clone(),
+                        row.value
+                            .allow
+                            .first()
+                            .zip(page.cwd.as_ref())
+                            .map(|(first, cwd)| first.join(cwd)),
+                    )
+                })
+                .collect()
+        });
+        if let Some(host) = page.host.as_ref().filter(|_| folders.is_empty()) {
+            return Err(unknown(host));
+        }
+        let is_there = |host: &str, entry: &Entry| {
+            folders
+                .get(host)
+                .is_some_and(|folder| folder.as_ref().is_none_or(|cwd| *cwd == entry.info.cwd))
+        };
+        Ok(self.sessions.read(|table| {
+            let mut found = Vec::from_iter(table.sessions().filter(|(host, entry)| {
+                is_there(host, entry) && is_wanted(place(host, entry), entry)
+            }));
+            found.sort_unstable_by_key(|(host, entry)| Reverse(place(host, entry)));
+            found
+                .into_iter()
+                .take(limit)
+                .map(|(host, entry)| (host.into(), entry.clone()))
+                .collect()
+        }))
+    }
+}

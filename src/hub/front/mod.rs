@@ -1,0 +1,188 @@
+//! A hub: the backend that reaches every host. All that it knows, it has read from NATS.
+
+mod hosts;
+mod lists;
+mod orders;
+mod placement;
+mod prompts;
+mod purge;
+mod replica;
+mod sessions;
+mod transcript;
+
+use std::{
+    fmt,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use async_nats::jetstream::stream::Stream;
+use futures::{FutureExt, future::BoxFuture};
+use serde_json::Value;
+use tokio::task::JoinSet;
+use tokio_util::task::TaskTracker;
+
+use self::{replica::Replica, transcript::Transcript};
+use super::{
+    Nats,
+    bus::Bus,
+    layout::{self, Storage},
+    records::{Record, Registration},
+};
+use crate::{
+    Error, Event, Result, SessionId,
+    server::{
+        Server,
+        backend::{Backend, Call, Cursor, Feed},
+        problem::Reply,
+    },
+};
+
+/// How long the calls under way get to end when the hub stops.
+const WIND_DOWN: Duration = Duration::from_secs(5);
+const MOST_REPLICAS: usize = 5;
+
+/// The settings of a hub. They are kept in NATS, so one that is not given stays as it is.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Hub {
+    storage: Storage,
+}
+
+impl Hub {
+    /// A hub that changes no setting. At first there is one copy of everything, kept for ever.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many servers of the cluster keep each stream, from 1 to 5.
+    pub fn replicas(mut self, count: usize) -> Self {
+        self.storage.replicas = Some(count);
+        self
+    }
+
+    /// How long NATS keeps events and large messages: two minutes or more, or zero for ever.
+    pub fn retention(mut self, time: Duration) -> Self {
+        self.storage.retention = Some(time);
+        self
+    }
+
+    /// Connects, sets up the streams, and reads the hosts and their sessions.
+    pub async fn join(self, nats: Nats) -> Result<JoinedHub> {
+        let Storage { replicas, retention } = self.storage;
+        if replicas.is_some_and(|count| !(1..=MOST_REPLICAS).contains(&count)) {
+            return Err(Error::invalid(format!("NATS keeps 1 to {MOST_REPLICAS} replicas")));
+        } else if retention.is_some_and(|time| {
+            !time.is_zero() && !(layout::DEDUPLICATION..=crate::Limits::NEVER).contains(&time)
+        }) {
+            return Err(Error::invalid(
+                "the retention is from two minutes to some years, or 0 for ever",
+            ));
+        }
+        let bus = Bus::connect(nats, layout::HUB_INBOX.into()).await?;
+        if replicas > Some(1) && bus.client.server_info().cluster.is_none() {
+            return Err(Error::invalid("replicas need a cluster, and this NATS server is alone"));
+        }
+        layout::prepare(&bus, self.storage).await?;
+        let front = Arc::new(Front {
+            hosts: Replica::new(&bus, layout::HOSTS).await?,
+            sessions: Replica::new(&bus, layout::SESSIONS).await?,
+            commands: bus.stream(layout::COMMANDS).await?,
+            events: bus.stream(layout::EVENTS).await?,
+            placing: Mutex::default(),
+            calls: TaskTracker::new(),
+            bus,
+        });
+        let (mut chores, own) = (JoinSet::new(), front.clone());
+        chores.spawn(async move {
+            tokio::join!(
+                own.hosts.keep(),
+                own.sessions.keep(),
+                own.welcome_hosts(),
+                own.purge_forgotten()
+            );
+        });
+        tokio::try_join!(front.hosts.refresh(), front.sessions.refresh())?;
+        Ok(JoinedHub { front, _chores: chores })
+    }
+}
+
+/// A hub that is connected, ready to serve.
+#[must_use]
+pub struct JoinedHub {
+    front: Arc<Front>,
+    _chores: JoinSet<()>,
+}
+
+impl JoinedHub {
+    /// Serves until `stop`. Sessions go on without it.
+    pub async fn serve(self, server: Server, stop: impl Future<Output = ()>) {
+        let wind_down = async {
+            self.front.calls.close();
+            let _ = tokio::time::timeout(WIND_DOWN, self.front.calls.wait()).await;
+        };
+        server.run(Arc::new(self.front.clone()), stop, wind_down).await;
+    }
+}
+
+impl fmt::Debug for JoinedHub {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinedHub").finish_non_exhaustive()
+    }
+}
+
+struct Front {
+    bus: Bus,
+    hosts: Replica<Registration>,
+    sessions: Replica<Record>,
+    commands: Stream,
+    events: Stream,
+    /// The host of each session that this hub is placing, so that a burst is spread too.
+    placing: Mutex<Vec<std::sync::Weak<str>>>,
+    calls: TaskTracker,
+}
+
+impl Front {
+    async fn answer(self: &Arc<Self>, call: Call) -> Reply<Value> {
+        match call {
+            Call::Hosts => self.list_hosts().await,
+            Call::ForgetHost(name) => self.forget_host(&name).await,
+            Call::Engines(place) => self.engines(place).await,
+            Call::Stats => self.stats().await,
+            Call::Sessions(page) => self.list_sessions(page).await,
+            Call::Approvals(page) => self.list_approvals(page).await,
+            Call::Create(_) | Call::Repair(_) => self.place(call).await,
+            Call::Models(..) | Call::Install(..) | Call::Repository(_) | Call::Plan(_) => {
+                self.forward(call).await
+            }
+            Call::Session { id, owner, act } => self.act(&id, owner, act).await,
+        }
+    }
+}
+
+impl Backend for Arc<Front> {
+    fn call(&self, call: Call) -> BoxFuture<'_, Reply<Value>> {
+        self.calls.track_future(self.answer(call)).boxed()
+    }
+
+    fn events(
+        &self,
+        id: SessionId,
+        cursor: Cursor,
+        limit: usize,
+    ) -> BoxFuture<'_, Reply<Vec<Event>>> {
+        Box::pin(async move {
+            let transcript = Transcript::new(self.clone(), self.find(&id).await?.address);
+            Ok(match cursor {
+                Cursor::After(seq) => transcript.after(seq, limit).await?,
+                Cursor::Before(seq) => transcript.before(seq, limit).await?,
+            })
+        })
+    }
+
+    fn follow(&self, id: SessionId, after: u64) -> BoxFuture<'_, Reply<Feed>> {
+        Box::pin(async move {
+            Ok(Transcript::new(self.clone(), self.find(&id).await?.address).follow(after).await?)
+        })
+    }
+}

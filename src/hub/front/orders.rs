@@ -1,0 +1,160 @@
+//! Sends calls to a host. What changes something goes through the stream of commands.
+
+use std::time::Duration;
+
+use async_nats::Subscriber;
+use futures::StreamExt;
+use serde_json::Value;
+use tokio::time::{sleep, timeout};
+
+use super::Front;
+use crate::{
+    SessionId, TurnId,
+    hub::{
+        bus::{Presence, encode, unavailable},
+        layout,
+        parcel::Parcel,
+        records::{Order, Ticket},
+    },
+    server::{
+        backend::{Act, Call},
+        problem::{Problem, Reply},
+    },
+    service::shared::random,
+};
+
+/// Longer than a host itself waits for an engine.
+const CALL: Duration = Duration::from_secs(90);
+const INSTALL: Duration = Duration::from_secs(20 * 60);
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+
+/// An order, and the place where its reply will come.
+pub struct Parcelled {
+    pub order: Order,
+    host: String,
+    replies: Subscriber,
+}
+
+fn changes_nothing(call: &Call) -> bool {
+    match call {
+        Call::Session { act, .. } => {
+            matches!(act, Act::Show | Act::Turn(_) | Act::Attend | Act::Verdict)
+        }
+        Call::Repository(change) => change.engine.is_none() && change.auto_approve.is_none(),
+        call => matches!(call, Call::Models(..) | Call::Plan(_) | Call::Stats),
+    }
+}
+
+pub fn away(host: &str) -> Problem {
+    Problem::new(
+        503,
+        "host_away",
+        format!("the host {host} is away; only a prompt can wait for it"),
+    )
+}
+
+impl Front {
+    /// `shelf` is that of the session, if the call is for one.
+    pub(super) async fn order(&self, host: &str, shelf: &str, call: &Call) -> Reply<Value> {
+        if self.bus.ping(host).await != Presence::Here {
+            return Err(self.unreachable(host));
+        }
+        let mut sent = self.prepare(host, shelf, call, None).await?;
+        let fate = if changes_nothing(call) {
+            let message = encode(&sent.order);
+            self.bus
+                .client
+                .publish(layout::calls(host), message)
+                .await
+                .map_err(|error| unavailable("take a call", error))?;
+            ""
+        } else {
+            self.store(&sent, "call").await?;
+            "; the command is stored, and takes effect once it does"
+        };
+        let patience = if matches!(call, Call::Install(..)) { INSTALL } else { CALL };
+        let silent =
+            || Problem::new(504, "timeout", format!("the host {host} does not answer{fate}"));
+        self.reply(&mut sent, patience).await.ok_or_else(silent)?
+    }
+
+    /// `None` if the host is away, for a question that NATS can answer too.
+    pub(super) async fn ask_if_here(
+        &self,
+        host: &str,
+        shelf: &str,
+        call: &Call,
+    ) -> Option<Reply<Value>> {
+        if !self.is_online(host) {
+            return None;
+        }
+        Some(self.order(host, shelf, call).await).filter(|reply| {
+            !reply.as_ref().is_err_and(|problem| matches!(problem.status, 503 | 504))
+        })
+    }
+
+    pub(super) fn unreachable(&self, host: &str) -> Problem {
+        match self.bus.is_connected() {
+            true => away(host),
+            false => unavailable("answer", "this hub has lost its connection").into(),
+        }
+    }
+
+    pub(super) async fn prepare(
+        &self,
+        host: &str,
+        shelf: &str,
+        call: &Call,
+        prompt: Option<(SessionId, TurnId)>,
+    ) -> Reply<Parcelled> {
+        let (id, reply_to) = (random(), self.bus.client.new_inbox());
+        let call = self.bus.objects(host).pack(format!("{shelf}call-{id}"), call).await?;
+        let replies = self
+            .bus
+            .client
+            .subscribe(reply_to.clone())
+            .await
+            .map_err(|error| unavailable("subscribe", error))?;
+        let order = Order { ticket: Ticket { id, reply_to, shelf: shelf.into(), prompt }, call };
+        Ok(Parcelled { order, host: host.into(), replies })
+    }
+
+    pub(super) async fn store(
+        &self,
+        Parcelled { order, host, .. }: &Parcelled,
+        subject: &str,
+    ) -> Reply<()> {
+        self.bus.publish(&layout::commands(host, subject), &order.ticket.id, order).await.map_err(
+            |error| {
+                let advice = "It may yet arrive; a prompt is safe to send again with its key";
+                Problem { message: format!("{error}. {advice}"), ..error.into() }
+            },
+        )
+    }
+
+    /// `None` if the host goes away, or does not answer in time.
+    pub(super) async fn reply(
+        &self,
+        sent: &mut Parcelled,
+        patience: Duration,
+    ) -> Option<Reply<Value>> {
+        let gone = async {
+            sleep(PING_INTERVAL).await;
+            while self.bus.ping(&sent.host).await != Presence::Gone {
+                sleep(PING_INTERVAL).await;
+            }
+        };
+        let message = tokio::select! {
+            biased;
+            message = sent.replies.next() => message?,
+            _ = timeout(patience, gone) => return None,
+        };
+        // Tells the host that the caller learns of it.
+        let _ = self.bus.client.publish(message.reply?, Default::default()).await;
+        let parcel: Parcel = serde_json::from_slice(&message.payload).ok()?;
+        let objects = self.bus.objects(&sent.host);
+        let outcome = objects.open(&parcel).await;
+        objects.discard(&parcel).await;
+        Some(outcome.unwrap_or_else(|error| Err(error.into())))
+    }
+}

@@ -1,0 +1,256 @@
+//! Chooses the host for a call that names no session.
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::{
+    Front,
+    hosts::{Known, unknown},
+    orders::away,
+};
+use crate::{
+    Family, Posture, SessionId,
+    hub::{
+        bus::encode,
+        records::{Phase, Record},
+    },
+    server::{
+        backend::Call,
+        problem::{Problem, Reply},
+    },
+    service::shared::{lock, random},
+};
+
+/// Only a host knows whether a folder exists, so one that seems to fit may refuse.
+const TRIES: usize = 3;
+const REASONS_SHOWN: usize = 10;
+
+/// What a call needs of a host.
+#[derive(Default)]
+struct Wish<'a> {
+    host: Option<&'a String>,
+    labels: Option<&'a BTreeMap<String, String>>,
+    folder: Option<&'a Path>,
+    engine: Option<Family>,
+    posture: Option<Posture>,
+    is_repair: bool,
+    needs_room: bool,
+}
+
+impl<'a> Wish<'a> {
+    fn of(call: &'a Call) -> Self {
+        let at = |host: &'a Option<String>| Self { host: host.as_ref(), ..Self::default() };
+        match call {
+            Call::Create(new) => Self {
+                labels: new.labels.as_ref(),
+                folder: Some(&new.cwd),
+                engine: new.engine.clone().or(Some(Family::CODEX)),
+                posture: new.posture,
+                needs_room: true,
+                ..at(&new.host)
+            },
+            Call::Plan(new) | Call::Repair(new) => Self {
+                folder: Some(&new.cwd),
+                is_repair: true,
+                needs_room: matches!(call, Call::Repair(_)),
+                ..at(&new.host)
+            },
+            Call::Repository(change) => {
+                Self { folder: Some(&change.cwd), is_repair: true, ..at(&change.host) }
+            }
+            Call::Models(engine, place) => Self { engine: Some(engine.clone()), ..at(&place.host) },
+            Call::Install(_, consent) => at(&consent.host),
+            _ => Self::default(),
+        }
+    }
+
+    fn check(&self, known: &Known) -> Reply<()> {
+        let (host, no_host) = (&known.registration, |why| Err(Problem::new(503, "no_host", why)));
+        if let Some((key, value)) = self
+            .labels
+            .into_iter()
+            .flatten()
+            .find(|(key, value)| host.labels.get(*key) != Some(value))
+        {
+            return no_host(format!("lacks the label {key}={value}"));
+        } else if self.host.is_none() {
+            self.check_policy(known)?;
+        }
+        if !known.is_online {
+            Err(Problem { message: "is away".into(), ..away("") })
+        } else if self.needs_room && host.phase == Phase::Draining {
+            Err(Problem::new(503, "shut_down", "is draining, and takes no new work"))
+        } else if self.needs_room && known.load.working >= host.capacity {
+            no_host(format!("is full: its --capacity is {} sessions at work", host.capacity))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Only a guess, to choose by. A host that is named judges for itself.
+    fn check_policy(&self, Known { registration: host, .. }: &Known) -> Reply<()> {
+        let too_narrow = || {
+            Err(Problem::forbidden(
+                "posture_not_allowed",
+                format!("does not offer that with --max-posture {}", host.max_posture),
+            ))
+        };
+        if let Some(folder) = self.folder.filter(|folder| folder.has_root())
+            && !host.allow.iter().any(|allowed| folder.starts_with(allowed))
+        {
+            return Err(Problem::forbidden(
+                "folder_not_allowed",
+                format!("does not --allow {}", folder.display()),
+            ));
+        } else if self.is_repair
+            && !matches!(host.max_posture, Posture::Ask | Posture::Unrestricted)
+        {
+            return too_narrow();
+        }
+        let Some(family) = &self.engine else { return Ok(()) };
+        let Some(engine) = host.engines.iter().find(|engine| engine["engine"] == family.as_str())
+        else {
+            let names =
+                Vec::from_iter(host.engines.iter().filter_map(|engine| engine["engine"].as_str()));
+            return Err(Problem::new(
+                400,
+                "unsupported",
+                format!("knows only {}", names.join(", ")),
+            ));
+        };
+        let mut postures = engine["postures"].as_array().into_iter().flatten();
+        if !postures.any(|offered| {
+            self.posture.is_none_or(|posture| offered["posture"] == posture.as_str())
+        }) {
+            too_narrow()
+        } else if engine["installed"] != true {
+            Err(Problem::new(424, "engine_missing", format!("has not installed {family}")))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// At least one.
+    fn fitting(&self, mut hosts: Vec<Known>) -> Reply<Vec<Known>> {
+        if let Some(name) = self.host {
+            hosts.retain(|host| host.name == *name);
+            hosts.first().ok_or_else(|| unknown(name))?;
+        }
+        let mut misfits = Vec::new();
+        hosts.retain(|host| {
+            self.check(host).map_err(|why| misfits.push((host.name.clone(), why))).is_ok()
+        });
+        if hosts.is_empty() { Err(none_fits(&misfits)) } else { Ok(hosts) }
+    }
+}
+
+/// It has the hosts' own code if they all agree on one.
+fn none_fits(misfits: &[(String, Problem)]) -> Problem {
+    let reasons =
+        misfits.iter().take(REASONS_SHOWN).map(|(name, why)| format!("{name} {}", why.message));
+    let more = (misfits.len() > REASONS_SHOWN)
+        .then(|| format!("and {} more", misfits.len() - REASONS_SHOWN));
+    let message = format!("no host fits: {}", Vec::from_iter(reasons.chain(more)).join("; "));
+    match misfits.first() {
+        None => {
+            Problem::new(503, "no_host", "no host has registered; start one with `turnwire host`")
+        }
+        Some((_, first)) if misfits.iter().all(|(_, other)| other.code == first.code) => {
+            Problem { message, ..first.clone() }
+        }
+        Some(_) => Problem::new(503, "no_host", message),
+    }
+}
+
+impl Front {
+    pub(super) async fn forward(&self, call: Call) -> Reply<Value> {
+        let hosts = Wish::of(&call).fitting(self.known_hosts().await?)?;
+        match &hosts[..] {
+            [host, others @ ..] if others.is_empty() || matches!(call, Call::Models(..)) => {
+                self.order(&host.name, "", &call).await
+            }
+            _ => Err(Problem::invalid(format!("{} hosts fit; say which with `host`", hosts.len()))),
+        }
+    }
+
+    /// Makes a session or a repair.
+    pub(super) async fn place(&self, mut call: Call) -> Reply<Value> {
+        let mut hosts = Wish::of(&call).fitting(self.known_hosts().await?)?;
+        let id = match &mut call {
+            Call::Create(new) => {
+                new.labels = None;
+                new.id.get_or_insert_with(|| SessionId::trusted(format!("s_{}", random())))
+            }
+            Call::Repair(new) => {
+                new.id.get_or_insert_with(|| SessionId::trusted(format!("r_{}", random())))
+            }
+            _ => return self.forward(call).await,
+        }
+        .clone();
+        if self.sessions.read(|table| table.find(&id).is_some()) {
+            return Err(taken(&id));
+        }
+        let mut refusal = None;
+        for _ in 0..TRIES {
+            let Some(host) = self.take_least_loaded(&mut hosts) else { break };
+            let claim = self.claim(&id, &host).await?;
+            match self.order(&host, "", &call).await {
+                Err(problem)
+                    if problem.status < 500
+                        || ["host_away", "shut_down"].contains(&problem.code.as_str()) =>
+                {
+                    if let Some(revision) = claim.filter(|_| problem.status != 409) {
+                        let _ = self
+                            .sessions
+                            .bucket
+                            .purge_expect_revision(id.as_str(), Some(revision))
+                            .await;
+                    }
+                    let is_final = problem.status == 409 || claim.is_none();
+                    refusal.get_or_insert(problem);
+                    if is_final {
+                        break;
+                    }
+                }
+                outcome => return outcome,
+            }
+        }
+        Err(refusal.unwrap_or_else(|| none_fits(&[])))
+    }
+
+    /// It counts as having one more session for as long as the name is held.
+    fn take_least_loaded(&self, hosts: &mut Vec<Known>) -> Option<Arc<str>> {
+        let mut placing = lock(&self.placing);
+        let under_way = Vec::from_iter(placing.iter().filter_map(|name| name.upgrade()));
+        let shares = |host: &Known| {
+            let coming = under_way.iter().filter(|name| ***name == host.name).count();
+            [host.load.working, host.load.sessions]
+                .map(|count| (count + coming) * 1_000_000 / host.registration.capacity.max(1))
+        };
+        let index = (0..hosts.len()).min_by_key(|index| shares(&hosts[*index]))?;
+        let name: Arc<str> = hosts.remove(index).name.into();
+        *placing = under_way.iter().chain([&name]).map(Arc::downgrade).collect();
+        Some(name)
+    }
+
+    /// Gives the id to the host, for all hubs. `None` if it had been given to that host already.
+    pub(super) async fn claim(&self, id: &SessionId, host: &str) -> Reply<Option<u64>> {
+        let (bucket, value) = (&self.sessions.bucket, encode(&Record::Claim(host.into())));
+        let claim = || async {
+            let revision = match bucket.entry(id.as_str()).await? {
+                Some(entry) if entry.value == value => return Ok(Ok(None)),
+                Some(entry) if !entry.value.is_empty() => return Ok(Err(taken(id))),
+                entry => entry.map_or(0, |entry| entry.revision),
+            };
+            Ok::<_, async_nats::Error>(Ok(Some(
+                bucket.update(id.as_str(), value.clone(), revision).await?,
+            )))
+        };
+        self.bus.patiently("store a session's host", claim).await?
+    }
+}
+
+fn taken(id: &SessionId) -> Problem {
+    Problem::new(409, "conflict", format!("there is already a session {}", json!(id)))
+}

@@ -1,0 +1,131 @@
+//! Prompts, which wait in the stream of commands for as long as their host is away.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, SystemTime},
+};
+
+use futures::TryStreamExt;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::{Front, sessions::Found};
+use crate::{
+    Error, ErrorKind, SessionId, TurnId,
+    hub::{bus::Presence, layout},
+    server::{
+        backend::{Act, Call},
+        bodies::NewPrompt,
+        problem::Reply,
+    },
+    service::shared::random,
+};
+
+/// After this, the caller is told that the prompt waits.
+const DELIVERY: Duration = Duration::from_secs(20);
+
+impl Front {
+    pub(super) async fn prompt(
+        &self,
+        Found { address, .. }: &Found,
+        mut prompt: Box<NewPrompt>,
+    ) -> Reply<Value> {
+        let (host, id) = (&address.host, &address.id);
+        let turn = prompt.id.get_or_insert_with(|| turn_id(id, prompt.key.as_deref())).clone();
+        let is_here = self.is_online(host) && self.bus.ping(host).await == Presence::Here;
+        if !is_here {
+            self.check_waiting(host, id, &turn, &prompt).await?;
+        }
+        let call = Call::Session { id: id.clone(), owner: None, act: Act::Prompt(prompt) };
+        let mut sent =
+            self.prepare(host, &address.shelf(), &call, Some((id.clone(), turn.clone()))).await?;
+        // The subject alone tells which prompts wait, and in what order.
+        let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
+        self.store(&sent, &format!("prompt.{id}.{turn}.{micros}")).await?;
+        let reply = self.reply(&mut sent, if is_here { DELIVERY } else { Duration::ZERO }).await;
+        reply.unwrap_or_else(|| Ok(json!({"turn": turn, "after": 0, "undelivered": true})))
+    }
+
+    /// The host makes the other checks when it is back, and ends a turn that fails them.
+    async fn check_waiting(
+        &self,
+        host: &str,
+        id: &SessionId,
+        turn: &TurnId,
+        prompt: &NewPrompt,
+    ) -> Reply<()> {
+        if prompt.text.as_deref().unwrap_or_default().trim().is_empty()
+            && prompt.attachments.iter().flatten().next().is_none()
+        {
+            return Err(Error::invalid("the prompt is empty").into());
+        }
+        let waiting = self.undelivered(host, Some(id)).await?.remove(id).unwrap_or_default();
+        let limit =
+            self.hosts.read(|table| table.rows.get(host).map_or(0, |row| row.value.queued_prompts));
+        if waiting.len() >= limit && !waiting.contains(turn) {
+            let message = format!(
+                "{} prompts wait for the host {host}; its limit queued_prompts is {limit}",
+                waiting.len()
+            );
+            return Err(Error::new(ErrorKind::QueueFull, message).into());
+        }
+        Ok(())
+    }
+
+    /// The turns that wait for a host, of one session or of all, in order.
+    pub(super) async fn undelivered(
+        &self,
+        host: &str,
+        session: Option<&SessionId>,
+    ) -> Reply<HashMap<SessionId, Vec<TurnId>>> {
+        let filter =
+            layout::commands(host, &format!("prompt.{}.>", session.map_or("*", SessionId::as_str)));
+        let list = || async {
+            self.commands.info_with_subjects(&filter).await?.try_collect::<Vec<_>>().await
+        };
+        let read = |(subject, _): &(String, usize)| {
+            let mut parts = subject.rsplit('.');
+            Some((
+                parts.next()?.parse().ok()?,
+                parts.next()?.parse().ok()?,
+                parts.next()?.parse().ok()?,
+            ))
+        };
+        let subjects = self.bus.patiently("list the waiting prompts", list).await?;
+        let mut prompts: Vec<(u128, TurnId, SessionId)> =
+            subjects.iter().filter_map(read).collect();
+        prompts.sort();
+        let mut waiting = HashMap::<_, Vec<_>>::new();
+        for (_, turn, session) in prompts {
+            let turns = waiting.entry(session).or_default();
+            if !turns.contains(&turn) {
+                turns.push(turn);
+            }
+        }
+        Ok(waiting)
+    }
+}
+
+/// It follows from the key, so every hub names the same turn for a retry, with the host away too.
+fn turn_id(session: &SessionId, key: Option<&str>) -> TurnId {
+    let derived = |key| {
+        Uuid::new_v5(&Uuid::NAMESPACE_OID, format!("{session}/{key}").as_bytes())
+            .simple()
+            .to_string()
+    };
+    TurnId::trusted(format!("t_{}", key.map_or_else(random, derived)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Hubs of different releases must agree on it.
+    #[test]
+    fn a_key_always_names_the_same_turn() {
+        assert_eq!(
+            turn_id(&"s_1".parse().unwrap(), Some("ticket-42")).as_str(),
+            "t_d60ff319af3757a4a47e23e0e613ede2"
+        );
+    }
+}

@@ -1,0 +1,106 @@
+//! Removes from NATS what has been forgotten. Hosts cannot: a right to purge covers a whole stream.
+
+use std::time::Duration;
+
+use async_nats::jetstream::stream::Stream;
+use serde_json::Value;
+use tokio::time::sleep;
+
+use super::{Front, hosts::unknown};
+use crate::{
+    Result,
+    hub::{
+        bus::Presence,
+        layout::{self, Address},
+        records::Record,
+    },
+    server::problem::{Problem, Reply},
+};
+
+const INTERVAL: Duration = Duration::from_secs(2);
+
+impl Front {
+    /// For sessions that were forgotten on their host, or whose hub died half-way. Never returns.
+    pub(super) async fn purge_forgotten(&self) {
+        loop {
+            sleep(INTERVAL).await;
+            let forgotten: Vec<_> = self.sessions.read(|table| {
+                let rows =
+                    table.rows.iter().filter(|(_, row)| matches!(row.value, Record::Forgotten));
+                rows.filter_map(|(key, _)| Address::from_key(key)).collect()
+            });
+            for address in forgotten {
+                if let Err(error) = self.purge(&address).await {
+                    tracing::warn!("the session {} is not purged yet: {error}", address.id);
+                }
+            }
+        }
+    }
+
+    /// Its key goes last, so that whatever fails is tried again.
+    pub(super) async fn purge(&self, address: &Address) -> Result<()> {
+        self.purge_subject(&self.events, &address.events()).await?;
+        self.bus.objects(&address.host).clear(&address.shelf()).await?;
+        self.sessions.refresh().await?;
+        let claim = self.sessions.read(|table| {
+            let is_reused =
+                table.find(&address.id).is_some_and(|found| found.address.key() != address.key());
+            let row = table.rows.get(address.id.as_str()).filter(|_| !is_reused)?;
+            matches!(&row.value, Record::Claim(host) if *host == address.host)
+                .then_some(row.revision)
+        });
+        if claim.is_some() {
+            // It fails if another hub has been quicker.
+            let _ = self.sessions.bucket.purge_expect_revision(address.id.as_str(), claim).await;
+        }
+        self.remove_key(&address.key()).await?;
+        self.sessions.refresh().await
+    }
+
+    /// Frees the name of a host that is away, and drops its sessions and the prompts that wait for it.
+    pub(super) async fn forget_host(&self, name: &str) -> Reply<Value> {
+        let hosts = self.known_hosts().await?;
+        let host = hosts.iter().find(|host| host.name == name).ok_or_else(|| unknown(name))?;
+        if host.is_online || self.bus.ping(name).await == Presence::Here {
+            return Err(Problem::new(
+                409,
+                "conflict",
+                format!("the host {name} is online; stop it first"),
+            ));
+        }
+        self.purge_subject(&self.commands, &layout::commands(name, ">")).await?;
+        self.purge_subject(&self.events, &layout::events(name, ">")).await?;
+        let keys: Vec<_> = self.sessions.read(|table| {
+            let is_its = |key: &str, record: &Record| match record {
+                Record::Claim(host) if !key.contains('.') => host == name,
+                _ => key.split('.').nth(1) == Some(name),
+            };
+            table
+                .rows
+                .iter()
+                .filter(|(key, row)| is_its(key, &row.value))
+                .map(|(key, _)| key.clone())
+                .collect()
+        });
+        for key in keys {
+            self.remove_key(&key).await?;
+        }
+        // Either may be missing.
+        let _ = self.commands.delete_consumer(name).await;
+        self.bus.objects(name).clear("").await?;
+        let _ = self.bus.jetstream.delete_object_store(layout::objects(name)).await;
+        self.bus.patiently("remove a host", || self.hosts.bucket.purge(name)).await?;
+        Ok(self.sessions.refresh().await.map(|()| Value::Null)?)
+    }
+
+    async fn purge_subject(&self, stream: &Stream, subject: &str) -> Result<()> {
+        self.bus
+            .patiently("purge messages", || stream.purge().filter(subject).into_future())
+            .await
+            .map(drop)
+    }
+
+    async fn remove_key(&self, key: &str) -> Result<()> {
+        self.bus.patiently("remove a session", || self.sessions.bucket.purge(key)).await
+    }
+}

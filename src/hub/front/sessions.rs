@@ -1,0 +1,168 @@
+//! Calls for one session. Its host answers them; while it is away, the mirror answers what it can.
+
+use serde_json::{Value, json};
+
+use super::{Front, orders::away, replica::Table, transcript::Transcript};
+use crate::{
+    SessionId, SessionStatus, TurnId,
+    hub::{
+        layout::Address,
+        records::{Entry, Record},
+    },
+    server::{
+        backend::{Act, Call},
+        local::{VERDICT_TAIL, verdict},
+        problem::{Problem, Reply},
+    },
+};
+
+pub struct Found {
+    pub address: Address,
+    pub entry: Entry,
+}
+
+impl Table<Record> {
+    /// Each with its host.
+    pub fn sessions(&self) -> impl Iterator<Item = (&str, &Entry)> {
+        self.rows.iter().filter_map(|(key, row)| self.session(key, &row.value))
+    }
+
+    pub fn find(&self, id: &SessionId) -> Option<Found> {
+        let rows = self.rows.range(format!("{id}.")..format!("{id}/"));
+        let sessions = rows.filter_map(|(key, row)| Some((key, self.session(key, &row.value)?.1)));
+        let (key, entry) = sessions.max_by_key(|(_, entry)| entry.info.number)?;
+        Some(Found { address: Address::from_key(key)?, entry: entry.clone() })
+    }
+
+    /// The key says whose it is, since a host's permissions bind only that.
+    fn session<'a>(&self, key: &'a str, record: &'a Record) -> Option<(&'a str, &'a Entry)> {
+        let (Record::Session(entry), mut parts) = (record, key.split('.')) else { return None };
+        let (id, host) = (parts.next()?, parts.next()?);
+        let is_anothers = matches!(self.rows.get(id).map(|row| &row.value), Some(Record::Claim(owner)) if owner != host);
+        (id == entry.info.id.as_str() && !is_anothers).then_some((host, entry))
+    }
+}
+
+impl Front {
+    pub(super) async fn find(&self, id: &SessionId) -> Reply<Found> {
+        if let Some(found) = self.sessions.read(|table| table.find(id)) {
+            return Ok(found);
+        }
+        self.find_fresh(id).await
+    }
+
+    async fn find_fresh(&self, id: &SessionId) -> Reply<Found> {
+        self.sessions.refresh().await?;
+        let missing = || Problem::new(404, "not_found", format!("there is no session {id}"));
+        self.sessions.read(|table| table.find(id)).ok_or_else(missing)
+    }
+
+    pub(super) async fn act(
+        self: &std::sync::Arc<Self>,
+        id: &SessionId,
+        owner: Option<String>,
+        act: Act,
+    ) -> Reply<Value> {
+        let found = self.find(id).await?;
+        let (host, shelf) = (&found.address.host, found.address.shelf());
+        let call = Call::Session { id: id.clone(), owner, act: act.clone() };
+        match act {
+            Act::Prompt(prompt) => self.prompt(&found, prompt).await,
+            Act::Show => match self.ask_if_here(host, &shelf, &call).await {
+                Some(shown) => shown,
+                None => self.show_away(id).await,
+            },
+            Act::Turn(turn) => self.turn(&found, &turn, &call).await,
+            Act::Attend => self.ask_if_here(host, &shelf, &call).await.unwrap_or_else(|| {
+                let info = &found.entry.info;
+                Ok(json!({"again_ms": (info.is_repair && info.status != SessionStatus::Idle).then_some(1000)}))
+            }),
+            Act::Verdict if found.entry.info.is_repair => match self.ask_if_here(host, &shelf, &call).await {
+                Some(shown) => shown,
+                None => {
+                    let tail = Transcript::new(self.clone(), found.address).before(u64::MAX, VERDICT_TAIL).await?;
+                    Ok(verdict(&found.entry.info, &tail))
+                }
+            },
+            Act::Forget => {
+                self.order(host, &shelf, &call).await?;
+                Ok(self.purge(&found.address).await.map(|()| Value::Null)?)
+            }
+            Act::Fork => {
+                let fork = self.order(host, &shelf, &call).await?;
+                if let Some(Ok(id)) = fork["id"].as_str().map(str::parse) {
+                    self.claim(&id, host).await?;
+                }
+                Ok(fork)
+            }
+            _ => self.order(host, &shelf, &call).await,
+        }
+    }
+
+    async fn show_away(&self, id: &SessionId) -> Reply<Value> {
+        let Found { address, entry } = self.find_fresh(id).await?;
+        let undelivered =
+            self.undelivered(&address.host, Some(id)).await?.remove(id).unwrap_or_default();
+        let pending = self.pending(&address.host, &entry).await?;
+        let mut shown = summary(&address.host, &entry, false, undelivered.len());
+        (shown["asks"], shown["queue"], shown["undelivered"]) =
+            (pending["asks"].clone(), pending["queue"].clone(), json!(undelivered));
+        Ok(shown)
+    }
+
+    pub(super) async fn pending(&self, host: &str, entry: &Entry) -> Reply<Value> {
+        match self.bus.objects(host).open(&entry.pending).await {
+            Err(error) if error.kind() == crate::ErrorKind::NotFound => {
+                Ok(json!({"asks": [], "queue": []}))
+            }
+            pending => Ok(pending?),
+        }
+    }
+
+    async fn turn(
+        self: &std::sync::Arc<Self>,
+        Found { address, .. }: &Found,
+        turn: &TurnId,
+        call: &Call,
+    ) -> Reply<Value> {
+        let (host, shelf) = (&address.host, address.shelf());
+        let answer = self.ask_if_here(host, &shelf, call).await;
+        if let Some(answer) = answer
+            .clone()
+            .filter(|answer| !answer.as_ref().is_err_and(|problem| problem.status == 404))
+        {
+            return answer;
+        }
+        if answer.is_none()
+            && let Some(mirrored) =
+                Transcript::new(self.clone(), address.clone()).turn(turn).await?
+        {
+            return Ok(mirrored);
+        } else if self
+            .undelivered(host, Some(&address.id))
+            .await?
+            .values()
+            .flatten()
+            .any(|other| other == turn)
+        {
+            return Ok(json!({"turn": turn, "after": 0, "result": null}));
+        }
+        // The host may have taken it between the two looks.
+        self.ask_if_here(host, &shelf, call).await.unwrap_or_else(|| Err(away(host)))
+    }
+}
+
+/// A session as its host last showed it, with the prompts that wait for that host.
+pub fn summary(
+    host: &str,
+    Entry { info, .. }: &Entry,
+    is_online: bool,
+    undelivered: usize,
+) -> Value {
+    let mut info = info.clone();
+    info.queued = info.queued.saturating_add(undelivered as u64);
+    if undelivered > 0 && info.status == SessionStatus::Idle {
+        info.status = SessionStatus::Queued;
+    }
+    crate::server::local::summary(&info, host, is_online)
+}

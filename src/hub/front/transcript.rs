@@ -1,0 +1,216 @@
+//! Reads a session's events from the stream, by their own numbers.
+//!
+//! A follower is a cursor and a subscription that says when there is more. So NATS keeps nothing
+//! for it, and it goes on as soon as the stream has a leader.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use async_nats::{Subscriber, header::NATS_SEQUENCE, jetstream::stream::RawMessageErrorKind};
+use futures::{FutureExt, StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::Front;
+use crate::{
+    Error, ErrorKind, Event, Payload, Result, TurnId,
+    hub::{bus::unavailable, layout::Address, records::Batch},
+    server::{backend::Feed, problem::Problem},
+    store::is_full_page,
+};
+
+/// The subscription misses what is stored while this hub reconnects.
+const POLL: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Transcript {
+    front: Arc<Front>,
+    address: Address,
+}
+
+/// A batch and its place in the stream. One that cannot be read counts as empty.
+struct Stored {
+    place: u64,
+    batch: Option<Batch>,
+}
+
+struct Reader {
+    transcript: Transcript,
+    /// The next place to read from, and the last that is known to have a batch of this session.
+    next: u64,
+    last: u64,
+    after: u64,
+    ready: std::vec::IntoIter<Event>,
+}
+
+impl Transcript {
+    pub fn new(front: Arc<Front>, address: Address) -> Self {
+        Self { front, address }
+    }
+
+    pub async fn after(&self, seq: u64, limit: usize) -> Result<Vec<Event>> {
+        let (mut reader, mut page) = (self.reader(seq).await?, Vec::new());
+        while !is_full_page(&page, limit)
+            && let Some(event) = reader.next().await?
+        {
+            page.push(event);
+        }
+        Ok(page)
+    }
+
+    pub async fn before(&self, seq: u64, limit: usize) -> Result<Vec<Event>> {
+        let newest = self.get(None).await?.map_or(0, |stored| stored.last_seq());
+        let (mut last, mut span, mut page) =
+            (newest.min(seq.saturating_sub(1)), limit as u64, VecDeque::new());
+        // Numbers have gaps, so a span may be empty.
+        while last > 0 && page.is_empty() {
+            let after = last.saturating_sub(span);
+            let mut reader = self.reader(after).await?;
+            while let Some(event) = reader.next().await?.filter(|event| event.seq() <= last) {
+                page.push_back(event);
+                while page.len() > 1 && is_full_page(&page.make_contiguous()[1..], limit) {
+                    page.pop_front();
+                }
+            }
+            (last, span) = (after, span.saturating_mul(2));
+        }
+        Ok(page.into())
+    }
+
+    /// How a turn stands, if NATS has heard of it.
+    pub async fn turn(&self, id: &TurnId) -> Result<Option<Value>> {
+        let (mut reader, mut shown) = (self.reader(0).await?, None);
+        while let Some(event) = reader.next().await? {
+            if event.turn() == Some(id) {
+                let shown = shown
+                    .get_or_insert(json!({"turn": id, "after": event.seq() - 1, "result": null}));
+                if let Payload::TurnResult(result) = event.payload() {
+                    shown["result"] = json!(result);
+                    break;
+                }
+            }
+        }
+        Ok(shown)
+    }
+
+    pub async fn follow(self, after: u64) -> Result<Feed> {
+        let news = self
+            .front
+            .bus
+            .client
+            .subscribe(self.address.stored())
+            .await
+            .map_err(|error| unavailable("subscribe", error))?;
+        let events = stream::try_unfold(
+            (self.reader(after).await?, news),
+            async |(mut reader, mut news)| {
+                loop {
+                    if let Some(event) = reader.next().await? {
+                        return Ok::<_, Problem>(Some((event, (reader, news))));
+                    }
+                    reader.wait(&mut news).await?;
+                }
+            },
+        );
+        Ok(events.boxed())
+    }
+
+    /// Bisects the stream for the first batch with an event after `after`.
+    async fn reader(&self, after: u64) -> Result<Reader> {
+        let newest = self.get(None).await?;
+        let last = newest.as_ref().map_or(0, |stored| stored.place);
+        let (mut low, mut high) = match newest {
+            Some(stored) if stored.last_seq() <= after => (last + 1, 0),
+            _ if after == 0 => (1, 0),
+            _ => (1, last),
+        };
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.get(Some(middle)).await? {
+                Some(stored) if stored.last_seq() <= after => low = stored.place + 1,
+                _ => high = middle,
+            }
+        }
+        Ok(Reader { transcript: self.clone(), next: low, last, after, ready: Default::default() })
+    }
+
+    /// The first batch from this place on, or else the newest.
+    async fn get(&self, from: Option<u64>) -> Result<Option<Stored>> {
+        let (front, subject) = (&self.front, self.address.events());
+        let get = || async {
+            let request = front.events.raw_message_builder();
+            let request = match from {
+                Some(place) => request.next_by_subject(&subject).sequence(place),
+                None => request.last_by_subject(&subject),
+            };
+            match request.send().await {
+                Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
+                message => message.map(Some),
+            }
+        };
+        let message = front.bus.patiently("give events", get).await?;
+        Ok(message.map(|message| Stored {
+            place: message.sequence,
+            batch: serde_json::from_slice(&message.payload).ok(),
+        }))
+    }
+}
+
+impl Stored {
+    fn last_seq(&self) -> u64 {
+        self.batch.as_ref().map_or(u64::MAX, |batch| batch.last_seq)
+    }
+}
+
+impl Reader {
+    /// `None` at the end of what is known to be stored.
+    async fn next(&mut self) -> Result<Option<Event>> {
+        loop {
+            if let Some(event) = self.ready.find(|event| event.seq() > self.after) {
+                self.after = event.seq();
+                return Ok(Some(event));
+            } else if self.next > self.last {
+                return Ok(None);
+            }
+            let Some(Stored { place, batch }) = self.transcript.get(Some(self.next)).await? else {
+                return Ok(None);
+            };
+            if let Some(batch) = batch.filter(|batch| batch.last_seq > self.after) {
+                let Transcript { front, address } = &self.transcript;
+                self.ready = match front
+                    .bus
+                    .objects(&address.host)
+                    .open::<Vec<Event>>(&batch.events)
+                    .await
+                {
+                    Err(error) if error.kind() == ErrorKind::NotFound => Default::default(),
+                    events => events?.into_iter(),
+                };
+            }
+            self.next = place + 1;
+        }
+    }
+
+    async fn wait(&mut self, news: &mut Subscriber) -> Result<()> {
+        let Ok(Some(first)) = timeout(POLL, news.next()).await else {
+            let Transcript { front, address } = &self.transcript;
+            if front
+                .sessions
+                .read(|table| table.find(&address.id))
+                .is_none_or(|found| found.address.key() != address.key())
+            {
+                return Err(Error::new(ErrorKind::NotFound, "the session has been forgotten"));
+            }
+            self.last = self.transcript.get(None).await?.map_or(0, |stored| stored.place);
+            return Ok(());
+        };
+        for notice in
+            [first].into_iter().chain(std::iter::from_fn(|| news.next().now_or_never().flatten()))
+        {
+            let place = notice
+                .headers
+                .and_then(|headers| headers.get(NATS_SEQUENCE)?.as_str().parse().ok());
+            self.last = self.last.max(place.unwrap_or(0));
+        }
+        Ok(())
+    }
+}

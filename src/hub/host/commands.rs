@@ -1,0 +1,283 @@
+//! Takes orders from hubs: commands from the durable consumer, and calls that change nothing.
+
+use std::{sync::Arc, time::Duration};
+
+use async_nats::{
+    Request, Subscriber,
+    jetstream::{
+        self,
+        consumer::{PullConsumer, pull},
+    },
+};
+use futures::StreamExt;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::Running;
+use crate::{
+    ErrorKind, Result, SessionId,
+    hub::{
+        bus::{PAUSE, REQUEST, encode, unavailable},
+        layout,
+        records::{Order, Ticket},
+    },
+    payload::Message,
+    server::{
+        backend::{Act, Backend, Call},
+        problem::{Problem, Reply},
+    },
+};
+
+/// How long a crash holds the next command up. One that takes longer only comes again.
+const ACKNOWLEDGEMENT: Duration = Duration::from_secs(5);
+const PULL: Duration = Duration::from_secs(3);
+/// How long a reply waits for the mirror, so that the caller can read what it has caused.
+const MIRRORING: Duration = Duration::from_secs(2);
+
+pub struct Intake {
+    consumer: PullConsumer,
+    calls: Subscriber,
+}
+
+/// What is left to do of a command that has been acknowledged. It holds no text of a user's.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Duty {
+    /// The call is kept only if it can be made again without harm.
+    Call(Ticket, Option<Call>),
+    /// A prompt that did not become the turn that the hub named.
+    Refusal(Ticket, Reply<Value>),
+}
+
+impl Running {
+    /// Also finishes what the last process left.
+    pub(super) async fn open_intake(self: &Arc<Self>) -> Result<Intake> {
+        let (name, bus) = (self.site.name(), &self.site.bus);
+        let config = pull::Config {
+            durable_name: Some(name.into()),
+            filter_subject: layout::commands(name, ">"),
+            ack_wait: ACKNOWLEDGEMENT,
+            // With more, one that comes again would be overtaken.
+            max_ack_pending: 1,
+            ..Default::default()
+        };
+        let create = || bus.jetstream.create_consumer_on_stream(config.clone(), layout::COMMANDS);
+        let consumer = bus.patiently("set up the host's consumer", create).await?;
+        let calls = bus
+            .client
+            .subscribe(layout::calls(name))
+            .await
+            .map_err(|error| unavailable("subscribe", error))?;
+        for duty in self.site.store(|db| db.duties()).await? {
+            match duty {
+                Duty::Refusal(ticket, outcome) => self.refuse(ticket, outcome, String::new()).await,
+                Duty::Call(ticket, call) => {
+                    let message = format!(
+                        "the host {name} restarted during this call, which may have taken effect"
+                    );
+                    self.carry_out(ticket, call.ok_or(Problem::new(504, "timeout", message))).await;
+                }
+            }
+        }
+        Ok(Intake { consumer, calls })
+    }
+
+    pub(super) async fn serve(
+        self: &Arc<Self>,
+        Intake { consumer, mut calls }: Intake,
+        closing: &CancellationToken,
+    ) {
+        let answer_calls = async {
+            while let Some(Some(message)) = closing.run_until_cancelled(calls.next()).await {
+                // Another host could aim a consumer of its own here, but such messages keep their subject.
+                if *message.subject == layout::calls(self.site.name()) {
+                    self.tasks.spawn(self.clone().answer(message));
+                }
+            }
+            drop(calls);
+        };
+        let take_commands = async {
+            while let Some(pulled) = closing.run_until_cancelled(pull(&consumer)).await {
+                let Some(message) = pulled else { continue };
+                match self.take(&message).await {
+                    Ok(()) => drop(message.ack().await),
+                    Err(error) => tracing::warn!("a command will come again: {error}"),
+                }
+            }
+        };
+        tokio::join!(answer_calls, take_commands);
+    }
+
+    /// Anything but an order is a ping.
+    async fn answer(self: Arc<Self>, message: async_nats::Message) {
+        match (serde_json::from_slice(&message.payload), message.reply) {
+            (Ok(Order { ticket, call }), _) => {
+                let objects = self.site.bus.objects(self.site.name());
+                let opened = objects.open(&call).await;
+                objects.discard(&call).await;
+                let outcome = self.call(opened.map_err(Problem::from)).await;
+                self.reply(&ticket, &outcome).await;
+            }
+            (_, Some(inbox)) => drop(self.site.bus.client.publish(inbox, Default::default()).await),
+            (_, None) => {}
+        }
+    }
+
+    /// Returns once the store has the command.
+    async fn take(self: &Arc<Self>, message: &jetstream::Message) -> Result<()> {
+        let Ok(Order { ticket, call: parcel }) = serde_json::from_slice(&message.payload) else {
+            tracing::warn!("dropped a message on {} that is no command", message.subject);
+            return Ok(());
+        };
+        let id = ticket.id.clone();
+        if self.site.store(move |db| db.has_taken(&id)).await? {
+            return Ok(());
+        }
+        let call = match self.site.bus.objects(self.site.name()).open::<Call>(&parcel).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+            call => call.map_err(Problem::from),
+        };
+        let host = self.clone();
+        if ticket.prompt.is_some() {
+            self.take_prompt(ticket, call).await?;
+        } else {
+            let repeatable = call.as_ref().ok().and_then(repeatable);
+            self.note(&ticket, Some(Duty::Call(ticket.clone(), repeatable))).await?;
+            let host = self.clone();
+            self.tasks.spawn(async move { host.carry_out(ticket, call).await });
+        }
+        self.tasks
+            .spawn(async move { host.site.bus.objects(host.site.name()).discard(&parcel).await });
+        Ok(())
+    }
+
+    /// The hub has named its turn, so storing it twice is harmless.
+    async fn take_prompt(self: &Arc<Self>, ticket: Ticket, call: Reply<Call>) -> Result<()> {
+        let text = match &call {
+            Ok(Call::Session { act: Act::Prompt(prompt), .. }) => prompt.text.clone(),
+            _ => None,
+        };
+        let outcome = async { self.site.local.call(call?).await }.await;
+        let (host, turn) = (self.clone(), ticket.prompt.as_ref().map(|(_, turn)| turn.as_str()));
+        if outcome.as_ref().is_ok_and(|accepted| accepted["turn"].as_str() == turn) {
+            self.note(&ticket, None).await?;
+            self.tasks.spawn(async move {
+                host.mirrored(ticket.prompt.as_ref().map(|(session, _)| session)).await;
+                host.reply(&ticket, &outcome).await
+            });
+        } else {
+            self.note(&ticket, Some(Duty::Refusal(ticket.clone(), outcome.clone()))).await?;
+            self.tasks
+                .spawn(async move { host.refuse(ticket, outcome, text.unwrap_or_default()).await });
+        }
+        Ok(())
+    }
+
+    /// If the hub no longer waits, its caller has been told that the prompt is accepted. The turn
+    /// must then have an ending.
+    async fn refuse(&self, ticket: Ticket, outcome: Reply<Value>, mut text: String) {
+        if !self.reply(&ticket, &outcome).await
+            && let Some((session, turn)) = ticket.prompt.clone()
+        {
+            let cause = match outcome {
+                Ok(earlier) => Message::new(
+                    "conflict",
+                    format!("its key belongs to the turn {}", earlier["turn"]),
+                ),
+                Err(problem) => Message::new(&problem.code, problem.message),
+            };
+            text.truncate(text.floor_char_boundary(self.site.service.limits().prompt_chars));
+            match self.site.store(move |db| db.refuse(&db.find(&session)?, turn, text, cause)).await
+            {
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    return tracing::warn!("a refused prompt ends at the next start: {error}");
+                }
+                _ => {}
+            }
+        }
+        self.finish(&ticket).await;
+    }
+
+    async fn carry_out(&self, ticket: Ticket, call: Reply<Call>) {
+        let outcome = self.call(call).await;
+        if outcome.as_ref().is_ok() || !self.site.service.shared.closing.is_cancelled() {
+            self.finish(&ticket).await;
+        }
+        self.reply(&ticket, &outcome).await;
+    }
+
+    async fn call(&self, call: Reply<Call>) -> Reply<Value> {
+        let call = call?;
+        let (session, is_install) = (call.session().cloned(), matches!(call, Call::Install(..)));
+        let makes_session = matches!(
+            call,
+            Call::Create(_) | Call::Repair(_) | Call::Session { act: Act::Fork, .. }
+        );
+        if self.registry.is_draining() && (makes_session || is_install) {
+            return Err(Problem::new(
+                503,
+                "shut_down",
+                format!("the host {} is draining, and takes no new work", self.site.name()),
+            ));
+        }
+        let outcome = self.site.local.call(call).await;
+        if is_install {
+            self.registry.beat().await?;
+        } else if session.is_some() {
+            self.mirrored(session.as_ref()).await;
+        }
+        outcome
+    }
+
+    async fn mirrored(&self, session: Option<&SessionId>) {
+        let _ = timeout(MIRRORING, self.mirror.catch_up(session)).await;
+    }
+
+    /// Gives whether a hub has passed it on.
+    async fn reply(&self, ticket: &Ticket, outcome: &Reply<Value>) -> bool {
+        let (bus, name) = (&self.site.bus, format!("{}reply-{}", ticket.shelf, ticket.id));
+        let objects = bus.objects(self.site.name());
+        let Ok(parcel) = objects.pack(name, outcome).await else { return false };
+        let request = Request::new().payload(encode(&parcel)).timeout(Some(REQUEST));
+        let is_heard = bus.client.send_request(ticket.reply_to.clone(), request).await.is_ok();
+        if !is_heard {
+            objects.discard(&parcel).await;
+        }
+        is_heard
+    }
+
+    async fn note(&self, ticket: &Ticket, duty: Option<Duty>) -> Result<()> {
+        let id = ticket.id.clone();
+        self.site.store(move |db| db.note_command(&id, duty.as_ref())).await
+    }
+
+    async fn finish(&self, ticket: &Ticket) {
+        if let Err(error) = self.note(ticket, None).await {
+            tracing::warn!("a command was not marked as done: {error}");
+        }
+    }
+}
+
+async fn pull(consumer: &PullConsumer) -> Option<jetstream::Message> {
+    let batch = consumer.batch().max_messages(1).expires(PULL).messages();
+    // A leader that has died never says that the request has expired.
+    let pulled = timeout(PULL + 4 * PAUSE, async { batch.await.ok()?.next().await?.ok() }).await;
+    if matches!(pulled, Ok(None)) {
+        sleep(PAUSE).await;
+    }
+    pulled.ok().flatten()
+}
+
+/// These end work, and must not be lost: the queue would run on after a restart.
+fn repeatable(call: &Call) -> Option<Call> {
+    match call {
+        Call::Session {
+            id,
+            act: act @ (Act::Stop | Act::Forget | Act::Interrupt(Some(_))),
+            ..
+        } => Some(Call::Session { id: id.clone(), owner: None, act: act.clone() }),
+        _ => None,
+    }
+}

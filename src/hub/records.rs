@@ -1,0 +1,82 @@
+//! What hosts and hubs write to each other. A hub and a host may be of different releases, so keys
+//! are only ever added, with defaults.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::parcel::Parcel;
+use crate::{Posture, SessionId, SessionInfo, Stats, TurnId};
+
+pub const HEARTBEAT: Duration = Duration::from_secs(3);
+pub const AWAY_AFTER: Duration = Duration::from_secs(12);
+
+/// A host's value in the bucket of hosts.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Registration {
+    /// The store that the name belongs to.
+    pub store: String,
+    /// New whenever NATS has nothing of this host, so that all is mirrored again.
+    pub epoch: String,
+    /// The process that holds the name.
+    pub process: String,
+    pub phase: Phase,
+    pub labels: BTreeMap<String, String>,
+    pub capacity: usize,
+    pub allow: Vec<PathBuf>,
+    pub max_posture: Posture,
+    pub attachment_bytes: usize,
+    pub queued_prompts: usize,
+    pub engines: Vec<Value>,
+    pub stats: Stats,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Running,
+    Draining,
+    Stopped,
+}
+
+/// A value in the bucket of sessions.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    /// A hub gave this id to that host. No host may write such a key, so none can take another's session.
+    Claim(String),
+    Session(Box<Entry>),
+    /// A hub is to purge all that NATS has of it.
+    Forgotten,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub info: SessionInfo,
+    /// Its open asks and its queue, as the API shows them.
+    pub pending: Parcel,
+}
+
+/// Consecutive events of one session.
+#[derive(Serialize, Deserialize)]
+pub struct Batch {
+    pub last_seq: u64,
+    pub events: Parcel,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub ticket: Ticket,
+    pub call: Parcel,
+}
+
+/// What a host needs to answer an order, even one that it cannot read.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Ticket {
+    pub id: String,
+    pub reply_to: String,
+    /// What the names of objects made for it begin with.
+    pub shelf: String,
+    pub prompt: Option<(SessionId, TurnId)>,
+}

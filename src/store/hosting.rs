@@ -1,0 +1,168 @@
+//! What a host keeps: how far each session is mirrored, and the commands that it has taken.
+
+use rusqlite::params;
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{
+    Db, Durability, NewTurn, SessionRef, Sql, commit::append_event, events::Appender, json_at,
+    to_json, turns,
+};
+use crate::{
+    ApprovalPolicy, Payload, Result, SessionId, TurnId, TurnResult, TurnStatus,
+    driver::session::{Job, Scope},
+    payload::{Input, Message},
+};
+
+/// NATS delivers one command at a time, so only the last few can come again.
+const COMMANDS_KEPT: i64 = 1024;
+
+/// A session that has changed since it was last mirrored.
+#[derive(Clone)]
+pub struct Mirrored {
+    pub number: u64,
+    pub id: SessionId,
+    /// Its place in the feed of changes.
+    pub changed: i64,
+    /// The last event that NATS has.
+    pub seq: u64,
+    /// Whether NATS may have anything of it.
+    pub is_begun: bool,
+    pub is_forgotten: bool,
+    /// Set once NATS has all up to `changed`.
+    pub is_level: bool,
+}
+
+impl Db {
+    /// The store's lasting id, which is `fresh` if it had none.
+    pub fn host_id(&mut self, fresh: String) -> Result<String> {
+        self.write(Durability::Synced, |db, _| {
+            db.run(
+                "INSERT INTO host SELECT ?, '' WHERE NOT EXISTS (SELECT 1 FROM host)",
+                [&fresh],
+            )?;
+            Ok(db.one("SELECT id FROM host", [], |row| Ok(row.get(0)?))?.unwrap_or(fresh))
+        })
+    }
+
+    /// In another epoch than the last, nothing counts as mirrored.
+    pub fn begin_epoch(&mut self, epoch: &str) -> Result<()> {
+        self.write(Durability::Synced, |db, _| {
+            if db.run("UPDATE host SET epoch = ?1 WHERE epoch <> ?1", [epoch])? > 0 {
+                db.run("UPDATE mirrored SET seq = 0, changed = 0", [])?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Of the sessions that changed after this place in the feed, those that NATS lacks something of.
+    pub fn unmirrored(&self, after: i64) -> Result<Vec<Mirrored>> {
+        let sql = "SELECT key, coalesce(s.id, m.id), s.changed, m.seq, s.id IS NULL FROM sessions s LEFT JOIN mirrored m USING (key)
+                   WHERE s.changed > ? AND s.changed > coalesce(m.changed, 0) AND coalesce(s.id, m.id) IS NOT NULL";
+        self.connection.all(sql, [after], |row| {
+            let (key, id, changed, seq, is_forgotten): (i64, String, _, Option<i64>, _) =
+                row.try_into()?;
+            Ok(Mirrored {
+                number: key as u64,
+                id: SessionId::trusted(id),
+                changed,
+                seq: seq.unwrap_or(0) as u64,
+                is_begun: seq.is_some(),
+                is_forgotten,
+                is_level: false,
+            })
+        })
+    }
+
+    /// Keeps the session's id, so that NATS can be told when it is forgotten.
+    pub fn begin_mirror(&mut self, cursor: &Mirrored) -> Result<()> {
+        let values = params![cursor.number as i64, cursor.id.as_str()];
+        self.write(Durability::Written, |db, _| {
+            db.run("INSERT OR IGNORE INTO mirrored VALUES (?, ?, 0, 0)", values).map(drop)
+        })
+    }
+
+    pub fn advance_mirror(&mut self, cursors: &[Mirrored]) -> Result<()> {
+        if cursors.is_empty() {
+            return Ok(());
+        }
+        self.write(Durability::Written, |db, _| {
+            for &Mirrored { number, changed, seq, is_forgotten, is_level, .. } in cursors {
+                let sql = "UPDATE mirrored SET seq = ?, changed = iif(?, ?, changed) WHERE key = ?";
+                match is_forgotten && is_level {
+                    true => db.run("DELETE FROM mirrored WHERE key = ?", [number as i64])?,
+                    false => db.run(sql, params![seq as i64, is_level, changed, number as i64])?,
+                };
+            }
+            Ok(())
+        })
+    }
+
+    pub fn has_taken(&self, command: &str) -> Result<bool> {
+        Ok(self
+            .connection
+            .one("SELECT 1 FROM commands WHERE id = ?", [command], |_| Ok(()))?
+            .is_some())
+    }
+
+    /// Notes a command with what is left to do of it.
+    pub fn note_command(&mut self, id: &str, duty: Option<&impl Serialize>) -> Result<()> {
+        let durability = if duty.is_some() { Durability::Synced } else { Durability::Written };
+        let duty = duty.map(to_json).transpose()?;
+        self.write(durability, |db, _| {
+            let sql = "INSERT INTO commands (id, duty) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET duty = ?2";
+            db.run(sql, params![id, duty])?;
+            let sql = "DELETE FROM commands WHERE duty IS NULL AND number < (SELECT max(number) FROM commands) - ?";
+            db.run(sql, [COMMANDS_KEPT]).map(drop)
+        })
+    }
+
+    pub fn duties<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        let sql = "SELECT duty FROM commands WHERE duty IS NOT NULL ORDER BY number";
+        self.connection.all(sql, [], |row| json_at(row, "duty"))
+    }
+
+    /// Records a prompt as a turn that has failed. If its id is taken, only a notice says so.
+    pub fn refuse(
+        &mut self,
+        session: &SessionRef,
+        id: TurnId,
+        text: String,
+        cause: Message,
+    ) -> Result<()> {
+        self.write(Durability::Synced, |db, owners| {
+            owners.living(db, session)?;
+            let (scope, ending) =
+                if db.one("SELECT 1 FROM turns WHERE id = ?", [id.as_str()], |_| Ok(()))?.is_some()
+                {
+                    let message =
+                        format!("a second prompt for the turn {id} was refused: {}", cause.message);
+                    (Scope::default(), Payload::Notice(Message::new("prompt_refused", message)))
+                } else {
+                    let turn = NewTurn {
+                        id: id.clone(),
+                        key: None,
+                        job: Job::Prompt,
+                        approve: ApprovalPolicy::Decline,
+                        content: Default::default(),
+                        title: String::new(),
+                        events: vec![Payload::Input(Input {
+                            text,
+                            attachments: Vec::new(),
+                            key: None,
+                        })],
+                        queue_limit: usize::MAX,
+                    };
+                    turns::accept(db, owners, session, turn)?;
+                    (
+                        Scope::from(&id),
+                        Payload::TurnResult(TurnResult::new(TurnStatus::Failed, Some(cause))),
+                    )
+                };
+            let mut transcript = Appender::begin(db, session)?;
+            append_event(db, session, &mut transcript, &scope, ending)?;
+            transcript.finish()
+        })?;
+        self.watchers.wake(session.key);
+        Ok(())
+    }
+}
