@@ -31,7 +31,8 @@ pub fn sessions(programs: &Programs) -> Result<()> {
     let server = Server::start(programs.turnwire(&rig, &["serve"]))?;
     let began = Instant::now();
     in_parallel(0..CALLERS, |_| {
-        (0..SESSIONS / CALLERS).try_for_each(|_| server.complete(&server.session()?, "say: hello"))
+        (0..SESSIONS / CALLERS)
+            .try_for_each(|_| server.complete(&server.session()?, "say: hello").map(drop))
     })?;
     println!(
         "- {SESSIONS} sessions, a turn each, {CALLERS} at a time: {:.0} s, with {:.1} s of our CPU",
@@ -99,7 +100,7 @@ pub fn followers(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
-fn in_parallel<I: Send, T: Send>(
+pub fn in_parallel<I: Send, T: Send>(
     inputs: impl IntoIterator<Item = I>,
     work: impl Fn(I) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {

@@ -1,8 +1,9 @@
-//! Prints the tables of `docs/performance.md`. Run it with `scripts/bench [PART…]`.
+//! Prints the figures of `docs/performance.md` and `docs/hub.md`. Run it with `scripts/bench [PART…]`.
 
 mod fleet;
 mod floods;
 mod history;
+mod hub;
 mod latency;
 mod meter;
 mod programs;
@@ -15,7 +16,7 @@ use crate::programs::Programs;
 
 type Part = fn(&Programs) -> Result<()>;
 
-const PARTS: [(&str, Part); 7] = [
+const PARTS: [(&str, Part); 8] = [
     ("floods", floods::floods),
     ("store", history::growth),
     ("first-delta", latency::first_delta),
@@ -23,6 +24,7 @@ const PARTS: [(&str, Part); 7] = [
     ("sessions", fleet::sessions),
     ("followers", fleet::followers),
     ("history", history::reading),
+    ("hub", hub::hub),
 ];
 
 fn main() -> Result<()> {

@@ -12,14 +12,16 @@ pub struct Programs {
     folder: PathBuf,
     /// The native program, not npm's launcher, so that no client pays for Node.
     pub codex: PathBuf,
+    pub nats: PathBuf,
 }
 
 impl Programs {
     pub fn find() -> Result<Self> {
-        let codex = std::env::var_os("BENCH_CODEX").context("run this through scripts/bench")?;
+        let named = |variable| std::env::var_os(variable).context("run this through scripts/bench");
         Ok(Self {
             folder: std::env::current_exe()?.with_file_name(""),
-            codex: std::path::absolute(codex)?,
+            codex: std::path::absolute(named("BENCH_CODEX")?)?,
+            nats: named("BENCH_NATS")?.into(),
         })
     }
 

@@ -1,4 +1,4 @@
-//! Runs `turnwire serve`, and calls it.
+//! Runs `turnwire serve` or `turnwire hub`, and calls it.
 
 use std::{
     io::{BufRead, BufReader},
@@ -16,8 +16,31 @@ use ureq::Agent;
 
 const TOKEN: &str = "a-token-for-the-benchmark";
 
+/// A program that is asked to stop when this is dropped.
+pub struct Daemon(pub Child);
+
+impl Daemon {
+    /// Waits for its first line, and gives that too.
+    pub fn start(mut command: Command) -> Result<(Self, String)> {
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let line = BufReader::new(child.stdout.take().context("no pipe")?).lines().next();
+        Ok((Self(child), line.context("it did not start")??))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.id()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = kill(Pid::from_raw(self.pid() as i32), Signal::SIGTERM);
+        let _ = self.0.wait();
+    }
+}
+
 pub struct Server {
-    child: Child,
+    daemon: Daemon,
     url: String,
     agent: Agent,
 }
@@ -25,14 +48,13 @@ pub struct Server {
 impl Server {
     pub fn start(mut command: Command) -> Result<Self> {
         command.args(["--listen", "127.0.0.1:0"]).env("TURNWIRE_TOKEN", TOKEN);
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        let url = BufReader::new(child.stdout.take().context("no pipe")?).lines().next();
+        let (daemon, url) = Daemon::start(command)?;
         let agent = Agent::config_builder().proxy(None).build().new_agent();
-        Ok(Self { child, url: url.context("the server did not start")?? + "/v1", agent })
+        Ok(Self { daemon, url: url + "/v1", agent })
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.id()
+        self.daemon.pid()
     }
 
     pub fn session(&self) -> Result<String> {
@@ -44,13 +66,15 @@ impl Server {
         self.post(&format!("sessions/{session}/prompts"), json!({"text": text}), "turn")
     }
 
-    pub fn complete(&self, session: &str, text: &str) -> Result<()> {
+    /// Gives the number of the turn's events.
+    pub fn complete(&self, session: &str, text: &str) -> Result<usize> {
         let turn = self.prompt(session, text)?;
-        let last = self.follow(&format!("sessions/{session}/events?turn={turn}"))?.last();
-        let last: Event = serde_json::from_str(&last.context("the turn has no events")?)?;
+        let events = self.follow(&format!("sessions/{session}/events?turn={turn}"))?;
+        let (index, last) = events.enumerate().last().context("the turn has no events")?;
+        let last: Event = serde_json::from_str(&last)?;
         let is_complete = matches!(last.payload(), Payload::TurnResult(result) if result.status == TurnStatus::Completed);
         ensure!(is_complete, "a turn ended with {:?}", last.payload());
-        Ok(())
+        Ok(index + 1)
     }
 
     /// The JSON of each event of a stream.
@@ -69,12 +93,5 @@ impl Server {
             request.header("authorization", format!("Bearer {TOKEN}")).send(body.to_string())?;
         let reply: Value = serde_json::from_reader(reply.into_body().into_reader())?;
         Ok(reply[key].as_str().context("the reply has no id")?.into())
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = kill(Pid::from_raw(self.pid() as i32), Signal::SIGTERM);
-        let _ = self.child.wait();
     }
 }

@@ -22,7 +22,7 @@ use crate::{
         session::{Input, Output, Record, Scope, Session as Machine, Setup},
     },
     process::sweep::Tree,
-    store::{Claim, Seen, SessionRef},
+    store::{Claim, Commit, Seen, SessionRef},
     transport::Endpoint,
 };
 
@@ -41,6 +41,7 @@ struct Owner<'a> {
     inputs: Vec<Input>,
     /// What waits for the next commit, in a flood.
     records: Vec<Record>,
+    owes_announcement: bool,
     commits: Pace,
     seen: Seen,
     errands: Vec<Errand>,
@@ -82,6 +83,7 @@ pub async fn run(
         lease: None,
         inputs: Vec::new(),
         records: Vec::new(),
+        owes_announcement: false,
         commits: Pace::new(Instant::now()),
         seen: Seen::default(),
         errands: Vec::new(),
@@ -120,8 +122,7 @@ impl Owner<'_> {
             if !self.inputs.is_empty() {
                 continue;
             }
-            let commit_at =
-                (!self.records.is_empty()).then(|| self.commits.wait_until(now).unwrap_or(now));
+            let commit_at = self.has_backlog().then(|| self.commits.wait_until(now).unwrap_or(now));
             let deadline = self.machine.poll_timeout().into_iter().chain(commit_at).min();
             tokio::select! {
                 biased;
@@ -215,11 +216,21 @@ impl Owner<'_> {
             }
         }
         let is_finished = self.machine.is_finished();
-        let is_due = is_urgent || !actions.is_empty() || self.commits.wait_until(now).is_none();
-        if is_finished || is_due && !self.records.is_empty() {
-            self.commits.step(now);
+        let kind = match self.commits.wait_until(now) {
+            _ if is_finished => Some(Commit::Last),
+            // Even in a flood, what an order follows from is committed first.
+            Some(_) if !is_urgent => {
+                (!actions.is_empty() && !self.records.is_empty()).then_some(Commit::Quiet)
+            }
+            _ => self.has_backlog().then_some(Commit::Announced),
+        };
+        if let Some(kind) = kind {
+            self.owes_announcement = kind == Commit::Quiet;
+            if !self.owes_announcement {
+                self.commits.step(now);
+            }
             let (session, records) = (self.session.clone(), std::mem::take(&mut self.records));
-            self.shared.store.run(move |db| db.commit(&session, records, is_finished)).await?;
+            self.shared.store.run(move |db| db.commit(&session, records, kind)).await?;
         }
         for action in actions {
             match action {
@@ -241,6 +252,10 @@ impl Owner<'_> {
             }
         }
         Ok(is_finished)
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.owes_announcement || !self.records.is_empty()
     }
 
     async fn order(&mut self, mut order: Order) {

@@ -23,7 +23,7 @@ impl Pace {
         owed.checked_sub(BURST * INTERVAL).filter(|wait| !wait.is_zero()).map(|wait| now + wait)
     }
 
-    /// Counts a step. One that could not wait adds no further delay.
+    /// Counts a step. One that could not wait delays the next by no more than the interval.
     pub fn step(&mut self, now: Instant) {
         self.rested_at = self.rested_at.clamp(now, now + BURST * INTERVAL) + INTERVAL;
     }

@@ -15,14 +15,24 @@ use crate::{
     payload::{Lifecycle, ResolvedBy},
 };
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Commit {
+    /// Followers and the feed of changes are not told, which halves its cost. Another must follow.
+    Quiet,
+    Announced,
+    /// The session is unowned afterwards.
+    Last,
+}
+
 impl Db {
-    /// Commits all of `records` or none. With `leave`, the session is unowned afterwards.
+    /// Commits all of `records` or none.
     pub fn commit(
         &mut self,
         session: &SessionRef,
         records: Vec<Record>,
-        leave: bool,
+        kind: Commit,
     ) -> Result<()> {
+        let leave = kind == Commit::Last;
         let marks_as_sent = |record: &Record| {
             matches!(record, Record::Delivery(_, Delivery::Sent | Delivery::Steered))
         };
@@ -43,15 +53,20 @@ impl Db {
                     params![owner.filter(|_| !leave), session.key],
                 )?;
             }
-            let mut transcript = Appender::after(db, session, seq);
+            let mut transcript = Appender::after(db, session, seq)?;
             let mut replaced = Vec::new();
             for record in records {
                 replaced.extend(apply(db, session, &mut transcript, record)?);
             }
-            transcript.finish().map(|()| replaced)
+            if kind != Commit::Quiet {
+                transcript.finish()?;
+            }
+            Ok(replaced)
         })?;
         self.replaced.extend(replaced);
-        self.watchers.wake(session.key);
+        if kind != Commit::Quiet {
+            self.watchers.wake(session.key);
+        }
         Ok(())
     }
 }

@@ -29,12 +29,16 @@ pub struct Appender<'a> {
 
 impl<'a> Appender<'a> {
     pub fn begin(db: &'a Connection, session: &'a SessionRef) -> Result<Self> {
-        Ok(Self::after(db, session, session.row(db, "seq", |row| Ok(row.get(0)?))?))
+        Self::after(db, session, session.row(db, "seq", |row| Ok(row.get(0)?))?)
     }
 
     /// For a caller that has read the session's `seq` in this transaction.
-    pub fn after(db: &'a Connection, session: &'a SessionRef, seq: i64) -> Self {
-        Self { db, session, seq, ts: now_millis() }
+    pub fn after(db: &'a Connection, session: &'a SessionRef, seq: i64) -> Result<Self> {
+        // Quiet commits leave that number behind.
+        let sql =
+            "SELECT place FROM events WHERE place BETWEEN ? AND ? ORDER BY place DESC LIMIT 1";
+        let newest = db.one(sql, session.places(), |row| Ok(row.get::<_, i64>(0)? & LAST_SEQ))?;
+        Ok(Self { db, session, seq: seq.max(newest.unwrap_or(0)), ts: now_millis() })
     }
 
     pub fn append(&mut self, scope: &Scope, payload: Payload) -> Result<()> {

@@ -3,7 +3,7 @@
 CREATE TABLE sessions (
     key INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT UNIQUE,                        -- NULL once forgotten; the row stays to wake followers
-    seq INTEGER NOT NULL DEFAULT 0,        -- the last number given out
+    seq INTEGER NOT NULL DEFAULT 0,        -- numbers up to this one, and the newest event's, are used
     changed INTEGER NOT NULL DEFAULT 0,    -- rises over all sessions: the feed of changes
     created INTEGER NOT NULL,              -- Unix milliseconds, as all times here
     updated INTEGER NOT NULL,

@@ -19,6 +19,7 @@ cases! {
         an_owner_runs_anothers_prompt_under_that_prompts_policy,
         a_flag_that_conflicts_with_a_running_session_is_an_error,
         many_senders_each_get_their_own_turn_once,
+        another_process_follows_and_sends_during_a_flood_of_approvals,
         forget_stops_a_running_session_and_ends_its_followers,
     ]
 }
@@ -227,4 +228,16 @@ async fn a_held_queue_is_held_for_every_process(lab: &Lab) {
     );
     assert_eq!(lab.cli(&["run", "--resume", &session]).await.exits(0).stdout, "later\nlast\n");
     third.exits(0).await;
+}
+
+async fn another_process_follows_and_sends_during_a_flood_of_approvals(lab: &Lab) {
+    let mut owner = lab.spawn(&["run", "--approve", "accept", "approvals 3000"]);
+    owner.until("approval_resolved").await;
+    let session = owner.session();
+    let mut follower = lab.spawn(&["log", &session, "--follow"]);
+    let sender = lab.spawn(&["run", "--resume", &session, "meanwhile"]);
+    let (flood, second) = tokio::join!(owner.exits(0), sender.exits(0));
+    assert_eq!((flood.all("approval_resolved").len(), second.answer()), (3000, "meanwhile"));
+    while follower.until("turn_result").await["text"] != "meanwhile" {}
+    assert!(lab.log(&session).await.folded().starts_with(&follower.kill().await.folded()));
 }

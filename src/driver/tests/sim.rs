@@ -160,7 +160,7 @@ impl Sim {
             }
         }
         if !records.is_empty() {
-            self.db.commit(&self.session, records, false).unwrap();
+            self.db.commit(&self.session, records, crate::store::Commit::Announced).unwrap();
         }
         assert!(
             self.machine.poll_timeout().is_none_or(|time| time > self.now),
