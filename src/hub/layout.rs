@@ -71,13 +71,13 @@ impl Address {
         format!("{}.{}.{}", self.id, self.host, self.number)
     }
 
-    pub fn events(&self) -> String {
-        events(&self.host, &format!("{}.{}", self.id, self.number))
+    pub fn events(&self, epoch: &str) -> String {
+        events(&self.host, &format!("{}.{}.{epoch}", self.id, self.number))
     }
 
     /// Where the stream says that it has stored more of its events.
-    pub fn stored(&self) -> String {
-        format!("turnwire.stored.{}.{}.{}", self.host, self.id, self.number)
+    pub fn stored(&self, epoch: &str) -> String {
+        format!("turnwire.stored.{}.{}.{}.{epoch}", self.host, self.id, self.number)
     }
 
     /// What the names of its objects begin with.

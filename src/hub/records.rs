@@ -17,7 +17,7 @@ pub const AWAY_AFTER: Duration = Duration::from_secs(12);
 pub struct Registration {
     /// The store that the name belongs to.
     pub store: String,
-    /// New whenever NATS has nothing of this host, so that all is mirrored again.
+    /// New whenever NATS has lost something of this host, so that all is mirrored again.
     pub epoch: String,
     /// The process that holds the name.
     pub process: String,
@@ -56,6 +56,8 @@ pub struct Entry {
     pub info: SessionInfo,
     /// Its open asks and its queue, as the API shows them.
     pub pending: Parcel,
+    /// Only the events that were mirrored in this epoch are read, since earlier ones may have gaps.
+    pub epoch: String,
 }
 
 /// Consecutive events of one session.

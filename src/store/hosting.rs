@@ -1,14 +1,14 @@
 //! What a host keeps: how far each session is mirrored, and the commands that it has taken.
 
-use rusqlite::params;
+use rusqlite::{Row, params};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Db, Durability, NewTurn, SessionRef, Sql, commit::append_event, events::Appender, json_at,
-    to_json, turns,
+    Db, Durability, NewTurn, SessionRef, Sql, commit::append_event, events::Appender, failed,
+    json_at, to_json, turns,
 };
 use crate::{
-    ApprovalPolicy, Payload, Result, SessionId, TurnId, TurnResult, TurnStatus,
+    ApprovalPolicy, Payload, Result, SessionId, TurnId, TurnResult,
     driver::session::{Job, Scope},
     payload::{Input, Message},
 };
@@ -32,25 +32,43 @@ pub struct Mirrored {
     pub is_level: bool,
 }
 
+/// How the store was last registered.
+#[derive(Clone)]
+pub struct Standing {
+    pub id: String,
+    pub name: String,
+    pub epoch: String,
+    pub revision: u64,
+}
+
 impl Db {
-    /// The store's lasting id, which is `fresh` if it had none.
-    pub fn host_id(&mut self, fresh: String) -> Result<String> {
+    /// The store's id is `fresh` if it had none.
+    pub fn standing(&mut self, fresh: String) -> Result<Standing> {
         self.write(Durability::Synced, |db, _| {
             db.run(
-                "INSERT INTO host SELECT ?, '' WHERE NOT EXISTS (SELECT 1 FROM host)",
-                [&fresh],
+                "INSERT INTO host (id) SELECT ? WHERE NOT EXISTS (SELECT 1 FROM host)",
+                [fresh],
             )?;
-            Ok(db.one("SELECT id FROM host", [], |row| Ok(row.get(0)?))?.unwrap_or(fresh))
+            let read = |row: &Row| {
+                let (id, name, epoch, revision): (_, _, _, i64) = row.try_into()?;
+                Ok(Standing { id, name, epoch, revision: revision as u64 })
+            };
+            db.one("SELECT id, name, epoch, revision FROM host", [], read)?
+                .ok_or_else(|| failed("the host's row is missing"))
         })
     }
 
     /// In another epoch than the last, nothing counts as mirrored.
-    pub fn begin_epoch(&mut self, epoch: &str) -> Result<()> {
-        self.write(Durability::Synced, |db, _| {
+    pub fn set_standing(
+        &mut self,
+        Standing { name, epoch, revision, .. }: &Standing,
+    ) -> Result<()> {
+        self.write(Durability::Written, |db, _| {
             if db.run("UPDATE host SET epoch = ?1 WHERE epoch <> ?1", [epoch])? > 0 {
                 db.run("UPDATE mirrored SET seq = 0, changed = 0", [])?;
             }
-            Ok(())
+            db.run("UPDATE host SET name = ?, revision = ?", params![name, *revision as i64])
+                .map(drop)
         })
     }
 
@@ -121,43 +139,47 @@ impl Db {
         self.connection.all(sql, [], |row| json_at(row, "duty"))
     }
 
-    /// Records a prompt as a turn that has failed. If its id is taken, only a notice says so.
+    /// Records a prompt that was never queued as a turn that has ended. If the session has that turn
+    /// already, only a notice says so; if another session has it, this one is named `spare`.
     pub fn refuse(
         &mut self,
         session: &SessionRef,
-        id: TurnId,
+        [id, spare]: [TurnId; 2],
         text: String,
-        cause: Message,
+        result: TurnResult,
     ) -> Result<()> {
         self.write(Durability::Synced, |db, owners| {
             owners.living(db, session)?;
-            let (scope, ending) =
-                if db.one("SELECT 1 FROM turns WHERE id = ?", [id.as_str()], |_| Ok(()))?.is_some()
-                {
-                    let message =
-                        format!("a second prompt for the turn {id} was refused: {}", cause.message);
-                    (Scope::default(), Payload::Notice(Message::new("prompt_refused", message)))
-                } else {
-                    let turn = NewTurn {
-                        id: id.clone(),
+            let holder: Option<i64> =
+                db.one("SELECT session FROM turns WHERE id = ?", [id.as_str()], |row| {
+                    Ok(row.get(0)?)
+                })?;
+            let (scope, ending) = if holder == Some(session.key) {
+                let message = format!(
+                    "a second prompt for the turn {id} was refused: {}",
+                    result.error.unwrap_or_default()
+                );
+                (Scope::default(), Payload::Notice(Message::new("prompt_refused", message)))
+            } else {
+                let turn = NewTurn {
+                    id: if holder.is_some() { spare } else { id },
+                    key: None,
+                    job: Job::Prompt,
+                    approve: ApprovalPolicy::Decline,
+                    content: Default::default(),
+                    title: String::new(),
+                    events: vec![Payload::Input(Input {
+                        text,
+                        attachments: Vec::new(),
                         key: None,
-                        job: Job::Prompt,
-                        approve: ApprovalPolicy::Decline,
-                        content: Default::default(),
-                        title: String::new(),
-                        events: vec![Payload::Input(Input {
-                            text,
-                            attachments: Vec::new(),
-                            key: None,
-                        })],
-                        queue_limit: usize::MAX,
-                    };
-                    turns::accept(db, owners, session, turn)?;
-                    (
-                        Scope::from(&id),
-                        Payload::TurnResult(TurnResult::new(TurnStatus::Failed, Some(cause))),
-                    )
+                    })],
+                    queue_limit: usize::MAX,
                 };
+                (
+                    Scope::from(&turns::accept(db, owners, session, turn)?.id),
+                    Payload::TurnResult(result),
+                )
+            };
             let mut transcript = Appender::begin(db, session)?;
             append_event(db, session, &mut transcript, &scope, ending)?;
             transcript.finish()

@@ -28,7 +28,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{mpsc, oneshot};
 
 #[cfg(feature = "hub")]
-pub use self::hosting::Mirrored;
+pub use self::hosting::{Mirrored, Standing};
 pub use self::{
     commit::Commit,
     events::is_full_page,

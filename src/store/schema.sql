@@ -98,7 +98,9 @@ CREATE INDEX timings_by_root ON timings (root, stage);
 -- A host of a hub: at most one row. NATS binds the host's name to the id.
 CREATE TABLE host (
     id TEXT NOT NULL,
-    epoch TEXT NOT NULL                    -- the registration that `mirrored` is true of
+    name TEXT NOT NULL DEFAULT '',
+    epoch TEXT NOT NULL DEFAULT '',        -- the copy in NATS that `mirrored` is true of
+    revision INTEGER NOT NULL DEFAULT 0    -- of its last heartbeat
 ) STRICT;
 
 CREATE TABLE mirrored (

@@ -150,11 +150,14 @@ pub(super) fn accept(
 }
 
 fn earlier_try(db: &Connection, session: &SessionRef, turn: &NewTurn) -> Result<Option<TurnRef>> {
-    let sql = "SELECT id, position, after_seq, session = ?2 AND job <> 'engine' AS is_ours FROM turns WHERE id = ?1 OR (session = ?2 AND key = ?3)";
+    let sql = "SELECT id, position, after_seq, session = ?2 AND job IN ('prompt', 'steer') AS is_ours FROM turns
+               WHERE id = ?1 OR (session = ?2 AND key = ?3) ORDER BY session = ?2 AND key IS ?3 DESC";
+    // A prompt that a host refused after a hub had accepted it is a turn with no content.
+    let is_same = |earlier: Content| earlier == turn.content || earlier.parts.is_empty();
     let read = |row: &Row| Ok((TurnRef::read(row)?, row.get::<_, bool>("is_ours")?));
     match db.one(sql, params![turn.id.as_str(), session.key, turn.key], read)? {
         None => Ok(None),
-        Some((earlier, true)) if content(db, &earlier.id)? == turn.content => Ok(Some(earlier)),
+        Some((earlier, true)) if is_same(content(db, &earlier.id)?) => Ok(Some(earlier)),
         Some((earlier, _)) => {
             let what = match (earlier.id == turn.id, turn.key.is_some()) {
                 (true, true) => "id or key",

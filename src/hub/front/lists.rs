@@ -1,12 +1,17 @@
 //! Pages of all hosts' sessions, and of their open asks.
 
-use std::{cmp::Reverse, collections::HashMap, time::SystemTime};
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+    time::SystemTime,
+};
 
+use futures::future::join_all;
 use serde_json::{Value, json};
 
 use super::{Front, hosts::unknown, sessions::summary};
 use crate::{
-    hub::records::Entry,
+    hub::{bus::Presence, records::Entry},
     server::{
         bodies::{LIST_PAGE, Page, bad_cursor, page_length},
         problem::Reply,
@@ -44,16 +49,27 @@ impl Front {
         let next = (found.len() > limit)
             .then(|| cursor(place(&found[limit - 1].0, &found[limit - 1].1), ""));
         found.truncate(limit);
-        let (mut sessions, mut waiting) = (Vec::new(), HashMap::new());
-        for (host, entry) in &found {
-            let is_online = self.is_online(host);
-            if !is_online && !waiting.contains_key(host) {
-                waiting.insert(host, self.undelivered(host, None).await?);
-            }
-            let undelivered =
-                waiting.get(host).and_then(|all| all.get(&entry.info.id)).map_or(0, Vec::len);
-            sessions.push(summary(host, entry, is_online, undelivered));
-        }
+        let waiting = self.undelivered("*", None).await?;
+        // Prompts that wait tell of a host's death sooner than its heartbeat does.
+        let doubtful = found
+            .iter()
+            .filter(|(host, entry)| waiting.contains_key(&entry.info.id) && self.is_online(host));
+        let pings = Vec::from_iter(
+            HashSet::<&String>::from_iter(doubtful.map(|(host, _)| host))
+                .into_iter()
+                .map(|host| async move { (host, self.bus.ping(host).await) }),
+        );
+        let presences: HashMap<_, _> = join_all(pings).await.into_iter().collect();
+        let sessions = Vec::from_iter(found.iter().map(|(host, entry)| {
+            let is_online = self.is_online(host)
+                && presences.get(host).is_none_or(|presence| *presence == Presence::Here);
+            summary(
+                host,
+                entry,
+                is_online,
+                waiting.get(&entry.info.id).filter(|_| !is_online).map_or(0, Vec::len),
+            )
+        }));
         Ok(json!({"sessions": sessions, "next": next}))
     }
 

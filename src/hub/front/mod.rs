@@ -172,7 +172,7 @@ impl Backend for Arc<Front> {
         limit: usize,
     ) -> BoxFuture<'_, Reply<Vec<Event>>> {
         Box::pin(async move {
-            let transcript = Transcript::new(self.clone(), self.find(&id).await?.address);
+            let transcript = Transcript::new(self, &self.find(&id).await?);
             Ok(match cursor {
                 Cursor::After(seq) => transcript.after(seq, limit).await?,
                 Cursor::Before(seq) => transcript.before(seq, limit).await?,
@@ -181,8 +181,8 @@ impl Backend for Arc<Front> {
     }
 
     fn follow(&self, id: SessionId, after: u64) -> BoxFuture<'_, Reply<Feed>> {
-        Box::pin(async move {
-            Ok(Transcript::new(self.clone(), self.find(&id).await?.address).follow(after).await?)
-        })
+        Box::pin(
+            async move { Ok(Transcript::new(self, &self.find(&id).await?).follow(after).await?) },
+        )
     }
 }

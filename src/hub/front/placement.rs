@@ -1,7 +1,13 @@
 //! Chooses the host for a call that names no session.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
+use async_nats::jetstream::kv;
 use serde_json::{Value, json};
 
 use super::{
@@ -24,6 +30,8 @@ use crate::{
 
 /// Only a host knows whether a folder exists, so one that seems to fit may refuse.
 const TRIES: usize = 3;
+/// A claim with no session after this long is from a hub that died.
+const CLAIM_LIFE: Duration = Duration::from_secs(300);
 const REASONS_SHOWN: usize = 10;
 
 /// What a call needs of a host.
@@ -131,17 +139,25 @@ impl<'a> Wish<'a> {
         }
     }
 
-    /// At least one.
-    fn fitting(&self, mut hosts: Vec<Known>) -> Reply<Vec<Known>> {
+    /// At least one. If they do not seem to allow the folder, this also gives the error for that.
+    fn fitting(mut self, mut hosts: Vec<Known>) -> Reply<(Vec<Known>, Option<Problem>)> {
         if let Some(name) = self.host {
             hosts.retain(|host| host.name == *name);
             hosts.first().ok_or_else(|| unknown(name))?;
         }
-        let mut misfits = Vec::new();
-        hosts.retain(|host| {
-            self.check(host).map_err(|why| misfits.push((host.name.clone(), why))).is_ok()
-        });
-        if hosts.is_empty() { Err(none_fits(&misfits)) } else { Ok(hosts) }
+        let misfits = Vec::from_iter(
+            hosts.iter().filter_map(|host| Some((host.name.clone(), self.check(host).err()?))),
+        );
+        let doubt = (misfits.len() == hosts.len()).then(|| none_fits(&misfits));
+        if doubt.is_some() {
+            // A link may lead into an allowed folder.
+            self.folder = None;
+        }
+        hosts.retain(|host| self.check(host).is_ok());
+        match doubt {
+            Some(problem) if hosts.is_empty() => Err(problem),
+            doubt => Ok((hosts, doubt)),
+        }
     }
 }
 
@@ -165,18 +181,20 @@ fn none_fits(misfits: &[(String, Problem)]) -> Problem {
 
 impl Front {
     pub(super) async fn forward(&self, call: Call) -> Reply<Value> {
-        let hosts = Wish::of(&call).fitting(self.known_hosts().await?)?;
+        let (hosts, doubt) = Wish::of(&call).fitting(self.known_hosts().await?)?;
         match &hosts[..] {
             [host, others @ ..] if others.is_empty() || matches!(call, Call::Models(..)) => {
                 self.order(&host.name, "", &call).await
             }
-            _ => Err(Problem::invalid(format!("{} hosts fit; say which with `host`", hosts.len()))),
+            _ => Err(doubt.unwrap_or_else(|| {
+                Problem::invalid(format!("{} hosts fit; say which with `host`", hosts.len()))
+            })),
         }
     }
 
     /// Makes a session or a repair.
     pub(super) async fn place(&self, mut call: Call) -> Reply<Value> {
-        let mut hosts = Wish::of(&call).fitting(self.known_hosts().await?)?;
+        let (mut hosts, doubt) = Wish::of(&call).fitting(self.known_hosts().await?)?;
         let id = match &mut call {
             Call::Create(new) => {
                 new.labels = None;
@@ -191,7 +209,7 @@ impl Front {
         if self.sessions.read(|table| table.find(&id).is_some()) {
             return Err(taken(&id));
         }
-        let mut refusal = None;
+        let mut refusal = doubt;
         for _ in 0..TRIES {
             let Some(host) = self.take_least_loaded(&mut hosts) else { break };
             let claim = self.claim(&id, &host).await?;
@@ -237,10 +255,16 @@ impl Front {
     /// Gives the id to the host, for all hubs. `None` if it had been given to that host already.
     pub(super) async fn claim(&self, id: &SessionId, host: &str) -> Reply<Option<u64>> {
         let (bucket, value) = (&self.sessions.bucket, encode(&Record::Claim(host.into())));
+        // The caller has seen that it has no session.
+        let is_abandoned = |entry: &kv::Entry| {
+            SystemTime::from(entry.created).elapsed().unwrap_or_default() > CLAIM_LIFE
+        };
         let claim = || async {
             let revision = match bucket.entry(id.as_str()).await? {
                 Some(entry) if entry.value == value => return Ok(Ok(None)),
-                Some(entry) if !entry.value.is_empty() => return Ok(Err(taken(id))),
+                Some(entry) if !entry.value.is_empty() && !is_abandoned(&entry) => {
+                    return Ok(Err(taken(id)));
+                }
                 entry => entry.map_or(0, |entry| entry.revision),
             };
             Ok::<_, async_nats::Error>(Ok(Some(

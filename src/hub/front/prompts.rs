@@ -27,14 +27,14 @@ const DELIVERY: Duration = Duration::from_secs(20);
 impl Front {
     pub(super) async fn prompt(
         &self,
-        Found { address, .. }: &Found,
+        found @ Found { address, .. }: &Found,
         mut prompt: Box<NewPrompt>,
     ) -> Reply<Value> {
         let (host, id) = (&address.host, &address.id);
         let turn = prompt.id.get_or_insert_with(|| turn_id(id, prompt.key.as_deref())).clone();
         let is_here = self.is_online(host) && self.bus.ping(host).await == Presence::Here;
         if !is_here {
-            self.check_waiting(host, id, &turn, &prompt).await?;
+            self.check_waiting(found, &turn, &prompt).await?;
         }
         let call = Call::Session { id: id.clone(), owner: None, act: Act::Prompt(prompt) };
         let mut sent =
@@ -49,11 +49,11 @@ impl Front {
     /// The host makes the other checks when it is back, and ends a turn that fails them.
     async fn check_waiting(
         &self,
-        host: &str,
-        id: &SessionId,
+        Found { address, entry }: &Found,
         turn: &TurnId,
         prompt: &NewPrompt,
     ) -> Reply<()> {
+        let (host, id) = (&address.host, &address.id);
         if prompt.text.as_deref().unwrap_or_default().trim().is_empty()
             && prompt.attachments.iter().flatten().next().is_none()
         {
@@ -62,17 +62,17 @@ impl Front {
         let waiting = self.undelivered(host, Some(id)).await?.remove(id).unwrap_or_default();
         let limit =
             self.hosts.read(|table| table.rows.get(host).map_or(0, |row| row.value.queued_prompts));
-        if waiting.len() >= limit && !waiting.contains(turn) {
+        let count = waiting.len().saturating_add(entry.info.queued as usize);
+        if count >= limit && !waiting.contains(turn) {
             let message = format!(
-                "{} prompts wait for the host {host}; its limit queued_prompts is {limit}",
-                waiting.len()
+                "{count} prompts wait for the host {host}; its limit queued_prompts is {limit}"
             );
             return Err(Error::new(ErrorKind::QueueFull, message).into());
         }
         Ok(())
     }
 
-    /// The turns that wait for a host, of one session or of all, in order.
+    /// The turns that wait for a host, of one session or of all, in order. The host may be `*`.
     pub(super) async fn undelivered(
         &self,
         host: &str,

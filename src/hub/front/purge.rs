@@ -39,7 +39,7 @@ impl Front {
 
     /// Its key goes last, so that whatever fails is tried again.
     pub(super) async fn purge(&self, address: &Address) -> Result<()> {
-        self.purge_subject(&self.events, &address.events()).await?;
+        self.purge_subject(&self.events, &address.events("*")).await?;
         self.bus.objects(&address.host).clear(&address.shelf()).await?;
         self.sessions.refresh().await?;
         let claim = self.sessions.read(|table| {

@@ -2,14 +2,11 @@
 
 use std::{
     collections::BTreeMap,
+    sync::atomic::Ordering,
     time::{Duration, Instant, SystemTime},
 };
 
-use async_nats::jetstream::{
-    self,
-    consumer::{DeliverPolicy, push},
-    kv,
-};
+use async_nats::jetstream::{self, consumer::push, kv};
 use futures::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -19,7 +16,7 @@ use tokio::{
 
 use crate::{
     Result,
-    hub::bus::{Bus, PAUSE, unavailable},
+    hub::bus::{Bus, PAUSE, REQUEST, unavailable},
 };
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -40,9 +37,30 @@ pub struct Table<T> {
 pub struct Row<T> {
     pub value: T,
     pub revision: u64,
-    pub written: SystemTime,
+    written: SystemTime,
     /// When it came, if we were watching by then.
     heard: Option<Instant>,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self { revision: 0, rows: BTreeMap::new() }
+    }
+}
+
+impl<T: DeserializeOwned> Table<T> {
+    fn apply(&mut self, prefix: &str, message: &jetstream::Message, heard: Option<Instant>) {
+        let (Ok(info), Some(key)) = (message.info(), message.subject.strip_prefix(prefix)) else {
+            return;
+        };
+        let (revision, written) = (info.stream_sequence, info.published.into());
+        self.revision = self.revision.max(revision);
+        // A deletion has no value.
+        match serde_json::from_slice(&message.payload) {
+            Ok(value) => self.rows.insert(key.into(), Row { value, revision, written, heard }),
+            Err(_) => self.rows.remove(key),
+        };
+    }
 }
 
 impl<T> Row<T> {
@@ -55,7 +73,7 @@ impl<T> Row<T> {
 
 impl<T: DeserializeOwned> Replica<T> {
     pub async fn new(bus: &Bus, name: &str) -> Result<Self> {
-        let table = watch::Sender::new(Table { revision: 0, rows: BTreeMap::new() });
+        let table = watch::Sender::default();
         Ok(Self { bus: bus.clone(), bucket: bus.bucket(name).await?, table })
     }
 
@@ -82,74 +100,68 @@ impl<T: DeserializeOwned> Replica<T> {
 
     /// Never returns.
     pub async fn keep(&self) {
-        let mut is_first = true;
         loop {
-            if let Err(error) = self.watch(is_first).await {
+            if let Err(error) = self.watch().await {
                 tracing::debug!("watching {} again: {error}", self.bucket.name);
             }
-            is_first &= self.revision() == 0;
             sleep(PAUSE).await;
         }
     }
 
-    async fn watch(&self, is_first: bool) -> Result<(), async_nats::Error> {
+    /// Reads the whole bucket each time, because a server that has come back may have lost writes.
+    async fn watch(&self) -> Result<(), async_nats::Error> {
+        let connections = self.connections();
         let last = self.bucket.stream.get_info().await?.state.last_sequence;
         let config = push::OrderedConfig {
             deliver_subject: self.bus.client.new_inbox(),
-            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: self.revision() + 1 },
             ..Default::default()
         };
         let consumer = self.bucket.stream.create_consumer(config).await?;
-        if consumer.cached_info().num_pending == 0 {
-            // The last revisions may have been removed.
-            self.table.send_modify(|table| table.revision = table.revision.max(last));
-        }
+        let (mut is_loading, mut table) =
+            (consumer.cached_info().num_pending > 0, Table::default());
         let mut messages = consumer.messages().await?;
+        while is_loading {
+            let message = timeout(REQUEST, messages.next()).await?.ok_or("it has ended")??;
+            let info = message.info()?;
+            is_loading = info.pending > 0 && info.stream_sequence < last;
+            table.apply(&self.bucket.prefix, &message, None);
+        }
+        // The last revisions may have been removed.
+        table.revision = table.revision.max(last);
+        self.table.send_replace(table);
         let apply = async {
-            while let Some(message) = messages.next().await {
-                self.apply(&message?, if is_first { last } else { 0 })?;
+            while let Some(message) = messages.next().await.transpose()? {
+                self.table.send_modify(|table| {
+                    table.apply(&self.bucket.prefix, &message, Some(Instant::now()))
+                });
             }
             Ok(())
         };
         tokio::select! {
             outcome = apply => outcome,
-            () = self.stalled() => Err("it has stalled".into()),
+            () = self.stalled(connections) => Err("it has stalled".into()),
         }
-    }
-
-    fn apply(&self, message: &jetstream::Message, last_old: u64) -> Result<(), async_nats::Error> {
-        let info = message.info()?;
-        let (revision, written) = (info.stream_sequence, info.published.into());
-        let key = message.subject.strip_prefix(&self.bucket.prefix).unwrap_or_default();
-        // A deletion has no value.
-        let value = serde_json::from_slice(&message.payload).ok();
-        let heard = (revision > last_old).then(Instant::now);
-        self.table.send_if_modified(|table| {
-            let is_new = revision > table.revision;
-            match value {
-                _ if !is_new => {}
-                Some(value) => {
-                    drop(table.rows.insert(key.into(), Row { value, revision, written, heard }))
-                }
-                None => drop(table.rows.remove(key)),
-            }
-            table.revision = table.revision.max(revision);
-            is_new
-        });
-        Ok(())
     }
 
     /// The client's own check, by heartbeats, takes many seconds more.
-    async fn stalled(&self) {
-        loop {
-            let last =
-                self.bucket.stream.get_info().await.map_or(0, |info| info.state.last_sequence);
+    async fn stalled(&self, connections: u64) {
+        while self.connections() == connections {
             let revision = self.revision();
+            let last = self
+                .bucket
+                .stream
+                .get_info()
+                .await
+                .map_or(revision, |info| info.state.last_sequence);
             sleep(CHECK_INTERVAL).await;
-            if revision < last && revision == self.revision() {
+            if last < revision || last > revision && revision == self.revision() {
                 return;
             }
         }
+    }
+
+    fn connections(&self) -> u64 {
+        self.bus.client.statistics().connects.load(Ordering::Relaxed)
     }
 
     fn revision(&self) -> u64 {

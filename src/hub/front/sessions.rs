@@ -1,5 +1,7 @@
 //! Calls for one session. Its host answers them; while it is away, the mirror answers what it can.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::{Front, orders::away, replica::Table, transcript::Transcript};
@@ -58,7 +60,7 @@ impl Front {
     }
 
     pub(super) async fn act(
-        self: &std::sync::Arc<Self>,
+        self: &Arc<Self>,
         id: &SessionId,
         owner: Option<String>,
         act: Act,
@@ -80,13 +82,17 @@ impl Front {
             Act::Verdict if found.entry.info.is_repair => match self.ask_if_here(host, &shelf, &call).await {
                 Some(shown) => shown,
                 None => {
-                    let tail = Transcript::new(self.clone(), found.address).before(u64::MAX, VERDICT_TAIL).await?;
+                    let tail = Transcript::new(self, &found).before(u64::MAX, VERDICT_TAIL).await?;
                     Ok(verdict(&found.entry.info, &tail))
                 }
             },
             Act::Forget => {
-                self.order(host, &shelf, &call).await?;
-                Ok(self.purge(&found.address).await.map(|()| Value::Null)?)
+                let outcome = self.order(host, &shelf, &call).await;
+// NATS may have lost the word that it was forgotten before.
+if outcome.as_ref().err().is_none_or(|problem| problem.status == 404) {
+    self.purge(&found.address).await?;
+}
+outcome
             }
             Act::Fork => {
                 let fork = self.order(host, &shelf, &call).await?;
@@ -120,8 +126,8 @@ impl Front {
     }
 
     async fn turn(
-        self: &std::sync::Arc<Self>,
-        Found { address, .. }: &Found,
+        self: &Arc<Self>,
+        found @ Found { address, .. }: &Found,
         turn: &TurnId,
         call: &Call,
     ) -> Reply<Value> {
@@ -134,8 +140,7 @@ impl Front {
             return answer;
         }
         if answer.is_none()
-            && let Some(mirrored) =
-                Transcript::new(self.clone(), address.clone()).turn(turn).await?
+            && let Some(mirrored) = Transcript::new(self, found).turn(turn).await?
         {
             return Ok(mirrored);
         } else if self

@@ -10,7 +10,7 @@ use futures::{FutureExt, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::Front;
+use super::{Front, sessions::Found};
 use crate::{
     Error, ErrorKind, Event, Payload, Result, TurnId,
     hub::{bus::unavailable, layout::Address, records::Batch},
@@ -25,6 +25,7 @@ const POLL: Duration = Duration::from_secs(3);
 pub struct Transcript {
     front: Arc<Front>,
     address: Address,
+    epoch: String,
 }
 
 /// A batch and its place in the stream. One that cannot be read counts as empty.
@@ -43,8 +44,8 @@ struct Reader {
 }
 
 impl Transcript {
-    pub fn new(front: Arc<Front>, address: Address) -> Self {
-        Self { front, address }
+    pub fn new(front: &Arc<Front>, Found { address, entry }: &Found) -> Self {
+        Self { front: front.clone(), address: address.clone(), epoch: entry.epoch.clone() }
     }
 
     pub async fn after(&self, seq: u64, limit: usize) -> Result<Vec<Event>> {
@@ -97,7 +98,7 @@ impl Transcript {
             .front
             .bus
             .client
-            .subscribe(self.address.stored())
+            .subscribe(self.address.stored(&self.epoch))
             .await
             .map_err(|error| unavailable("subscribe", error))?;
         let events = stream::try_unfold(
@@ -135,7 +136,7 @@ impl Transcript {
 
     /// The first batch from this place on, or else the newest.
     async fn get(&self, from: Option<u64>) -> Result<Option<Stored>> {
-        let (front, subject) = (&self.front, self.address.events());
+        let (front, subject) = (&self.front, self.address.events(&self.epoch));
         let get = || async {
             let request = front.events.raw_message_builder();
             let request = match from {
@@ -175,7 +176,7 @@ impl Reader {
                 return Ok(None);
             };
             if let Some(batch) = batch.filter(|batch| batch.last_seq > self.after) {
-                let Transcript { front, address } = &self.transcript;
+                let Transcript { front, address, .. } = &self.transcript;
                 self.ready = match front
                     .bus
                     .objects(&address.host)
@@ -192,13 +193,14 @@ impl Reader {
 
     async fn wait(&mut self, news: &mut Subscriber) -> Result<()> {
         let Ok(Some(first)) = timeout(POLL, news.next()).await else {
-            let Transcript { front, address } = &self.transcript;
-            if front
-                .sessions
-                .read(|table| table.find(&address.id))
-                .is_none_or(|found| found.address.key() != address.key())
-            {
-                return Err(Error::new(ErrorKind::NotFound, "the session has been forgotten"));
+            let Transcript { front, address, epoch } = &self.transcript;
+            if front.sessions.read(|table| table.find(&address.id)).is_none_or(|found| {
+                found.address.key() != address.key() || found.entry.epoch != *epoch
+            }) {
+                return Err(Error::new(
+                    ErrorKind::NotFound,
+                    "the session has been forgotten, or is being mirrored anew",
+                ));
             }
             self.last = self.transcript.get(None).await?.map_or(0, |stored| stored.place);
             return Ok(());

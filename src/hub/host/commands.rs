@@ -15,9 +15,9 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Running;
+use super::Link;
 use crate::{
-    ErrorKind, Result, SessionId,
+    ErrorKind, Result, SessionId, TurnId, TurnResult, TurnStatus,
     hub::{
         bus::{PAUSE, REQUEST, encode, unavailable},
         layout,
@@ -28,6 +28,7 @@ use crate::{
         backend::{Act, Backend, Call},
         problem::{Problem, Reply},
     },
+    service::shared::random,
 };
 
 /// How long a crash holds the next command up. One that takes longer only comes again.
@@ -51,15 +52,14 @@ enum Duty {
     Refusal(Ticket, Reply<Value>),
 }
 
-impl Running {
-    /// Also finishes what the last process left.
+impl Link {
     pub(super) async fn open_intake(self: &Arc<Self>) -> Result<Intake> {
         let (name, bus) = (self.site.name(), &self.site.bus);
         let config = pull::Config {
             durable_name: Some(name.into()),
             filter_subject: layout::commands(name, ">"),
             ack_wait: ACKNOWLEDGEMENT,
-            // With more, one that comes again would be overtaken.
+            // With more, a prompt that comes again would be overtaken.
             max_ack_pending: 1,
             ..Default::default()
         };
@@ -70,6 +70,12 @@ impl Running {
             .subscribe(layout::calls(name))
             .await
             .map_err(|error| unavailable("subscribe", error))?;
+        Ok(Intake { consumer, calls })
+    }
+
+    /// Finishes what the last process left.
+    pub(super) async fn do_duties(&self) -> Result<()> {
+        let name = self.site.name();
         for duty in self.site.store(|db| db.duties()).await? {
             match duty {
                 Duty::Refusal(ticket, outcome) => self.refuse(ticket, outcome, String::new()).await,
@@ -81,7 +87,7 @@ impl Running {
                 }
             }
         }
-        Ok(Intake { consumer, calls })
+        Ok(())
     }
 
     pub(super) async fn serve(
@@ -93,7 +99,7 @@ impl Running {
             while let Some(Some(message)) = closing.run_until_cancelled(calls.next()).await {
                 // Another host could aim a consumer of its own here, but such messages keep their subject.
                 if *message.subject == layout::calls(self.site.name()) {
-                    self.tasks.spawn(self.clone().answer(message));
+                    self.site.tasks.spawn(self.clone().answer(message));
                 }
             }
             drop(calls);
@@ -146,9 +152,10 @@ impl Running {
             let repeatable = call.as_ref().ok().and_then(repeatable);
             self.note(&ticket, Some(Duty::Call(ticket.clone(), repeatable))).await?;
             let host = self.clone();
-            self.tasks.spawn(async move { host.carry_out(ticket, call).await });
+            self.site.tasks.spawn(async move { host.carry_out(ticket, call).await });
         }
-        self.tasks
+        self.site
+            .tasks
             .spawn(async move { host.site.bus.objects(host.site.name()).discard(&parcel).await });
         Ok(())
     }
@@ -163,13 +170,14 @@ impl Running {
         let (host, turn) = (self.clone(), ticket.prompt.as_ref().map(|(_, turn)| turn.as_str()));
         if outcome.as_ref().is_ok_and(|accepted| accepted["turn"].as_str() == turn) {
             self.note(&ticket, None).await?;
-            self.tasks.spawn(async move {
+            self.site.tasks.spawn(async move {
                 host.mirrored(ticket.prompt.as_ref().map(|(session, _)| session)).await;
                 host.reply(&ticket, &outcome).await
             });
         } else {
             self.note(&ticket, Some(Duty::Refusal(ticket.clone(), outcome.clone()))).await?;
-            self.tasks
+            self.site
+                .tasks
                 .spawn(async move { host.refuse(ticket, outcome, text.unwrap_or_default()).await });
         }
         Ok(())
@@ -181,15 +189,20 @@ impl Running {
         if !self.reply(&ticket, &outcome).await
             && let Some((session, turn)) = ticket.prompt.clone()
         {
-            let cause = match outcome {
-                Ok(earlier) => Message::new(
-                    "conflict",
-                    format!("its key belongs to the turn {}", earlier["turn"]),
+            let result = match outcome {
+                // Its key was first used with another id.
+                Ok(earlier) => TurnResult {
+                    into: earlier["turn"].as_str().map(TurnId::trusted),
+                    ..TurnResult::new(TurnStatus::Merged, None)
+                },
+                Err(problem) => TurnResult::new(
+                    TurnStatus::Failed,
+                    Some(Message::new(&problem.code, problem.message)),
                 ),
-                Err(problem) => Message::new(&problem.code, problem.message),
             };
+            let ids = [turn, TurnId::trusted(format!("t_{}", random()))];
             text.truncate(text.floor_char_boundary(self.site.service.limits().prompt_chars));
-            match self.site.store(move |db| db.refuse(&db.find(&session)?, turn, text, cause)).await
+            match self.site.store(move |db| db.refuse(&db.find(&session)?, ids, text, result)).await
             {
                 Err(error) if error.kind() != ErrorKind::NotFound => {
                     return tracing::warn!("a refused prompt ends at the next start: {error}");
@@ -215,7 +228,7 @@ impl Running {
             call,
             Call::Create(_) | Call::Repair(_) | Call::Session { act: Act::Fork, .. }
         );
-        if self.registry.is_draining() && (makes_session || is_install) {
+        if self.site.is_draining() && (makes_session || is_install) {
             return Err(Problem::new(
                 503,
                 "shut_down",

@@ -53,8 +53,6 @@ impl Mirror {
     pub async fn new(site: Arc<Site>, epoch: String) -> Result<Self> {
         let sessions = site.bus.bucket(layout::SESSIONS).await?;
         layout::prepare_objects(&site.bus, site.name()).await?;
-        let begun = epoch.clone();
-        site.store(move |db| db.begin_epoch(&begun)).await?;
         Ok(Self {
             site,
             epoch,
@@ -160,7 +158,11 @@ impl Mirror {
                 .objects(&address.host)
                 .pack(address.shelf() + "pending", &gist.1)
                 .await?;
-            self.put(address, &Record::Session(Box::new(Entry { info, pending }))).await?;
+            self.put(
+                address,
+                &Record::Session(Box::new(Entry { info, pending, epoch: self.epoch.clone() })),
+            )
+            .await?;
         }
         lock(&self.shown).extend(is_running.then_some((address.number, gist)));
         Ok(())
@@ -178,13 +180,16 @@ impl Mirror {
     /// After a crash some events are sent again; readers skip what they have had.
     async fn append(&self, address: &Address, events: &[Event]) -> Result<Option<u64>> {
         let (Some(first), Some(last)) = (events.first(), events.last()) else { return Ok(None) };
-        let (bus, name) =
-            (&self.site.bus, format!("{}{}-{}", address.shelf(), first.seq(), last.seq()));
-        let id = format!("{}/{name}", self.epoch);
+        let (bus, name) = (
+            &self.site.bus,
+            format!("{}{}-{}-{}", address.shelf(), self.epoch, first.seq(), last.seq()),
+        );
         let batch = Batch {
             last_seq: last.seq(),
-            events: bus.objects(&address.host).pack(name, &events).await?,
+            events: bus.objects(&address.host).pack(name.clone(), &events).await?,
         };
-        bus.publish(&address.events(), &id, &batch).await.map(|()| Some(batch.last_seq))
+        bus.publish(&address.events(&self.epoch), &name, &batch)
+            .await
+            .map(|()| Some(batch.last_seq))
     }
 }

@@ -6,13 +6,23 @@ mod registry;
 
 use std::{collections::BTreeMap, fmt, fs::File, sync::Arc, time::Duration};
 
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{mirror::Mirror, registry::Registry};
-use super::{Nats, bus::Bus, layout, records::Phase};
+use self::{commands::Intake, mirror::Mirror, registry::Registry};
+use super::{
+    Nats,
+    bus::Bus,
+    layout,
+    records::{HEARTBEAT, Phase},
+};
 use crate::{
     Error, ErrorKind, Result, Service,
     server::{Policy, local::Local},
+    service::shared::random,
     store::{Db, files::private_file},
 };
 
@@ -54,15 +64,23 @@ impl Host {
         let lock = lock_folder(service)?;
         let local = Local::new(service.clone(), self.policy.clone(), self.name.clone())?;
         let bus = Bus::connect(nats, layout::host_inbox(&self.name)).await?;
-        layout::prepare(&bus, Default::default()).await?;
-        let site = Arc::new(Site { service: service.clone(), local, bus, settings: self });
-        let registry = Registry::claim(site.clone()).await?;
-        let mirror = Mirror::new(site.clone(), registry.epoch.clone()).await?;
-        let running = Arc::new(Running { site, registry, mirror, tasks: TaskTracker::new() });
-        let intake = running.open_intake().await?;
-        running.site.local.resume_queues().await?;
-        running.registry.enter(Phase::Running).await?;
-        Ok(JoinedHost { running, intake, _lock: lock })
+        let (process, phase, tasks) =
+            (random(), watch::Sender::new(Phase::Stopped), TaskTracker::new());
+        let site = Arc::new(Site {
+            service: service.clone(),
+            local,
+            bus,
+            settings: self,
+            process,
+            phase,
+            tasks,
+        });
+        let (link, intake) = Link::open(&site).await?;
+        link.do_duties().await?;
+        site.local.resume_queues().await?;
+        site.enter(Phase::Running);
+        link.registry.beat().await?;
+        Ok(JoinedHost { link, intake, _lock: lock })
     }
 }
 
@@ -87,11 +105,24 @@ struct Site {
     service: Service,
     local: Local,
     bus: Bus,
+    /// Names this process to other holders of the name.
+    process: String,
+    phase: watch::Sender<Phase>,
+    /// The calls under way.
+    tasks: TaskTracker,
 }
 
 impl Site {
     fn name(&self) -> &str {
         &self.settings.name
+    }
+
+    fn enter(&self, phase: Phase) {
+        self.phase.send_replace(phase);
+    }
+
+    fn is_draining(&self) -> bool {
+        *self.phase.borrow() == Phase::Draining
     }
 
     async fn store<T: Send + 'static>(
@@ -102,19 +133,50 @@ impl Site {
     }
 }
 
-struct Running {
+/// What lasts for as long as NATS keeps the host's registration.
+struct Link {
     site: Arc<Site>,
     registry: Registry,
     mirror: Mirror,
-    /// The calls under way.
-    tasks: TaskTracker,
+}
+
+impl Link {
+    async fn open(site: &Arc<Site>) -> Result<(Arc<Self>, Intake)> {
+        layout::prepare(&site.bus, Default::default()).await?;
+        let registry = Registry::claim(site.clone()).await?;
+        let mirror = Mirror::new(site.clone(), registry.epoch.clone()).await?;
+        let link = Arc::new(Self { site: site.clone(), registry, mirror });
+        link.open_intake().await.map(|intake| (link, intake))
+    }
+
+    /// Works until `closing`, and shuts the service down. It fails only if the registration is lost.
+    async fn run(self: Arc<Self>, intake: Intake, closing: &CancellationToken) -> Result<()> {
+        let site = &self.site;
+        let work = async {
+            self.serve(intake, closing).await;
+            site.service.shutdown().await;
+            site.tasks.close();
+            let farewell = async {
+                site.tasks.wait().await;
+                self.mirror.catch_up(None).await;
+                site.enter(Phase::Stopped);
+                self.registry.beat().await
+            };
+            let _ = timeout(LAST_WORDS, farewell).await;
+        };
+        tokio::select! {
+            () = work => Ok(()),
+            never = self.mirror.run() => match never {},
+            error = self.registry.keep() => Err(error),
+        }
+    }
 }
 
 /// A host that has its name, ready to run.
 #[must_use]
 pub struct JoinedHost {
-    running: Arc<Running>,
-    intake: commands::Intake,
+    link: Arc<Link>,
+    intake: Intake,
     _lock: Option<File>,
 }
 
@@ -122,39 +184,44 @@ impl JoinedHost {
     /// Takes commands and mirrors events until `stop`, through any outage of NATS.
     ///
     /// Then it drains: it takes no new session, keeps new prompts for its next start, gives running
-    /// turns the policy's [`drain`](Policy::drain), and shuts the service down. It fails if its name
-    /// is taken from it.
+    /// turns the policy's [`drain`](Policy::drain), and shuts the service down. It does the same,
+    /// and fails, if another host has taken its name.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
-        let (host, closing) = (&self.running, CancellationToken::new());
+        let (site, closing, displaced) =
+            (self.link.site.clone(), CancellationToken::new(), CancellationToken::new());
         let lifetime = async {
-            stop.await;
-            let _ = tokio::join!(host.registry.enter(Phase::Draining), host.site.local.drain());
+            displaced.run_until_cancelled(stop).await;
+            site.enter(Phase::Draining);
+            site.local.drain().await;
             closing.cancel();
         };
         let work = async {
-            tokio::join!(lifetime, host.serve(self.intake, &closing));
-            host.site.service.shutdown().await;
-            host.tasks.close();
-            let farewell = async {
-                host.tasks.wait().await;
-                host.mirror.catch_up(None).await;
-                host.registry.enter(Phase::Stopped).await
-            };
-            let _ = tokio::time::timeout(LAST_WORDS, farewell).await;
-        };
-        tokio::select! {
-            () = work => Ok(()),
-            never = host.mirror.run() => match never {},
-            error = host.registry.keep() => {
-                host.site.service.shutdown().await;
-                Err(error)
+            let (_on_failure, mut opened) = (displaced.drop_guard_ref(), (self.link, self.intake));
+            while let Err(loss) = opened.0.run(opened.1, &closing).await {
+                tracing::warn!("registering again: {loss}");
+                let Some(again) = closing.run_until_cancelled(reopen(&site)).await else { break };
+                opened = again?;
             }
+            Ok(())
+        };
+        let ((), outcome) = tokio::join!(lifetime, work);
+        site.service.shutdown().await;
+        outcome
+    }
+}
+
+async fn reopen(site: &Arc<Site>) -> Result<(Arc<Link>, Intake)> {
+    loop {
+        match Link::open(site).await {
+            Err(error) if error.kind() != ErrorKind::Conflict => tracing::warn!("{error}"),
+            outcome => return outcome,
         }
+        sleep(HEARTBEAT).await;
     }
 }
 
 impl fmt::Debug for JoinedHost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("JoinedHost").field(&self.running.site.name()).finish()
+        f.debug_tuple("JoinedHost").field(&self.link.site.name()).finish()
     }
 }

@@ -1,102 +1,99 @@
 //! A host's hold on its name, and its heartbeat.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::SystemTime,
-};
+use std::{sync::Arc, time::SystemTime};
 
 use async_nats::jetstream::kv;
-use tokio::time::sleep;
+use bytes::Bytes;
+use tokio::{sync::Mutex, time::timeout};
 
 use super::Site;
 use crate::{
     Error, ErrorKind, Result,
     hub::{
-        bus::{Presence, encode},
+        bus::{Bus, Presence, encode},
         layout,
-        records::{AWAY_AFTER, HEARTBEAT, Phase, Registration},
+        records::{AWAY_AFTER, HEARTBEAT, Registration},
     },
-    service::shared::{lock, random},
+    service::shared::random,
+    store::Standing,
 };
 
 pub struct Registry {
     site: Arc<Site>,
     bucket: kv::Store,
-    store: String,
     pub epoch: String,
-    process: String,
-    phase: Mutex<Phase>,
-    /// Each write names the one before it, so two processes cannot both keep the name.
-    revision: tokio::sync::Mutex<u64>,
+    /// Each write names the revision before it, so two processes cannot both keep the name.
+    standing: Mutex<Standing>,
 }
 
 impl Registry {
-    /// The host shows as away until it [enters](Self::enter) a phase.
     pub async fn claim(site: Arc<Site>) -> Result<Self> {
         let (name, bus) = (site.name(), &site.bus);
         let bucket = bus.bucket(layout::HOSTS).await?;
-        let store = site.store(|db| db.host_id(random())).await?;
-        let entry = bus.patiently("find the host", || bucket.entry(name)).await?;
-        let holder =
-            entry.as_ref().and_then(|entry| Some((read(entry)?, SystemTime::from(entry.created))));
-        let is_recent = |time: SystemTime| time.elapsed().unwrap_or_default() < AWAY_AFTER;
-        let is_running = match bus.ping(name).await {
-            Presence::Here => true,
-            Presence::Silent => holder.as_ref().is_some_and(|holder| is_recent(holder.1)),
-            Presence::Gone => false,
-        };
-        let epoch = match holder {
-            _ if is_running => return Err(taken(name)),
-            Some((holder, _)) if holder.store == store => holder.epoch,
-            Some(_) => {
-                let message = format!(
+        let last = site.store(|db| db.standing(random())).await?;
+
+        let conflict = |message| Err(Error::new(ErrorKind::Conflict, message));
+        let (entry, old_name) = (find(bus, &bucket, name).await?, &last.name);
+        let holder = entry.as_ref().and_then(read);
+        let is_recent = entry.as_ref().is_some_and(|entry| {
+            SystemTime::from(entry.created).elapsed().unwrap_or_default() < AWAY_AFTER
+        });
+        let is_anothers = holder.as_ref().is_some_and(|holder| holder.process != site.process);
+        match bus.ping(name).await {
+            Presence::Here => return conflict(taken(name)),
+            Presence::Silent if is_anothers && is_recent => return conflict(taken(name)),
+            _ if holder.as_ref().is_some_and(|holder| holder.store != last.id) => {
+                return conflict(format!(
                     "the name {name} belongs to a host with another data folder, which has its sessions; take another name, or forget that host with DELETE /v1/hosts/{name}"
-                );
-                return Err(Error::new(ErrorKind::Conflict, message));
+                ));
             }
-            None => random(),
-        };
-        let (phase, revision) =
-            (Phase::Stopped.into(), entry.map_or(0, |entry| entry.revision).into());
-        let registry = Self { site, bucket, store, epoch, process: random(), phase, revision };
+            _ => {}
+        }
+        if !["", name].contains(&old_name.as_str())
+            && find(bus, &bucket, old_name)
+                .await?
+                .as_ref()
+                .and_then(read)
+                .is_some_and(|old| old.store == last.id)
+        {
+            return conflict(format!(
+                "this data folder is registered as the host {old_name}; use that name, or first forget that host with DELETE /v1/hosts/{old_name}"
+            ));
+        }
+        // An older revision than ours means that NATS has lost writes, and so perhaps events.
+        let revision = entry.map_or(0, |entry| entry.revision);
+        let is_whole =
+            holder.is_some_and(|holder| holder.epoch == last.epoch) && revision >= last.revision;
+        let epoch = if is_whole { last.epoch } else { random() };
+        let standing = Standing { id: last.id, name: name.into(), epoch: epoch.clone(), revision };
+        let registry = Self { site: site.clone(), bucket, epoch, standing: standing.into() };
         registry.beat().await.map(|()| registry)
     }
 
-    pub fn is_draining(&self) -> bool {
-        *lock(&self.phase) == Phase::Draining
-    }
-
-    pub async fn enter(&self, phase: Phase) -> Result<()> {
-        *lock(&self.phase) = phase;
-        self.beat().await
-    }
-
-    /// Returns only once the name is lost.
+    /// Beats, and at once when the phase changes. Returns only once the registration is lost.
     pub async fn keep(&self) -> Error {
+        let mut phase = self.site.phase.subscribe();
         loop {
-            sleep(HEARTBEAT).await;
             match self.beat().await {
                 Err(error) if error.kind() == ErrorKind::Conflict => return error,
                 Err(error) => tracing::debug!("no heartbeat: {error}"),
                 Ok(()) => {}
             }
+            let _ = timeout(HEARTBEAT, phase.changed()).await;
         }
     }
 
     pub async fn beat(&self) -> Result<()> {
-        let mut revision = self.revision.lock().await;
-        let (value, known) = (encode(&self.registration().await?), *revision);
-        *revision =
+        let mut standing = self.standing.lock().await;
+        let (value, known) = (encode(&self.registration(&standing).await?), standing.revision);
+        standing.revision =
             self.site.bus.patiently("take a heartbeat", || self.write(&value, known)).await??;
-        Ok(())
+        let stored = standing.clone();
+        self.site.store(move |db| db.set_standing(&stored)).await
     }
 
     /// A write whose answer was lost may have been stored, so a failure is looked into.
-    async fn write(
-        &self,
-        value: &bytes::Bytes,
-        known: u64,
-    ) -> Result<Result<u64>, async_nats::Error> {
+    async fn write(&self, value: &Bytes, known: u64) -> Result<Result<u64>, async_nats::Error> {
         let name = self.site.name();
         let failure = match self.bucket.update(name, value.clone(), known).await {
             Ok(revision) => return Ok(Ok(revision)),
@@ -104,29 +101,28 @@ impl Registry {
         };
         let entry = self.bucket.entry(name).await?;
         let (revision, holder) = entry.map_or((0, None), |entry| (entry.revision, read(&entry)));
-        match holder {
-            _ if revision == known => Err(failure.into()),
-            Some(holder) if holder.process == self.process => {
-                Ok(Ok(self.bucket.update(name, value.clone(), revision).await?))
+        let loss = match holder {
+            _ if revision == known => return Err(failure.into()),
+            Some(holder)
+                if revision > known
+                    && (&holder.process, &holder.epoch) == (&self.site.process, &self.epoch) =>
+            {
+                return Ok(Ok(self.bucket.update(name, value.clone(), revision).await?));
             }
-            Some(_) => Ok(Err(taken(name))),
-            None => {
-                let message = format!(
-                    "the host {name} was forgotten, or NATS lost its data; start it again to mirror it anew"
-                );
-                Ok(Err(Error::new(ErrorKind::Conflict, message)))
-            }
-        }
+            Some(_) if revision > known => taken(name),
+            _ => format!("the host {name} was forgotten, or NATS has lost data"),
+        };
+        Ok(Err(Error::new(ErrorKind::Conflict, loss)))
     }
 
-    async fn registration(&self) -> Result<Registration> {
-        let Site { settings, service, local, .. } = &*self.site;
+    async fn registration(&self, standing: &Standing) -> Result<Registration> {
+        let Site { settings, service, local, process, phase, .. } = &*self.site;
         let stats = service.stats().await?;
         Ok(Registration {
-            store: self.store.clone(),
-            epoch: self.epoch.clone(),
-            process: self.process.clone(),
-            phase: *lock(&self.phase),
+            store: standing.id.clone(),
+            epoch: standing.epoch.clone(),
+            process: process.clone(),
+            phase: *phase.borrow(),
             labels: settings.labels.clone(),
             capacity: settings.capacity,
             allow: settings.policy.folders.clone(),
@@ -139,13 +135,14 @@ impl Registry {
     }
 }
 
+async fn find(bus: &Bus, bucket: &kv::Store, name: &str) -> Result<Option<kv::Entry>> {
+    bus.patiently("find the host", || bucket.entry(name)).await
+}
+
 fn read(entry: &kv::Entry) -> Option<Registration> {
     serde_json::from_slice(&entry.value).ok()
 }
 
-fn taken(name: &str) -> Error {
-    Error::new(
-        ErrorKind::Conflict,
-        format!("another host is already running under the name {name}"),
-    )
+fn taken(name: &str) -> String {
+    format!("another host is already running under the name {name}")
 }

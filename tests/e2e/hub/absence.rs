@@ -16,6 +16,7 @@ cases! {
     ]
     STAND_IN: [
         a_waiting_prompt_that_the_host_refuses_gets_its_ending,
+        a_waiting_prompt_whose_key_or_id_is_taken_loses_nothing,
         a_command_that_comes_again_is_carried_out_once,
         events_that_are_mirrored_again_are_read_once,
         a_frozen_host_gets_its_prompt_when_it_wakes,
@@ -113,7 +114,8 @@ async fn a_waiting_prompt_that_the_host_refuses_gets_its_ending(lab: &Lab) {
     let (hub, host) = (lab.hub(&url, &[]).await, lab.host(&url, "a", &limits).await);
     let session = hub.session_on("a").await;
     host.stop().await;
-    let long = hub.send_prompt(&session, json!({"text": "far too long for it"})).await;
+    let long =
+        hub.send_prompt(&session, json!({"text": "far too long for it", "key": "long"})).await;
     let kept = hub.send_prompt(&session, json!({"text": "one", "key": "k"})).await;
     assert_eq!(hub.send_prompt(&session, json!({"text": "other", "key": "k"})).await, kept);
     let last = hub.send_prompt(&session, json!({"text": "last"})).await;
@@ -129,7 +131,35 @@ async fn a_waiting_prompt_that_the_host_refuses_gets_its_ending(lab: &Lab) {
         (refused.statuses(), refused.each("turn_result", "code")),
         (vec!["failed"], vec!["limit_exceeded"])
     );
+    assert_eq!(
+        hub.send_prompt(&session, json!({"text": "shorter", "key": "long"})).await["turn"],
+        long["turn"]
+    );
     assert_has(hub.transcript(&session).await.notice("prompt_refused"), "a different prompt");
+    tokio::join!(host.stop(), hub.stop());
+}
+
+async fn a_waiting_prompt_whose_key_or_id_is_taken_loses_nothing(lab: &Lab) {
+    let url = lab.nats().await.url();
+    let (hub, host) = (lab.hub(&url, &[]).await, lab.host(&url, "a", &[]).await);
+    let (session, other) = (hub.session_on("a").await, hub.session_on("a").await);
+    hub.prompt_with(&session, json!({"text": "once", "id": "mine", "key": "k"})).await.rest().await;
+    host.kill().await;
+    let retry = json!({"text": "once", "key": "k"});
+    let accepted = hub.send_prompt(&session, retry.clone()).await;
+    hub.send_prompt(&other, json!({"text": "misnamed", "id": "mine"})).await;
+    let listed = hub.get("/v1/sessions").await.is(200)["sessions"][0].take();
+    assert_eq!((&listed["host_online"], &listed["queued"]), (&json!(false), &json!(1)));
+
+    let host = lab.host(&url, "a", &[]).await;
+    assert_eq!(
+        *hub.turn(&session, &accepted).await.one("turn_result"),
+        json!({"status": "merged", "into": "mine"})
+    );
+    assert_eq!(hub.send_prompt(&session, retry).await["turn"], "mine");
+    let mut follower = hub.follow(&format!("{other}/events")).await;
+    assert_eq!(follower.until("turn_result").await["code"], "conflict");
+    assert_eq!(follower.seen.one("input")["text"], "misnamed");
     tokio::join!(host.stop(), hub.stop());
 }
 

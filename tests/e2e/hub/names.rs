@@ -29,6 +29,7 @@ async fn a_name_has_one_process_and_one_store(lab: &Lab) {
 
     host.stop().await;
     assert_has(refusal("other", "a").await, "another data folder");
+    assert_has(refusal("a", "b").await, "registered as the host a");
     hub.send_prompt(&session, json!({"text": "dropped"})).await;
     hub.send("DELETE", "/v1/hosts/a", "").await.is(204);
     hub.get(&session).await.refuses(404, "not_found", "no session");
@@ -43,19 +44,47 @@ async fn a_name_has_one_process_and_one_store(lab: &Lab) {
 
 async fn a_host_mirrors_everything_again_when_nats_has_lost_it(lab: &Lab) {
     let nats = lab.nats().await;
-    let (hub, host) = (lab.hub(&nats.url(), &[]).await, lab.host(&nats.url(), "a", &[]).await);
-    let session = hub.session_on("a").await;
-    hub.prompt(&session, "kept").await.rest().await;
-    hub.stop().await;
-    nats.kill();
-    nats.wipe();
-    nats.restart().await;
+    let (mut hub, host) = (lab.hub(&nats.url(), &[]).await, lab.host(&nats.url(), "a", &[]).await);
+    let (session, data) = (hub.session_on("a").await, nats.data());
+    let ask = hub.prompt(&session, "approvals 1").await.until("approval_request").await;
+    lab.shell(&format!("cp -R {data:?} ../backup")).await.exits(0);
+    let later = hub.session_on("a").await;
+    hub.send_prompt(&session, json!({"text": "queued after the backup"})).await;
+    let heartbeats = nats.jetstream().await.get_stream("KV_turnwire-hosts").await.unwrap();
+    let then = heartbeats.cached_info().state.last_sequence;
+    eventually("it beats", async || {
+        heartbeats.get_info().await.unwrap().state.last_sequence > then + 1
+    })
+    .await;
 
-    let hub = lab.hub(&nats.url(), &[]).await;
-    assert_has(host.exited().await.exits(2).stderr, "start it again");
-    let host = lab.host(&nats.url(), "a", &[]).await;
-    eventually("it is mirrored again", async || hub.get(&session).await.status == 200).await;
-    assert_eq!(hub.transcript(&session).await.folded(), lab.log_on("a", &session).await.folded());
+    for is_restored in [true, false] {
+        nats.kill();
+        std::fs::remove_dir_all(&data).unwrap();
+        if is_restored {
+            std::fs::rename(lab.outside("backup"), &data).unwrap();
+        }
+        nats.restart().await;
+        if !is_restored {
+            hub.stop().await;
+            hub = lab.hub(&nats.url(), &[]).await;
+        }
+        eventually("it is mirrored again", async || {
+            let page = hub.get(&format!("{session}/events")).await;
+            page.text.contains("queued after the backup") && hub.get(&later).await.status == 200
+        })
+        .await;
+        assert_eq!(
+            hub.transcript(&session).await.folded(),
+            lab.log_on("a", &session).await.folded()
+        );
+    }
+    // Its turn has gone on throughout.
+    eventually("it takes commands", async || {
+        hub.answer(&session, &ask, json!({"decision": "accept"})).await.status == 200
+    })
+    .await;
+    hub.prompt(&session, "last").await.rest().await;
+    assert_eq!(hub.transcript(&session).await.statuses(), ["completed"; 3]);
     tokio::join!(host.stop(), hub.stop());
 }
 

@@ -207,6 +207,8 @@ async fn a_session_goes_to_the_least_loaded_host_that_fits(lab: &Lab) {
         "engine_missing",
         "not installed claude",
     );
+    std::os::unix::fs::symlink(lab.workspace(), lab.outside("link")).unwrap();
+    create(json!({"cwd": lab.outside("link")})).await.is(201);
     // A host that is named holds to its own limits.
     create(json!({"cwd": other, "host": "a"})).await.refuses(
         403,

@@ -78,8 +78,8 @@ impl NatsServer {
         }
     }
 
-    pub fn wipe(&self) {
-        fs::remove_dir_all(self.folder.join("jetstream")).unwrap();
+    pub fn data(&self) -> PathBuf {
+        self.folder.join("jetstream")
     }
 
     pub async fn jetstream(&self) -> async_nats::jetstream::Context {
