@@ -20,6 +20,7 @@ mod asks;
 mod attachments;
 mod chaos;
 mod command_line;
+mod compatibility;
 mod conformance;
 mod conversation;
 mod crashes;
@@ -74,6 +75,7 @@ fn main() -> ExitCode {
         attachments::cases,
         chaos::cases,
         command_line::cases,
+        compatibility::cases,
         conformance::cases,
         conversation::cases,
         families::cases,

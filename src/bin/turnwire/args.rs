@@ -58,6 +58,8 @@ pub enum Command {
     Doctor(Doctor),
     /// Install an engine from npm
     Install(Install),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]

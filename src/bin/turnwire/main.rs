@@ -21,9 +21,9 @@ mod signals;
 mod terminal;
 mod watch;
 
-use std::process::ExitCode;
+use std::{io::Write, process::ExitCode};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tracing_subscriber::EnvFilter;
 use turnwire::{Config, Family, Limits, Service};
 
@@ -51,6 +51,7 @@ async fn execute(cli: Cli) -> Outcome {
     let config = config(&cli)?;
     match cli.command {
         Command::Install(args) => install::install(&config, &args),
+        Command::Completions { shell } => completions(shell),
         Command::Demo(args) => demo::demo(&config, &args).await,
         Command::Run(args) => {
             with_service(config, async |service| run::run(service, *args).await).await
@@ -78,6 +79,14 @@ async fn execute(cli: Cli) -> Outcome {
             with_service(config, async |service| manage::manage(service, command).await).await
         }
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> Outcome {
+    // The generator panics if it cannot write, as to a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "turnwire", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(Exit::Done)
 }
 
 async fn with_service(

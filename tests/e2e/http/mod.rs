@@ -3,7 +3,7 @@
 pub mod access;
 pub mod browser;
 pub mod client;
-mod contract;
+pub mod contract;
 pub mod lifetime;
 pub mod repairs;
 pub mod server;
