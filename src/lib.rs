@@ -8,7 +8,7 @@
 //! use turnwire::{Answer, Config, Family, Payload, Posture, Prompt, Service, SessionSpec};
 //!
 //! # async fn example() -> turnwire::Result<()> {
-//! let service = Service::open(Config::new("agent-data")).await?;
+//! let service = Service::open(Config::new(Config::default_data_dir()?)).await?;
 //! let spec = SessionSpec::new(Family::CODEX, ".").posture(Posture::Ask);
 //! let session = service.create(spec).await?;
 //! let turn = session.send(Prompt::text("fix the build").key("ticket-42")).await?;

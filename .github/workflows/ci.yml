@@ -22,4 +22,6 @@ jobs:
         with:
           node-version: 20
       - run: rustup component add clippy rustfmt
+      - run: apt-get update -qq && apt-get install -y -qq python3-pip
       - run: .ci/run
+      - run: scripts/check-package

@@ -101,7 +101,10 @@ fn idle_hosts(programs: &Programs) -> Result<()> {
     while setup.hosts.len() < IDLE_HOSTS {
         setup.add_host(programs)?;
     }
-    let ((), [hosts, hub, nats]) = setup.cost(|| Ok(thread::sleep(IDLE)))?;
+    let ((), [hosts, hub, nats]) = setup.cost(|| {
+        thread::sleep(IDLE);
+        Ok(())
+    })?;
     let share = |seconds: f64| seconds / IDLE.as_secs_f64() * 100.0;
     println!(
         "\n- {IDLE_HOSTS} idle hosts on three replicas, as shares of a core: each host {:.1}%, the hub {:.1}%, the NATS servers together {:.1}%. Those grew by {:.0} MiB together",

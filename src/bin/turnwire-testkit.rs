@@ -5,9 +5,13 @@ use std::{io, process::ExitCode};
 use turnwire::testkit::{ScriptedModel, serve_mcp, serve_stand_in};
 
 const USAGE: &str = "usage:
-  turnwire-testkit model       print the URL of a scripted model, and serve until stdin closes
-  turnwire-testkit mcp FILE    an MCP server whose tools make codex ask
-  turnwire-testkit app-server  a stand-in for codex, with floods and faults";
+  turnwire-testkit model [--when CUE SCRIPT]...
+      Prints the URL of a scripted model, and serves until stdin closes. It obeys the directives in a
+      prompt, or those of SCRIPT for a prompt that has CUE.
+  turnwire-testkit mcp FILE
+      An MCP server whose tools make codex ask.
+  turnwire-testkit app-server
+      A stand-in for codex, with floods and faults.";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os()
@@ -15,7 +19,9 @@ fn main() -> ExitCode {
         .map(|argument| argument.to_string_lossy().into_owned())
         .collect();
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["model"] => serve_model(),
+        ["model", ref cues @ ..] if cues.chunks(3).all(|cue| matches!(cue, ["--when", _, _])) => {
+            serve_model(cues)
+        }
         ["mcp", file] => serve_mcp(file.as_ref()),
         ["app-server" | "--version", ..] => serve_stand_in(&arguments),
         _ => {
@@ -32,8 +38,9 @@ fn main() -> ExitCode {
     )
 }
 
-fn serve_model() -> io::Result<()> {
+fn serve_model(cues: &[&str]) -> io::Result<()> {
     let model = ScriptedModel::start()?;
+    cues.chunks(3).for_each(|cue| model.when(cue[1], cue[2]));
     println!("{}", model.url());
     io::copy(&mut io::stdin(), &mut io::sink()).map(drop)
 }

@@ -104,8 +104,17 @@ impl Service {
     /// Puts back the files that a repair's agent changed, and gives their names.
     ///
     /// If one has been edited since, nothing is restored and the error is a
-    /// [`Conflict`](ErrorKind::Conflict), unless `force` is set.
-    pub async fn undo(&self, repair: &SessionId, force: bool) -> Result<Vec<String>> {
+    /// [`Conflict`](ErrorKind::Conflict).
+    pub async fn undo(&self, repair: &SessionId) -> Result<Vec<String>> {
+        self.restore(repair, false).await
+    }
+
+    /// The same as [`undo`](Self::undo), but it restores what it can, over any later edits.
+    pub async fn force_undo(&self, repair: &SessionId) -> Result<Vec<String>> {
+        self.restore(repair, true).await
+    }
+
+    async fn restore(&self, repair: &SessionId, force: bool) -> Result<Vec<String>> {
         let session = self.session(repair).await?;
         let info = session.info().await?;
         if !info.is_repair {

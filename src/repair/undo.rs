@@ -19,7 +19,7 @@ pub fn undo(journal: &Journal, force: bool) -> Result<Vec<String>> {
     let refused =
         |why: String| Err(Error::new(ErrorKind::Conflict, format!("nothing was restored: {why}")));
     if journal.is_unsettled() && !force {
-        return refused("the repair died while its agent was at work, so its changes cannot be told from later ones; force the undo to go back to the moment when the agent began".into());
+        return refused("the repair died while its agent was at work, so its changes cannot be told from later ones; force the undo (--force) to go back to the moment when the agent began".into());
     }
     let mut changes = journal.settle().map_err(failed)?;
     changes.retain(|change| !journal.holds(change.path.as_ref(), &change.before));
@@ -37,12 +37,12 @@ pub fn undo(journal: &Journal, force: bool) -> Result<Vec<String>> {
         return refused(format!("something else is now in the way of {}", named(&blocked)));
     } else if !edited.is_empty() && !force {
         return refused(format!(
-            "{} changed after the repair; force the undo to overwrite that",
+            "{} changed after the repair; force the undo (--force) to overwrite that",
             named(&edited)
         ));
     } else if !uncopied.is_empty() && !force {
         return refused(format!(
-            "{} could not be copied beforehand; force the undo to restore the rest",
+            "{} could not be copied beforehand; force the undo (--force) to restore the rest",
             named(&uncopied)
         ));
     }

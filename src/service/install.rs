@@ -14,7 +14,7 @@ use crate::{
 impl Service {
     /// Runs [`Config::install_command`](crate::Config::install_command), within the limit `build`.
     /// Show that command and get consent first.
-    pub async fn install(&self, family: &Family, scope: InstallScope) -> Result<()> {
+    pub(crate) async fn install(&self, family: &Family, scope: InstallScope) -> Result<()> {
         let mut command =
             tokio::process::Command::from(self.shared.config.install_command(family, scope)?);
         let tag = tag_variable(&random());

@@ -10,6 +10,7 @@ mod doctor;
 mod engine;
 pub(crate) mod family;
 mod follow;
+#[cfg(feature = "server")]
 mod install;
 pub(crate) mod intake;
 pub(crate) mod launch;

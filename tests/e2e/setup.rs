@@ -1,8 +1,9 @@
 //! Finding, installing and checking an engine, and the demo.
 
-use std::{fs, os::unix::fs::symlink};
+use std::{fs, os::unix::fs::symlink, process::Stdio};
 
 use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::support::{Lab, TESTKIT, Tty, assert_has};
 
@@ -14,6 +15,7 @@ cases! {
         doctor_passes_a_good_setup_and_warns_of_rules,
         doctor_notices_a_schema_that_our_frames_do_not_fit,
     ]
+    NEWEST: [the_scripted_model_runs_as_a_program_as_the_docs_say]
     STAND_IN: [a_missing_engine_exits_3_with_the_cure, install_runs_npm_only_after_a_yes, doctor_finds_a_sandbox_that_cannot_start]
 }
 
@@ -82,6 +84,23 @@ async fn doctor_notices_a_schema_that_our_frames_do_not_fit(lab: &Lab) {
     lab.set("TURNWIRE_CODEX_BIN", lab.outside("bin/codex"));
     let report = lab.cli(&["doctor", "--json"]).await.exits(1).json();
     assert_has(&check(&report, "schema")["detail"], "thread/resume has no param excludeTurns");
+}
+
+async fn the_scripted_model_runs_as_a_program_as_the_docs_say(lab: &Lab) {
+    let arguments = ["model", "--when", "weather", "say: sunny", "--when", "time", "say: noon"];
+    let mut model = lab.command(TESTKIT).args(arguments).stdin(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(model.stdout.take().unwrap()).lines();
+    let url = lines.next_line().await.unwrap().unwrap();
+    let block = include_str!("../../docs/testing.md").split("```toml").nth(1).unwrap();
+    let config = block.split("```").next().unwrap().replace("URL", &url);
+    fs::write(lab.codex_home().join("config.toml"), config).unwrap();
+
+    for (prompt, answer) in [("what time is it?", "noon\n"), ("say: as told", "as told\n")] {
+        assert_eq!(lab.cli(&["run", prompt]).await.exits(0).stdout, answer);
+    }
+    assert!(model.wait().await.unwrap().success());
+    let incomplete = lab.command(TESTKIT).args(&arguments[..3]).output().await.unwrap();
+    assert_eq!(incomplete.status.code(), Some(2));
 }
 
 async fn a_missing_engine_exits_3_with_the_cure(lab: &Lab) {

@@ -39,6 +39,7 @@ pub enum Command {
     Repair(Box<Repair>),
     /// Put back the files that a repair's agent changed
     Undo {
+        /// Its id, which `repair` printed and `sessions` lists
         repair: SessionId,
         /// Overwrite edits that were made after the repair
         #[arg(long)]

@@ -163,7 +163,8 @@ async fn settings(service: &Service, args: &args::Repair) -> Outcome {
 }
 
 pub async fn undo(service: &Service, repair: &SessionId, force: bool) -> Outcome {
-    let restored = service.undo(repair, force).await?;
+    let restored =
+        if force { service.force_undo(repair).await? } else { service.undo(repair).await? };
     restored.iter().try_for_each(|path| terminal::print(&format!("restored {}", visible(path))))?;
     if restored.is_empty() {
         terminal::note("There is nothing to restore.");

@@ -13,7 +13,7 @@ use crate::{
     },
     server::{
         backend::{Act, Call},
-        local::{VERDICT_TAIL, verdict},
+        local::verdict,
         problem::{Problem, Reply},
     },
 };
@@ -82,8 +82,8 @@ impl Front {
             Act::Verdict if found.entry.info.is_repair => match self.ask_if_here(host, &shelf, &call).await {
                 Some(shown) => shown,
                 None => {
-                    let tail = Transcript::new(self, &found).before(u64::MAX, VERDICT_TAIL).await?;
-                    Ok(verdict(&found.entry.info, &tail))
+                    let transcript = Transcript::new(self, &found);
+verdict(&found.entry.info, |seq, limit| transcript.before(seq, limit)).await
                 }
             },
             Act::Forget => {

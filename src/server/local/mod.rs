@@ -12,10 +12,7 @@ use serde_json::{Value, json};
 
 use self::{nesting::Worked, owners::Owners};
 #[cfg(feature = "hub")]
-pub use self::{
-    repairs::{VERDICT_TAIL, verdict},
-    sessions::pending,
-};
+pub use self::{repairs::verdict, sessions::pending};
 use super::{
     Policy,
     backend::{Backend, Call, Cursor, Feed},

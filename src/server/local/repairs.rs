@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Only a turn's result, a lifecycle event and notices of undoing follow a repair's result.
-pub const VERDICT_TAIL: usize = 64;
+const TAIL: usize = 64;
 
 impl Local {
     pub(super) async fn repository(&self, change: Repository) -> Reply<Value> {
@@ -89,8 +89,7 @@ impl Local {
     }
 
     pub(super) async fn verdict(&self, session: &Session) -> Reply<Value> {
-        let info = session.info().await?;
-        Ok(verdict(&info, &session.transcript_before(u64::MAX, VERDICT_TAIL).await?))
+        verdict(&session.info().await?, |seq, limit| session.transcript_before(seq, limit)).await
     }
 
     /// The agent works at the repository's root, so that must be allowed too.
@@ -104,13 +103,26 @@ impl Local {
     }
 }
 
-pub fn verdict(repair: &SessionInfo, tail: &[Event]) -> Value {
-    let result = tail.iter().find_map(|event| match event.payload() {
-        Payload::RepairResult(result) => Some(result),
-        _ => None,
-    });
-    let undone = tail
-        .iter()
-        .any(|event| matches!(event.payload(), Payload::Notice(notice) if notice.code == "undone"));
-    json!({"id": repair.id, "session": repair.id, "status": repair.status, "result": result, "undone": undone})
+/// `page_before` reads the repair's transcript backwards.
+pub async fn verdict<F: Future<Output = crate::Result<Vec<Event>>>>(
+    repair: &SessionInfo,
+    page_before: impl Fn(u64, usize) -> F,
+) -> Reply<Value> {
+    let (mut result, mut undone, mut seq, mut left) = (None, false, u64::MAX, TAIL);
+    // A large event is a page by itself.
+    while result.is_none() && left > 0 {
+        let page = page_before(seq, left).await?;
+        let Some(first) = page.first() else { break };
+        (seq, left) = (first.seq(), left.saturating_sub(page.len()));
+        for event in &page {
+            match event.payload() {
+                Payload::RepairResult(found) => result = Some(found.clone()),
+                Payload::Notice(notice) => undone |= notice.code == "undone",
+                _ => {}
+            }
+        }
+    }
+    Ok(
+        json!({"id": repair.id, "session": repair.id, "status": repair.status, "result": result, "undone": undone}),
+    )
 }

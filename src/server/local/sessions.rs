@@ -103,7 +103,12 @@ impl Local {
                 return self.verdict(&session).await;
             }
             Act::Undo { force } => {
-                return Ok(json!({"restored": self.service.undo(id, force).await?}));
+                let restored = if force {
+                    self.service.force_undo(id).await?
+                } else {
+                    self.service.undo(id).await?
+                };
+                return Ok(json!({"restored": restored}));
             }
             Act::Answer(ask, new) => session.answer(&ask, answer(new)?).await?,
             Act::Interrupt(Some(turn)) => session.turn(&turn).await?.interrupt().await?,

@@ -27,8 +27,8 @@ pub struct Schema {
 
 impl Schema {
     /// The arguments that make codex write its schema into the folder that follows them.
-    pub const ARGUMENTS: [&str; 4] =
-        ["app-server", "generate-json-schema", "--experimental", "--out"];
+    pub const ARGUMENTS: &[&str] =
+        &["app-server", "generate-json-schema", "--experimental", "--out"];
     /// The file in that folder to give to [`parse`](Self::parse).
     pub const FILE_NAME: &str = "codex_app_server_protocol.schemas.json";
 

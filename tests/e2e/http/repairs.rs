@@ -33,7 +33,8 @@ fn events(repair: &Value) -> String {
 
 async fn a_repair_is_planned_run_and_undone(lab: &Lab) {
     lab.project(&SHELL).await;
-    lab.agent("run: touch mended");
+    // Its last message is longer than a page of events.
+    lab.agent(format!("run: touch mended\nsay: {}", "a".repeat(600_000)));
     let api = lab.serve(&[]).await;
     let repository = api.get("/v1/repository?cwd=.").await.is(200);
     assert_eq!(

@@ -13,6 +13,7 @@ cases! {
         prompts_take_attachments_keys_and_steering,
         a_turns_options_a_form_and_an_adopted_thread_reach_the_engine,
         a_session_is_amended_forked_compacted_and_forgotten,
+        the_python_example_gets_an_approval_answered,
     ]
     STAND_IN: [
         lists_are_paged_even_while_they_shrink,
@@ -41,6 +42,18 @@ async fn the_curl_script_of_the_manual_works_across_a_restart(lab: &Lab) {
     let transcript = lab.log("tour").await;
     assert!(transcript.all("lifecycle").iter().any(|lifecycle| lifecycle["resumed"] == true));
     assert_has(printed[1].split_once("turn_result").unwrap().1, "date.txt");
+}
+
+async fn the_python_example_gets_an_approval_answered(lab: &Lab) {
+    let api = lab.serve(&[]).await;
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/client.py");
+    let run = format!(
+        "echo y | python3 '{example}' http://{} 'run-escalated: touch ../made'",
+        api.address
+    );
+    assert_has(lab.shell(&run).await.exits(0).stdout, r#""status": "completed""#);
+    assert!(lab.outside("made").exists());
+    api.stop().await;
 }
 
 async fn asks_of_every_kind_are_listed_and_answered_once(lab: &Lab) {

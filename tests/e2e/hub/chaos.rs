@@ -58,11 +58,18 @@ async fn no_prompt_is_lost_or_doubled_across_a_cluster(lab: &Lab) {
         for round in 0..rounds {
             load.progress().await;
             let leader = &cluster[leader_of(&cluster, STREAMS[round % 2]).await];
+            let (followed, host) = &sessions[round % count];
+            let mut follower = hubs[0].follow(&format!("{followed}/events")).await;
             leader.kill();
             load.progress().await;
             leader.restart().await;
 
             load.progress().await;
+            let own = lab.log_on(host, followed).await;
+            while follower.seen.folded().len() < own.folded().len() {
+                follower.next().await.expect("a follower outlasts an election");
+            }
+            assert_eq!(follower.seen.folded(), own.folded());
             hubs.remove(0).kill().await;
             load.progress().await;
             hubs.push(lab.hub(&url, &[]).await);
