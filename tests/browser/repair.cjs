@@ -36,7 +36,9 @@ browse(async (page) => {
   await dialog.getByText(/Off: it does nothing under/).waitFor();
   await dialog.getByText(/^test: python3/).waitFor();
   await shoot(page, "review");
-  assert.equal(await page.locator("nav [id^=session]").count(), 1, "the offer alone starts nothing");
+  // The sidebar only polls, so the server is asked.
+  const { sessions } = await page.evaluate(async () => (await import("./api.js")).get("sessions"));
+  assert.equal(sessions.length, 1, "the offer alone starts nothing");
   await button(page, "Start the repair").click();
   await panel.getByText("The agent is at work").waitFor();
   await panel.getByText(/\d:\d\d elapsed · no estimate yet/).waitFor();
