@@ -89,11 +89,16 @@ impl Bus {
     }
 
     pub async fn ping(&self, host: &str) -> Presence {
-        let request = Request::new().payload(Bytes::new()).timeout(Some(REQUEST));
+        self.knock(host, Bytes::new()).await.err().unwrap_or(Presence::Here)
+    }
+
+    /// A ping that says something, and the host's answer.
+    pub async fn knock(&self, host: &str, message: Bytes) -> Result<Bytes, Presence> {
+        let request = Request::new().payload(message).timeout(Some(REQUEST));
         match self.client.send_request(layout::calls(host), request).await {
-            Ok(_) => Presence::Here,
-            Err(error) if error.kind() == RequestErrorKind::NoResponders => Presence::Gone,
-            Err(_) => Presence::Silent,
+            Ok(answer) => Ok(answer.payload),
+            Err(error) if error.kind() == RequestErrorKind::NoResponders => Err(Presence::Gone),
+            Err(_) => Err(Presence::Silent),
         }
     }
 }

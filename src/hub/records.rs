@@ -73,6 +73,15 @@ pub struct Order {
     pub call: Parcel,
 }
 
+/// Asks a host about a stored command whose reply has not come.
+#[derive(Serialize, Deserialize)]
+pub struct Reminder {
+    pub awaited: String,
+}
+
+/// A host's answer to a reminder, if it is done with the command and will send nothing more.
+pub const DONE: &[u8] = b"done";
+
 /// What a host needs to answer an order, even one that it cannot read.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ticket {

@@ -90,6 +90,7 @@ fn main() -> ExitCode {
         hub::absence::cases,
         hub::browser::cases,
         hub::chaos::cases,
+        hub::loss::cases,
         hub::names::cases,
         hub::security::cases,
         hub::sessions::cases,

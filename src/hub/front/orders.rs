@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_nats::Subscriber;
+use bytes::Bytes;
 use futures::StreamExt;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
@@ -14,7 +15,7 @@ use crate::{
         bus::{Presence, encode, unavailable},
         layout,
         parcel::Parcel,
-        records::{Order, Ticket},
+        records::{DONE, Order, Reminder, Ticket},
     },
     server::{
         backend::{Act, Call},
@@ -33,6 +34,16 @@ pub struct Parcelled {
     pub order: Order,
     host: String,
     replies: Subscriber,
+    /// Sent while we wait, since a call or a reply is lost with the connection that carries it.
+    reminder: Bytes,
+}
+
+/// Why there is no reply.
+pub enum Silence {
+    /// The host has gone away, or takes too long.
+    Unanswered,
+    /// The host is done, and what it said did not get here.
+    Lost,
 }
 
 fn changes_nothing(call: &Call) -> bool {
@@ -73,9 +84,15 @@ impl Front {
             "; the command is stored, and takes effect once it does"
         };
         let patience = if matches!(call, Call::Install(..)) { INSTALL } else { CALL };
-        let silent =
-            || Problem::new(504, "timeout", format!("the host {host} does not answer{fate}"));
-        self.reply(&mut sent, patience).await.ok_or_else(silent)?
+        self.reply(&mut sent, patience).await.map_err(|silence| {
+            let message = match silence {
+                Silence::Unanswered => format!("the host {host} does not answer{fate}"),
+                Silence::Lost => {
+                    format!("the host {host} has dealt with this call, but its reply was lost")
+                }
+            };
+            Problem::new(504, "timeout", message)
+        })?
     }
 
     /// `None` if the host is away, for a question that NATS can answer too.
@@ -108,15 +125,20 @@ impl Front {
         prompt: Option<(SessionId, TurnId)>,
     ) -> Reply<Parcelled> {
         let (id, reply_to) = (random(), self.bus.client.new_inbox());
-        let call = self.bus.objects(host).pack(format!("{shelf}call-{id}"), call).await?;
+        let parcel = self.bus.objects(host).pack(format!("{shelf}call-{id}"), call).await?;
         let replies = self
             .bus
             .client
             .subscribe(reply_to.clone())
             .await
             .map_err(|error| unavailable("subscribe", error))?;
-        let order = Order { ticket: Ticket { id, reply_to, shelf: shelf.into(), prompt }, call };
-        Ok(Parcelled { order, host: host.into(), replies })
+        let order =
+            Order { ticket: Ticket { id, reply_to, shelf: shelf.into(), prompt }, call: parcel };
+        let reminder = match changes_nothing(call) {
+            true => encode(&order),
+            false => encode(&Reminder { awaited: order.ticket.id.clone() }),
+        };
+        Ok(Parcelled { order, host: host.into(), replies, reminder })
     }
 
     pub(super) async fn store(
@@ -132,29 +154,33 @@ impl Front {
         )
     }
 
-    /// `None` if the host goes away, or does not answer in time.
     pub(super) async fn reply(
         &self,
         sent: &mut Parcelled,
         patience: Duration,
-    ) -> Option<Reply<Value>> {
-        let gone = async {
-            sleep(PING_INTERVAL).await;
-            while self.bus.ping(&sent.host).await != Presence::Gone {
+    ) -> Result<Reply<Value>, Silence> {
+        let remind = async {
+            loop {
                 sleep(PING_INTERVAL).await;
+                match self.bus.knock(&sent.host, sent.reminder.clone()).await {
+                    Ok(answer) if answer == DONE => return Silence::Lost,
+                    Err(Presence::Gone) => return Silence::Unanswered,
+                    _ => {}
+                }
             }
         };
         let message = tokio::select! {
             biased;
-            message = sent.replies.next() => message?,
-            _ = timeout(patience, gone) => return None,
+            message = sent.replies.next() => message.ok_or(Silence::Unanswered)?,
+            silence = timeout(patience, remind) => return Err(silence.unwrap_or(Silence::Unanswered)),
         };
         // Tells the host that the caller learns of it.
-        let _ = self.bus.client.publish(message.reply?, Default::default()).await;
-        let parcel: Parcel = serde_json::from_slice(&message.payload).ok()?;
+        let _ =
+            self.bus.client.publish(message.reply.ok_or(Silence::Lost)?, Default::default()).await;
+        let parcel: Parcel = serde_json::from_slice(&message.payload).map_err(|_| Silence::Lost)?;
         let objects = self.bus.objects(&sent.host);
         let outcome = objects.open(&parcel).await;
         objects.discard(&parcel).await;
-        Some(outcome.unwrap_or_else(|error| Err(error.into())))
+        Ok(outcome.unwrap_or_else(|error| Err(error.into())))
     }
 }

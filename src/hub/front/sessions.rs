@@ -77,22 +77,25 @@ impl Front {
             Act::Turn(turn) => self.turn(&found, &turn, &call).await,
             Act::Attend => self.ask_if_here(host, &shelf, &call).await.unwrap_or_else(|| {
                 let info = &found.entry.info;
-                Ok(json!({"again_ms": (info.is_repair && info.status != SessionStatus::Idle).then_some(1000)}))
+                let is_at_work = info.is_repair && info.status != SessionStatus::Idle;
+                Ok(json!({"again_ms": is_at_work.then_some(1000)}))
             }),
-            Act::Verdict if found.entry.info.is_repair => match self.ask_if_here(host, &shelf, &call).await {
-                Some(shown) => shown,
-                None => {
-                    let transcript = Transcript::new(self, &found);
-verdict(&found.entry.info, |seq, limit| transcript.before(seq, limit)).await
+            Act::Verdict if found.entry.info.is_repair => {
+                match self.ask_if_here(host, &shelf, &call).await {
+                    Some(shown) => shown,
+                    None => {
+                        let transcript = Transcript::new(self, &found);
+                        verdict(&found.entry.info, |seq, limit| transcript.before(seq, limit)).await
+                    }
                 }
-            },
+            }
             Act::Forget => {
                 let outcome = self.order(host, &shelf, &call).await;
-// NATS may have lost the word that it was forgotten before.
-if outcome.as_ref().err().is_none_or(|problem| problem.status == 404) {
-    self.purge(&found.address).await?;
-}
-outcome
+                // NATS may have lost the word that it was forgotten before.
+                if outcome.as_ref().err().is_none_or(|problem| problem.status == 404) {
+                    self.purge(&found.address).await?;
+                }
+                outcome
             }
             Act::Fork => {
                 let fork = self.order(host, &shelf, &call).await?;

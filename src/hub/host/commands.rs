@@ -15,13 +15,13 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Link;
+use super::{Link, under_way::Begun};
 use crate::{
     ErrorKind, Result, SessionId, TurnId, TurnResult, TurnStatus,
     hub::{
         bus::{PAUSE, REQUEST, encode, unavailable},
         layout,
-        records::{Order, Ticket},
+        records::{DONE, Order, Reminder, Ticket},
     },
     payload::Message,
     server::{
@@ -116,19 +116,31 @@ impl Link {
         tokio::join!(answer_calls, take_commands);
     }
 
-    /// Anything but an order is a ping.
+    /// Anything but an order or a reminder is a ping. A hub repeats an order while it waits.
     async fn answer(self: Arc<Self>, message: async_nats::Message) {
-        match (serde_json::from_slice(&message.payload), message.reply) {
-            (Ok(Order { ticket, call }), _) => {
-                let objects = self.site.bus.objects(self.site.name());
-                let opened = objects.open(&call).await;
-                objects.discard(&call).await;
-                let outcome = self.call(opened.map_err(Problem::from)).await;
-                self.reply(&ticket, &outcome).await;
-            }
-            (_, Some(inbox)) => drop(self.site.bus.client.publish(inbox, Default::default()).await),
-            (_, None) => {}
+        if let Some(inbox) = message.reply {
+            let answer = match serde_json::from_slice(&message.payload) {
+                Ok(Reminder { awaited }) if self.is_done_with(&awaited).await => DONE,
+                _ => &[],
+            };
+            let _ = self.site.bus.client.publish(inbox, answer.into()).await;
         }
+        if let Ok(Order { ticket, call }) = serde_json::from_slice(&message.payload)
+            && let Some(_begun) = self.site.under_way.begin(&ticket.id)
+        {
+            let objects = self.site.bus.objects(self.site.name());
+            let opened = objects.open(&call).await;
+            objects.discard(&call).await;
+            let outcome = self.call(opened.map_err(Problem::from)).await;
+            self.reply(&ticket, &outcome).await;
+        }
+    }
+
+    /// The store is asked first, because a command is under way before the store has it.
+    async fn is_done_with(&self, command: &str) -> bool {
+        let id = command.to_owned();
+        self.site.store(move |db| db.has_taken(&id)).await.unwrap_or(false)
+            && !self.site.under_way.has(command)
     }
 
     /// Returns once the store has the command.
@@ -145,14 +157,17 @@ impl Link {
             Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
             call => call.map_err(Problem::from),
         };
-        let host = self.clone();
+        let (host, begun) = (self.clone(), self.site.under_way.begin(&ticket.id));
         if ticket.prompt.is_some() {
-            self.take_prompt(ticket, call).await?;
+            self.take_prompt(ticket, call, begun).await?;
         } else {
             let repeatable = call.as_ref().ok().and_then(repeatable);
             self.note(&ticket, Some(Duty::Call(ticket.clone(), repeatable))).await?;
             let host = self.clone();
-            self.site.tasks.spawn(async move { host.carry_out(ticket, call).await });
+            self.site.tasks.spawn(async move {
+                host.carry_out(ticket, call).await;
+                drop(begun);
+            });
         }
         self.site
             .tasks
@@ -161,7 +176,12 @@ impl Link {
     }
 
     /// The hub has named its turn, so storing it twice is harmless.
-    async fn take_prompt(self: &Arc<Self>, ticket: Ticket, call: Reply<Call>) -> Result<()> {
+    async fn take_prompt(
+        self: &Arc<Self>,
+        ticket: Ticket,
+        call: Reply<Call>,
+        begun: Option<Begun>,
+    ) -> Result<()> {
         let text = match &call {
             Ok(Call::Session { act: Act::Prompt(prompt), .. }) => prompt.text.clone(),
             _ => None,
@@ -172,13 +192,15 @@ impl Link {
             self.note(&ticket, None).await?;
             self.site.tasks.spawn(async move {
                 host.mirrored(ticket.prompt.as_ref().map(|(session, _)| session)).await;
-                host.reply(&ticket, &outcome).await
+                host.reply(&ticket, &outcome).await;
+                drop(begun);
             });
         } else {
             self.note(&ticket, Some(Duty::Refusal(ticket.clone(), outcome.clone()))).await?;
-            self.site
-                .tasks
-                .spawn(async move { host.refuse(ticket, outcome, text.unwrap_or_default()).await });
+            self.site.tasks.spawn(async move {
+                host.refuse(ticket, outcome, text.unwrap_or_default()).await;
+                drop(begun);
+            });
         }
         Ok(())
     }

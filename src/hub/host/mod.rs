@@ -3,6 +3,7 @@
 mod commands;
 mod mirror;
 mod registry;
+mod under_way;
 
 use std::{collections::BTreeMap, fmt, fs::File, sync::Arc, time::Duration};
 
@@ -12,7 +13,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{commands::Intake, mirror::Mirror, registry::Registry};
+use self::{commands::Intake, mirror::Mirror, registry::Registry, under_way::UnderWay};
 use super::{
     Nats,
     bus::Bus,
@@ -74,6 +75,7 @@ impl Host {
             process,
             phase,
             tasks,
+            under_way: UnderWay::default(),
         });
         let (link, intake) = Link::open(&site).await?;
         link.do_duties().await?;
@@ -110,6 +112,7 @@ struct Site {
     phase: watch::Sender<Phase>,
     /// The calls under way.
     tasks: TaskTracker,
+    under_way: UnderWay,
 }
 
 impl Site {

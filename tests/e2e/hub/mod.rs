@@ -3,6 +3,7 @@
 pub mod absence;
 pub mod browser;
 pub mod chaos;
+pub mod loss;
 pub mod names;
 pub mod security;
 pub mod sessions;
