@@ -93,6 +93,7 @@ async fn a_prompt_in_doubt_is_sent_only_if_codex_lacks_it(lab: &Lab) {
         ("listed", true, None, "lost"),
         ("not yet remembered", true, Some(0), "completed"),
         ("remembered but not listed", true, Some(1), "lost"),
+        ("remembered during an early abort", true, Some(1), "lost"),
         ("never arrived, after that", false, None, "completed"),
     ] {
         // A filter hides the turn from us, so that we die not knowing its fate.
@@ -140,7 +141,13 @@ fn cut_rollout(lab: &Lab, prompt: &str, kept: usize) {
     let text = fs::read_to_string(&file).unwrap();
     let lines = Vec::from_iter(text.split_inclusive('\n'));
     let first = lines.iter().position(|line| line.contains(prompt)).unwrap();
-    fs::write(file, lines[..first + kept].concat()).unwrap();
+    let mut lines = lines[..first + kept].to_vec();
+    // A turn that is aborted before its context is written still records its prompt.
+    if prompt.ends_with("early abort") {
+        let context = lines.iter().rposition(|line| line.contains(r#""type":"turn_context""#));
+        lines.drain(context.unwrap()..first);
+    }
+    fs::write(file, lines.concat()).unwrap();
     // Codex 0.177 builds this index again from the file.
     for index in
         entries(lab.codex_home()).filter(|path| path.to_string_lossy().contains("thread_history"))

@@ -158,7 +158,9 @@ impl Engine {
             self.rollout.push(
                 json!({"type": "event_msg", "payload": {"type": "task_started", "turn_id": id}}),
             );
-            self.rollout.push(json!({"type": "turn_context", "payload": {"turn_id": id}}));
+            // Codex leaves this out of a turn that is aborted early.
+            let context = json!({"type": "turn_context", "payload": {"turn_id": id}});
+            self.rollout.extend(random.bool().then_some(context));
             self.notify("turn/started", json!({"turn": {"id": id}}));
         } else if let Some((message, text)) = turn.message.take() {
             if random.bool() {

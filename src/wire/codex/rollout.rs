@@ -6,6 +6,10 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+/// How the messages begin that codex writes in the user's name. One that we do not know counts as the
+/// user's, so that a prompt ends as `lost` and is not doubled.
+const CODEXS_OWN: [&str; 2] = ["<turn_aborted>", "<environment_context>"];
+
 /// The newest of `turns` that ends in such a message, and the number of that line. `turns` are ids,
 /// newest first, and `result` is the reply to `fs/readFile`.
 pub fn unlisted_message(
@@ -23,19 +27,21 @@ pub fn unlisted_message(
         let line: Value = serde_json::from_slice(line).unwrap_or_default();
         let payload = &line["payload"];
         let place = turns.iter().position(|turn| payload["turn_id"] == *turn);
-        let is_abort_marker = payload["content"][0]["text"]
-            .as_str()
-            .is_some_and(|text| text.starts_with("<turn_aborted>"));
+        let parts = payload["content"].as_array().into_iter().flatten();
+        let is_codexs_own = parts
+            .filter_map(|part| part["text"].as_str())
+            .any(|text| CODEXS_OWN.iter().any(|tag| text.starts_with(tag)));
         match (line["type"].as_str(), payload["type"].as_str(), place, ending) {
-            // User messages before this line are context that codex adds itself.
-            (Some("turn_context"), _, Some(place), Some(Some(line))) => {
+            (_, Some("task_started"), Some(place), Some(Some(line))) => {
                 return Ok(Some((place, line)));
             }
             (_, Some("task_started"), Some(place), _) if place + 1 == turns.len() => {
                 return Ok(None);
             }
             (_, Some("task_started"), ..) => ending = None,
-            _ if ending.is_some() || is_abort_marker => {}
+            _ if ending.is_some() || is_codexs_own => {}
+            // The prompt comes after this line, which a turn that was aborted early lacks.
+            (Some("turn_context"), ..) => ending = Some(None),
             (Some("response_item"), ..) => {
                 ending = Some((payload["role"] == "user").then_some(number as u64))
             }
@@ -44,4 +50,46 @@ pub fn unlisted_message(
         }
     }
     Err("its file for the thread is in a format that we do not know")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The unlisted line of a turn that has these lines after its start.
+    fn unlisted(lines: &[&str]) -> Option<u64> {
+        let line = |name: &&str| match *name {
+            "turn_context" => json!({"type": name, "payload": {"turn_id": "t"}}),
+            "task_started" | "user_message" | "item_completed" => {
+                json!({"type": "event_msg", "payload": {"type": name, "turn_id": "t"}})
+            }
+            text => {
+                let message = json!({"role": "user", "content": [{"text": text}]});
+                json!({"type": "response_item", "payload": message})
+            }
+        };
+        let file = ["task_started"].iter().chain(lines).map(|name| format!("{}\n", line(name)));
+        let reply = json!({"dataBase64": BASE64_STANDARD.encode(String::from_iter(file))});
+        unlisted_message(&reply.to_string(), &["t"]).unwrap().map(|(_, line)| line)
+    }
+
+    #[test]
+    fn a_prompt_is_told_from_what_codex_adds_wherever_the_turn_was_cut() {
+        for (lines, expected) in [
+            (&[][..], None),
+            (&["<environment_context>"], None),
+            (&["<environment_context>", "<turn_aborted>"], None),
+            (&["# AGENTS.md instructions", "turn_context", "<turn_aborted>"], None),
+            (&["<environment_context>", "turn_context", "prompt"], Some(3)),
+            (&["turn_context", "prompt", "item_completed"], None),
+            (&["prompt"], Some(1)),
+            (&["prompt", "<turn_aborted>"], Some(1)),
+            (&["<environment_context>", "prompt", "<turn_aborted>"], Some(2)),
+            (&["prompt", "user_message", "<turn_aborted>"], None),
+        ] {
+            assert_eq!(unlisted(lines), expected, "{lines:?}");
+        }
+    }
 }
