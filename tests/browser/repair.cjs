@@ -7,6 +7,7 @@ browse(async (page) => {
   const dialog = page.getByRole("dialog");
   const panel = page.getByRole("region", { name: "Repair", exact: true });
   const lines = async (scope) => (await scope.locator(".log").textContent()).split("\n").length;
+  const modelHasAnswered = () => panel.locator(".log", { hasText: "while ! test -e go" }).waitFor();
   const options = () => page.getByRole("listbox").getByRole("option").allTextContents();
   const query = page.getByRole("combobox", { name: "Command" });
   const command = async (text) => {
@@ -71,6 +72,7 @@ browse(async (page) => {
   await button(page, "Start the repair").click();
   await panel.getByText("The agent is at work").waitFor();
   await panel.getByText(/should finish by|taking longer/).waitFor();
+  await modelHasAnswered();
   await button(panel, "Cancel").click();
   await panel.getByRole("heading", { name: "Cancelled" }).waitFor();
   await button(panel, "Dismiss").click();
@@ -101,7 +103,7 @@ browse(async (page) => {
 
   const launchAndCancel = async () => {
     await button(page, "Start the repair").click();
-    await panel.locator(".log", { hasText: "while ! test -e go" }).waitFor();
+    await modelHasAnswered();
     await button(panel, "Cancel").click();
     await button(panel, "Dismiss").click();
   };
