@@ -35,6 +35,7 @@ pub struct Parcelled {
     host: String,
     replies: Subscriber,
     /// Sent while we wait, since a call or a reply is lost with the connection that carries it.
+    /// For a call that changes nothing, it is the order itself.
     reminder: Bytes,
 }
 
@@ -72,10 +73,9 @@ impl Front {
         }
         let mut sent = self.prepare(host, shelf, call, None).await?;
         let fate = if changes_nothing(call) {
-            let message = encode(&sent.order);
             self.bus
                 .client
-                .publish(layout::calls(host), message)
+                .publish(layout::calls(host), sent.reminder.clone())
                 .await
                 .map_err(|error| unavailable("take a call", error))?;
             ""
