@@ -100,16 +100,41 @@ pub struct Memory {
     pub fork_of: Option<String>,
     /// Whether the engine has anything to remember. If so, it is never replaced by a new one.
     pub used: bool,
-    /// The newest prompt that the engine took. A search of its history can stop there.
+    /// The newest prompt that the engine took.
     pub last_taken: Option<TurnId>,
-    /// The dialect's mark for the last message that the engine remembers and does not list, and the
-    /// prompt that it is, so that no later prompt is taken for it.
-    pub last_unlisted: Option<(u64, TurnId)>,
+    pub receipts: Receipts,
     pub hold: Option<Hold>,
     /// What to go back to after a turn with its own model or effort.
     pub defaults: Option<ModelChoice>,
     /// The engine's running total of tokens.
     pub usage: Option<Usage>,
+}
+
+/// The engine's word that it has a prompt. Its file may not show that yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub prompt: TurnId,
+    /// The engine's own id for the turn that the prompt is in.
+    pub engine_turn: Option<String>,
+}
+
+/// The last receipt of each of the newest turns. A prompt in doubt comes after all of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Receipts(Vec<Receipt>);
+
+impl Receipts {
+    /// More than one, since a whole turn can die with the engine.
+    const KEPT: usize = 4;
+
+    pub fn add(&mut self, receipt: Receipt) {
+        self.0.retain(|older| older.engine_turn != receipt.engine_turn);
+        self.0.insert(0, receipt);
+        self.0.truncate(Self::KEPT);
+    }
+
+    pub fn newest_first(&self) -> impl Iterator<Item = &Receipt> {
+        self.0.iter()
+    }
 }
 
 /// The queue waits, because the next prompt would fail as the last one did.
@@ -138,8 +163,8 @@ pub enum Report {
     TurnStarted(Option<TurnId>),
     /// The prompt is in the engine's memory, and must never be sent again.
     Taken(TurnId),
-    /// See [`Memory::last_unlisted`].
-    Unlisted(u64, TurnId),
+    /// Comes before `Taken` or `Merged`, from a dialect that can look a prompt up.
+    Receipt(Receipt),
     TurnEnded(Ending),
     Merged(TurnId),
     /// The prompt is certainly not in the engine's memory.

@@ -225,6 +225,7 @@ impl Session {
         new.memory = Memory {
             fork_of: source.clone(),
             used: memory.used,
+            receipts: memory.receipts,
             defaults: memory.defaults,
             ..Memory::default()
         };

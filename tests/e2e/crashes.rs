@@ -16,6 +16,7 @@ cases! {
         our_death_with_an_ask_parked_closes_it,
         our_death_leaves_no_process_once_the_store_is_opened,
         a_prompt_in_doubt_is_sent_only_if_codex_lacks_it,
+        a_message_that_codex_reported_and_never_listed_is_not_taken_for_a_later_one,
         the_engines_death_ends_the_turn_and_its_commands,
         a_frozen_app_server_is_replaced_for_every_session_on_it,
         a_thread_left_archived_is_mended, a_first_save_that_codex_never_finished_does_not_block_the_session,
@@ -83,7 +84,6 @@ async fn our_death_leaves_no_process_once_the_store_is_opened(lab: &Lab) {
 }
 
 async fn a_prompt_in_doubt_is_sent_only_if_codex_lacks_it(lab: &Lab) {
-    let codex = lab.config().locate(&turnwire::Family::CODEX).unwrap();
     let session =
         lab.cli(&["run", "--json", "first"]).await.exits(0).events().session().to_string();
     let mut history = vec!["first".to_owned()];
@@ -96,30 +96,13 @@ async fn a_prompt_in_doubt_is_sent_only_if_codex_lacks_it(lab: &Lab) {
         ("remembered during an early abort", true, Some(1), "lost"),
         ("never arrived, after that", false, None, "completed"),
     ] {
-        // A filter hides the turn from us, so that we die not knowing its fate.
-        let swallowed = if arrives { "nothing" } else { "turn/start" };
-        let filter = "grep --line-buffered -v";
-        let muffled = format!(
-            "{filter} {swallowed} | {} \"$@\" | {filter} -e turn/ -e item/",
-            codex.display()
-        );
-        lab.set("TURNWIRE_CODEX_BIN", lab.script("muffled", &muffled).await);
         // The command waits for a file that exists only when the prompt is tried again.
         let script = format!("{prompt}\nrun: until [ -e go ]; do sleep 0.1; done");
         let run = ["run", "--resume", &session, "--key", prompt, &script];
         let _ = fs::remove_file(lab.inside("go"));
-        let sent = lab.sent("turn/start").len();
-        let owner = lab.spawn(&run);
-        let has_arrived = || lab.history().last().is_some_and(|last| *last == script);
-        eventually("it is in doubt", async || {
-            lab.sent("turn/start").len() > sent && arrives == has_arrived()
-        })
-        .await;
-        owner.kill().await;
-        lab.cli(&["sessions"]).await.exits(0);
+        die_in_doubt(lab, &run, arrives).await;
         lines_kept.inspect(|kept| cut_rollout(lab, prompt, *kept));
 
-        lab.set("TURNWIRE_CODEX_BIN", &codex);
         fs::write(lab.inside("go"), "").unwrap();
         assert_eq!(
             lab.spawn(&run).exits(i32::from(status == "lost")).await.statuses(),
@@ -129,6 +112,63 @@ async fn a_prompt_in_doubt_is_sent_only_if_codex_lacks_it(lab: &Lab) {
         history.push(script);
     }
     assert_eq!(lab.history(), history);
+}
+
+async fn a_message_that_codex_reported_and_never_listed_is_not_taken_for_a_later_one(lab: &Lab) {
+    let id = lab.cli(&["run", "--json", "first"]).await.exits(0).events().session();
+    let session = id.to_string();
+    let mut history = vec!["first".to_owned()];
+    for next in ["prompt", "steer", "prompt of a fork"] {
+        let (reported, later) = (format!("before a {next}"), format!("say: the {next}"));
+        let script = format!("{reported}\nstream: 9000 0.02");
+        let mut owner = lab.spawn(&["run", "--resume", &session, &script]);
+        owner.until("text_delta").await;
+        if next == "steer" {
+            processes::signal_engines(lab, Signal::Stop);
+            let sender =
+                lab.spawn(&["run", "--resume", &session, "--steer", "--key", next, &later]);
+            eventually("it is in doubt", async || !lab.sent("turn/steer").is_empty()).await;
+            sender.kill().await;
+        }
+        owner.kill().await;
+        lab.cli(&["sessions"]).await.exits(0);
+        cut_rollout(lab, &reported, 1);
+
+        let mut target = session.clone();
+        if next.ends_with("fork") {
+            let service = lab.service().await;
+            let fork = service.session(&id).await.unwrap().fork().await;
+            target = fork.unwrap().id().to_string();
+            service.shutdown().await;
+        }
+        let run = ["run", "--resume", &target, "--key", next, &later];
+        if next != "steer" {
+            die_in_doubt(lab, &run, false).await;
+        }
+        assert_eq!(lab.spawn(&run).exits(0).await.statuses(), ["completed"], "{next}");
+        history.extend([script, later]);
+    }
+    assert_eq!(lab.history(), history);
+}
+
+/// Kills a run that does not know its prompt's fate, since a filter hides the turn from it.
+async fn die_in_doubt(lab: &Lab, run: &[&str], arrives: bool) {
+    let codex = lab.config().locate(&turnwire::Family::CODEX).unwrap();
+    let swallowed = if arrives { "nothing" } else { "turn/start" };
+    let filter = "grep --line-buffered -v";
+    let muffled =
+        format!("{filter} {swallowed} | {} \"$@\" | {filter} -e turn/ -e item/", codex.display());
+    lab.set("TURNWIRE_CODEX_BIN", lab.script("muffled", &muffled).await);
+    let sent = lab.sent("turn/start").len();
+    let owner = lab.spawn(run);
+    let has_arrived = || lab.history().last().map(String::as_str) == run.last().copied();
+    eventually("it is in doubt", async || {
+        lab.sent("turn/start").len() > sent && arrives == has_arrived()
+    })
+    .await;
+    owner.kill().await;
+    lab.cli(&["sessions"]).await.exits(0);
+    lab.set("TURNWIRE_CODEX_BIN", &codex);
 }
 
 /// Leaves codex's file as it would be if codex had died `kept` lines into recording `prompt`.

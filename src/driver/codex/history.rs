@@ -12,7 +12,7 @@ use crate::{
     TurnId, TurnStatus,
     driver::{
         calls::CallError,
-        protocol::{Activity, Opening, Report},
+        protocol::{Activity, Opening, Receipt, Receipts, Report},
     },
     payload::{Message, ToolStatus},
     wire::codex::{
@@ -33,12 +33,13 @@ const MAX_DOUBTS: u32 = 3;
 pub struct Lookup {
     turn: Option<Wanted>,
     steers: Vec<TurnId>,
-    stop_at: Option<TurnId>,
+    /// The search stops at the first turn that one of these is for.
+    receipts: Receipts,
     found: Vec<TurnRecord>,
-    /// The turns since `stop_at` that were interrupted, or whose engine died.
+    /// The turns searched that were interrupted, or whose engine died.
     cut_short: Vec<TurnRecord>,
-    /// After a crash: codex's file for the thread, and the last unlisted message found in it.
-    rollout: Option<(String, Option<(u64, TurnId)>)>,
+    /// After a crash: codex's file for the thread.
+    rollout: Option<String>,
 }
 
 #[derive(PartialEq)]
@@ -77,7 +78,7 @@ impl Thread {
         is_active: bool,
         file: Option<String>,
     ) {
-        self.last_taken.clone_from(&plan.memory.last_taken);
+        self.receipts.clone_from(&plan.memory.receipts);
         self.steers.clone_from(&plan.steers_in_doubt);
         if let Some((prompt, is_taken)) = plan.in_doubt.clone() {
             // A remote engine may still be working on a `turn/start` from the old connection.
@@ -99,7 +100,7 @@ impl Thread {
         }
         self.check(link);
         if let Some(lookup) = &mut self.lookup {
-            lookup.rollout = file.map(|file| (file, plan.memory.last_unlisted.clone()));
+            lookup.rollout = file;
         }
         self.catch_up(link);
     }
@@ -125,11 +126,10 @@ impl Thread {
         if self.lookup.is_some() {
             self.check_soon(link);
         } else if turn.is_some() || !self.steers.is_empty() {
-            let stop_at = self.last_taken.clone();
             self.lookup = Some(Lookup {
                 turn,
                 steers: self.steers.clone(),
-                stop_at,
+                receipts: self.receipts.clone(),
                 found: Vec::new(),
                 cut_short: Vec::new(),
                 rollout: None,
@@ -155,7 +155,7 @@ impl Thread {
                     self.lookup = Some(lookup);
                 }
                 None => match lookup.rollout.as_ref().filter(|_| !lookup.suspects().is_empty()) {
-                    Some((file, _)) => {
+                    Some(file) => {
                         link.call(Call::read_file(file), Purpose::Rollout);
                         self.lookup = Some(lookup);
                     }
@@ -171,17 +171,11 @@ impl Thread {
         let Some(mut lookup) = self.lookup.take() else { return };
         let suspects = lookup.suspects();
         let turns: Vec<_> = suspects.iter().map(|(record, _)| record.id.as_str()).collect();
-        let last_unlisted = lookup.rollout.as_ref().and_then(|rollout| rollout.1.clone());
         let search = |result| rollout::unlisted_message(result, &turns).map_err(String::from);
         match outcome.map_err(|error| error.to_string()).and_then(search) {
             Ok(unlisted) => {
-                let is_new = |(place, line): &(usize, u64)| {
-                    last_unlisted
-                        .is_none_or(|(last, whose)| *line > last || whose == *suspects[*place].1)
-                };
-                if let Some((place, line)) = unlisted.filter(is_new) {
+                if let Some(place) = unlisted {
                     let (mut record, prompt) = (suspects[place].0.clone(), suspects[place].1);
-                    link.report(Report::Unlisted(line, prompt.clone()));
                     record.items.push(Item::UserMessage { client_id: Some(prompt.to_string()) });
                     lookup.found.push(record);
                 }
@@ -202,14 +196,15 @@ impl Thread {
             self.rejoin(link, record);
         }
         for steer in &lookup.steers {
-            let is_recorded = lookup.found.iter().any(|record| holds(record, steer));
+            let record = lookup.found.iter().find(|record| holds(record, steer));
             // While its turn runs, a steering prompt may still be waiting inside codex.
-            if (is_recorded || lookup.turn.is_none()) && self.take_steer(steer.as_str()).is_some() {
-                link.report(if is_recorded {
-                    Report::Merged(steer.clone())
-                } else {
-                    Report::Returned(steer.clone())
-                });
+            if (record.is_some() || lookup.turn.is_none())
+                && let Some(prompt) = self.take_steer(steer.as_str())
+            {
+                match record.map(|record| record.id.clone()) {
+                    None => link.report(Report::Returned(prompt)),
+                    engine_turn => self.merge(link, Receipt { prompt, engine_turn }),
+                }
             }
         }
         if is_same_turn {
@@ -328,17 +323,25 @@ impl Lookup {
         let is_absent = |id: &&TurnId| !self.found.iter().any(|record| holds(record, id));
         let prompt = self.turn.as_ref().and_then(|wanted| wanted.prompt.as_ref()).filter(is_absent);
         let steer = self.steers.iter().find(is_absent);
-        let suspect =
-            |record: &TurnRecord| prompt.filter(|_| record.client_ids().next().is_none()).or(steer);
+        let suspect = |record: &TurnRecord| match self.receipt_for(record) {
+            // Codex writes in order, so the turn ends at that prompt or before it.
+            Some(last) if !holds(record, &last.prompt) => {
+                prompt.into_iter().chain(&self.steers).find(|id| **id == last.prompt)
+            }
+            _ => prompt.filter(|_| record.client_ids().next().is_none()).or(steer),
+        };
         self.cut_short.iter().filter_map(|record| Some((record, suspect(record)?))).collect()
+    }
+
+    fn receipt_for(&self, record: &TurnRecord) -> Option<&Receipt> {
+        self.receipts.newest_first().find(|receipt| {
+            receipt.engine_turn.as_ref() == Some(&record.id) || holds(record, &receipt.prompt)
+        })
     }
 
     /// Takes in one page, and gives the cursor of the next if the search must go on.
     fn read(&mut self, page: HistoryPage) -> Option<String> {
-        let is_earlier = |record: &TurnRecord| {
-            self.stop_at.as_ref().is_some_and(|earlier| holds(record, earlier))
-        };
-        let last = page.turns.iter().position(is_earlier);
+        let last = page.turns.iter().position(|record| self.receipt_for(record).is_some());
         let is_far_enough = page.turns.is_empty() || last.is_some();
         let since = page.turns.iter().take(last.map_or(usize::MAX, |last| last + 1));
         self.cut_short

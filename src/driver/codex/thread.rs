@@ -15,7 +15,7 @@ use crate::{
     Answer, Decision, Payload, SessionSpec, TurnId, TurnStatus,
     driver::{
         calls::CallError,
-        protocol::{Activity, Ending, ModelChoice, Order, Report, Speech},
+        protocol::{Activity, Ending, ModelChoice, Order, Receipts, Report, Speech},
     },
     payload::{Diff, Refusal, Usage},
     wire::{
@@ -45,7 +45,7 @@ pub struct Thread {
     pub(super) steers: Vec<TurnId>,
     pub(super) lookup: Option<Lookup>,
     pub(super) check_at: Option<Instant>,
-    pub(super) last_taken: Option<TurnId>,
+    pub(super) receipts: Receipts,
     pub(super) last_ended: Option<String>,
     agents: BTreeMap<String, Agent>,
     requests: BTreeMap<String, (Id, ServerRequest)>,
@@ -78,7 +78,7 @@ impl Thread {
             steers: Vec::new(),
             lookup: None,
             check_at: None,
-            last_taken: None,
+            receipts: Receipts::default(),
             last_ended: None,
             agents: BTreeMap::new(),
             requests: BTreeMap::new(),

@@ -10,7 +10,7 @@ use crate::{
     TurnId, TurnStatus,
     driver::{
         calls::CallError,
-        protocol::{Ending, ModelChoice, Report, carry},
+        protocol::{Ending, ModelChoice, Receipt, Report, carry},
     },
     payload::Message,
     vocabulary::{Content, Part},
@@ -253,7 +253,8 @@ impl Thread {
 
     pub(super) fn message_recorded(&mut self, link: &mut Link, client_id: &str) {
         if let Some(steer) = self.take_steer(client_id) {
-            link.report(Report::Merged(steer));
+            let engine_turn = self.turn.as_ref().and_then(|turn| turn.id.clone());
+            self.merge(link, Receipt { prompt: steer, engine_turn });
         } else if self
             .turn
             .as_ref()
@@ -276,14 +277,25 @@ impl Thread {
         if let Some(turn) = self.turn.as_mut().filter(|turn| !turn.is_taken) {
             turn.is_taken = true;
             turn.id = turn.id.take().or_else(|| turn.promised.clone());
-            if let Some(prompt) = &turn.prompt {
-                link.report(Report::Taken(prompt.clone()));
+            if let Some(prompt) = turn.prompt.clone() {
                 if !turn.is_compaction {
-                    self.last_taken = Some(prompt.clone());
+                    let receipt = Receipt { prompt: prompt.clone(), engine_turn: turn.id.clone() };
+                    self.keep(link, receipt);
                 }
+                link.report(Report::Taken(prompt));
             }
         }
         self.send_interrupt_if_due(link);
+    }
+
+    pub(super) fn merge(&mut self, link: &mut Link, steer: Receipt) {
+        self.keep(link, steer.clone());
+        link.report(Report::Merged(steer.prompt));
+    }
+
+    fn keep(&mut self, link: &mut Link, receipt: Receipt) {
+        self.receipts.add(receipt.clone());
+        link.report(Report::Receipt(receipt));
     }
 
     pub(super) fn turn_completed(&mut self, link: &mut Link, record: TurnRecord) {

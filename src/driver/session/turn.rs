@@ -39,9 +39,7 @@ impl Session {
             Report::Gone { error, transient } => self.gone(now, error, transient),
             Report::TurnStarted(prompt) => self.turn_started(prompt),
             Report::Taken(turn) => self.taken(turn),
-            Report::Unlisted(mark, prompt) => {
-                self.remember(|memory| memory.last_unlisted = Some((mark, prompt)))
-            }
+            Report::Receipt(receipt) => self.remember(|memory| memory.receipts.add(receipt)),
             Report::TurnEnded(ending) => self.turn_ended(ending),
             Report::Merged(steer) => self.merged(&steer),
             Report::Returned(turn) => self.requeue(&turn),

@@ -84,7 +84,7 @@ impl World {
             14..16 => sim.crash(),
             16..18 => sim.disconnect(Error::engine("gone"), true),
             18 if self.is_remote => {
-                self.engine.die();
+                self.engine.die(random);
                 sim.disconnect(Error::engine("gone"), true);
             }
             18..21 => self.engine.start_own_turn(),
@@ -108,7 +108,7 @@ impl World {
             self.connection = self.sim.connections;
             self.engine.sent.clear();
             if !self.is_remote {
-                self.engine.die();
+                self.engine.die(&mut self.random);
             }
         }
     }
@@ -173,22 +173,28 @@ impl World {
         let (history, events) = (self.engine.prompts(), self.sim.events());
         let context = format!("{context}, history {history:?}\n{}", self.sim.transcript());
         let mut statuses = Vec::new();
+        // A message whose fate was never looked up may be taken for a later one.
+        let mut has_unsettled = false;
         for (prompt, _) in &self.prompts {
             let result = events.iter().find_map(|event| match event.payload() {
                 Payload::TurnResult(result) if event.turn()?.as_str() == prompt => Some(result),
                 _ => None,
             });
             let result = result.unwrap();
+            let says = |words| result.error.as_ref().is_some_and(|why| why.contains(words));
+            let was_found = result.status == TurnStatus::Merged || says("cut short");
             let allowed = match (result.status, result.code.as_deref()) {
                 (TurnStatus::Cancelled, _) | (_, Some("not_delivered")) => 0..=0,
-                (TurnStatus::Completed | TurnStatus::Merged, _)
-                | (_, Some("crash" | "model_failed")) => 1..=1,
+                _ if self.engine.forgotten.iter().any(|id| id == prompt) => 0..=1,
+                (TurnStatus::Completed, _) | (_, Some("crash" | "model_failed")) => 1..=1,
+                _ if was_found && !has_unsettled => 1..=1,
                 _ => 0..=1,
             };
             assert!(
                 allowed.contains(&history.iter().filter(|id| *id == prompt).count()),
                 "{prompt} ended {result:?}; {context}"
             );
+            has_unsettled |= says("looked up") && history.contains(&prompt.as_str());
             statuses.push(result.status);
         }
         let places = history.iter().filter_map(|id| {

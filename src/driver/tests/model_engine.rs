@@ -15,6 +15,8 @@ pub struct Engine {
     pub history: Vec<Value>,
     /// The model's memory, which survives too, as the lines of codex's file.
     rollout: Vec<Value>,
+    /// Prompts that a death took out of the memory again, perhaps after they were reported.
+    pub forgotten: Vec<Value>,
     running: Option<Running>,
     serial: u32,
 }
@@ -41,10 +43,31 @@ impl Engine {
             .collect()
     }
 
-    pub fn die(&mut self) {
+    pub fn die(&mut self, random: &mut fastrand::Rng) {
         self.running.iter_mut().for_each(|turn| turn.unlisted = None);
+        // The file lags behind the frames.
+        for _ in 0..random.choice([0, 0, 1, 1, 2, 4]).unwrap() {
+            self.lose_last_line();
+        }
         self.end("interrupted");
         self.sent.clear();
+    }
+
+    fn lose_last_line(&mut self) {
+        // A thread whose first turn is gone cannot be resumed, which is another test's matter.
+        let can_lose = |turn: &&mut Running| turn.is_started && self.rollout.len() > 1;
+        let Some(turn) = self.running.as_mut().filter(can_lose) else { return };
+        let payload = &self.rollout.pop().unwrap()["payload"];
+        match payload["type"].as_str() {
+            Some("task_started") => {
+                turn.is_started = false;
+                self.history.pop();
+            }
+            Some("item_completed") => {
+                self.history.last_mut().unwrap()["items"].as_array_mut().unwrap().pop();
+            }
+            _ => self.forgotten.extend(payload.pointer("/content/0/text").cloned()),
+        }
     }
 
     pub fn read(&mut self, frame: &Value, random: &mut fastrand::Rng) {

@@ -10,20 +10,16 @@ use serde_json::Value;
 /// user's, so that a prompt ends as `lost` and is not doubled.
 const CODEXS_OWN: [&str; 2] = ["<turn_aborted>", "<environment_context>"];
 
-/// The newest of `turns` that ends in such a message, and the number of that line. `turns` are ids,
-/// newest first, and `result` is the reply to `fs/readFile`.
-pub fn unlisted_message(
-    result: &str,
-    turns: &[&str],
-) -> Result<Option<(usize, u64)>, &'static str> {
+/// The newest of `turns` that ends in such a message. `turns` are ids, newest first, and `result` is
+/// the reply to `fs/readFile`.
+pub fn unlisted_message(result: &str, turns: &[&str]) -> Result<Option<usize>, &'static str> {
     let reply: Value = serde_json::from_str(result).unwrap_or_default();
     let file = reply["dataBase64"].as_str().and_then(|data| BASE64_STANDARD.decode(data).ok());
     let file = file.ok_or("its file for the thread was unreadable")?;
-    let lines: Vec<_> = file.split(|byte| *byte == b'\n').collect();
 
-    // Going backwards: what the turn being read ends in, once that is known.
+    // Going backwards: whether the turn being read ends in a message, once that is known.
     let mut ending = None;
-    for (number, line) in lines.iter().enumerate().rev() {
+    for line in file.rsplit(|byte| *byte == b'\n') {
         let line: Value = serde_json::from_slice(line).unwrap_or_default();
         let payload = &line["payload"];
         let place = turns.iter().position(|turn| payload["turn_id"] == *turn);
@@ -32,20 +28,16 @@ pub fn unlisted_message(
             .filter_map(|part| part["text"].as_str())
             .any(|text| CODEXS_OWN.iter().any(|tag| text.starts_with(tag)));
         match (line["type"].as_str(), payload["type"].as_str(), place, ending) {
-            (_, Some("task_started"), Some(place), Some(Some(line))) => {
-                return Ok(Some((place, line)));
-            }
+            (_, Some("task_started"), Some(place), Some(true)) => return Ok(Some(place)),
             (_, Some("task_started"), Some(place), _) if place + 1 == turns.len() => {
                 return Ok(None);
             }
             (_, Some("task_started"), ..) => ending = None,
             _ if ending.is_some() || is_codexs_own => {}
             // The prompt comes after this line, which a turn that was aborted early lacks.
-            (Some("turn_context"), ..) => ending = Some(None),
-            (Some("response_item"), ..) => {
-                ending = Some((payload["role"] == "user").then_some(number as u64))
-            }
-            (_, Some("user_message" | "item_completed"), ..) => ending = Some(None),
+            (Some("turn_context"), ..) => ending = Some(false),
+            (Some("response_item"), ..) => ending = Some(payload["role"] == "user"),
+            (_, Some("user_message" | "item_completed"), ..) => ending = Some(false),
             _ => {}
         }
     }
@@ -58,8 +50,8 @@ mod tests {
 
     use super::*;
 
-    /// The unlisted line of a turn that has these lines after its start.
-    fn unlisted(lines: &[&str]) -> Option<u64> {
+    /// Whether a turn that has these lines after its start ends in an unlisted message.
+    fn unlisted(lines: &[&str]) -> bool {
         let line = |name: &&str| match *name {
             "turn_context" => json!({"type": name, "payload": {"turn_id": "t"}}),
             "task_started" | "user_message" | "item_completed" => {
@@ -72,22 +64,22 @@ mod tests {
         };
         let file = ["task_started"].iter().chain(lines).map(|name| format!("{}\n", line(name)));
         let reply = json!({"dataBase64": BASE64_STANDARD.encode(String::from_iter(file))});
-        unlisted_message(&reply.to_string(), &["t"]).unwrap().map(|(_, line)| line)
+        unlisted_message(&reply.to_string(), &["t"]).unwrap().is_some()
     }
 
     #[test]
     fn a_prompt_is_told_from_what_codex_adds_wherever_the_turn_was_cut() {
         for (lines, expected) in [
-            (&[][..], None),
-            (&["<environment_context>"], None),
-            (&["<environment_context>", "<turn_aborted>"], None),
-            (&["# AGENTS.md instructions", "turn_context", "<turn_aborted>"], None),
-            (&["<environment_context>", "turn_context", "prompt"], Some(3)),
-            (&["turn_context", "prompt", "item_completed"], None),
-            (&["prompt"], Some(1)),
-            (&["prompt", "<turn_aborted>"], Some(1)),
-            (&["<environment_context>", "prompt", "<turn_aborted>"], Some(2)),
-            (&["prompt", "user_message", "<turn_aborted>"], None),
+            (&[][..], false),
+            (&["<environment_context>"], false),
+            (&["<environment_context>", "<turn_aborted>"], false),
+            (&["# AGENTS.md instructions", "turn_context", "<turn_aborted>"], false),
+            (&["<environment_context>", "turn_context", "prompt"], true),
+            (&["turn_context", "prompt", "item_completed"], false),
+            (&["prompt"], true),
+            (&["prompt", "<turn_aborted>"], true),
+            (&["<environment_context>", "prompt", "<turn_aborted>"], true),
+            (&["prompt", "user_message", "<turn_aborted>"], false),
         ] {
             assert_eq!(unlisted(lines), expected, "{lines:?}");
         }
