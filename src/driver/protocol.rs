@@ -67,7 +67,7 @@ pub struct Opening {
     pub memory: Memory,
     /// A prompt sent earlier whose fate is unknown, and whether the engine was seen to take it.
     pub in_doubt: Option<(TurnId, bool)>,
-    pub steers_in_doubt: Vec<TurnId>,
+    pub steer_in_doubt: Option<TurnId>,
     /// Sub-agents that were at work when the connection was lost.
     pub agents: Vec<String>,
     /// Filled in by the service, from the family table.

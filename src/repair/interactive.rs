@@ -41,7 +41,7 @@ pub async fn run(
         tag,
         memory: Memory::default(),
         in_doubt: None,
-        steers_in_doubt: Vec::new(),
+        steer_in_doubt: None,
         agents: Vec::new(),
         terms: Terms::default(),
         fresh_handle: None,

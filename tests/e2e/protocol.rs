@@ -5,7 +5,8 @@ use std::fs;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use turnwire::{
-    Answer, ApprovalPolicy, AskType, ErrorKind, Family, HostTool, Mode, Posture, Prompt, TurnStatus,
+    Answer, ApprovalPolicy, AskType, ErrorKind, Family, HostTool, Mode, Posture, Prompt, Turn,
+    TurnStatus,
 };
 
 use crate::support::{Lab, Transcript, assert_has, eventually, next_ask, processes, say, until};
@@ -15,6 +16,7 @@ cases! {
         a_session_is_not_idle_while_a_sub_agent_runs_a_command,
         a_steering_prompt_is_not_accepted_under_anothers_policy,
         a_steering_prompt_joins_the_running_turn,
+        steering_prompts_go_in_order_and_only_one_is_ever_in_doubt,
         a_steering_prompt_that_an_interrupt_would_lose_gets_its_own_turn,
         a_fork_shares_the_past_and_not_the_future,
         compaction_is_a_turn_in_the_queue,
@@ -48,6 +50,31 @@ async fn a_steering_prompt_joins_the_running_turn(lab: &Lab) {
         "idle, so a turn of its own"
     );
     assert_eq!(lab.history().len(), 3);
+}
+
+async fn steering_prompts_go_in_order_and_only_one_is_ever_in_doubt(lab: &Lab) {
+    let session = lab.session(Posture::ReadLocal).await;
+    let prompts = ["stream: 40 0.05", "stream: 41 0.05", "stream: 42 0.05", "say: last"];
+    let turn = session.send(prompts[0]).await.unwrap();
+    until(&mut turn.events(), "text_delta").await;
+    let mut steers = Vec::new();
+    for prompt in &prompts[1..] {
+        steers.push(session.send(steer(prompt)).await.unwrap());
+    }
+    for steer in &steers {
+        assert_eq!(steer.wait().await.unwrap().into.as_ref(), Some(turn.id()));
+    }
+    assert_eq!(Transcript::of_turn(&turn).await.answer(), "last");
+    assert_eq!(lab.history(), prompts);
+
+    let frames = lab.frames();
+    let first_frame = |method: &str, turn: &Turn| {
+        let is_it = |frame: &str| frame.contains(method) && frame.contains(turn.id().as_str());
+        frames.iter().position(|frame| is_it(&frame.2)).unwrap()
+    };
+    for pair in steers.windows(2) {
+        assert!(first_frame("item/completed", &pair[0]) < first_frame("turn/steer", &pair[1]));
+    }
 }
 
 async fn a_steering_prompt_that_an_interrupt_would_lose_gets_its_own_turn(lab: &Lab) {

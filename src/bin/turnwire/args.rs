@@ -123,7 +123,7 @@ pub enum Manage {
 pub struct Run {
     /// The prompt, or - to read it from stdin. With --resume and no prompt, what is queued runs
     pub prompt: Option<String>,
-    /// Send a file along: an image, audio or text
+    /// Send a file along: an image, audio, a PDF or text, as far as the engine takes it
     #[arg(long, value_name = "FILE")]
     pub attach: Vec<PathBuf>,
     /// Make a retry harmless: the same key shows the first turn again

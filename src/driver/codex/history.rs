@@ -32,7 +32,7 @@ const MAX_DOUBTS: u32 = 3;
 /// A search of history, newest turn first. It judges only what was in doubt when it began.
 pub struct Lookup {
     turn: Option<Wanted>,
-    steers: Vec<TurnId>,
+    steer: Option<TurnId>,
     /// The search stops at the first turn that one of these is for.
     receipts: Receipts,
     found: Vec<TurnRecord>,
@@ -79,7 +79,7 @@ impl Thread {
         file: Option<String>,
     ) {
         self.receipts.clone_from(&plan.memory.receipts);
-        self.steers.clone_from(&plan.steers_in_doubt);
+        self.steer.clone_from(&plan.steer_in_doubt);
         if let Some((prompt, is_taken)) = plan.in_doubt.clone() {
             // A remote engine may still be working on a `turn/start` from the old connection.
             let doubts = if self.spec.connect.is_some() { 0 } else { MAX_DOUBTS };
@@ -125,10 +125,10 @@ impl Thread {
         });
         if self.lookup.is_some() {
             self.check_soon(link);
-        } else if turn.is_some() || !self.steers.is_empty() {
+        } else if turn.is_some() || self.steer.is_some() {
             self.lookup = Some(Lookup {
                 turn,
-                steers: self.steers.clone(),
+                steer: self.steer.clone(),
                 receipts: self.receipts.clone(),
                 found: Vec::new(),
                 cut_short: Vec::new(),
@@ -195,7 +195,7 @@ impl Thread {
         if is_same_turn && let Some(record) = record {
             self.rejoin(link, record);
         }
-        for steer in &lookup.steers {
+        if let Some(steer) = &lookup.steer {
             let record = lookup.found.iter().find(|record| holds(record, steer));
             // While its turn runs, a steering prompt may still be waiting inside codex.
             if (record.is_some() || lookup.turn.is_none())
@@ -296,14 +296,11 @@ impl Thread {
     /// With no history to go by, nothing in doubt may be sent again.
     fn give_up(&mut self, link: &mut Link, lookup: &Lookup, why: &str) {
         let why = format!("codex's history could not be read: {why}");
-        if lookup.turn.is_none() {
-            for steer in lookup.steers.iter().filter_map(|steer| self.take_steer(steer.as_str())) {
-                link.report(Report::Dropped(
-                    steer,
-                    TurnStatus::Lost,
-                    Message::new("outcome_unknown", &*why),
-                ));
-            }
+        if lookup.turn.is_none()
+            && let Some(steer) = self.steer.take_if(|steer| lookup.steer.as_ref() == Some(steer))
+        {
+            let cause = Message::new("outcome_unknown", &*why);
+            link.report(Report::Dropped(steer, TurnStatus::Lost, cause));
         }
         if self.is_about_this_turn(link, lookup)
             && self.turn.as_ref().is_some_and(|turn| turn.seems_over || turn.id.is_none())
@@ -322,11 +319,11 @@ impl Lookup {
     fn suspects(&self) -> Vec<(&TurnRecord, &TurnId)> {
         let is_absent = |id: &&TurnId| !self.found.iter().any(|record| holds(record, id));
         let prompt = self.turn.as_ref().and_then(|wanted| wanted.prompt.as_ref()).filter(is_absent);
-        let steer = self.steers.iter().find(is_absent);
+        let steer = self.steer.as_ref().filter(is_absent);
         let suspect = |record: &TurnRecord| match self.receipt_for(record) {
             // Codex writes in order, so the turn ends at that prompt or before it.
             Some(last) if !holds(record, &last.prompt) => {
-                prompt.into_iter().chain(&self.steers).find(|id| **id == last.prompt)
+                prompt.into_iter().chain(steer).find(|id| **id == last.prompt)
             }
             _ => prompt.filter(|_| record.client_ids().next().is_none()).or(steer),
         };
@@ -348,13 +345,13 @@ impl Lookup {
             .extend(since.filter(|record| record.outcome().0 == TurnStatus::Interrupted).cloned());
         self.found.extend(page.turns.into_iter().filter(|record| {
             self.turn.as_ref().is_some_and(|wanted| wanted.is(record))
-                || self.steers.iter().any(|steer| holds(record, steer))
+                || self.steer.as_ref().is_some_and(|steer| holds(record, steer))
         }));
         let has_turn = self.turn.as_ref().is_none_or(|wanted| {
             wanted.prompt.is_none() || self.found.iter().any(|record| wanted.is(record))
         });
-        let has_steers =
-            self.steers.iter().all(|steer| self.found.iter().any(|record| holds(record, steer)));
-        page.next_cursor.filter(|_| !(is_far_enough || has_turn && has_steers))
+        let has_steer =
+            self.steer.iter().all(|steer| self.found.iter().any(|record| holds(record, steer)));
+        page.next_cursor.filter(|_| !(is_far_enough || has_turn && has_steer))
     }
 }

@@ -41,8 +41,8 @@ pub struct Thread {
     pub(super) turn: Option<Turn>,
     /// An ending that waits until the turn's commands are gone.
     pub(super) ending: Option<Ending>,
-    /// Steering prompts that were sent and have not shown up yet.
-    pub(super) steers: Vec<TurnId>,
+    /// A steering prompt that was sent and has not shown up yet.
+    pub(super) steer: Option<TurnId>,
     pub(super) lookup: Option<Lookup>,
     pub(super) check_at: Option<Instant>,
     pub(super) receipts: Receipts,
@@ -75,7 +75,7 @@ impl Thread {
             is_sealed: false,
             turn: None,
             ending: None,
-            steers: Vec::new(),
+            steer: None,
             lookup: None,
             check_at: None,
             receipts: Receipts::default(),

@@ -177,7 +177,7 @@ impl Thread {
             Call::steer(&self.id, running, prompt.as_str(), &input),
             Purpose::Steer(prompt.clone()),
         );
-        self.steers.push(prompt);
+        self.steer = Some(prompt);
     }
 
     pub(super) fn steer_replied(
@@ -194,7 +194,7 @@ impl Thread {
     }
 
     pub(super) fn take_steer(&mut self, id: &str) -> Option<TurnId> {
-        self.steers.extract_if(.., |steer| steer.as_str() == id).next()
+        self.steer.take_if(|steer| steer.as_str() == id)
     }
 
     pub(super) fn interrupt(&mut self, link: &mut Link) {
@@ -338,7 +338,7 @@ impl Thread {
                 false => self.report_ending(link),
             }
         }
-        if !self.steers.is_empty() {
+        if self.steer.is_some() {
             self.check(link);
         }
     }

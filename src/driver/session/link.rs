@@ -176,7 +176,7 @@ impl Session {
                 .sent
                 .as_ref()
                 .map(|sent| (sent.turn.clone(), sent.delivery == Delivery::Taken)),
-            steers_in_doubt: self.steers.iter().map(|steer| steer.turn.clone()).collect(),
+            steer_in_doubt: self.steer.as_ref().map(|steer| steer.turn.clone()),
             agents: agents.into_iter().collect(),
             terms: Default::default(),
             fresh_handle: None,
@@ -338,8 +338,7 @@ impl Session {
         let sent = self.sent.take_if(|sent| {
             even_in_doubt || sent.delivery == Delivery::Taken || sent.job == Job::Compact
         });
-        let steers = if even_in_doubt { std::mem::take(&mut self.steers) } else { Vec::new() };
-        for prompt in sent.into_iter().chain(steers) {
+        for prompt in sent.into_iter().chain(self.steer.take_if(|_| even_in_doubt)) {
             self.end_turn(&prompt.turn, status, cause.clone());
         }
         (self.running, self.interrupt_deadline, self.stale_asks_deadline) = (None, None, None);

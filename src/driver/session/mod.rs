@@ -50,7 +50,8 @@ pub struct Session {
     queue: VecDeque<Pending>,
     /// The prompt that the engine has, or may have.
     sent: Option<Pending>,
-    steers: Vec<Pending>,
+    /// A steering prompt that the engine may have.
+    steer: Option<Pending>,
     running: Option<Running>,
     /// The turn that late events belong to, and its approval policy.
     latest: (Option<TurnId>, ApprovalPolicy),
@@ -133,7 +134,7 @@ pub enum Command {
 
 impl Session {
     pub fn new(setup: Setup, stored: Stored) -> Self {
-        let (steers, mut sent): (Vec<_>, Vec<_>) =
+        let (mut steers, mut sent): (Vec<_>, Vec<_>) =
             stored.in_flight.into_iter().partition(|prompt| prompt.delivery == Delivery::Steered);
         let sent = sent.pop();
         let policy = sent.as_ref().map_or(ApprovalPolicy::Ask, |prompt| prompt.approve);
@@ -145,7 +146,7 @@ impl Session {
             is_live: stored.is_live,
             queue: VecDeque::new(),
             sent,
-            steers,
+            steer: steers.pop(),
             latest: (running.clone().or(stored.memory.last_taken.clone()), policy),
             running: running.map(Running::new),
             memory: stored.memory,

@@ -63,23 +63,22 @@ impl Session {
     }
 
     pub fn has_flight(&self) -> bool {
-        self.sent.is_some() || !self.steers.is_empty()
+        self.sent.is_some() || self.steer.is_some()
     }
 
     pub(super) fn dispatch(&mut self, now: Instant) {
-        if self.is_steerable() {
-            while let Some(index) = self.queue.iter().position(|prompt| prompt.job == Job::Steer)
-                && let Some(mut steer) = self.queue.remove(index)
-            {
-                // From here on an ask may be the steering prompt's, which has not agreed to anything.
-                if self.latest.1 == ApprovalPolicy::Accept {
-                    self.latest.1 = steer.approve;
-                }
-                steer.delivery = Delivery::Steered;
-                self.out.record(Record::Delivery(steer.turn.clone(), steer.delivery));
-                self.out.0.push_back(Output::Send { turn: steer.turn.clone(), as_steer: true });
-                self.steers.push(steer);
+        if self.is_steerable()
+            && let Some(index) = self.queue.iter().position(|prompt| prompt.job == Job::Steer)
+            && let Some(mut steer) = self.queue.remove(index)
+        {
+            // From here on an ask may be the steering prompt's, which has not agreed to anything.
+            if self.latest.1 == ApprovalPolicy::Accept {
+                self.latest.1 = steer.approve;
             }
+            steer.delivery = Delivery::Steered;
+            self.out.record(Record::Delivery(steer.turn.clone(), steer.delivery));
+            self.out.0.push_back(Output::Send { turn: steer.turn.clone(), as_steer: true });
+            self.steer = Some(steer);
         }
         if self.running.is_some() || self.has_flight() || !self.has_next() {
             return;
@@ -100,17 +99,19 @@ impl Session {
         }
     }
 
+    /// Only one prompt is ever in doubt, so that after a crash an unnamed message can only be that one.
     fn is_steerable(&self) -> bool {
         let is_under_way =
             |prompt: &Pending| prompt.delivery == Delivery::Taken && prompt.job != Job::Compact;
         self.running.as_ref().is_some_and(|running| running.is_heard)
             && self.sent.as_ref().is_none_or(is_under_way)
+            && self.steer.is_none()
             && self.interrupt_deadline.is_none()
     }
 
     pub(super) fn take_in_flight(&mut self, turn: &TurnId) -> Option<Pending> {
         let is_it = |prompt: &mut Pending| prompt.turn == *turn;
-        self.sent.take_if(is_it).or_else(|| self.steers.extract_if(.., is_it).next())
+        self.sent.take_if(is_it).or_else(|| self.steer.take_if(is_it))
     }
 
     /// The engine does not have the prompt, so it takes its old place in the queue.
@@ -179,7 +180,7 @@ impl Session {
             self.out.record(Record::Interrupted(turn));
         } else if self.queue.iter().any(is_it) {
             self.cancel(is_it);
-        } else if self.sent.iter().chain(&self.steers).any(is_it)
+        } else if self.sent.iter().chain(&self.steer).any(is_it)
             || self.running.as_ref().is_some_and(|running| running.turn == turn)
         {
             self.interrupt_flight(now);
