@@ -153,6 +153,9 @@ impl Thread {
             update if agent.is_some() => return self.agent_update(link, from, update),
             Update::TurnStarted { turn } => return self.turn_started(link, turn),
             Update::TurnCompleted(record) => return self.turn_completed(link, record),
+            Update::MessageRecorded { client_id, turn } => {
+                return self.message_recorded(link, &client_id, turn);
+            }
             Update::Idle => return self.went_idle(link),
             Update::Usage { turn, total, last } => {
                 let is_current =
@@ -179,9 +182,6 @@ impl Thread {
             false => Activity::Began(kind, id),
         };
         let activity = match item {
-            Item::UserMessage { client_id: Some(id) } if is_complete && agent.is_none() => {
-                return self.message_recorded(link, &id);
-            }
             Item::UserMessage { .. } | Item::Other => Activity::Progress,
             Item::Message { id, text } => speech(Speech::Message, id, text),
             Item::Thought { id, text } => speech(Speech::Thought, id, text),

@@ -251,16 +251,20 @@ impl Thread {
         }
     }
 
-    pub(super) fn message_recorded(&mut self, link: &mut Link, client_id: &str) {
+    pub(super) fn message_recorded(
+        &mut self,
+        link: &mut Link,
+        client_id: &str,
+        in_turn: Option<String>,
+    ) {
+        let engine_turn = in_turn.or_else(|| self.turn.as_ref()?.id.clone());
         if let Some(steer) = self.take_steer(client_id) {
-            let engine_turn = self.turn.as_ref().and_then(|turn| turn.id.clone());
             self.merge(link, Receipt { prompt: steer, engine_turn });
-        } else if self
-            .turn
-            .as_ref()
-            .and_then(|turn| turn.prompt.as_ref())
-            .is_some_and(|id| id.as_str() == client_id)
+        } else if let Some(turn) = &mut self.turn
+            && turn.prompt.as_ref().is_some_and(|id| id.as_str() == client_id)
         {
+            // It may have joined a turn of codex's own whose start we missed.
+            turn.id = engine_turn;
             self.take(link);
         }
     }

@@ -229,8 +229,10 @@ impl Engine {
 
     fn complete(&mut self, item: Value) {
         self.rollout.push(json!({"type": "event_msg", "payload": {"type": "item_completed"}}));
-        self.history.last_mut().unwrap()["items"].as_array_mut().unwrap().push(item.clone());
-        self.notify("item/completed", json!({"item": item}));
+        let turn = self.history.last_mut().unwrap();
+        turn["items"].as_array_mut().unwrap().push(item.clone());
+        let params = json!({"turnId": turn["id"], "item": item});
+        self.notify("item/completed", params);
     }
 
     fn end(&mut self, status: &str) {

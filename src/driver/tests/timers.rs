@@ -60,6 +60,15 @@ fn an_early_interrupt_waits_until_codex_has_recorded_the_prompt() {
 }
 
 #[test]
+fn an_early_interrupt_goes_to_the_turn_that_took_the_prompt_and_not_the_promised_one() {
+    let mut sim = started();
+    sim.db.post_interrupt(&sim.session, None).unwrap();
+    let item = json!({"type": "userMessage", "clientId": "t"});
+    notify(&mut sim, "item/completed", json!({"turnId": "own", "item": item}));
+    assert_eq!(sim.written[0]["params"], json!({"threadId": "th", "turnId": "own"}));
+}
+
+#[test]
 fn an_early_interrupt_does_not_wait_for_ever() {
     let mut sim = started();
     sim.db.post_interrupt(&sim.session, None).unwrap();

@@ -38,6 +38,11 @@ pub enum Update {
     TurnCompleted(TurnRecord),
     ItemStarted(Item),
     ItemCompleted(Item),
+    /// Codex has a message of ours.
+    MessageRecorded {
+        client_id: String,
+        turn: Option<String>,
+    },
     Idle,
     /// Codex has unloaded the thread, or someone has archived or deleted it.
     Unloaded,
@@ -92,7 +97,15 @@ impl Reader {
             "turn/started" => |p| Some(Update::TurnStarted { turn: p.turn?.id }),
             "turn/completed" => |p| p.turn.map(Update::TurnCompleted),
             "item/started" => |p| p.item.map(Update::ItemStarted),
-            "item/completed" => |p| p.item.map(Update::ItemCompleted),
+            "item/completed" => |p| {
+                Some(match p.item? {
+                    Item::UserMessage { client_id: Some(client_id) } => {
+                        let turn = Some(p.turn_id).filter(|id| !id.is_empty());
+                        Update::MessageRecorded { client_id, turn }
+                    }
+                    item => Update::ItemCompleted(item),
+                })
+            },
             "thread/status/changed" => |p| {
                 matches!(p.status["type"].as_str(), Some("idle" | "systemError"))
                     .then_some(Update::Idle)
