@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use super::{
-    protocol::{Activity, Dialect, Input, Opening, Order, Output, Report, Speech},
+    protocol::{Activity, Dialect, Ending, Input, Opening, Order, Output, Report, Speech},
     solo::Solo,
 };
 use crate::{
@@ -175,7 +175,7 @@ impl Pipe {
         };
         // Ours has joined a turn of Claude Code's own, which from here on is ours.
         if self.running.replace(Some(uuid)).is_some() {
-            self.solo.turn_ended(TurnStatus::Completed, None, Usage::default());
+            self.solo.turn_ended(Ending::new(TurnStatus::Completed, None), Usage::default());
         }
         self.solo.report(Report::TurnStarted(Some(prompt)));
         if is_interrupted {
@@ -233,7 +233,7 @@ impl Pipe {
             self.block = None;
             self.calls.clear();
             self.requests.clear();
-            self.solo.turn_ended(status, cause, usage);
+            self.solo.turn_ended(Ending::new(status, cause), usage);
         }
     }
 }

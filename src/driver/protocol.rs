@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Answer, Ask, Error, Payload, Result, SessionSpec, TurnId, TurnStatus,
-    payload::{Message, ToolCall, ToolResult, Usage},
+    payload::{Message, Phase, ToolCall, ToolResult, Usage},
     vocabulary::{Content, Part},
-    wire::jsonrpc::Call,
+    wire::{diff::FileText, jsonrpc::Call},
 };
 
 /// One user of a connection.
@@ -22,6 +22,9 @@ pub trait Dialect: Send {
     fn handle(&mut self, now: Instant, input: Input<'_>);
     fn poll_output(&mut self) -> Option<Output>;
     fn poll_timeout(&self) -> Option<Instant>;
+    /// A line of the engine's stderr, for an engine that says some things only there.
+    #[allow(dead_code)]
+    fn log(&mut self, _now: Instant, _line: &str) {}
 }
 
 pub enum Input<'a> {
@@ -87,8 +90,18 @@ pub struct Terms {
     pub login_advice: String,
     /// Judges a path that an engine with no sandbox asks to edit.
     pub may_edit: Option<PathRule>,
+    /// Reads a file that the engine is about to change. `None` where its disk is not ours.
+    pub read_file: Option<FileReader>,
 }
 
+impl Terms {
+    #[allow(dead_code)]
+    pub fn file_text(&self, path: &str) -> FileText {
+        self.read_file.as_ref().map_or(FileText::Unknown, |read| read(path))
+    }
+}
+
+pub type FileReader = Arc<dyn Fn(&str) -> FileText + Send + Sync>;
 pub type PathRule = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 /// What a session knows of the engine's side of the conversation. It is stored.
@@ -213,8 +226,14 @@ pub struct Opened {
 pub struct Ending {
     pub status: TurnStatus,
     pub cause: Option<Message>,
-    /// When a spent quota resets, in Unix seconds.
+    /// When a spent quota or a rate limit resets, in Unix seconds.
     pub resets_at: Option<u64>,
+}
+
+impl Ending {
+    pub fn new(status: TurnStatus, cause: Option<Message>) -> Self {
+        Self { status, cause, resets_at: None }
+    }
 }
 
 pub enum Activity {
@@ -228,6 +247,7 @@ pub enum Activity {
     Recalled {
         id: String,
         text: String,
+        phase: Option<Phase>,
     },
     ToolBegan(Box<ToolCall>),
     ToolEnded(Box<(ToolCall, ToolResult)>),
@@ -244,13 +264,21 @@ pub enum Activity {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Speech {
-    Message,
+    /// A phase that is known only at the message's end may be given then.
+    Message(Option<Phase>),
     Thought,
 }
 
 impl Speech {
     pub fn of(is_thought: bool) -> Self {
-        if is_thought { Self::Thought } else { Self::Message }
+        if is_thought { Self::Thought } else { Self::Message(None) }
+    }
+
+    pub fn phase(self) -> Option<Phase> {
+        match self {
+            Self::Message(phase) => phase,
+            Self::Thought => None,
+        }
     }
 }
 

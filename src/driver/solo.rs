@@ -81,14 +81,14 @@ impl Solo {
         self.open_failed(Error::new(ErrorKind::LoggedOut, message));
     }
 
-    pub fn turn_ended(&mut self, status: TurnStatus, cause: Option<Message>, usage: Usage) {
-        if let Some(cause) = &cause {
+    pub fn turn_ended(&mut self, ending: Ending, usage: Usage) {
+        if let Some(cause) = &ending.cause {
             self.activity(Activity::Event(Payload::Error(cause.clone())));
         }
         if usage != Usage::default() {
             self.activity(Activity::Event(Payload::Usage(usage)));
         }
-        self.report(Report::TurnEnded(Ending { status, cause, resets_at: None }));
+        self.report(Report::TurnEnded(ending));
     }
 
     pub fn frame_skipped(&mut self, why: &str) {

@@ -1,14 +1,10 @@
 //! Shows an agent's changes as a unified diff.
 
-use std::time::Duration;
-
 use super::{
     journal::{Change, Journal, Version},
     redact::Redactor,
 };
-
-/// Past this, a file's diff is correct but no longer the shortest.
-const PATIENCE: Duration = Duration::from_millis(500);
+use crate::wire::diff;
 
 /// Files that would take it past `limit` bytes are only named. Blocks.
 pub fn unified(journal: &Journal, changes: &[Change], redactor: &Redactor, limit: usize) -> String {
@@ -36,14 +32,10 @@ pub fn unified(journal: &Journal, changes: &[Change], redactor: &Redactor, limit
                 "[an empty file]\n".into()
             }
             Some((before, after)) if before == after => "[its text is the same]\n".into(),
-            Some((before, after)) => {
-                let lines =
-                    similar::TextDiff::configure().timeout(PATIENCE).diff_lines(&before, &after);
-                match lines.unified_diff().to_string() {
-                    hunks if whole.len() + hunks.len() > limit => "[too long to show]\n".into(),
-                    hunks => redactor.text(&hunks).into_owned(),
-                }
-            }
+            Some((before, after)) => match diff::hunks(&before, &after) {
+                hunks if whole.len() + hunks.len() > limit => "[too long to show]\n".into(),
+                hunks => redactor.text(&hunks).into_owned(),
+            },
         };
         whole += &format!("--- {old}\n+++ {new}\n{hunks}");
     }

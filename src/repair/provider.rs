@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Config, Error, ErrorKind, Family, Posture, Result, SessionSpec,
     process::{Launch, locate},
-    service::{intake, launch::refuse_project_plugins},
+    service::{family::opencode::refuse_project_plugins, intake},
     wire::{
         codex::{exec::Exec, posture::Release},
         opencode, opencode_run,

@@ -1,16 +1,52 @@
-//! Keeps the edits of an engine with no sandbox inside its folder.
+//! Keeps the edits of an engine with no sandbox inside its folders, and reads what they would change.
 
-use std::path::{Component, Path, PathBuf};
+use std::{
+    fs,
+    io::ErrorKind,
+    path::{Component, Path, PathBuf},
+};
 
+use crate::{Posture, SessionSpec, wire::diff::FileText};
+
+/// A larger file is not read for a diff.
+const LARGEST_FILE: u64 = 8 << 20;
 /// Git and OpenCode run what is written in these.
 const PROTECTED: [&str; 4] = [".git", ".opencode", "opencode.json", "opencode.jsonc"];
 
-/// Whether `path` is inside the canonical `folder`, once links are followed, and is not protected.
-pub fn may_edit(folder: &Path, path: &str) -> bool {
-    let is_harmless = |part: Component| matches!(part, Component::Normal(name) if !PROTECTED.iter().any(|kept| name.eq_ignore_ascii_case(kept)));
-    resolve(&folder.join(path)).is_some_and(|path| {
-        path.strip_prefix(folder).is_ok_and(|inner| inner.components().all(is_harmless))
-    })
+/// A session's folders, which are canonical.
+#[derive(Clone)]
+pub struct Boundary {
+    cwd: PathBuf,
+    added: Vec<PathBuf>,
+    posture: Posture,
+}
+
+impl Boundary {
+    pub fn of(spec: &SessionSpec) -> Self {
+        Self { cwd: spec.cwd.clone(), added: spec.add_dirs.clone(), posture: spec.posture }
+    }
+
+    /// Whether `path` is inside one of the folders, once links are followed, and is not protected.
+    pub fn may_edit(&self, path: &str) -> bool {
+        let is_harmless = |part: Component| matches!(part, Component::Normal(name) if !PROTECTED.iter().any(|kept| name.eq_ignore_ascii_case(kept)));
+        let Some(path) = resolve(&self.cwd.join(path)) else { return false };
+        let folders = [&self.cwd].into_iter().chain(&self.added);
+        let mut inner = folders.filter_map(|folder| path.strip_prefix(folder).ok()).peekable();
+        inner.peek().is_some() && inner.all(|inner| inner.components().all(is_harmless))
+    }
+
+    /// A refused edit must not bring a file from beyond the posture into the transcript.
+    pub fn read(&self, path: &str) -> FileText {
+        let file = self.cwd.join(path);
+        let is_readable = self.posture.can_ask() || self.posture.can_write() && self.may_edit(path);
+        match fs::metadata(&file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => FileText::Absent,
+            Ok(about) if is_readable && about.is_file() && about.len() <= LARGEST_FILE => {
+                fs::read_to_string(file).map_or(FileText::Unknown, FileText::Text)
+            }
+            _ => FileText::Unknown,
+        }
+    }
 }
 
 /// Where a file that may not exist yet would be. `None` behind a dangling link.

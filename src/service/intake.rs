@@ -1,6 +1,9 @@
 //! Checks a spec or a prompt before anything is stored, and types attachments by their content.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use serde_json::Value;
 
@@ -22,6 +25,7 @@ use crate::{
 
 const MAX_NAME_BYTES: usize = 256;
 const MAX_ATTACHMENTS: usize = 256;
+const MAX_ADDED_FOLDERS: usize = 64;
 const TITLE_CHARS: usize = 80;
 /// A name that ends like this promises something other than text.
 const MEDIA_EXTENSIONS: &[&str] = &[
@@ -44,19 +48,18 @@ pub fn spec(mut spec: SessionSpec, config: &Config) -> Result<SessionSpec> {
         (Ability::Instructions, spec.instructions.is_some()),
         (Ability::Configuration, !spec.config.is_empty()),
         (Ability::Connect, spec.connect.is_some()),
+        (Ability::AddDirs, !spec.add_dirs.is_empty()),
+        (Ability::Network, spec.network),
+        (Ability::Profile, spec.profile.is_some()),
     ];
     needs.into_iter().filter(|need| need.1).try_for_each(|need| row.require(need.0))?;
-    spec.cwd = match (&spec.connect, folder(&spec.cwd)) {
-        // It may exist only on the engine's machine.
-        (Some(_), Err(_)) if spec.cwd.has_root() => spec.cwd,
-        (_, folder) => folder?,
-    };
-    if spec.cwd.to_str().is_none() {
-        return Err(Error::invalid(format!(
-            "the name of {} is not UTF-8, which engines need",
-            spec.cwd.display()
-        )));
+    spec.cwd = engines_folder(&spec.cwd, &spec)?;
+    if spec.add_dirs.len() > MAX_ADDED_FOLDERS {
+        let message = format!("a session takes at most {MAX_ADDED_FOLDERS} added folders");
+        return Err(Error::new(crate::ErrorKind::LimitExceeded, message));
     }
+    let added = spec.add_dirs.iter().map(|folder| engines_folder(folder, &spec));
+    spec.add_dirs = Vec::from_iter(added.collect::<Result<BTreeSet<_>>>()?);
     spec.connect.as_deref().map(Endpoint::scheme).transpose()?;
     spec.token_file = spec.token_file.map(|file| std::path::absolute(&file).unwrap_or(file));
     for (what, value) in [("model", &spec.model), ("handle", &spec.adopt)] {
@@ -68,6 +71,21 @@ pub fn spec(mut spec: SessionSpec, config: &Config) -> Result<SessionSpec> {
     let tools = spec.tools.iter().map(|tool| &tool.input_schema);
     spec.config.values().chain(tools).try_for_each(shallow)?;
     Ok(spec)
+}
+
+fn engines_folder(path: &Path, spec: &SessionSpec) -> Result<PathBuf> {
+    let found = match (&spec.connect, folder(path)) {
+        // It may exist only on the engine's machine.
+        (Some(_), Err(_)) if path.has_root() => path.into(),
+        (_, found) => found?,
+    };
+    if found.to_str().is_none() {
+        return Err(Error::invalid(format!(
+            "the name of {} is not UTF-8, which engines need",
+            found.display()
+        )));
+    }
+    Ok(found)
 }
 
 pub fn folder(path: &Path) -> Result<PathBuf> {

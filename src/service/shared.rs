@@ -147,8 +147,7 @@ impl Shared {
             (None, Some(opening)) => {
                 // The folder may have gone since the session was made.
                 intake::folder(&spec.cwd)?;
-                opening.terms = row.terms(spec)?;
-                Target::Local(launch::for_session(shared()?, row, spec, opening)?)
+                Target::Local(launch::for_session(shared()?, row, opening)?)
             }
         };
         Ok(self.pool.lease(row, target))

@@ -14,6 +14,7 @@
 //! # }
 //! ```
 
+mod account;
 mod mcp;
 mod model;
 mod rig;

@@ -10,7 +10,7 @@ use std::{
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::ScriptedModel;
+use super::{ScriptedModel, account};
 use crate::{Config, Family, SessionSpec};
 
 /// All that a test needs to run an engine apart from the machine's own login, configuration and
@@ -54,17 +54,29 @@ impl Rig {
         Ok(rig)
     }
 
+    /// Gives codex a dummy ChatGPT login. It then runs its default model, and has a connector whose
+    /// tool `mail_draft` shows in [`ScriptedModel::connector_calls`]. It needs `openssl` on `PATH`.
+    pub fn logged_in(self) -> io::Result<Self> {
+        self.model.serve_backend(account::log_in(&self.codex_home())?);
+        self.configure("")?;
+        Ok(self)
+    }
+
     /// Writes codex's `config.toml`: the rig's own lines, then `extra`.
     pub fn configure(&self, extra: &str) -> io::Result<()> {
-        let url = self.model.url();
-        let own = format!(
-            r#"model = "scripted"
+        let provider = match (self.model.backend_url(), self.model.url()) {
+            (Some(url), _) => format!(
+                r#"openai_base_url = "{url}/codex"
+chatgpt_base_url = "{url}"
+features.enable_request_compression = false"#
+            ),
+            (None, url) => format!(
+                r#"model = "scripted"
 model_provider = "scripted"
-model_providers.scripted = {{ name = "scripted", base_url = "{url}/v1", request_max_retries = 0, stream_max_retries = 1 }}
-features.plugins = false
-analytics.enabled = false
-"#
-        );
+model_providers.scripted = {{ name = "scripted", base_url = "{url}/v1", request_max_retries = 0, stream_max_retries = 1 }}"#
+            ),
+        };
+        let own = format!("{provider}\nfeatures.plugins = false\nanalytics.enabled = false\n");
         fs::write(self.codex_home().join("config.toml"), own + extra)
     }
 
@@ -107,7 +119,7 @@ analytics.enabled = false
         // Codex will not keep its helper programs in a home that is inside the temporary folder.
         set("TMPDIR", self.root.join("tmp").into());
         // Naming the other engines too keeps this machine's own copies from being found.
-        for family in [Family::CODEX, Family::CLAUDE, Family::OPENCODE] {
+        for family in [Family::CODEX, Family::CLAUDE, Family::OPENCODE, Family::GEMINI] {
             let binary = if family == self.family {
                 self.binary.clone()
             } else {
@@ -147,6 +159,13 @@ analytics.enabled = false
                 ("OPENCODE_DISABLE_LSP_DOWNLOAD", on()),
                 ("OPENCODE_DISABLE_DEFAULT_PLUGINS", on()),
                 ("npm_config_offline", "true".into()),
+            ]
+        } else if let Some(backend) = self.model.backend_url() {
+            let authority = self.codex_home().join(account::AUTHORITY).display().to_string();
+            vec![
+                ("CODEX_CA_CERTIFICATE", authority.clone()),
+                ("SSL_CERT_FILE", authority),
+                ("CODEX_REFRESH_TOKEN_URL_OVERRIDE", format!("{backend}/token")),
             ]
         } else {
             Vec::new()

@@ -146,6 +146,7 @@ mod tests {
             question: String::new(),
             options: vec![Choice { label: "green".into(), description: String::new() }],
             free_text,
+            multiple: false,
         };
         let questions = vec![question("colour", false), question("name", true)];
         Ask { questions, ..Ask::draft(AskType::Question, "", &[Decision::Decline]) }

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AskId, payload::ToolCall};
+use super::{
+    AskId,
+    payload::{ToolCall, is_default},
+};
 
 /// The payload of an `approval_request` event. Settle it with
 /// [`Session::answer`](crate::Session::answer).
@@ -179,6 +182,9 @@ pub struct Question {
     pub options: Vec<Choice>,
     /// Whether an answer outside `options` is allowed.
     pub free_text: bool,
+    /// Whether several answers may be chosen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub multiple: bool,
 }
 
 /// A suggested answer to a [`Question`].

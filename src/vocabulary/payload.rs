@@ -185,6 +185,9 @@ pub struct Delta {
     /// Bytes of a flood left out just before `text`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skipped: u64,
+    /// The part of the turn that a message is, if the engine says so as it begins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
 }
 
 /// The payload of `text` and `thought`.
@@ -201,6 +204,19 @@ pub struct Text {
     /// The id of the try that this one supersedes after a retry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaces: Option<String>,
+    /// The part of the turn that a message is, where that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+}
+
+words! {
+    /// The part of a turn that a message is.
+    Phase, "a phase" {
+        /// A remark on the work in progress.
+        Commentary = "commentary",
+        /// The answer, or a piece of it.
+        Answer = "answer",
+    }
 }
 
 /// The payload of `tool_call`.
@@ -401,6 +417,9 @@ pub struct Message {
 
 impl Message {
     pub(crate) const QUOTA_SPENT: &str = "quota_spent";
+    pub(crate) const RATE_LIMITED: &str = "rate_limited";
+    pub(crate) const CONTEXT_FULL: &str = "context_full";
+    pub(crate) const MODEL_FAILED: &str = "model_failed";
     pub(crate) const UNAUTHORIZED: &str = "unauthorized";
 
     pub(crate) fn new(code: &str, message: impl Into<String>) -> Self {
@@ -420,7 +439,7 @@ impl From<Error> for Message {
 pub struct TurnResult {
     /// How the turn ended.
     pub status: TurnStatus,
-    /// The agent's last message.
+    /// The agent's whole answer, without its commentary.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
     /// What went wrong.
@@ -432,12 +451,15 @@ pub struct TurnResult {
     /// The turn that a steering prompt joined.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub into: Option<TurnId>,
+    /// When the quota or rate limit that ended the turn resets, in RFC 3339.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resets_at: Option<String>,
 }
 
 impl TurnResult {
     pub(crate) fn new(status: TurnStatus, cause: Option<Message>) -> Self {
         let (code, error) = cause.map(|cause| (cause.code, cause.message)).unzip();
-        Self { status, text: None, error, code, into: None }
+        Self { status, text: None, error, code, into: None, resets_at: None }
     }
 }
 
@@ -459,6 +481,6 @@ words! {
     }
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AskType, SessionId};
+use super::{AskType, SessionId, payload::is_default};
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;
 
@@ -33,6 +33,12 @@ pub struct SessionSpec {
     pub(crate) token_file: Option<PathBuf>,
     pub(crate) has_own_environment: bool,
     pub(crate) is_repair: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) add_dirs: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) network: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) profile: Option<String>,
     #[serde(skip)]
     pub(crate) environment: Option<Environment>,
     #[serde(skip)]
@@ -56,6 +62,9 @@ impl SessionSpec {
             token_file: None,
             has_own_environment: false,
             is_repair: false,
+            add_dirs: Vec::new(),
+            network: false,
+            profile: None,
             environment: None,
             adopt: None,
         }
@@ -70,6 +79,25 @@ impl SessionSpec {
     /// Sets how much of the machine the agent may touch.
     pub fn posture(mut self, posture: Posture) -> Self {
         self.posture = posture;
+        self
+    }
+
+    /// Lets a posture that can write also write in this folder.
+    pub fn add_dir(mut self, folder: impl AsRef<Path>) -> Self {
+        self.add_dirs.push(folder.as_ref().into());
+        self
+    }
+
+    /// Opens the network to a posture that can write: to codex's commands, and to the web tools of an
+    /// engine with no sandbox.
+    pub fn network(mut self, is_open: bool) -> Self {
+        self.network = is_open;
+        self
+    }
+
+    /// Uses the codex profile that is in the file `NAME.config.toml` of codex's home.
+    pub fn profile(mut self, name: impl Into<String>) -> Self {
+        self.profile = Some(name.into());
         self
     }
 
@@ -164,6 +192,8 @@ impl Family {
     pub const CLAUDE: Self = Self(Cow::Borrowed("claude"));
     /// OpenCode, driven through the Agent Client Protocol.
     pub const OPENCODE: Self = Self(Cow::Borrowed("opencode"));
+    /// Google's Gemini CLI, driven through the Agent Client Protocol.
+    pub const GEMINI: Self = Self(Cow::Borrowed("gemini"));
 
     /// The family called `name`. Whether it exists is checked when it is used.
     pub fn new(name: impl Into<String>) -> Self {
@@ -195,6 +225,17 @@ words! {
         Ask = "ask",
         /// Anything.
         Unrestricted = "unrestricted",
+    }
+}
+
+impl Posture {
+    pub(crate) fn can_write(self) -> bool {
+        !matches!(self, Self::Converse | Self::ReadLocal)
+    }
+
+    /// Whether an engine's request goes to a person. Below that it is refused.
+    pub(crate) fn can_ask(self) -> bool {
+        matches!(self, Self::Ask | Self::Unrestricted)
     }
 }
 

@@ -327,6 +327,7 @@ fn question(id: String, asked: &Value) -> Question {
         question: text(&asked["question"]),
         options: list(&asked["options"]).map(choice).collect(),
         free_text: true,
+        multiple: asked["multiSelect"] == true,
     }
 }
 

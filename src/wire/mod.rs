@@ -3,7 +3,8 @@
 pub(crate) mod acp;
 pub(crate) mod claude;
 pub mod codex;
-mod diff;
+pub(crate) mod diff;
+pub(crate) mod failure;
 pub(crate) mod jsonrpc;
 pub(crate) mod opencode;
 #[cfg(feature = "repair")]

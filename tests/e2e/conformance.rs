@@ -57,7 +57,7 @@ async fn a_turn_streams_and_a_new_process_resumes_it(lab: &Lab) {
     );
     assert_eq!(
         format!("{}-{}", lab.family, after["version"].as_str().unwrap()),
-        lab.engine.to_string()
+        lab.engine.release()
     );
     assert_eq!(
         lab.log(first.session().as_str()).await.each("text", "text"),
@@ -262,7 +262,7 @@ async fn a_missing_binary_exits_3_with_the_cure(lab: &Lab) {
     let report = lab.cli(&["doctor", "--json", "--engine", engine]).await.exits(0).json();
     assert_eq!(
         format!("{engine}-{}", report[0]["version"].as_str().unwrap()),
-        lab.engine.to_string()
+        lab.engine.release()
     );
     lab.set(&format!("TURNWIRE_{}_BIN", engine.to_uppercase()), lab.outside("nothing"));
     assert_has(

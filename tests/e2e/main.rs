@@ -26,10 +26,13 @@ mod conversation;
 mod crashes;
 mod families;
 mod faults;
+mod gemini;
 mod http;
 mod hub;
 mod interrupts;
+mod local_model;
 mod model_failures;
+mod opencode;
 mod pool;
 mod postures;
 mod protocol;
@@ -49,7 +52,8 @@ use crate::support::{Engine, Lab};
 
 /// `scripts/test` installs these.
 const CODEX: &[Engine] = &[Engine::Codex("0.147.0"), Engine::Codex("0.177.3")];
-const EVERY_FAMILY: &[Engine] = &[Engine::Codex("0.177.3"), Engine::Claude, Engine::OpenCode];
+const EVERY_FAMILY: &[Engine] =
+    &[Engine::Codex("0.177.3"), Engine::LoggedIn("0.177.3"), Engine::Claude, Engine::OpenCode];
 const OTHER_FAMILIES: &[Engine] = &[Engine::Claude, Engine::OpenCode];
 const EVERY_CODEX: &[Engine] =
     &[Engine::Codex("0.144.0"), Engine::Codex("0.147.0"), Engine::Codex("0.177.3")];
@@ -57,6 +61,10 @@ const REPAIRERS: &[Engine] =
     &[Engine::Codex("0.144.0"), Engine::Codex("0.177.3"), Engine::OpenCode];
 const CLAUDE: &[Engine] = &[Engine::Claude];
 const OPENCODE: &[Engine] = &[Engine::OpenCode];
+#[allow(dead_code)]
+const GEMINI: &[Engine] = &[Engine::Gemini];
+#[allow(dead_code)]
+const LOCAL_MODEL: &[Engine] = &[Engine::LocalModel];
 const NEWEST: &[Engine] = &[Engine::Codex("0.177.3")];
 const OLDEST: &[Engine] = &[Engine::Codex("0.144.0")];
 const STAND_IN: &[Engine] = &[Engine::StandIn];
@@ -81,6 +89,7 @@ fn main() -> ExitCode {
         families::cases,
         crashes::cases,
         faults::cases,
+        gemini::cases,
         http::access::cases,
         http::browser::cases,
         http::lifetime::cases,
@@ -95,7 +104,9 @@ fn main() -> ExitCode {
         hub::security::cases,
         hub::sessions::cases,
         interrupts::cases,
+        local_model::cases,
         model_failures::cases,
+        opencode::cases,
         pool::cases,
         postures::cases,
         protocol::cases,
@@ -122,9 +133,10 @@ fn main() -> ExitCode {
             let needs_programs =
                 is_hub || name.starts_with("hub::") || name.contains("::browser::");
             let is_enabled = match engine {
-                Engine::Codex(_) | Engine::Claude | Engine::OpenCode => mode == "1",
+                Engine::LocalModel => mode == "local",
                 Engine::Account => mode == "account",
                 Engine::StandIn => mode == "1" || !needs_programs,
+                _ => mode == "1",
             };
             let name = format!("{name}::{engine}{}", if is_hub { "::through_hub" } else { "" });
             let trial = Trial::test(name, move || {

@@ -9,7 +9,7 @@ use crate::{
     Decision, Payload, Posture, TurnId, TurnStatus,
     driver::{
         calls::CallError,
-        protocol::{Activity, Opening, Output, PathRule, Report, Speech},
+        protocol::{Activity, Ending, Opening, Output, PathRule, Report, Speech},
         solo::Solo,
     },
     payload::{Message, ToolStatus, Usage},
@@ -214,7 +214,7 @@ impl Turn {
         } else if status == TurnStatus::Completed {
             self.end_speech(solo);
         }
-        solo.turn_ended(status, cause, usage);
+        solo.turn_ended(Ending::new(status, cause), usage);
     }
 }
 

@@ -232,10 +232,10 @@ impl Thread {
         for item in record.items.iter().cloned() {
             let activity = match item {
                 // Codex 0.147 renumbers messages in each page of history.
-                Item::Message { id, text } if id.starts_with("item-") => {
-                    Activity::Recalled { id: format!("{}-{id}", record.id), text }
+                Item::Message { id, text, phase } if id.starts_with("item-") => {
+                    Activity::Recalled { id: format!("{}-{id}", record.id), text, phase }
                 }
-                Item::Message { id, text } => Activity::Recalled { id, text },
+                Item::Message { id, text, phase } => Activity::Recalled { id, text, phase },
                 Item::Tool(tool)
                     if tool.result.status != ToolStatus::Unknown
                         && !tool.call.id.starts_with("item-") =>

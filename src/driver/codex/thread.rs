@@ -183,7 +183,7 @@ impl Thread {
         };
         let activity = match item {
             Item::UserMessage { .. } | Item::Other => Activity::Progress,
-            Item::Message { id, text } => speech(Speech::Message, id, text),
+            Item::Message { id, text, phase } => speech(Speech::Message(phase), id, text),
             Item::Thought { id, text } => speech(Speech::Thought, id, text),
             Item::Tool(tool) => {
                 tool.agents.iter().for_each(|child| self.adopt_agent(link, child));

@@ -8,13 +8,14 @@ use std::{
 };
 
 use super::{
+    answer::TurnAnswer,
     capture::{self, Capture, Tail},
     output::{Outbox, Record, Scope},
 };
 use crate::{
     Ask, AskType, Limits, Payload,
     driver::protocol::Speech,
-    payload::{Delta, Text, ToolCall, ToolResult, ToolStatus},
+    payload::{Delta, Phase, Text, ToolCall, ToolResult, ToolStatus},
 };
 
 /// Past this, the oldest open item is cut to make room.
@@ -29,7 +30,7 @@ pub struct Items {
     this_try: Vec<(Speech, Scope, String)>,
     /// What a retry is going to say again.
     superseded: VecDeque<(Speech, Scope, String)>,
-    last_message: Option<String>,
+    pub answer: TurnAnswer,
 }
 
 struct Item {
@@ -57,7 +58,7 @@ impl Items {
             finished: Default::default(),
             this_try: Vec::new(),
             superseded: VecDeque::new(),
-            last_message: None,
+            answer: TurnAnswer::default(),
         }
     }
 
@@ -116,21 +117,28 @@ impl Items {
         }
         if let Some(index) = self.find(&scope, &id) {
             let item = self.open.remove(index);
-            self.close(item, Some(Final::Text(text)), out);
+            self.close(item, Some(Final::Text(text, kind.phase())), out);
         }
     }
 
     /// A message from history: either one that we have, the end of one that is open, or a new one.
-    pub fn recalled(&mut self, scope: Scope, id: String, text: String, out: &mut Outbox) {
+    pub fn recalled(
+        &mut self,
+        scope: Scope,
+        id: String,
+        text: String,
+        phase: Option<Phase>,
+        out: &mut Outbox,
+    ) {
         if self.finished[0].contains(&fingerprint(&text)) && self.find(&scope, &id).is_none() {
             return;
         }
         let begins_it = |item: &&Item| {
             item.scope == scope
-                && matches!(&item.body, Body::Speech(Speech::Message, so_far) if text.starts_with(so_far))
+                && matches!(&item.body, Body::Speech(Speech::Message(_), so_far) if text.starts_with(so_far))
         };
         let id = self.open.iter().find(begins_it).map_or(id, |item| item.id.clone());
-        self.said(scope, Speech::Message, id, text, out);
+        self.said(scope, Speech::Message(phase), id, text, out);
     }
 
     pub fn tool_ended(
@@ -170,14 +178,17 @@ impl Items {
                 })
             }
             (Body::Speech(kind, heard), ending) => {
-                let (text, partial) = match ending {
-                    Some(Final::Text(text)) if !text.is_empty() => (text, false),
-                    ending => (heard, ending.is_none()),
+                let (text, phase, partial) = match ending {
+                    Some(Final::Text(text, phase)) => {
+                        (if text.is_empty() { heard } else { text }, phase, false)
+                    }
+                    ending => (heard, None, ending.is_none()),
                 };
+                let phase = phase.or(kind.phase());
                 if text.is_empty() {
                     return;
                 }
-                self.speech(kind, &scope, Text { id, text, partial, replaces: None })
+                self.speech(kind, &scope, Text { id, text, partial, replaces: None, phase })
             }
         };
         out.event(scope, payload);
@@ -185,6 +196,8 @@ impl Items {
     }
 
     fn speech(&mut self, kind: Speech, scope: &Scope, mut text: Text) -> Payload {
+        // The try may have been cut before its phase was known.
+        let kind = Speech::of(kind == Speech::Thought);
         let earlier =
             self.superseded.iter().position(|(other, whose, _)| *other == kind && whose == scope);
         text.replaces = earlier.and_then(|index| self.superseded.remove(index)).map(|(.., id)| id);
@@ -194,7 +207,7 @@ impl Items {
         }
         if scope.agent.is_none() {
             self.finished[0].insert(fingerprint(&text.text));
-            self.last_message = Some(text.text.clone());
+            self.answer.add(&text);
         }
         Payload::Text(text)
     }
@@ -203,6 +216,7 @@ impl Items {
     pub fn retrying(&mut self, scope: &Scope, out: &mut Outbox) {
         self.cut(|whose, tool| whose == scope && tool.is_none(), out);
         self.superseded.extend(self.this_try.extract_if(.., |(_, whose, _)| whose == scope));
+        self.superseded.iter().for_each(|(.., id)| self.answer.retried(id));
     }
 
     /// What was said before this point stands, whatever is retried later.
@@ -218,11 +232,11 @@ impl Items {
         items.into_iter().for_each(|item| self.close(item, None, out));
     }
 
-    /// The last message of the turn that has just ended.
+    /// The answer of the turn that has just ended.
     pub fn turn_ended(&mut self, scope: &Scope) -> Option<String> {
         self.response_ended(scope);
         self.finished[1] = std::mem::take(&mut self.finished[0]);
-        self.last_message.take()
+        self.answer.take()
     }
 
     /// Publishes what is held back, and ignores further deltas for the items now open.
@@ -252,11 +266,19 @@ impl Items {
         let unheard = &mut Outbox::default();
         match payload {
             Payload::TextDelta(delta) => {
-                self.begin_speech(scope.clone(), Speech::Message, delta.id.clone(), unheard);
+                self.begin_speech(
+                    scope.clone(),
+                    Speech::Message(delta.phase),
+                    delta.id.clone(),
+                    unheard,
+                );
                 self.replay_delta(&scope, &delta);
             }
             Payload::ToolDelta(delta) => self.replay_delta(&scope, &delta),
-            Payload::Text(text) => self.said(scope, Speech::Message, text.id, text.text, unheard),
+            Payload::Text(text) => {
+                text.replaces.iter().for_each(|id| self.answer.retried(id));
+                self.said(scope, Speech::Message(text.phase), text.id, text.text, unheard)
+            }
             Payload::ToolCall(call) => self.begin_tool(scope, call, unheard),
             Payload::ToolResult(result) => {
                 self.finished[0].insert(fingerprint(&(&scope.agent, &result.id)));
@@ -312,7 +334,7 @@ impl Items {
 }
 
 enum Final {
-    Text(String),
+    Text(String, Option<Phase>),
     Tool(ToolResult),
 }
 
@@ -328,7 +350,7 @@ impl Item {
         match &mut self.body {
             // A thought has no delta events; it is kept in case the turn is cut.
             Body::Speech(Speech::Thought, heard) => return heard.push_str(text),
-            Body::Speech(Speech::Message, heard) => heard.push_str(text),
+            Body::Speech(Speech::Message(_), heard) => heard.push_str(text),
             Body::Tool { output, unpublished, .. } => {
                 output.push(text);
                 unpublished.push(text);
@@ -347,15 +369,21 @@ impl Item {
         if new == 0 {
             return false;
         }
-        let delta = |text: String| {
+        let delta = |text: String, phase| {
             let length = text.len() as u64;
-            Delta { id: self.id.clone(), offset: self.heard - length, skipped: new - length, text }
+            Delta {
+                id: self.id.clone(),
+                offset: self.heard - length,
+                skipped: new - length,
+                text,
+                phase,
+            }
         };
         let payload = match &mut self.body {
-            Body::Speech(_, heard) => {
-                Payload::TextDelta(delta(heard[self.published as usize..].into()))
+            Body::Speech(kind, heard) => {
+                Payload::TextDelta(delta(heard[self.published as usize..].into(), kind.phase()))
             }
-            Body::Tool { unpublished, .. } => Payload::ToolDelta(delta(unpublished.take())),
+            Body::Tool { unpublished, .. } => Payload::ToolDelta(delta(unpublished.take(), None)),
         };
         self.published = self.heard;
         out.event(self.scope.clone(), payload);

@@ -4,6 +4,7 @@
 //! `approval_resolved`. Its methods are spread by subject: `queue` (what to send next), `turn`
 //! (what the engine reports), `link` (having an engine, and losing it) and `leaving` (giving it up).
 
+mod answer;
 mod asks;
 pub mod capture;
 mod items;

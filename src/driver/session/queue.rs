@@ -217,14 +217,8 @@ impl Session {
             return;
         }
         let until = resets_at.filter(|seconds| self.instant_of(*seconds).is_some());
-        let when = until.map_or(String::new(), |seconds| {
-            format!(
-                "at {} or ",
-                humantime::format_rfc3339_seconds(
-                    SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
-                )
-            )
-        });
+        let date = until.and_then(|seconds| self.date_of(seconds));
+        let when = date.map_or(String::new(), |date| format!("at {date} or "));
         let explanation = format!(
             "the queue is held because {why}; it goes on {when}when the session is told to proceed"
         );
@@ -250,6 +244,14 @@ impl Session {
 
     pub(super) fn hold_deadline(&self) -> Option<Instant> {
         Some(self.instant_of(self.memory.hold.as_ref()?.until?).unwrap_or(self.setup.epoch.0))
+    }
+
+    /// The same times as [`instant_of`](Self::instant_of) takes, in RFC 3339.
+    pub(super) fn date_of(&self, seconds: u64) -> Option<String> {
+        let time = self
+            .instant_of(seconds)
+            .map(|_| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))?;
+        Some(humantime::format_rfc3339_seconds(time).to_string())
     }
 
     /// A time in Unix seconds, unless it had passed when this machine began or is absurdly far.

@@ -97,6 +97,7 @@ impl Session {
         }
         // Codex 0.177 abandons the message that it was in the middle of.
         self.items.cut(|scope, tool| scope.agent.is_none() && tool.is_none(), &mut self.out);
+        self.items.answer.steered();
         let result =
             TurnResult { into: self.latest.0.clone(), ..TurnResult::new(TurnStatus::Merged, None) };
         self.out.event(steer, Payload::TurnResult(result));
@@ -123,7 +124,9 @@ impl Session {
             Activity::Began(kind, id) => self.items.begin_speech(scope, kind, id, out),
             Activity::Delta { id, text } => self.items.delta(now, &scope, &id, &text, out),
             Activity::Said(kind, id, text) => self.items.said(scope, kind, id, text, out),
-            Activity::Recalled { id, text } => self.items.recalled(scope, id, text, out),
+            Activity::Recalled { id, text, phase } => {
+                self.items.recalled(scope, id, text, phase, out)
+            }
             Activity::ToolBegan(call) => self.items.begin_tool(scope, *call, out),
             Activity::ToolEnded(tool) => self.items.tool_ended(scope, tool.0, tool.1, out),
             Activity::Asked { key, mut ask } => {
@@ -182,16 +185,26 @@ impl Session {
         if let Some(verdict) = self.verdict.take().filter(|_| status == TurnStatus::Interrupted) {
             (status, cause) = (TurnStatus::Failed, Some(verdict));
         }
-        self.end_turn(&turn, status, cause.clone());
+        let is_limit =
+            |cause: &Message| [Message::QUOTA_SPENT, Message::RATE_LIMITED].contains(&&*cause.code);
+        let reset = resets_at.filter(|_| cause.as_ref().is_some_and(is_limit));
+        let result = TurnResult::new(status, cause.clone());
+        self.give_result(
+            &turn,
+            TurnResult { resets_at: reset.and_then(|at| self.date_of(at)), ..result },
+        );
         if let Some(cause) = cause {
             self.hold_after(&cause, resets_at);
         }
     }
 
-    /// The one place where a turn that was sent, or could not be, gets its result.
     pub(super) fn end_turn(&mut self, turn: &TurnId, status: TurnStatus, cause: Option<Message>) {
-        let own = Scope::from(turn);
-        let mut result = TurnResult::new(status, cause);
+        self.give_result(turn, TurnResult::new(status, cause));
+    }
+
+    /// The one place where a turn that was sent, or could not be, gets its result.
+    fn give_result(&mut self, turn: &TurnId, mut result: TurnResult) {
+        let (own, status) = (Scope::from(turn), result.status);
         if let Some(running) = self.running.take_if(|running| running.turn == *turn) {
             // A command goes on in the background unless the turn was interrupted.
             let goes_on = status != TurnStatus::Interrupted && self.interrupt_deadline.is_none();

@@ -5,10 +5,10 @@ mod response;
 mod script;
 
 use std::{
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, Read, Write},
     net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
         atomic::{AtomicBool, Ordering},
     },
     thread,
@@ -16,9 +16,12 @@ use std::{
 
 pub use self::request::ModelRequest;
 pub(super) use self::request::list;
-use self::{request::Api, response::Response};
+use self::{request::Api, response::Response, script::Step};
+use super::account::{self, Backend};
 
 const MAX_HEAD_BYTES: u64 = 64 << 10;
+/// The first byte of a TLS handshake.
+const TLS_RECORD: u8 = 0x16;
 
 /// A model that follows directives, one on each line of the newest user message.
 ///
@@ -29,6 +32,7 @@ const MAX_HEAD_BYTES: u64 = 64 << 10;
 /// | Directive | The model |
 /// |---|---|
 /// | `say: TEXT` | answers TEXT |
+/// | `comment: TEXT`, `part: TEXT` | says TEXT as commentary, or as a part of its answer |
 /// | `stream: N [SECONDS]` | answers in N deltas, that far apart |
 /// | `think` | gives a reasoning summary |
 /// | `recall` | answers with the earlier user messages, as a JSON array |
@@ -43,11 +47,16 @@ const MAX_HEAD_BYTES: u64 = 64 << 10;
 /// | `call: TOOL JSON` | calls any function tool |
 /// | `js: SOURCE` | calls the `exec` tool of models that work through JavaScript |
 /// | `fail: STATUS [CODE [RESET]]` | gives an HTTP error, with a quota that resets in RESET seconds |
+/// | `reject: STATUS [HEADER=VALUE]... BODY` | gives an HTTP error with exactly this body |
+/// | `abort: CODE MESSAGE` | fails inside the stream |
 /// | `cut` | drops the stream |
 /// | `hang` | sends nothing more |
 ///
 /// A tool call ends one response, and the script goes on when its result arrives. A script that
 /// ends on a call answers `result: OUTPUT`. A message with no directive is answered `ok`.
+///
+/// For a codex that is [logged in](super::Rig::logged_in) it acts as the default models do: it calls
+/// tools from JavaScript, and marks a message before a call as commentary.
 #[derive(Debug)]
 pub struct ScriptedModel {
     address: SocketAddr,
@@ -59,8 +68,14 @@ struct State {
     requests: Mutex<Vec<ModelRequest>>,
     refused: Mutex<Vec<String>>,
     cues: Mutex<Vec<(String, String)>>,
+    tls: OnceLock<Arc<rustls::ServerConfig>>,
+    backend: Mutex<Backend>,
     is_stopped: AtomicBool,
 }
+
+trait Client: Read + Write {}
+
+impl<T: Read + Write> Client for T {}
 
 impl ScriptedModel {
     /// Listens on a free port of 127.0.0.1 until it is dropped. It needs no async runtime.
@@ -76,7 +91,7 @@ impl ScriptedModel {
             {
                 let state = state.clone();
                 // An error here is the engine hanging up, as it does on an interrupt.
-                thread::spawn(move || serve(&client, &state));
+                thread::spawn(move || accept(client, &state));
             }
         })?;
         Ok(model)
@@ -102,6 +117,20 @@ impl ScriptedModel {
     pub fn refused(&self) -> Vec<String> {
         lock(&self.state.refused).clone()
     }
+
+    /// The name of each tool that a logged-in codex has called on its ChatGPT connector.
+    pub fn connector_calls(&self) -> Vec<String> {
+        lock(&self.state.backend).connector_calls.clone()
+    }
+
+    /// Also serves ChatGPT's back end, at [`backend_url`](Self::backend_url).
+    pub(super) fn serve_backend(&self, tls: Arc<rustls::ServerConfig>) {
+        self.state.tls.get_or_init(|| tls);
+    }
+
+    pub(super) fn backend_url(&self) -> Option<String> {
+        self.state.tls.get().map(|_| format!("https://{}{}", self.address, account::PATH))
+    }
 }
 
 impl Drop for ScriptedModel {
@@ -112,20 +141,45 @@ impl Drop for ScriptedModel {
     }
 }
 
-fn serve(client: &TcpStream, state: &State) -> io::Result<()> {
+fn accept(mut client: TcpStream, state: &State) -> io::Result<()> {
     client.set_nodelay(true)?;
-    let (target, body) = read_request(client)?;
-    let Some((api, body)) = Api::of(&target).zip(serde_json::from_slice(&body).ok()) else {
-        lock(&state.refused).push(target);
-        return response::refuse(client, 404, "not_found", None);
+    let mut first = [0];
+    client.peek(&mut first)?;
+    let Some(tls) = state.tls.get().filter(|_| first == [TLS_RECORD]) else {
+        return serve(&mut client, state);
     };
-    let request = ModelRequest { api, body: Arc::new(body) };
-    lock(&state.requests).push(request.clone());
-    let steps = script::remaining(&request, &lock(&state.cues));
-    Response::new(client, api).play(steps)
+    let connection = rustls::ServerConnection::new(tls.clone()).map_err(io::Error::other)?;
+    let mut client = rustls::StreamOwned::new(connection, client);
+    serve(&mut client, state)?;
+    client.conn.send_close_notify();
+    client.flush()
 }
 
-fn read_request(client: &TcpStream) -> io::Result<(String, Vec<u8>)> {
+fn serve(client: &mut dyn Client, state: &State) -> io::Result<()> {
+    let (target, body) = read_request(client)?;
+    let (body, is_logged_in) = (serde_json::from_slice(&body).ok(), target.contains(account::PATH));
+    match (Api::of(&target), body) {
+        (Some(api), Some(body)) => {
+            let request = ModelRequest { api, body: Arc::new(body), is_logged_in };
+            lock(&state.requests).push(request.clone());
+            let steps = script::remaining(&request, &lock(&state.cues));
+            if let Some(Step::Fail { resets_at, .. }) = steps.first() {
+                lock(&state.backend).quota_resets_at = *resets_at;
+            }
+            Response::new(client, &request).play(steps)
+        }
+        (_, body) if is_logged_in => {
+            let (status, reply) = lock(&state.backend).reply(&target, &body.unwrap_or_default());
+            response::whole(client, status, "", &reply.to_string())
+        }
+        _ => {
+            lock(&state.refused).push(target);
+            response::refuse(client, 404, "not_found", None)
+        }
+    }
+}
+
+fn read_request(client: &mut dyn Client) -> io::Result<(String, Vec<u8>)> {
     let mut reader = BufReader::new(client).take(MAX_HEAD_BYTES);
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") && reader.read_until(b'\n', &mut head)? > 0 {}

@@ -31,6 +31,8 @@ impl Api {
 pub struct ModelRequest {
     pub(super) api: Api,
     pub(super) body: Arc<Value>,
+    /// Whether it came by ChatGPT's back end.
+    pub(super) is_logged_in: bool,
 }
 
 pub enum Entry {

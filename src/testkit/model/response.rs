@@ -1,34 +1,38 @@
 //! Plays a script as the event stream of each API.
 
-use std::{
-    io::{self, Read, Write},
-    net::TcpStream,
-    thread,
-    time::{Duration, SystemTime},
-};
+use std::{io, thread, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{request::Api, script::Step};
+use super::{Client, ModelRequest, request::Api, script::Step};
 
 const THOUGHT: &str = "Let me think.";
 
 pub struct Response<'a> {
-    client: &'a TcpStream,
+    client: &'a mut dyn Client,
     api: Api,
+    has_phases: bool,
     /// The number of the content block being sent.
     block: u32,
 }
 
 impl<'a> Response<'a> {
-    pub fn new(client: &'a TcpStream, api: Api) -> Self {
-        Self { client, api, block: 0 }
+    pub fn new(client: &'a mut dyn Client, request: &ModelRequest) -> Self {
+        Self { client, api: request.api, has_phases: request.is_logged_in, block: 0 }
     }
 
     pub fn play(&mut self, steps: Vec<Step>) -> io::Result<()> {
-        if let Some(Step::Fail { status, code, reset }) = steps.first() {
-            return refuse(self.client, *status, code, *reset);
+        match steps.first() {
+            Some(Step::Fail { status, code, resets_at }) => {
+                return refuse(self.client, *status, code, *resets_at);
+            }
+            Some(Step::Reject { status, headers, body }) => {
+                return whole(self.client, *status, headers, body);
+            }
+            _ => {}
         }
+        let phase = if steps.iter().any(Step::is_call) { "commentary" } else { "final_answer" };
+        let phase = self.has_phases.then_some(phase);
         self.client.write_all(
             b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n",
         )?;
@@ -44,11 +48,14 @@ impl<'a> Response<'a> {
         }
         let mut has_called = false;
         for step in steps {
-            has_called = matches!(step, Step::Call { .. } | Step::JavaScript(_));
+            has_called = step.is_call();
             match step {
-                Step::Say(text) => self.message([text].into_iter(), Duration::ZERO)?,
+                Step::Say(text) => self.message(phase, [text].into_iter(), Duration::ZERO)?,
+                Step::SayAs(phase, text) => {
+                    self.message(Some(phase), [text].into_iter(), Duration::ZERO)?
+                }
                 Step::Stream(count, pause) => {
-                    self.message((0..count).map(|n| format!("{n} ")), pause)?
+                    self.message(phase, (0..count).map(|n| format!("{n} ")), pause)?
                 }
                 Step::Think => self.think()?,
                 Step::Search(query) => self.search(&query)?,
@@ -57,7 +64,17 @@ impl<'a> Response<'a> {
                     self.item("done", &json!({"type": "custom_tool_call", "call_id": fresh_id("call"), "name": "exec", "input": source}))?;
                 }
                 Step::Hang => return self.client.read(&mut [0]).map(drop),
-                Step::Cut | Step::Fail { .. } => return Ok(()),
+                Step::Abort { code, message } => {
+                    let error = json!({"type": code, "code": code, "message": message});
+                    return match self.api {
+                        Api::Responses => self.emit(
+                            "response.failed",
+                            json!({"response": {"id": id, "error": error}}),
+                        ),
+                        _ => self.emit("error", json!({"error": error})),
+                    };
+                }
+                Step::Cut | Step::Fail { .. } | Step::Reject { .. } => return Ok(()),
             }
             if has_called {
                 break;
@@ -78,7 +95,12 @@ impl<'a> Response<'a> {
         }
     }
 
-    fn message(&mut self, chunks: impl Iterator<Item = String>, pause: Duration) -> io::Result<()> {
+    fn message(
+        &mut self,
+        phase: Option<&str>,
+        chunks: impl Iterator<Item = String>,
+        pause: Duration,
+    ) -> io::Result<()> {
         let mut chunks = chunks.enumerate().map(|(number, chunk)| {
             thread::sleep(if number > 0 { pause } else { Duration::ZERO });
             chunk
@@ -91,6 +113,9 @@ impl<'a> Response<'a> {
             Api::Chat => chunks.try_for_each(|text| self.choice(json!({"content": text}))),
             Api::Responses => {
                 let mut item = json!({"type": "message", "role": "assistant", "id": fresh_id("msg"), "content": []});
+                if let Some(phase) = phase {
+                    item["phase"] = phase.into();
+                }
                 self.item("added", &item)?;
                 let mut whole = String::new();
                 for chunk in chunks {
@@ -182,19 +207,22 @@ impl<'a> Response<'a> {
 }
 
 pub fn refuse(
-    mut client: &TcpStream,
+    client: &mut dyn Client,
     status: u16,
     code: &str,
-    reset: Option<u64>,
+    resets_at: Option<u64>,
 ) -> io::Result<()> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    let resets_at = reset.map(|seconds| now.saturating_add(seconds));
     let quota = resets_at.map_or(String::new(), |at| {
         format!("x-codex-primary-used-percent: 100\r\nx-codex-primary-reset-at: {at}\r\n")
     });
     let body = json!({"type": "error", "error": {"message": format!("scripted {status}"), "type": code, "code": code, "resets_at": resets_at}});
+    whole(client, status, &quota, &body.to_string())
+}
+
+/// A reply that is not a stream. Each of `headers` ends in CRLF.
+pub fn whole(client: &mut dyn Client, status: u16, headers: &str, body: &str) -> io::Result<()> {
     let head = format!(
-        "HTTP/1.1 {status} Scripted\r\nContent-Type: application/json\r\n{quota}Connection: close\r\n\r\n"
+        "HTTP/1.1 {status} Scripted\r\nContent-Type: application/json\r\n{headers}Connection: close\r\n\r\n"
     );
     client.write_all(format!("{head}{body}").as_bytes())
 }

@@ -1,19 +1,38 @@
 //! Reads the scripted model's directives out of a request.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
 use super::request::{Api, Entry, ModelRequest};
+use crate::testkit::account::unix_seconds;
 
 pub enum Step {
     Say(String),
+    /// A message with this phase, in codex's words.
+    SayAs(&'static str, String),
     Stream(u64, Duration),
     Think,
     Search(String),
-    Call { tool: String, arguments: Value },
+    Call {
+        tool: String,
+        arguments: Value,
+    },
     JavaScript(String),
-    Fail { status: u16, code: String, reset: Option<u64> },
+    Fail {
+        status: u16,
+        code: String,
+        resets_at: Option<u64>,
+    },
+    Reject {
+        status: u16,
+        headers: String,
+        body: String,
+    },
+    Abort {
+        code: String,
+        message: String,
+    },
     Cut,
     Hang,
 }
@@ -39,7 +58,7 @@ pub fn remaining(request: &ModelRequest, cues: &[(String, String)]) -> Vec<Step>
     let script = cues.iter().rfind(|cue| message.contains(&cue.0)).map_or(&message, |cue| &cue.1);
     let mut steps = script.lines().filter_map(|line| parse(line, &earlier, request));
     for _ in &outputs {
-        steps.find(|step| matches!(step, Step::Call { .. } | Step::JavaScript(_)));
+        steps.find(Step::is_call);
     }
     match (steps.collect::<Vec<_>>(), outputs.last()) {
         (steps, _) if !steps.is_empty() => steps,
@@ -48,12 +67,33 @@ pub fn remaining(request: &ModelRequest, cues: &[(String, String)]) -> Vec<Step>
     }
 }
 
+impl Step {
+    pub fn is_call(&self) -> bool {
+        matches!(self, Self::Call { .. } | Self::JavaScript(_))
+    }
+}
+
+/// `STATUS [HEADER=VALUE]... BODY`
+fn rejection(argument: &str) -> Option<Step> {
+    let (status, mut body) = argument.split_once(' ')?;
+    let mut headers = String::new();
+    while let Some((header, rest)) = body.split_once(' ').filter(|_| !body.starts_with(['{', '[']))
+        && let Some((name, value)) = header.split_once('=')
+    {
+        headers += &format!("{name}: {value}\r\n");
+        body = rest;
+    }
+    Some(Step::Reject { status: status.parse().ok()?, headers, body: body.into() })
+}
+
 fn parse(line: &str, earlier: &[String], request: &ModelRequest) -> Option<Step> {
     let (verb, argument) = line.split_once(':').unwrap_or((line, ""));
     let argument = argument.trim();
     let mut words = argument.split_whitespace();
     match verb {
         "say" => Some(Step::Say(argument.into())),
+        "comment" => Some(Step::SayAs("commentary", argument.into())),
+        "part" => Some(Step::SayAs("partial_answer", argument.into())),
         "stream" => {
             let count = words.next()?.parse().ok()?;
             Some(Step::Stream(
@@ -68,16 +108,33 @@ fn parse(line: &str, earlier: &[String], request: &ModelRequest) -> Option<Step>
         "fail" => Some(Step::Fail {
             status: words.next()?.parse().ok()?,
             code: words.next().unwrap_or("scripted").into(),
-            reset: words.next().and_then(|seconds| seconds.parse().ok()),
+            resets_at: words.next().and_then(|seconds| {
+                unix_seconds(SystemTime::now()).checked_add(seconds.parse().ok()?)
+            }),
         }),
+        "reject" => rejection(argument),
+        "abort" => {
+            let (code, message) = argument.split_once(' ')?;
+            Some(Step::Abort { code: code.into(), message: message.into() })
+        }
         "cut" => Some(Step::Cut),
         "hang" => Some(Step::Hang),
         _ => {
             let (name, arguments) = tool_call(verb, argument, request.api)?;
             // A tool's namespace depends on the model and the version of codex.
-            let offered =
-                request.tools().into_iter().find(|tool| tool.ends_with(&format!(".{name}")));
-            Some(Step::Call { tool: offered.unwrap_or(name), arguments })
+            let offered = |name: &str| {
+                request
+                    .tools()
+                    .into_iter()
+                    .find(|tool| tool == name || tool.ends_with(&format!(".{name}")))
+            };
+            Some(match offered(&name) {
+                None if request.is_logged_in && offered("exec").is_some() => {
+                    let name = name.replace('.', "__");
+                    Step::JavaScript(format!("text(await tools.{name}({arguments}))"))
+                }
+                tool => Step::Call { tool: tool.unwrap_or(name), arguments },
+            })
         }
     }
 }

@@ -5,8 +5,11 @@ use serde_json::{Value, json};
 
 use super::lenient;
 use crate::{
-    payload::{ToolCall, ToolResult, ToolStatus},
-    wire::{diff, list, text},
+    payload::{Phase, ToolCall, ToolResult, ToolStatus},
+    wire::{
+        diff::{self, FileText},
+        list, text,
+    },
 };
 
 /// An item as it stands when it starts or completes.
@@ -14,7 +17,7 @@ use crate::{
 #[serde(from = "Fields")]
 pub enum Item {
     UserMessage { client_id: Option<String> },
-    Message { id: String, text: String },
+    Message { id: String, text: String, phase: Option<Phase> },
     Thought { id: String, text: String },
     Tool(Box<Tool>),
     Other,
@@ -38,6 +41,8 @@ struct Fields {
     id: String,
     #[serde(deserialize_with = "lenient")]
     text: String,
+    #[serde(deserialize_with = "lenient")]
+    phase: String,
     #[serde(deserialize_with = "lenient")]
     client_id: Option<String>,
     #[serde(deserialize_with = "lenient")]
@@ -80,7 +85,12 @@ impl From<Fields> for Item {
         let (tool, title, input) = match item.kind.as_str() {
             "userMessage" => return Self::UserMessage { client_id: item.client_id },
             "agentMessage" | "plan" => {
-                return Self::Message { id: item.id, text: item.text };
+                let phase = match item.phase.as_str() {
+                    "commentary" => Some(Phase::Commentary),
+                    "partial_answer" | "final_answer" => Some(Phase::Answer),
+                    _ => None,
+                };
+                return Self::Message { id: item.id, text: item.text, phase };
             }
             "reasoning" => return Self::Thought { id: item.id, text: item.summary.join("\n\n") },
             "commandExecution" => {
@@ -170,8 +180,8 @@ impl Change {
     fn unified(&self) -> String {
         let Self { path, kind, diff } = self;
         match kind["type"].as_str() {
-            Some("add") => diff::between("/dev/null", path, "", diff),
-            Some("delete") => diff::between(path, "/dev/null", diff, ""),
+            Some("add") => diff::file(path, &FileText::Absent, &FileText::Text(diff.clone())),
+            Some("delete") => diff::file(path, &FileText::Text(diff.clone()), &FileText::Absent),
             _ => {
                 let target = kind["move_path"].as_str().unwrap_or(path);
                 format!("--- {path}\n+++ {target}\n{}\n", diff.trim_end_matches('\n'))

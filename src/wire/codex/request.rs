@@ -261,6 +261,7 @@ fn question(question: &Value) -> Question {
         header: text(&question["header"]),
         question: text(&question["question"]),
         free_text: options.is_empty() || question["isOther"] == true,
+        multiple: false,
         options,
     }
 }

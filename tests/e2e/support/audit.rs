@@ -69,7 +69,9 @@ async fn audit(config: Config) {
 
 /// Every frame that we sent fits the schema of the codex that got it.
 pub fn frames(lab: &Lab) {
-    if !matches!(lab.engine, Engine::Codex(_)) || lab.sends_bad_frames.get() {
+    if !matches!(lab.engine, Engine::Codex(_) | Engine::LoggedIn(_) | Engine::LocalModel)
+        || lab.sends_bad_frames.get()
+    {
         return;
     }
     let schema = schema(lab);
@@ -111,5 +113,5 @@ pub fn schema(lab: &Lab) -> Arc<Schema> {
                 .unwrap(),
         )
     };
-    SCHEMAS.lock().unwrap().entry(lab.engine.to_string()).or_insert_with(generate).clone()
+    SCHEMAS.lock().unwrap().entry(lab.engine.release()).or_insert_with(generate).clone()
 }

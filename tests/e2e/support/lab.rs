@@ -21,22 +21,37 @@ pub const TESTKIT: &str = env!("CARGO_BIN_EXE_turnwire-testkit");
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
     Codex(&'static str),
+    /// Codex with a dummy login, and so with its default model and a connector.
+    LoggedIn(&'static str),
     Claude,
     OpenCode,
+    Gemini,
+    /// Codex, to be pointed at a real model on this machine.
+    LocalModel,
     StandIn,
     /// The user's own codex and login, which the test finds by itself.
     Account,
 }
 
+impl Engine {
+    /// `FAMILY-VERSION`, which names its folder under `target/engines`.
+    pub fn release(self) -> String {
+        match self {
+            Self::Codex(version) | Self::LoggedIn(version) => format!("codex-{version}"),
+            Self::LocalModel => "codex-0.177.3".into(),
+            Self::Claude => "claude-2.1.358".into(),
+            Self::OpenCode => "opencode-1.19.5".into(),
+            Self::Gemini => "gemini-0.72.0".into(),
+            Self::StandIn => "stand-in".into(),
+            Self::Account => "account".into(),
+        }
+    }
+}
+
 impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Codex(version) => write!(f, "codex-{version}"),
-            Self::Claude => f.write_str("claude-2.1.358"),
-            Self::OpenCode => f.write_str("opencode-1.19.5"),
-            Self::StandIn => f.write_str("stand-in"),
-            Self::Account => f.write_str("account"),
-        }
+        let login = if matches!(self, Self::LoggedIn(_)) { "-logged-in" } else { "" };
+        write!(f, "{}{login}", self.release())
     }
 }
 
@@ -91,16 +106,20 @@ impl Lab {
         let family = match engine {
             Engine::Claude => Family::CLAUDE,
             Engine::OpenCode => Family::OPENCODE,
+            Engine::Gemini => Family::GEMINI,
             _ => Family::CODEX,
         };
         let binary = match engine {
             Engine::StandIn | Engine::Account => TESTKIT.into(),
             _ => Path::new(env!("CARGO_MANIFEST_DIR"))
-                .join(format!("target/engines/{engine}/node_modules/.bin/{family}")),
+                .join(format!("target/engines/{}/node_modules/.bin/{family}", engine.release())),
         };
         assert!(binary.exists(), "{} is missing; scripts/test installs it", binary.display());
         // Not under /tmp, where every writable posture may write, and not inside this repository.
-        let rig = Rig::new_in("/var/tmp", family.clone(), &binary).unwrap();
+        let mut rig = Rig::new_in("/var/tmp", family.clone(), &binary).unwrap();
+        if matches!(engine, Engine::LoggedIn(_)) {
+            rig = rig.logged_in().unwrap();
+        }
         fs::create_dir(rig.codex_home().join("stand-in")).unwrap();
         let mut variables = rig.environment();
         variables.insert("TURNWIRE_RECORD_FRAMES".into(), rig.root().join("frames").into());

@@ -1,0 +1,45 @@
+//! Collects the messages that make up a turn's answer.
+
+use crate::payload::{Phase, Text};
+
+#[derive(Default)]
+pub struct TurnAnswer {
+    pieces: Vec<Piece>,
+}
+
+struct Piece {
+    id: String,
+    text: String,
+    /// Whether it counts only until the next message.
+    is_provisional: bool,
+}
+
+impl TurnAnswer {
+    /// A message with no phase is the answer if it turns out to be the last.
+    pub fn add(&mut self, message: &Text) {
+        if message.phase != Some(Phase::Commentary) {
+            self.pieces.retain(|piece| !piece.is_provisional);
+            self.pieces.push(Piece {
+                id: message.id.clone(),
+                text: message.text.clone(),
+                is_provisional: message.phase.is_none(),
+            });
+        }
+    }
+
+    /// A retry is going to say this message again.
+    pub fn retried(&mut self, id: &str) {
+        self.pieces.iter_mut().for_each(|piece| piece.is_provisional |= piece.id == id);
+    }
+
+    /// A further prompt has joined the turn, and the answer to that one is the turn's.
+    pub fn steered(&mut self) {
+        self.pieces.iter_mut().for_each(|piece| piece.is_provisional = true);
+    }
+
+    /// Its pieces, with an empty line between them.
+    pub fn take(&mut self) -> Option<String> {
+        let texts = self.pieces.drain(..).map(|piece| piece.text);
+        texts.reduce(|so_far, next| format!("{}\n\n{next}", so_far.trim_end_matches('\n')))
+    }
+}

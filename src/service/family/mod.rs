@@ -1,0 +1,193 @@
+//! The family table: how each engine is found, launched and resumed, and what it accepts.
+
+mod agent;
+mod claude;
+mod codex;
+pub mod opencode;
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+pub use self::agent::AcpAgent;
+use super::boundary::Boundary;
+use crate::{
+    EngineInfo, Error, ErrorKind, Family, Limits, Posture, PostureInfo, Result, SessionSpec,
+    driver::{
+        self,
+        protocol::{Dialect, Opening, PathRule, Terms},
+    },
+    process::Launch,
+};
+
+const IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const AUDIO: [&str; 4] = ["audio/wav", "audio/mpeg", "audio/mp4", "audio/ogg"];
+
+pub struct Row {
+    pub family: Family,
+    pub binary: String,
+    /// The variable that moves its home folder.
+    pub home_variable: Option<&'static str>,
+    pub npm_package: Option<String>,
+    pub arguments: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    pub protocol: Protocol,
+    /// Adds one session's own arguments and variables to a launch, and its own terms.
+    pub prepare: fn(&mut Launch, &mut Opening) -> Result<()>,
+    /// The media types that it carries, besides text.
+    pub media: Vec<&'static str>,
+    pub abilities: &'static [Ability],
+    pub postures: Vec<Stance>,
+    /// Whether a sandbox or our choice of its tools holds it to a posture.
+    pub is_enforced: bool,
+    pub login: Login,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Protocol {
+    AppServer,
+    StreamJson,
+    Acp,
+}
+
+/// What not every family can do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ability {
+    Steer,
+    Fork,
+    Compact,
+    TurnOptions,
+    HostTools,
+    Instructions,
+    Configuration,
+    Connect,
+    Requests,
+    AddDirs,
+    Network,
+    Profile,
+}
+
+impl Ability {
+    /// Its word for programs, and its words for people.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Steer => ("steer", "steering"),
+            Self::Fork => ("fork", "forking"),
+            Self::Compact => ("compact", "compaction"),
+            Self::TurnOptions => ("turn_options", "a model, effort or output schema for one turn"),
+            Self::HostTools => ("host_tools", "host tools"),
+            Self::Instructions => ("instructions", "developer instructions"),
+            Self::Configuration => ("config", "configuration for one session"),
+            Self::Connect => ("connect", "a remote server"),
+            Self::Requests => ("models", "a model list or raw requests"),
+            Self::AddDirs => ("add_dirs", "further writable folders"),
+            Self::Network => ("network", "opening the network"),
+            Self::Profile => ("profile", "profiles"),
+        }
+    }
+}
+
+/// How a family keeps one posture. Codex's dialect works these out for itself.
+pub struct Stance {
+    pub posture: Posture,
+    pub arguments: Vec<String>,
+    pub note: Option<&'static str>,
+}
+
+pub struct Login {
+    /// Arguments that exit with 0 when it is logged in. Codex is asked through its protocol instead.
+    #[cfg_attr(not(feature = "doctor"), allow(dead_code))]
+    pub check: Vec<String>,
+    pub command: Option<String>,
+}
+
+pub fn built_in() -> Vec<Arc<Row>> {
+    [codex::row(), claude::row(), opencode::row()].map(Arc::new).into()
+}
+
+fn words(text: &str) -> Vec<String> {
+    text.split_whitespace().map(String::from).collect()
+}
+
+fn stance(posture: Posture, arguments: &str, note: Option<&'static str>) -> Stance {
+    Stance { posture, arguments: words(arguments), note }
+}
+
+impl Row {
+    /// The variable that names its binary.
+    pub fn binary_variable(&self) -> String {
+        format!("TURNWIRE_{}_BIN", self.family.as_str().to_uppercase().replace('-', "_"))
+    }
+
+    pub fn require(&self, ability: Ability) -> Result<()> {
+        if self.abilities.contains(&ability) {
+            return Ok(());
+        }
+        let message = format!("{} does not support {}", self.family, ability.names().1);
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+
+    pub fn info(&self, installed: bool) -> EngineInfo {
+        let posture = |stance: &Stance| PostureInfo {
+            posture: stance.posture,
+            note: stance.note.map(String::from),
+            enforced: self.is_enforced,
+        };
+        EngineInfo {
+            engine: self.family.clone(),
+            installed,
+            login_command: self.login.command.clone(),
+            postures: self.postures.iter().map(posture).collect(),
+            media: self.media.iter().map(|media| (*media).into()).collect(),
+            abilities: self.abilities.iter().map(|ability| ability.names().0.into()).collect(),
+        }
+    }
+
+    pub fn stance(&self, posture: Posture) -> Result<&Stance> {
+        self.postures.iter().find(|stance| stance.posture == posture).ok_or_else(|| {
+            let kept: Vec<_> = self.postures.iter().map(|stance| stance.posture.as_str()).collect();
+            let message = format!(
+                "{} cannot keep the posture {posture}; it has: {}",
+                self.family,
+                kept.join(", ")
+            );
+            Error::new(ErrorKind::Unsupported, message)
+        })
+    }
+
+    pub fn terms(&self, spec: &SessionSpec) -> Result<Terms> {
+        let (posture, boundary) = (spec.posture, Boundary::of(spec));
+        let editable = boundary.clone();
+        let may_edit: PathRule = Arc::new(move |path| editable.may_edit(path));
+        Ok(Terms {
+            sandbox: "none".into(),
+            approval_policy: if posture == Posture::Ask { "on-request" } else { "never" }.into(),
+            note: self.stance(posture)?.note.map(String::from),
+            mode: None,
+            login_advice: self.login_advice(),
+            may_edit: (posture == Posture::WorkspaceWrite).then_some(may_edit),
+            read_file: Some(Arc::new(move |path| boundary.read(path))),
+        })
+    }
+
+    pub fn login_advice(&self) -> String {
+        self.login
+            .command
+            .as_ref()
+            .map_or("log in with its own command".into(), |command| format!("run `{command}`"))
+    }
+
+    pub fn install_advice(&self) -> String {
+        let install = self
+            .npm_package
+            .as_ref()
+            .map_or("install it".into(), |_| format!("run `turnwire install {}`", self.family));
+        format!("{install}, or set {} to its path", self.binary_variable())
+    }
+
+    pub fn dialect(&self, now: Instant, limits: Arc<Limits>) -> Box<dyn Dialect> {
+        match self.protocol {
+            Protocol::AppServer => Box::new(driver::codex::Connection::new(now, limits)),
+            Protocol::StreamJson => Box::new(driver::claude::Pipe::new(now, limits)),
+            Protocol::Acp => Box::new(driver::acp::Client::new(now, limits)),
+        }
+    }
+}

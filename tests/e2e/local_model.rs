@@ -1,0 +1,3 @@
+//! Codex on a real model that runs on this machine.
+
+cases! {}
