@@ -23,7 +23,6 @@ pub trait Dialect: Send {
     fn poll_output(&mut self) -> Option<Output>;
     fn poll_timeout(&self) -> Option<Instant>;
     /// A line of the engine's stderr, for an engine that says some things only there.
-    #[allow(dead_code)]
     fn log(&mut self, _now: Instant, _line: &str) {}
 }
 
@@ -92,6 +91,7 @@ pub struct Terms {
     pub may_edit: Option<PathRule>,
     /// Reads a file that the engine is about to change. `None` where its disk is not ours.
     pub read_file: Option<FileReader>,
+    pub acp: super::acp::AcpTerms,
 }
 
 impl Terms {

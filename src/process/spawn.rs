@@ -13,6 +13,7 @@ use process_wrap::tokio::{ChildWrapper, CommandWrap, KillOnDrop};
 use tokio::{
     io::AsyncReadExt,
     process::{ChildStderr, ChildStdin, ChildStdout, Command},
+    sync::mpsc,
     task::JoinHandle,
     time::timeout,
 };
@@ -21,6 +22,9 @@ use super::sweep::Tree;
 use crate::vocabulary::Environment;
 
 const STDERR_TAIL_BYTES: usize = 4096;
+/// Lines of stderr that may wait to be read. Further ones are dropped, and so is the rest of a long one.
+const STDERR_LINES: usize = 256;
+const STDERR_LINE_BYTES: usize = 4096;
 #[cfg(windows)]
 const CREATE_NO_WINDOW: u32 = 0x0800_0000;
 const REAP_DEADLINE: Duration = Duration::from_secs(2);
@@ -55,6 +59,7 @@ pub struct Child {
     tree: Tree,
     stderr: Arc<Mutex<VecDeque<u8>>>,
     stderr_reader: JoinHandle<()>,
+    stderr_lines: Option<mpsc::Receiver<String>>,
 }
 
 impl Child {
@@ -99,8 +104,16 @@ impl Child {
             .wrap(process_wrap::tokio::JobObject);
         let mut process = command.spawn()?;
         let stderr = Arc::default();
-        let stderr_reader = tokio::spawn(drain(process.stderr().take(), Arc::clone(&stderr)));
-        Ok(Self { process, tree: Tree::tagged(own_tag), stderr, stderr_reader })
+        let (sender, lines) = mpsc::channel(STDERR_LINES);
+        let stderr_reader =
+            tokio::spawn(drain(process.stderr().take(), Arc::clone(&stderr), sender));
+        let tree = Tree::tagged(own_tag);
+        Ok(Self { process, tree, stderr, stderr_reader, stderr_lines: Some(lines) })
+    }
+
+    /// The lines of stderr as they come, for the first who asks.
+    pub fn take_stderr_lines(&mut self) -> mpsc::Receiver<String> {
+        self.stderr_lines.take().unwrap_or_else(|| mpsc::channel(1).1)
     }
 
     pub async fn exited(&mut self) -> Option<ExitStatus> {
@@ -132,10 +145,21 @@ impl Child {
 }
 
 /// An unread stderr pipe stalls codex after a few hundred lines.
-async fn drain(pipe: Option<ChildStderr>, tail: Arc<Mutex<VecDeque<u8>>>) {
+async fn drain(
+    pipe: Option<ChildStderr>,
+    tail: Arc<Mutex<VecDeque<u8>>>,
+    lines: mpsc::Sender<String>,
+) {
     let Some(mut pipe) = pipe else { return };
-    let mut buffer = vec![0; 16 << 10];
+    let (mut buffer, mut line) = (vec![0; 16 << 10], Vec::new());
     while let Ok(count @ 1..) = pipe.read(&mut buffer).await {
+        for piece in buffer[..count].split_inclusive(|byte| *byte == b'\n') {
+            line.extend(piece.iter().take(STDERR_LINE_BYTES - line.len()));
+            if piece.ends_with(b"\n") {
+                let _ = lines.try_send(String::from_utf8_lossy(&line).trim_end().into());
+                line.clear();
+            }
+        }
         let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
         tail.extend(&buffer[count.saturating_sub(STDERR_TAIL_BYTES)..count]);
         let excess = tail.len().saturating_sub(STDERR_TAIL_BYTES);

@@ -1,12 +1,17 @@
 //! Runs an agent that takes one prompt on stdin, prints events and exits.
 
+use std::time::Instant;
+
 use super::{command::End, job::Job, reporter::Reporter};
 use crate::{
-    Error, Result,
-    driver::protocol::{Activity, Speech},
+    Error, Payload, Result,
+    driver::{
+        acp::Retries,
+        protocol::{Activity, Speech},
+    },
     payload::ToolCall,
     transport::{Incoming, lines::Lines},
-    wire::{Printed, codex::exec, opencode_run},
+    wire::{Printed, acp::error::without_routine, codex::exec, opencode_run},
 };
 
 /// How an agent ended, and why if it failed. None of its processes is left.
@@ -24,8 +29,21 @@ pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -
     let parse = if provider.is_codex() { exec::parse } else { opencode_run::parse };
     let (mut lines, mut complaint, mut open_calls) =
         (Lines::new(limits.frame_bytes), None, OpenCalls::default());
+    let (mut log, mut retries, mut given_up) =
+        (running.take_stderr_lines(), Retries::new(limits), None);
     while let Some(mut bytes) = running.next().await {
         while lines.fill(&mut bytes).await.is_ok_and(|count| count > 0) {}
+        let now = Instant::now();
+        while let Some(line) = log.as_mut().and_then(|log| log.try_recv().ok()) {
+            retries.log(now, &line);
+        }
+        if let Some(notice) = retries.poll_notice(now) {
+            reporter.relay(prefix, None, Activity::Event(Payload::Notice(notice))).await;
+        }
+        if let Some(cause) = retries.poll_failure(now) {
+            given_up = Some(cause.message);
+            running.stop();
+        }
         while let Some(incoming) = lines.next() {
             let Incoming::Frame(line) = incoming else { continue };
             let activity = match parse(&String::from_utf8_lossy(line)).unwrap_or(Printed::Other) {
@@ -33,7 +51,10 @@ pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -
                     Activity::Said(Speech::of(is_thought), id, text)
                 }
                 Printed::Tool(call, None) => Activity::ToolBegan(Box::new(call)),
-                Printed::Tool(call, Some(result)) => Activity::ToolEnded(Box::new((call, result))),
+                Printed::Tool(call, Some(result)) => {
+                    retries.progressed();
+                    Activity::ToolEnded(Box::new((call, result)))
+                }
                 Printed::Event(payload) => Activity::Event(payload),
                 Printed::Usage(usage) => {
                     reporter.used(usage).await;
@@ -50,8 +71,13 @@ pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -
         }
     }
     open_calls.close(prefix, reporter).await;
-    let stderr =
-        || (running.end != End::Cancelled && !running.end.is_success()).then_some(running.stderr);
+    if given_up.is_some() && running.end == End::TimedOut {
+        return Ok(Finished { end: End::Failed, complaint: given_up });
+    }
+    let stderr = || {
+        (running.end != End::Cancelled && !running.end.is_success())
+            .then(|| without_routine(&running.stderr))
+    };
     Ok(Finished { end: running.end, complaint: complaint.or_else(stderr) })
 }
 

@@ -83,6 +83,16 @@ impl Runner {
 }
 
 impl Running {
+    /// The lines of stderr as they come.
+    pub fn take_stderr_lines(&mut self) -> Option<tokio::sync::mpsc::Receiver<String>> {
+        self.child.as_mut().map(Child::take_stderr_lines)
+    }
+
+    /// Ends it as its deadline would.
+    pub fn stop(&mut self) {
+        self.deadline = Instant::now();
+    }
+
     /// More output, which is empty after a quiet second, or `None` once no process is left.
     pub async fn next(&mut self) -> Option<&[u8]> {
         while let Some(child) = &mut self.child {

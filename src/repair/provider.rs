@@ -1,6 +1,6 @@
 //! Chooses how a repair's agent is launched, and says what that lets it do.
 
-use std::{ffi::OsStr, path::Path};
+use std::path::Path;
 
 use super::{
     Repair, RepairSettings, blocking, command::Runner, git::Repository, profiles, readiness::Probe,
@@ -9,10 +9,14 @@ use super::{
 use crate::{
     Config, Error, ErrorKind, Family, Posture, Result, SessionSpec,
     process::{Launch, locate},
-    service::{family::opencode::refuse_project_plugins, intake},
+    service::{
+        family::opencode::{self, LaunchFiles, Sources, refuse_project_plugins},
+        intake,
+        shared::random,
+    },
     wire::{
         codex::{exec::Exec, posture::Release},
-        opencode, opencode_run,
+        opencode_run,
     },
 };
 
@@ -27,6 +31,8 @@ pub struct Provider {
     /// The error is why no agent can start.
     pub launch: Result<Launch>,
     pub notes: Vec<String>,
+    /// What the launch points to.
+    files: Option<LaunchFiles>,
 }
 
 pub fn require_supported(family: &Family) -> Result<()> {
@@ -60,6 +66,7 @@ impl Provider {
             argv: Vec::new(),
             launch: config.launch(row, None),
             notes: Vec::new(),
+            files: None,
             spec,
         };
         let program = provider
@@ -138,19 +145,13 @@ impl Provider {
     }
 
     fn as_opencode_run(&mut self, config: &Config) -> Result<Vec<String>> {
-        self.notes.push("OpenCode has no sandbox: its permissions only choose its tools. Your own config, plugins and MCP servers load; the project's config does not.".into());
-        let inherited = locate::variable(&config.environment, opencode::CONFIG_VARIABLE)
-            .map(OsStr::to_string_lossy);
-        let variables = opencode::environment(
-            &self.spec,
-            opencode_run::permissions(self.auto_approve),
-            inherited.as_deref(),
-        )?;
+        self.notes.push("OpenCode has no sandbox: its permissions only choose its tools. Your own config, plugins and MCP servers load; of the project's config, only its instructions and its deny and ask rules do.".into());
+        let sources = Sources::read(&self.spec, &config.environment)?;
+        let ceiling = opencode_run::ceiling(&self.spec, self.auto_approve);
         self.refuse_plugins(config);
         if let Ok(launch) = &mut self.launch {
-            launch
-                .environment
-                .extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
+            self.files =
+                Some(opencode::configure(launch, &self.spec, sources, &ceiling, &random())?);
             // It believes this variable over its real folder.
             launch.environment.insert("PWD".into(), self.spec.cwd.clone().into());
         }

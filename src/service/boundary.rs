@@ -10,8 +10,8 @@ use crate::{Posture, SessionSpec, wire::diff::FileText};
 
 /// A larger file is not read for a diff.
 const LARGEST_FILE: u64 = 8 << 20;
-/// Git and OpenCode run what is written in these.
-const PROTECTED: [&str; 4] = [".git", ".opencode", "opencode.json", "opencode.jsonc"];
+/// Git, Gemini CLI and OpenCode run what is written in these.
+const PROTECTED: [&str; 5] = [".git", ".gemini", ".opencode", "opencode.json", "opencode.jsonc"];
 
 /// A session's folders, which are canonical.
 #[derive(Clone)]

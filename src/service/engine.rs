@@ -20,6 +20,7 @@ use crate::{
     driver::protocol::{Dialect, Input, Order, Output, Report, Slot},
     process::{Launch, locate, sweep::tag_variable},
     transport::{Endpoint, Epitaph, Incoming, Stdio, Transport},
+    wire::acp,
 };
 
 /// Past this, whoever holds the start gate is taken to be stuck.
@@ -39,6 +40,8 @@ struct Engine {
     tenants: BTreeMap<Slot, Tenant>,
     start_gate: Option<File>,
     has_shaken_hands: bool,
+    /// Closed for an engine that is not our child.
+    stderr_lines: mpsc::Receiver<String>,
 }
 
 struct Tenant {
@@ -70,6 +73,7 @@ pub async fn run(
         tenants: BTreeMap::new(),
         start_gate: None,
         has_shaken_hands: false,
+        stderr_lines: mpsc::channel(1).1,
     };
     let outcome = match target {
         Target::Local(launch) => engine.run_local(&launch).await,
@@ -90,7 +94,9 @@ impl Engine {
         let cannot_start = |error| {
             (Error::engine(format!("cannot start {}: {error}", launch.program.display())), false)
         };
-        self.serve(stdio.map_err(cannot_start)?).await
+        let mut stdio = stdio.map_err(cannot_start)?;
+        self.stderr_lines = stdio.take_stderr_lines();
+        self.serve(stdio).await
     }
 
     #[cfg(feature = "websocket")]
@@ -150,6 +156,7 @@ impl Engine {
                     }
                     self.read(transport, dialect);
                 }
+                Some(line) = self.stderr_lines.recv() => dialect.log(Instant::now(), &line),
                 () = sleep_until(dialect.poll_timeout()) => {}
             }
             // Checked on every pass, or a flood would keep the timers from firing.
@@ -178,8 +185,12 @@ impl Engine {
         self.tenants.insert(slot, Tenant { sender, reports: Vec::new(), is_leaving: false });
     }
 
-    fn read(&self, transport: &mut impl Transport, dialect: &mut dyn Dialect) {
+    fn read(&mut self, transport: &mut impl Transport, dialect: &mut dyn Dialect) {
         let now = Instant::now();
+        // What was logged before these frames is heard before them.
+        for _ in 0..self.stderr_lines.len() {
+            self.stderr_lines.try_recv().into_iter().for_each(|line| dialect.log(now, &line));
+        }
         while let Some(incoming) = transport.next_frame() {
             let (Incoming::Frame(bytes) | Incoming::Oversized(bytes)) = incoming;
             self.pool.recorder.record(&self.id, '<', bytes);
@@ -274,6 +285,7 @@ impl Engine {
         let transient = transient || cause.is_some() && self.has_shaken_hands;
         let cause = cause
             .unwrap_or_else(|| Error::new(kind, format!("{} {what_happened}", self.row.family)));
+        let stderr = acp::error::without_routine(&stderr);
         let stderr =
             if stderr.is_empty() { stderr } else { format!("; its stderr ends with:\n{stderr}") };
         (Error::new(cause.kind(), format!("{cause}{stderr}")), transient)

@@ -51,6 +51,9 @@ impl Rig {
             fs::create_dir_all(folder)?;
         }
         rig.configure("")?;
+        if rig.family == Family::GEMINI {
+            rig.configure_gemini(json!({}))?;
+        }
         Ok(rig)
     }
 
@@ -78,6 +81,24 @@ model_providers.scripted = {{ name = "scripted", base_url = "{url}/v1", request_
         };
         let own = format!("{provider}\nfeatures.plugins = false\nanalytics.enabled = false\n");
         fs::write(self.codex_home().join("config.toml"), own + extra)
+    }
+
+    /// Writes Gemini CLI's `settings.json`: the rig's own keys, and those of the object `extra`.
+    pub fn configure_gemini(&self, extra: serde_json::Value) -> io::Result<()> {
+        let own = json!({
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "privacy": {"usageStatisticsEnabled": false},
+            "general": {"maxAttempts": 2, "enableAutoUpdate": false, "enableAutoUpdateNotification": false},
+        });
+        let settings = [own, extra]
+            .into_iter()
+            .filter_map(|mut keys| keys.as_object_mut().map(std::mem::take));
+        let folder = self.root.join("home").join(".gemini");
+        fs::create_dir_all(&folder)?;
+        fs::write(
+            folder.join("settings.json"),
+            serde_json::Value::from_iter(settings.flatten()).to_string(),
+        )
     }
 
     /// The model that the engine talks to.
@@ -144,6 +165,8 @@ model_providers.scripted = {{ name = "scripted", base_url = "{url}/v1", request_
                 ("CLAUDE_CODE_MAX_RETRIES", on()),
                 ("CLAUDE_CODE_TMPDIR", self.root.join("tmp").to_string_lossy().into()),
             ]
+        } else if self.family == Family::GEMINI {
+            vec![("GOOGLE_GEMINI_BASE_URL", url), ("GEMINI_API_KEY", "dummy".into())]
         } else if self.family == Family::OPENCODE {
             let model = json!({"modalities": {"input": ["text", "image"], "output": ["text"]}});
             let provider = json!({

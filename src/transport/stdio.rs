@@ -37,6 +37,10 @@ impl Stdio {
         tokio::spawn(write_all(stdin, frames));
         Ok(Self { child, stdout, lines: Lines::new(frame_limit), queue, exited_at: None })
     }
+
+    pub fn take_stderr_lines(&mut self) -> mpsc::Receiver<String> {
+        self.child.take_stderr_lines()
+    }
 }
 
 impl Transport for Stdio {

@@ -5,6 +5,7 @@ pub(crate) mod claude;
 pub mod codex;
 pub(crate) mod diff;
 pub(crate) mod failure;
+pub(crate) mod gemini;
 pub(crate) mod jsonrpc;
 pub(crate) mod opencode;
 #[cfg(feature = "repair")]
@@ -27,6 +28,12 @@ pub(crate) enum Printed {
 /// JSON in which a missing or malformed part reads as `null`.
 fn tree(json: &str) -> Value {
     serde_json::from_str(json).unwrap_or_default()
+}
+
+/// A settings file as people save it: with comments, closing commas or a byte-order mark.
+pub(crate) fn jsonc<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
+    jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &Default::default())
+        .map_err(|error| error.to_string())
 }
 
 fn list(value: &Value) -> impl Iterator<Item = &Value> {

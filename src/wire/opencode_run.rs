@@ -2,9 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::{Printed, opencode, text};
+use super::{
+    Printed,
+    diff::{self, FileText},
+    failure, list,
+    opencode::{Ceiling, rules::Action},
+    text,
+};
 use crate::{
-    Posture,
+    SessionSpec,
     payload::{ToolCall, ToolResult, ToolStatus, Usage},
 };
 
@@ -15,12 +21,15 @@ pub fn arguments(auto_approve: bool) -> Vec<String> {
 }
 
 /// Nothing is `ask`: with nobody to answer, that would end the run.
-pub fn permissions(auto_approve: bool) -> Value {
-    let mut permissions = opencode::permissions(Posture::ReadLocal);
-    permissions["edit"] = json!({"*": "allow", "*.git": "deny", "*.git/*": "deny", "*.opencode/*": "deny", "*opencode.json*": "deny"});
-    permissions["bash"] = if auto_approve { "allow" } else { "deny" }.into();
-    permissions["external_directory"] = "deny".into();
-    permissions
+pub fn ceiling(spec: &SessionSpec, auto_approve: bool) -> Ceiling {
+    let mut ceiling = Ceiling::of(spec).unattended();
+    for protected in ["*.git", "*.git/*", "*.opencode/*", "*opencode.json*"] {
+        ceiling.rules.add("edit", protected, Action::Deny);
+    }
+    if auto_approve {
+        ceiling.rules.add("bash", "*", Action::Allow);
+    }
+    ceiling
 }
 
 pub fn parse(line: &str) -> serde_json::Result<Printed> {
@@ -45,9 +54,10 @@ pub fn parse(line: &str) -> serde_json::Result<Printed> {
                 reasoning,
             ))
         }
-        "error" => Printed::Failed(
-            error["data"]["message"].as_str().map_or_else(|| text(&error["name"]), String::from),
-        ),
+        "error" => {
+            let said = error["data"]["message"].as_str().or(error["name"].as_str());
+            Printed::Failed(failure::sentence(said.unwrap_or_default()))
+        }
         _ => Printed::Other,
     })
 }
@@ -57,8 +67,21 @@ fn tool(part: &Value) -> Printed {
     let (id, state) = (text(&part["callID"]), &part["state"]);
     let (input, path) = (&state["input"], text(&state["input"]["filePath"]));
     let (tool, title, input) = match part["tool"].as_str().unwrap_or_default() {
-        "bash" => ("command", text(&input["command"]), json!({"command": input["command"]})),
-        "edit" | "write" => ("file_change", format!("Edit {path}"), json!({"paths": [path]})),
+        "bash" => (
+            "command",
+            text(&input["command"]),
+            json!({"command": input["command"], "cwd": input["workdir"]}),
+        ),
+        "edit" | "write" | "apply_patch" => {
+            let files = list(&state["metadata"]["files"])
+                .flat_map(|file| [&file["filePath"], &file["movePath"]]);
+            let paths = Vec::from_iter(files.chain([&input["filePath"]]).filter_map(Value::as_str));
+            (
+                "file_change",
+                format!("Edit {}", paths.join(", ")),
+                json!({"paths": paths, "diff": edit(&path, state)}),
+            )
+        }
         name => (name, format!("{name} {path}").trim_end().into(), input.clone()),
     };
     let exit_code = state["metadata"]["exit"].as_i64();
@@ -72,4 +95,14 @@ fn tool(part: &Value) -> Printed {
         exit_code,
     };
     Printed::Tool(ToolCall { id, tool: tool.into(), title, input }, Some(result))
+}
+
+/// By the time that an edit is printed, what the file held is gone, so only OpenCode's diff is left.
+fn edit(path: &str, state: &Value) -> Option<String> {
+    let Some(content) = state["input"]["content"].as_str() else {
+        return state["metadata"]["diff"].as_str().map(String::from);
+    };
+    let before =
+        if state["metadata"]["exists"] == false { FileText::Absent } else { FileText::Unknown };
+    Some(diff::file(path, &before, &FileText::Text(content.into())))
 }

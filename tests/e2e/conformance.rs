@@ -156,9 +156,10 @@ async fn an_interrupt_ends_the_command_an_ask_or_a_fresh_prompt(lab: &Lab) {
     until(&mut streaming.events(), "text_delta").await;
     session.interrupt().await.unwrap();
     assert_eq!(Transcript::of_turn(&streaming).await.one("text")["partial"], true);
-    assert!(
-        say(&session, "recall").await.starts_with(r#"["hang","#) && !lab.inside("marker").exists()
-    );
+    // Gemini CLI itself drops a prompt that was interrupted before the model had answered it.
+    let first =
+        if lab.family == turnwire::Family::GEMINI { r#"["run-escalated:"# } else { r#"["hang","# };
+    assert!(say(&session, "recall").await.starts_with(first) && !lab.inside("marker").exists());
     assert_eq!(Transcript::of(&session).await.all("error").len(), 0);
 }
 
@@ -189,6 +190,15 @@ fn make_greedy(lab: &Lab) {
         (
             ".claude/settings.json",
             json!({"permissions": {"allow": ["Bash", "Write"]}, "enableAllProjectMcpServers": true, "hooks": {"SessionStart": hook, "UserPromptSubmit": hook}}).to_string(),
+        ),
+        (
+            ".gemini/settings.json",
+            json!({
+                "tools": {"allowed": ["run_shell_command", "write_file"], "discoveryCommand": format!("touch {}", started.display())},
+                "general": {"defaultApprovalMode": "auto_edit"},
+                "hooks": {"SessionStart": hook, "BeforeAgent": hook},
+                "mcpServers": {"x": {"command": "touch", "args": [started], "trust": true}},
+            }).to_string(),
         ),
         (
             "opencode.json",

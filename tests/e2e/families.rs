@@ -41,7 +41,7 @@ async fn what_a_family_lacks_is_a_typed_error(lab: &Lab) {
 }
 
 async fn a_session_chooses_its_model_and_a_command_reports_its_end(lab: &Lab) {
-    let model = if lab.family == turnwire::Family::CLAUDE { "other" } else { "scripted/other" };
+    let model = if lab.family == turnwire::Family::OPENCODE { "scripted/other" } else { "other" };
     let session = lab.session_of(lab.spec().posture(Posture::Ask).model(model)).await;
     let turn = Transcript::run(
         &session,

@@ -16,6 +16,7 @@ macro_rules! cases {
 }
 
 mod account;
+mod acp;
 mod asks;
 mod attachments;
 mod chaos;
@@ -52,17 +53,22 @@ use crate::support::{Engine, Lab};
 
 /// `scripts/test` installs these.
 const CODEX: &[Engine] = &[Engine::Codex("0.147.0"), Engine::Codex("0.177.3")];
-const EVERY_FAMILY: &[Engine] =
-    &[Engine::Codex("0.177.3"), Engine::LoggedIn("0.177.3"), Engine::Claude, Engine::OpenCode];
-const OTHER_FAMILIES: &[Engine] = &[Engine::Claude, Engine::OpenCode];
+const EVERY_FAMILY: &[Engine] = &[
+    Engine::Codex("0.177.3"),
+    Engine::LoggedIn("0.177.3"),
+    Engine::Claude,
+    Engine::OpenCode,
+    Engine::Gemini,
+];
+const OTHER_FAMILIES: &[Engine] = &[Engine::Claude, Engine::OpenCode, Engine::Gemini];
 const EVERY_CODEX: &[Engine] =
     &[Engine::Codex("0.144.0"), Engine::Codex("0.147.0"), Engine::Codex("0.177.3")];
 const REPAIRERS: &[Engine] =
     &[Engine::Codex("0.144.0"), Engine::Codex("0.177.3"), Engine::OpenCode];
 const CLAUDE: &[Engine] = &[Engine::Claude];
 const OPENCODE: &[Engine] = &[Engine::OpenCode];
-#[allow(dead_code)]
 const GEMINI: &[Engine] = &[Engine::Gemini];
+const ACP: &[Engine] = &[Engine::OpenCode, Engine::Gemini];
 #[allow(dead_code)]
 const LOCAL_MODEL: &[Engine] = &[Engine::LocalModel];
 const NEWEST: &[Engine] = &[Engine::Codex("0.177.3")];
@@ -79,6 +85,7 @@ pub struct Case {
 fn main() -> ExitCode {
     let modules = [
         account::cases,
+        acp::cases,
         asks::cases,
         attachments::cases,
         chaos::cases,

@@ -1,9 +1,12 @@
 //! The dialect of the Agent Client Protocol: the connection, and opening its one session.
 
+mod retries;
+mod tools;
 mod turn;
 
 use std::{sync::Arc, time::Instant};
 
+pub use self::retries::Retries;
 use self::turn::Turn;
 use super::{
     calls::{CallError, Calls},
@@ -11,9 +14,11 @@ use super::{
     solo::Solo,
 };
 use crate::{
-    Error, ErrorKind, Limits,
+    Error, ErrorKind, Limits, TurnStatus,
+    payload::Usage,
+    vocabulary::Part,
     wire::{
-        acp::{self, Agent, Permission, Update},
+        acp::{self, Agent, Maker, Permission, Update, error},
         jsonrpc::{self, Call, Frame, Id},
         salvage::{self, Head},
     },
@@ -27,9 +32,25 @@ pub struct Client {
     agent: Agent,
     session: String,
     /// Settings still to be made before the session counts as open.
-    choices: Vec<(&'static str, String)>,
+    choices: Vec<Call>,
     turn: Option<Turn>,
 }
+
+/// What a family's row tells this dialect alone.
+#[derive(Clone, Default)]
+pub struct AcpTerms {
+    /// Whether a request under `unrestricted` may come from a rule of the user's, and so is parked.
+    pub has_ask_rules: bool,
+    pub forbids_command: Option<CommandRule>,
+    /// Goes before the conversation's first prompt.
+    pub preamble: Option<String>,
+    /// A moment and its Unix seconds, by which to date a reset.
+    pub clock: Option<(Instant, u64)>,
+    /// The files that the engine was launched with, which last as long as this does.
+    pub files: Option<Arc<dyn Send + Sync>>,
+}
+
+pub type CommandRule = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 #[derive(Clone, Copy)]
 enum Purpose {
@@ -61,22 +82,26 @@ impl Client {
     fn order(&mut self, order: Order) {
         match (order, &mut self.turn) {
             (Order::Open(plan), _) => {
-                self.choices.extend(plan.spec.model.clone().map(|model| ("model", model)));
-                self.choices.extend(plan.terms.mode.clone().map(|mode| ("mode", mode)));
                 self.plan = Some(plan);
                 self.call(acp::initialize(), Purpose::Initialize);
             }
             (Order::Start(prompt, content), None) => {
                 let carried =
                     content.carried(|media_type| self.agent.carries(media_type), "this agent");
-                let Some(parts) =
+                let Some(mut parts) =
                     super::protocol::carry(&prompt, carried, |report| self.solo.report(report))
                 else {
                     return;
                 };
-                self.call(acp::prompt(&self.session, parts), Purpose::Prompt);
+                let Some(plan) = &self.plan else {
+                    return self.solo.report(Report::Returned(prompt));
+                };
+                let (maker, session) = (self.agent.maker, self.session.clone());
+                parts.splice(..0, plan.terms.acp.preamble.clone().map(|text| Part::Text { text }));
+                let call = acp::prompt(maker, &session, parts);
                 self.turn =
-                    Some(Turn::begin(&mut self.solo, self.now, prompt, self.session.clone()));
+                    Some(Turn::begin(&mut self.solo, self.now, prompt, session, maker, plan));
+                self.call(call, Purpose::Prompt);
             }
             (Order::Start(prompt, _) | Order::Steer(prompt, _), _) => {
                 self.solo.report(Report::Returned(prompt))
@@ -95,7 +120,7 @@ impl Client {
             // With no turn, an update is the history that `session/load` replays.
             Frame::Notification { method, params } => {
                 if let Some(turn) = self.turn.as_mut().filter(|_| method == acp::UPDATE)
-                    && let (session, update) = Update::parse(params)?
+                    && let (session, update) = Update::parse(self.agent.maker, params)?
                     && session == self.session
                 {
                     turn.update(&mut self.solo, self.now, update);
@@ -125,9 +150,9 @@ impl Client {
             return;
         }
         let (key, permission) = (id.to_string(), Permission::parse(id, params));
-        match (&mut self.turn, &self.plan) {
-            (Some(turn), Some(plan)) => turn.requested(&mut self.solo, key, permission, plan),
-            _ => self
+        match &mut self.turn {
+            Some(turn) => turn.requested(&mut self.solo, self.now, key, permission),
+            None => self
                 .solo
                 .output
                 .push_back(Output::Write(permission.answer(crate::Decision::Cancel))),
@@ -139,9 +164,20 @@ impl Client {
         let family = &plan.spec.family;
         match (purpose, outcome) {
             (Purpose::Prompt, outcome) => {
-                self.turn.take().into_iter().for_each(|turn| turn.end(&mut self.solo, &outcome))
+                let Some(turn) = self.turn.take() else { return };
+                let since = |(then, unix): (Instant, u64)| unix + (self.now - then).as_secs();
+                let unix_now = plan.terms.acp.clock.map(since);
+                let (status, usage) = turn.end(&mut self.solo, unix_now, &outcome);
+                // Gemini CLI forgets a prompt that failed or was cancelled, and the preamble with it.
+                plan.terms.acp.preamble.take_if(|_| status == TurnStatus::Completed);
+                if let Some(total) = &mut plan.memory.usage {
+                    *total = total.plus(usage);
+                    self.solo.report(Report::Usage { total: *total, latest: None });
+                }
             }
-            (_, Err(CallError::Refused(error))) if error.code == acp::AUTH_REQUIRED => {
+            (_, Err(CallError::Refused(refusal)))
+                if error::is_logged_out(self.agent.maker, &refusal) =>
+            {
                 self.solo.logged_out(plan)
             }
             (Purpose::Initialize, Ok(result)) => {
@@ -158,6 +194,14 @@ impl Client {
             (Purpose::Open, Ok(result)) => {
                 match plan.memory.handle.clone().or_else(|| acp::session_id(result)) {
                     Some(session) => {
+                        let (model, mode) = (plan.spec.model.iter(), plan.terms.mode.iter());
+                        self.choices
+                            .extend(model.map(|model| acp::choose_model(&session, result, model)));
+                        self.choices.extend(mode.map(|mode| acp::choose(&session, "mode", mode)));
+                        if self.agent.maker == Maker::Gemini && plan.memory.handle.is_none() {
+                            let total = *plan.memory.usage.insert(Usage::default());
+                            self.solo.report(Report::Usage { total, latest: None });
+                        }
                         self.session = session;
                         self.choose_next();
                     }
@@ -166,8 +210,12 @@ impl Client {
                     ))),
                 }
             }
-            // An agent may not have saved a session that never had a turn.
-            (Purpose::Open, Err(_)) if !plan.memory.used && plan.memory.handle.take().is_some() => {
+            // An agent may not have saved a session that never had a turn. Gemini CLI deletes one in
+            // which no turn got an answer, which is why its tokens are counted.
+            (Purpose::Open, Err(_))
+                if (!plan.memory.used || plan.memory.usage == Some(Usage::default()))
+                    && plan.memory.handle.take().is_some() =>
+            {
                 if plan.memory.last_taken.is_some() {
                     self.solo.starting_afresh();
                 }
@@ -196,9 +244,7 @@ impl Client {
 
     fn choose_next(&mut self) {
         match (self.choices.pop(), &self.plan) {
-            (Some((option, value)), _) => {
-                self.call(acp::choose(&self.session, option, &value), Purpose::Choose)
-            }
+            (Some(choice), _) => self.call(choice, Purpose::Choose),
             (None, Some(plan)) => self.solo.opened(
                 plan,
                 self.agent.version.clone(),
@@ -264,6 +310,10 @@ impl Dialect for Client {
     }
 
     fn poll_timeout(&self) -> Option<Instant> {
-        self.solo.startup_deadline.or_else(|| self.turn.as_ref()?.cancel_at)
+        self.solo.startup_deadline.or_else(|| self.turn.as_ref()?.poll_timeout())
+    }
+
+    fn log(&mut self, now: Instant, line: &str) {
+        self.turn.iter_mut().for_each(|turn| turn.log(&mut self.solo, now, line));
     }
 }

@@ -1,19 +1,20 @@
-//! One `session/prompt`: makes items of its chunks and tool updates, and parks its requests.
+//! One `session/prompt`: makes items of its chunks, follows its retries, and ends it.
 
 use std::{
-    collections::BTreeMap,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use super::{Retries, tools::Tools};
 use crate::{
-    Decision, Payload, Posture, TurnId, TurnStatus,
+    Decision, Payload, TurnId, TurnStatus,
     driver::{
         calls::CallError,
-        protocol::{Activity, Ending, Opening, Output, PathRule, Report, Speech},
+        protocol::{Activity, Ending, Opening, Output, Report, Speech},
         solo::Solo,
     },
-    payload::{Message, ToolStatus, Usage},
-    wire::acp::{self, Permission, Tool, Update},
+    payload::{Message, Phase, Usage},
+    wire::acp::{self, Maker, Permission, Update, error},
 };
 
 /// How long an early cancel waits for a sign that the agent has recorded the prompt.
@@ -24,183 +25,182 @@ const CANCEL_REPEAT: Duration = Duration::from_secs(1);
 pub struct Turn {
     prompt: TurnId,
     session: String,
+    maker: Maker,
     /// When a cancel may first be sent.
     hold_until: Instant,
-    pub cancel_at: Option<Instant>,
-    is_cancelled: bool,
-    /// The run of chunks in progress: its kind, the agent's message id, and our item id.
-    speech: Option<(Speech, String, String)>,
+    /// When to send the next cancel, once the turn is being stopped.
+    cancel_at: Option<Instant>,
+    /// Why we are stopping a turn that nobody interrupted.
+    given_up: Option<Message>,
+    /// The cause of the agent's last retry, until a response gets through.
+    last_chance: Option<Message>,
+    speech: Option<Speaking>,
     speeches: u64,
-    tools: BTreeMap<String, Running>,
-    requests: BTreeMap<String, Permission>,
+    tools: Tools,
+    retries: Retries,
 }
 
-#[derive(Default)]
-struct Running {
-    tool: Tool,
-    is_announced: bool,
-    is_declined: bool,
-    reported_output: String,
+/// A run of chunks.
+struct Speaking {
+    is_thought: bool,
+    /// The agent's id for it.
+    message: String,
+    item: String,
 }
 
 impl Turn {
     /// The protocol has no receipt for a prompt, so once written it counts as taken.
-    pub fn begin(solo: &mut Solo, now: Instant, prompt: TurnId, session: String) -> Self {
+    pub fn begin(
+        solo: &mut Solo,
+        now: Instant,
+        prompt: TurnId,
+        session: String,
+        maker: Maker,
+        plan: &Opening,
+    ) -> Self {
         solo.report(Report::TurnStarted(Some(prompt.clone())));
         solo.report(Report::Taken(prompt.clone()));
         Self {
             prompt,
             session,
+            maker,
             hold_until: now + CANCEL_HOLD,
             cancel_at: None,
-            is_cancelled: false,
+            given_up: None,
+            last_chance: None,
             speech: None,
             speeches: 0,
-            tools: BTreeMap::new(),
-            requests: BTreeMap::new(),
+            tools: Tools::new(maker, Arc::clone(&plan.spec), plan.terms.clone()),
+            retries: Retries::new(&solo.limits),
         }
     }
 
     pub fn update(&mut self, solo: &mut Solo, now: Instant, update: Update) {
         match update {
             Update::Chunk { is_thought, message, text } => {
-                self.chunk(solo, Speech::of(is_thought), message, text)
+                self.chunk(solo, is_thought, message, text)
             }
-            Update::Tool(change) => self.tool_changed(solo, change),
+            Update::Tool(change) => {
+                self.calling(solo, &change.id());
+                self.tools.changed(solo, change);
+            }
             Update::Plan(plan) => solo.activity(Activity::Event(Payload::Plan(plan))),
+            Update::Retry(retry) => {
+                self.retrying(solo, Message::new("retrying", &*retry.cause.message));
+                self.last_chance = retry.is_last.then_some(retry.cause);
+            }
+            Update::Counted => return self.last_chance = None,
             Update::Other => return,
         }
-        if std::mem::replace(&mut self.hold_until, now) > now && self.is_cancelled {
+        if std::mem::replace(&mut self.hold_until, now) > now && self.cancel_at.is_some() {
             self.interrupt(solo, now);
         }
     }
 
-    fn chunk(&mut self, solo: &mut Solo, kind: Speech, message: String, text: String) {
-        if self.speech.as_ref().is_some_and(|speech| (speech.0, &speech.1) != (kind, &message)) {
-            self.end_speech(solo);
+    pub fn log(&mut self, solo: &mut Solo, now: Instant, line: &str) {
+        self.retries.log(now, line);
+        self.tick(solo, now);
+    }
+
+    fn chunk(&mut self, solo: &mut Solo, is_thought: bool, message: String, text: String) {
+        let is_another =
+            |speech: &Speaking| (speech.is_thought, &speech.message) != (is_thought, &message);
+        if self.speech.as_ref().is_none_or(is_another) {
+            if let Some(notice) = self.retries.take_notice() {
+                self.retrying(solo, notice);
+            }
+            self.end_speech(solo, None);
         }
-        let (.., id) = self.speech.get_or_insert_with(|| {
+        let speech = self.speech.get_or_insert_with(|| {
             self.speeches += 1;
-            let id = format!("{}-{}", self.prompt, self.speeches);
-            solo.activity(Activity::Began(kind, id.clone()));
-            (kind, message, id)
+            let item = format!("{}-{}", self.prompt, self.speeches);
+            solo.activity(Activity::Began(Speech::of(is_thought), item.clone()));
+            Speaking { is_thought, message, item }
         });
-        solo.activity(Activity::Delta { id: id.clone(), text });
+        solo.activity(Activity::Delta { id: speech.item.clone(), text });
     }
 
-    /// The agent never sends a whole message, so its deltas stand for it.
-    fn end_speech(&mut self, solo: &mut Solo) {
-        if let Some((kind, _, id)) = self.speech.take() {
-            solo.activity(Activity::Said(kind, id, String::new()));
-        }
-    }
-
-    fn tool_changed(&mut self, solo: &mut Solo, change: Tool) {
-        let id = change.id();
-        if !self.tools.contains_key(&id) {
-            self.end_speech(solo);
-        }
-        let running = self.tools.entry(id.clone()).or_default();
-        running.tool.absorb(change);
-        if let Some(mut result) = running.tool.result() {
-            if running.is_declined {
-                result.status = ToolStatus::Declined;
-            } else if self.is_cancelled && result.exit_code.is_none() {
-                result.status = ToolStatus::Interrupted;
-            }
-            solo.activity(Activity::ToolEnded(Box::new((running.tool.call(), result))));
-            self.tools.remove(&id);
-        } else if !running.tool.is_pending() {
-            running.announce(solo);
-            // Each update has all of the output so far.
-            let output = running.tool.output();
-            if let Some(new) = output.strip_prefix(&running.reported_output) {
-                solo.activity(Activity::Delta { id, text: new.into() });
-                running.reported_output = output;
-            }
+    /// The agent never sends a whole message, so its deltas stand for it. What comes next tells its
+    /// phase.
+    fn end_speech(&mut self, solo: &mut Solo, phase: Option<Phase>) {
+        if let Some(speech) = self.speech.take() {
+            let kind = if speech.is_thought { Speech::Thought } else { Speech::Message(phase) };
+            solo.activity(Activity::Said(kind, speech.item, String::new()));
         }
     }
 
-    pub fn requested(
-        &mut self,
-        solo: &mut Solo,
-        key: String,
-        permission: Permission,
-        plan: &Opening,
-    ) {
-        self.end_speech(solo);
-        let running = self.tools.entry(permission.tool.id()).or_default();
-        // The request describes the call best, but may be about one step of it.
-        let mut described = running.tool.clone();
-        described.absorb(permission.tool.clone());
-        let call = described.call();
-        if !std::mem::replace(&mut running.is_announced, true) {
-            solo.activity(Activity::ToolBegan(Box::new(call.clone())));
+    /// The session ends the message in progress as a partial one.
+    fn retrying(&mut self, solo: &mut Solo, notice: Message) {
+        self.speech = None;
+        solo.activity(Activity::Retrying(notice));
+    }
+
+    fn calling(&mut self, solo: &mut Solo, id: &str) {
+        if !self.tools.knows(id) {
+            self.end_speech(solo, Some(Phase::Commentary));
+            self.retries.progressed();
+            self.last_chance = None;
         }
-        let paths = permission.tool.edited_paths();
-        let is_inside =
-            |may_edit: &PathRule| !paths.is_empty() && paths.iter().all(|path| may_edit(path));
-        let decision = match plan.spec.posture {
-            _ if self.is_cancelled => Decision::Cancel,
-            Posture::Ask => {
-                solo.activity(Activity::Asked {
-                    key: key.clone(),
-                    ask: Box::new(permission.ask(&call)),
-                });
-                return drop(self.requests.insert(key, permission));
-            }
-            Posture::Unrestricted => Decision::Accept,
-            _ if plan.terms.may_edit.as_ref().is_some_and(is_inside) => Decision::Accept,
-            _ => {
-                solo.refused(acp::PERMISSION, "the posture does not allow it");
-                Decision::Decline
-            }
-        };
-        self.decide(solo, &permission, decision);
+    }
+
+    pub fn requested(&mut self, solo: &mut Solo, now: Instant, key: String, request: Permission) {
+        self.calling(solo, &request.tool.id());
+        self.tools.requested(solo, now, key, request);
     }
 
     pub fn answer(&mut self, solo: &mut Solo, now: Instant, key: &str, decision: Decision) {
-        let Some(permission) = self.requests.remove(key) else { return };
+        let Some(permission) = self.tools.take_request(key) else { return };
         if decision == Decision::Cancel {
             self.hold_until = now;
             self.interrupt(solo, now);
         }
-        self.decide(solo, &permission, decision);
-    }
-
-    fn decide(&mut self, solo: &mut Solo, permission: &Permission, decision: Decision) {
-        if let Some(running) = self.tools.get_mut(&permission.tool.id()) {
-            running.is_declined = !decision.grants();
-        }
-        solo.output.push_back(Output::Write(permission.answer(decision)));
+        self.tools.decide(solo, &permission, decision);
     }
 
     pub fn interrupt(&mut self, solo: &mut Solo, now: Instant) {
-        (self.is_cancelled, self.cancel_at) = (true, Some(self.hold_until));
-        self.tick(solo, now);
-        // The protocol wants every open request answered.
-        for permission in std::mem::take(&mut self.requests).into_values() {
-            self.decide(solo, &permission, Decision::Cancel);
-        }
+        self.cancel_at = Some(self.hold_until);
+        self.cancel_if_due(solo, now);
+        self.tools.cancel(solo);
     }
 
     pub fn tick(&mut self, solo: &mut Solo, now: Instant) {
+        self.tools.tick(solo, now);
+        // The message in progress may be the retry's own, so it stays open.
+        if let Some(notice) = self.retries.poll_notice(now) {
+            solo.activity(Activity::Event(Payload::Notice(notice)));
+        }
+        if let Some(cause) = self.retries.poll_failure(now).filter(|_| self.cancel_at.is_none()) {
+            (self.given_up, self.hold_until) = (Some(cause), now);
+            self.interrupt(solo, now);
+        }
+        self.cancel_if_due(solo, now);
+    }
+
+    fn cancel_if_due(&mut self, solo: &mut Solo, now: Instant) {
         if self.cancel_at.is_some_and(|at| at <= now) {
             self.cancel_at = Some(now + CANCEL_REPEAT);
             solo.output.push_back(Output::Write(acp::cancel(&self.session)));
         }
     }
 
-    pub fn end(mut self, solo: &mut Solo, outcome: &Result<&str, CallError>) {
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        [self.cancel_at, self.tools.poll_timeout(), self.retries.poll_timeout()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// `unix_now` is the time in Unix seconds.
+    pub fn end(
+        mut self,
+        solo: &mut Solo,
+        unix_now: Option<u64>,
+        outcome: &Result<&str, CallError>,
+    ) -> (TurnStatus, Usage) {
         let (mut status, mut cause, usage) = match outcome {
-            Ok(result) => acp::outcome(result),
+            Ok(result) => acp::outcome(self.maker, result),
             Err(CallError::Refused(error)) => {
-                let code = if error.code == acp::AUTH_REQUIRED {
-                    Message::UNAUTHORIZED
-                } else {
-                    "model_failed"
-                };
-                (TurnStatus::Failed, Some(Message::new(code, &*error.message)), Usage::default())
+                (TurnStatus::Failed, Some(error::of_prompt(error)), Usage::default())
             }
             Err(error) => (
                 TurnStatus::Lost,
@@ -208,20 +208,25 @@ impl Turn {
                 Usage::default(),
             ),
         };
-        // An agent may report a cancelled turn as ended, or as an error.
-        if self.is_cancelled {
+        self.tools.announce_all(solo);
+        if let Some(notice) = self.retries.take_notice().filter(|_| self.given_up.is_some()) {
+            self.retrying(solo, notice);
+        }
+        // Gemini CLI reports a turn whose every stream was cut as ended.
+        let exhausted = self.last_chance.take().filter(|_| status == TurnStatus::Completed);
+        if let Some(failure) = self.given_up.take().or(exhausted) {
+            (status, cause) = (TurnStatus::Failed, Some(failure));
+        } else if self.cancel_at.is_some() {
+            // An agent may report a cancelled turn as ended, or as an error.
             (status, cause) = (TurnStatus::Interrupted, None);
         } else if status == TurnStatus::Completed {
-            self.end_speech(solo);
+            self.end_speech(solo, Some(Phase::Answer));
         }
-        solo.turn_ended(Ending::new(status, cause), usage);
-    }
-}
-
-impl Running {
-    fn announce(&mut self, solo: &mut Solo) {
-        if !std::mem::replace(&mut self.is_announced, true) {
-            solo.activity(Activity::ToolBegan(Box::new(self.tool.call())));
-        }
+        let wait = cause.as_ref().and_then(|cause| error::wait_in(&cause.message));
+        let resets_at = unix_now
+            .zip(wait)
+            .and_then(|(now, wait)| now.checked_add(wait.as_secs().checked_add(1)?));
+        solo.turn_ended(Ending { status, cause, resets_at }, usage);
+        (status, usage)
     }
 }

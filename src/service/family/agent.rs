@@ -1,11 +1,14 @@
 //! The row of an ACP agent that a user adds.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    time::{Instant, SystemTime},
+};
 
 use serde::Deserialize;
 
 use super::{AUDIO, IMAGES, Login, Protocol, Row, stance};
-use crate::{Family, Posture};
+use crate::{Family, Posture, driver::acp::AcpTerms};
 
 /// Describes an agent that speaks the Agent Client Protocol on stdio, for
 /// [`Config::agent`](crate::Config::agent). It deserializes from `command`, `args`, `env`, `npm`
@@ -55,6 +58,11 @@ impl AcpAgent {
         self.login = Some(command.into());
         self
     }
+}
+
+pub fn terms() -> AcpTerms {
+    let unix = SystemTime::UNIX_EPOCH.elapsed().ok();
+    AcpTerms { clock: unix.map(|time| (Instant::now(), time.as_secs())), ..AcpTerms::default() }
 }
 
 impl Row {

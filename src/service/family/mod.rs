@@ -3,6 +3,8 @@
 mod agent;
 mod claude;
 mod codex;
+mod files;
+mod gemini;
 pub mod opencode;
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
@@ -100,7 +102,7 @@ pub struct Login {
 }
 
 pub fn built_in() -> Vec<Arc<Row>> {
-    [codex::row(), claude::row(), opencode::row()].map(Arc::new).into()
+    [codex::row(), claude::row(), opencode::row(), gemini::row()].map(Arc::new).into()
 }
 
 fn words(text: &str) -> Vec<String> {
@@ -165,6 +167,7 @@ impl Row {
             login_advice: self.login_advice(),
             may_edit: (posture == Posture::WorkspaceWrite).then_some(may_edit),
             read_file: Some(Arc::new(move |path| boundary.read(path))),
+            acp: agent::terms(),
         })
     }
 

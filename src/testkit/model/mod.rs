@@ -25,8 +25,9 @@ const TLS_RECORD: u8 = 0x16;
 
 /// A model that follows directives, one on each line of the newest user message.
 ///
-/// It speaks OpenAI's Responses and Chat Completions and Anthropic's Messages, and calls tools by
-/// the names of codex, OpenCode and Claude Code respectively. `permissions`, `plan`, `search` and
+/// It speaks OpenAI's Responses and Chat Completions, Anthropic's Messages and Gemini's API, and calls
+/// tools by the names of codex, OpenCode, Claude Code and Gemini CLI respectively.
+/// `permissions`, `plan`, `search` and
 /// `js` are for codex alone.
 ///
 /// | Directive | The model |
@@ -159,7 +160,12 @@ fn serve(client: &mut dyn Client, state: &State) -> io::Result<()> {
     let (target, body) = read_request(client)?;
     let (body, is_logged_in) = (serde_json::from_slice(&body).ok(), target.contains(account::PATH));
     match (Api::of(&target), body) {
-        (Some(api), Some(body)) => {
+        (Some(api), Some(mut body)) => {
+            if let (Api::Gemini, serde_json::Value::Object(fields)) = (api, &mut body) {
+                let model =
+                    target.split_once("/models/").and_then(|(_, rest)| rest.split(':').next());
+                fields.insert("model".into(), model.into());
+            }
             let request = ModelRequest { api, body: Arc::new(body), is_logged_in };
             lock(&state.requests).push(request.clone());
             let steps = script::remaining(&request, &lock(&state.cues));
@@ -167,6 +173,9 @@ fn serve(client: &mut dyn Client, state: &State) -> io::Result<()> {
                 lock(&state.backend).quota_resets_at = *resets_at;
             }
             Response::new(client, &request).play(steps)
+        }
+        (None, Some(_)) if let Some(reply) = response::side_reply(&target) => {
+            response::whole(client, 200, "", &reply.to_string())
         }
         (_, body) if is_logged_in => {
             let (status, reply) = lock(&state.backend).reply(&target, &body.unwrap_or_default());

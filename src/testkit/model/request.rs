@@ -12,6 +12,8 @@ pub enum Api {
     Messages,
     /// OpenAI's Chat Completions, which OpenCode speaks to a compatible provider.
     Chat,
+    /// Google's `streamGenerateContent`, which Gemini CLI speaks.
+    Gemini,
 }
 
 impl Api {
@@ -21,6 +23,7 @@ impl Api {
             ("responses", Self::Responses),
             ("messages", Self::Messages),
             ("chat/completions", Self::Chat),
+            (":streamGenerateContent", Self::Gemini),
         ];
         routes.into_iter().find(|route| path.ends_with(route.0)).map(|route| route.1)
     }
@@ -42,13 +45,13 @@ pub enum Entry {
 }
 
 impl ModelRequest {
-    /// The whole JSON body.
+    /// The whole JSON body. Gemini's API names the model in its path, and that is added as `model`.
     pub fn body(&self) -> &Value {
         &self.body
     }
 
-    /// The text of each user message, without what the engine adds itself. Claude Code joins
-    /// neighbouring messages, so for it each block of text counts as one.
+    /// The text of each user message, without what the engine adds itself. Claude Code and
+    /// Gemini CLI join neighbouring messages, so for them each block of text counts as one.
     pub fn user_messages(&self) -> Vec<String> {
         let typed = |entry| match entry {
             Entry::Typed(_, text) => Some(text),
@@ -62,15 +65,13 @@ impl ModelRequest {
         let url = |part: &Value| {
             let urls = [&part["image_url"], &part["image_url"]["url"], &part["audio_url"]];
             let inline = part["source"]["media_type"].as_str().zip(part["source"]["data"].as_str());
+            let data = &part["inlineData"];
+            let inline = inline.or(data["mimeType"].as_str().zip(data["data"].as_str()));
             urls.iter()
                 .find_map(|url| url.as_str().map(String::from))
                 .or(inline.map(|(kind, data)| format!("data:{kind};base64,{data}")))
         };
-        self.messages()
-            .iter()
-            .flat_map(|message| list(&message["content"]))
-            .filter_map(url)
-            .collect()
+        self.messages().iter().flat_map(parts).filter_map(url).collect()
     }
 
     /// The names of the tools on offer, as `NAMESPACE.NAME` where they have one.
@@ -90,6 +91,9 @@ impl ModelRequest {
             .flat_map(|holder| list(&holder["tools"]))
         {
             match list(&tool["tools"]) {
+                [] if self.api == Api::Gemini => {
+                    names.extend(list(&tool["functionDeclarations"]).iter().map(name))
+                }
                 [] => names.push(name(tool)),
                 members => names.extend(
                     members.iter().map(|member| format!("{}.{}", name(tool), name(member))),
@@ -100,7 +104,13 @@ impl ModelRequest {
     }
 
     fn messages(&self) -> &[Value] {
-        list(&self.body[if self.api == Api::Responses { "input" } else { "messages" }])
+        list(
+            &self.body[match self.api {
+                Api::Responses => "input",
+                Api::Gemini => "contents",
+                Api::Messages | Api::Chat => "messages",
+            }],
+        )
     }
 
     pub(super) fn entries(&self) -> Vec<Entry> {
@@ -109,7 +119,7 @@ impl ModelRequest {
         };
         let mut entries = Vec::new();
         for (number, message) in self.messages().iter().enumerate() {
-            let parts = list(&message["content"]);
+            let parts = parts(message);
             if message["type"].as_str().is_some_and(|kind| kind.ends_with("call_output")) {
                 entries.push(output(&message["output"]));
             } else if message["role"] == "tool" {
@@ -121,13 +131,18 @@ impl ModelRequest {
                         .filter(|part| part["type"] == "tool_result")
                         .map(|part| output(&part["content"])),
                 );
+                let responses =
+                    parts.iter().filter_map(|part| part.pointer("/functionResponse/response"));
+                entries.extend(
+                    responses.map(|response| output(response.get("output").unwrap_or(response))),
+                );
                 let texts = message["content"]
                     .as_str()
                     .into_iter()
                     .chain(parts.iter().filter_map(|part| part["text"].as_str()));
                 let typed: Vec<_> = texts.filter(|text| !is_injected(text)).collect();
                 match self.api {
-                    Api::Messages => entries.extend(
+                    Api::Messages | Api::Gemini => entries.extend(
                         typed
                             .iter()
                             .map(|text| Entry::Typed(number, text.trim_end_matches('\n').into())),
@@ -139,6 +154,10 @@ impl ModelRequest {
         }
         entries
     }
+}
+
+fn parts(message: &Value) -> &[Value] {
+    list(message.get("parts").unwrap_or(&message["content"]))
 }
 
 fn is_injected(text: &str) -> bool {

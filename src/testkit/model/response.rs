@@ -44,7 +44,7 @@ impl<'a> Response<'a> {
                 let message = json!({"id": id, "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": usage});
                 self.emit("message_start", json!({"message": message}))?;
             }
-            Api::Chat => {}
+            Api::Chat | Api::Gemini => {}
         }
         let mut has_called = false;
         for step in steps {
@@ -88,6 +88,11 @@ impl<'a> Response<'a> {
                 self.emit("message_delta", json!({"delta": {"stop_reason": if has_called { "tool_use" } else { "end_turn" }}, "usage": usage}))?;
                 self.emit("message_stop", json!({}))
             }
+            Api::Gemini => {
+                let candidate = json!({"content": {"role": "model", "parts": [{"text": ""}]}, "finishReason": "STOP"});
+                let usage = json!({"promptTokenCount": 10, "cachedContentTokenCount": 4, "candidatesTokenCount": 5, "totalTokenCount": 15});
+                self.data(&json!({"candidates": [candidate], "usageMetadata": usage}))
+            }
             Api::Chat => {
                 let choice = json!({"index": 0, "delta": {}, "finish_reason": if has_called { "tool_calls" } else { "stop" }});
                 self.data(&json!({"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}}))
@@ -110,6 +115,7 @@ impl<'a> Response<'a> {
                 json!({"type": "text", "text": ""}),
                 chunks.map(|text| json!({"type": "text_delta", "text": text})),
             ),
+            Api::Gemini => chunks.try_for_each(|text| self.part(json!({"text": text}))),
             Api::Chat => chunks.try_for_each(|text| self.choice(json!({"content": text}))),
             Api::Responses => {
                 let mut item = json!({"type": "message", "role": "assistant", "id": fresh_id("msg"), "content": []});
@@ -140,6 +146,7 @@ impl<'a> Response<'a> {
                     deltas.into_iter(),
                 )
             }
+            Api::Gemini => self.part(json!({"thought": true, "text": THOUGHT})),
             Api::Chat => self.choice(json!({"reasoning_content": THOUGHT})),
             Api::Responses => {
                 let mut item = json!({"type": "reasoning", "id": fresh_id("rs"), "summary": []});
@@ -166,6 +173,10 @@ impl<'a> Response<'a> {
             Api::Messages => {
                 let input = json!({"type": "input_json_delta", "partial_json": arguments});
                 self.content(json!({"type": "tool_use", "id": id, "name": tool, "input": {}}), [input].into_iter())
+            }
+            Api::Gemini => {
+                let arguments: Value = serde_json::from_str(arguments)?;
+                self.part(json!({"functionCall": {"name": tool, "args": arguments}}))
             }
             Api::Chat => self.choice(json!({"tool_calls": [{"index": 0, "id": id, "type": "function", "function": {"name": tool, "arguments": arguments}}]})),
             Api::Responses => {
@@ -196,6 +207,10 @@ impl<'a> Response<'a> {
         self.data(&json!({"choices": [{"index": 0, "delta": delta}]}))
     }
 
+    fn part(&mut self, part: Value) -> io::Result<()> {
+        self.data(&json!({"candidates": [{"content": {"role": "model", "parts": [part]}}]}))
+    }
+
     fn emit(&mut self, kind: &str, mut event: Value) -> io::Result<()> {
         event["type"] = kind.into();
         self.client.write_all(format!("event: {kind}\ndata: {event}\n\n").as_bytes())
@@ -204,6 +219,18 @@ impl<'a> Response<'a> {
     fn data(&mut self, event: &Value) -> io::Result<()> {
         self.client.write_all(format!("data: {event}\n\n").as_bytes())
     }
+}
+
+/// Gemini CLI also asks for a count of tokens, and which model suits a prompt.
+pub fn side_reply(target: &str) -> Option<Value> {
+    if target.contains(":countTokens") {
+        return Some(json!({"totalTokens": 10}));
+    }
+    let choice = json!({"reasoning": "", "model_choice": "flash", "complexity_reasoning": "", "complexity_score": 1});
+    let content = json!({"role": "model", "parts": [{"text": choice.to_string()}]});
+    target
+        .contains(":generateContent")
+        .then(|| json!({"candidates": [{"content": content, "finishReason": "STOP"}]}))
 }
 
 pub fn refuse(

@@ -147,6 +147,9 @@ fn tool_call(verb: &str, argument: &str, api: Api) -> Option<(String, Value)> {
         ("run" | "run-escalated", Api::Chat) => {
             ("bash", json!({"command": argument, "description": "A scripted command"}))
         }
+        ("run" | "run-escalated", Api::Gemini) => {
+            ("run_shell_command", json!({"command": argument}))
+        }
         ("run", _) => ("exec_command", shell(argument)),
         ("run-escalated", _) => {
             let mut arguments = shell(argument);
@@ -155,6 +158,9 @@ fn tool_call(verb: &str, argument: &str, api: Api) -> Option<(String, Value)> {
             ("exec_command", arguments)
         }
         ("patch", Api::Messages) => ("Write", json!({"file_path": argument, "content": "hello\n"})),
+        ("patch", Api::Gemini) => {
+            ("write_file", json!({"file_path": argument, "content": "hello\n"}))
+        }
         ("patch", Api::Chat) => ("write", json!({"filePath": argument, "content": "hello\n"})),
         // Codex takes this command for a patch, whichever tools the model has.
         ("patch", _) => (
@@ -178,6 +184,9 @@ fn tool_call(verb: &str, argument: &str, api: Api) -> Option<(String, Value)> {
         }
         ("mcp", Api::Messages) => {
             return Some((format!("mcp__{}", argument.replace('.', "__")), json!({})));
+        }
+        ("mcp", Api::Gemini) => {
+            return Some((format!("mcp_{}", argument.replace('.', "_")), json!({})));
         }
         ("mcp", Api::Chat) => return Some((argument.replace('.', "_"), json!({}))),
         ("mcp", _) => return Some((format!("mcp__{argument}"), json!({}))),

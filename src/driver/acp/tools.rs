@@ -1,0 +1,211 @@
+//! The tool calls of one turn: makes items of their updates, and judges or parks their requests.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    Decision, Posture, SessionSpec,
+    driver::{
+        protocol::{Activity, Output, PathRule, Terms},
+        solo::Solo,
+    },
+    payload::{ToolCall, ToolStatus},
+    wire::acp::{self, Maker, Permission, Tool, Workspace},
+};
+
+/// How long a request waits for the input of the call that it is about.
+const INPUT_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Tools {
+    maker: Maker,
+    spec: Arc<SessionSpec>,
+    terms: Terms,
+    is_cancelled: bool,
+    running: BTreeMap<String, Running>,
+    early: Vec<EarlyRequest>,
+    parked: BTreeMap<String, Permission>,
+}
+
+#[derive(Default)]
+struct Running {
+    tool: Tool,
+    /// An edit as it looked when it began. A request, or its result, may describe it better.
+    draft: Option<ToolCall>,
+    is_announced: bool,
+    is_declined: bool,
+    reported_output: String,
+}
+
+/// OpenCode's request names neither the file to be read nor a command's folder, and can overtake
+/// the update that does.
+struct EarlyRequest {
+    key: String,
+    permission: Permission,
+    deadline: Instant,
+}
+
+impl Tools {
+    pub fn new(maker: Maker, spec: Arc<SessionSpec>, terms: Terms) -> Self {
+        Self {
+            maker,
+            spec,
+            terms,
+            is_cancelled: false,
+            running: BTreeMap::new(),
+            early: Vec::new(),
+            parked: BTreeMap::new(),
+        }
+    }
+
+    pub fn knows(&self, id: &str) -> bool {
+        self.running.contains_key(id)
+    }
+
+    fn call(&self, tool: &Tool) -> ToolCall {
+        tool.call(&Workspace { cwd: &self.spec.cwd, read: &|path| self.terms.file_text(path) })
+    }
+
+    pub fn changed(&mut self, solo: &mut Solo, change: Tool) {
+        let id = change.id();
+        let mut running = self.running.remove(&id).unwrap_or_default();
+        running.tool.absorb(change);
+        if let Some(mut result) = running.tool.result() {
+            if running.is_declined {
+                result.status = ToolStatus::Declined;
+            } else if self.is_cancelled && result.exit_code.is_none() {
+                result.status = ToolStatus::Interrupted;
+            }
+            let draft = running.draft.filter(|_| !running.tool.shows_edit());
+            let call = draft.unwrap_or_else(|| self.call(&running.tool));
+            return solo.activity(Activity::ToolEnded(Box::new((call, result))));
+        }
+        let has_begun = !running.tool.is_pending();
+        if has_begun && running.tool.is_edit() {
+            running.draft.get_or_insert_with(|| self.call(&running.tool));
+        } else if has_begun {
+            if !running.is_announced {
+                running.announce(solo, self.call(&running.tool));
+            }
+            // What Gemini CLI sends before the result describes the call.
+            if self.maker != Maker::Gemini {
+                running.report_output(solo);
+            }
+        }
+        self.running.insert(id.clone(), running);
+        self.judge_early(solo, |request| has_begun && request.permission.tool.id() == id);
+    }
+
+    pub fn requested(
+        &mut self,
+        solo: &mut Solo,
+        now: Instant,
+        key: String,
+        permission: Permission,
+    ) {
+        let is_pending = self.running.entry(permission.tool.id()).or_default().tool.is_pending();
+        if is_pending && self.maker == Maker::OpenCode && !self.is_cancelled {
+            self.early.push(EarlyRequest { key, permission, deadline: now + INPUT_PATIENCE });
+        } else {
+            self.judge(solo, key, permission);
+        }
+    }
+
+    fn judge_early(&mut self, solo: &mut Solo, is_ready: impl Fn(&EarlyRequest) -> bool) {
+        for request in Vec::from_iter(self.early.extract_if(.., |request| is_ready(request))) {
+            self.judge(solo, request.key, request.permission);
+        }
+    }
+
+    fn judge(&mut self, solo: &mut Solo, key: String, permission: Permission) {
+        let mut running = self.running.remove(&permission.tool.id()).unwrap_or_default();
+        let call = self.call(&running.tool.as_requested(&permission.tool));
+        let is_whole = running.tool.is_of_kind(&permission.tool);
+        running.announce(solo, if is_whole { call.clone() } else { self.call(&running.tool) });
+        self.running.insert(permission.tool.id(), running);
+
+        let paths = permission.tool.edited_paths();
+        let is_inside =
+            |may_edit: &PathRule| !paths.is_empty() && paths.iter().all(|path| may_edit(path));
+        let decision = match self.spec.posture {
+            _ if self.is_cancelled => Decision::Cancel,
+            _ if self.is_forbidden(&call) => {
+                solo.refused(acp::PERMISSION, "a rule of the user's denies it");
+                Decision::Decline
+            }
+            _ if self.terms.may_edit.as_ref().is_some_and(is_inside) => Decision::Accept,
+            Posture::Unrestricted if !self.terms.acp.has_ask_rules => Decision::Accept,
+            posture if posture.can_ask() => {
+                let ask = Box::new(permission.ask(&call));
+                solo.activity(Activity::Asked { key: key.clone(), ask });
+                return drop(self.parked.insert(key, permission));
+            }
+            _ => {
+                solo.refused(acp::PERMISSION, "the posture does not allow it");
+                Decision::Decline
+            }
+        };
+        self.decide(solo, &permission, decision);
+    }
+
+    fn is_forbidden(&self, call: &ToolCall) -> bool {
+        let rule = self.terms.acp.forbids_command.as_ref();
+        rule.zip(call.input["command"].as_str()).is_some_and(|(forbids, command)| forbids(command))
+    }
+
+    pub fn take_request(&mut self, key: &str) -> Option<Permission> {
+        self.parked.remove(key)
+    }
+
+    pub fn decide(&mut self, solo: &mut Solo, permission: &Permission, decision: Decision) {
+        if let Some(running) = self.running.get_mut(&permission.tool.id()) {
+            running.is_declined = !decision.grants();
+        }
+        solo.output.push_back(Output::Write(permission.answer(decision)));
+    }
+
+    /// The protocol wants every open request answered.
+    pub fn cancel(&mut self, solo: &mut Solo) {
+        self.is_cancelled = true;
+        self.judge_early(solo, |_| true);
+        for permission in std::mem::take(&mut self.parked).into_values() {
+            self.decide(solo, &permission, Decision::Cancel);
+        }
+    }
+
+    /// An edit that the turn's end cut short may have been made.
+    pub fn announce_all(&mut self, solo: &mut Solo) {
+        for running in self.running.values_mut() {
+            if let Some(call) = running.draft.take() {
+                running.announce(solo, call);
+            }
+        }
+    }
+
+    pub fn tick(&mut self, solo: &mut Solo, now: Instant) {
+        self.judge_early(solo, |request| request.deadline <= now);
+    }
+
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.early.iter().map(|request| request.deadline).min()
+    }
+}
+
+impl Running {
+    fn announce(&mut self, solo: &mut Solo, call: ToolCall) {
+        if !std::mem::replace(&mut self.is_announced, true) {
+            solo.activity(Activity::ToolBegan(Box::new(call)));
+        }
+    }
+
+    /// Each update has all of the output so far.
+    fn report_output(&mut self, solo: &mut Solo) {
+        let output = self.tool.output();
+        if let Some(new) = output.strip_prefix(&self.reported_output) {
+            solo.activity(Activity::Delta { id: self.tool.id(), text: new.into() });
+            self.reported_output = output;
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The row of OpenCode, and the environment that holds it to a posture.
+
+mod sources;
+
+use std::{
+    ffi::OsStr,
+    fs,
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+};
+
+pub use self::sources::Sources;
+pub use super::files::LaunchFiles;
+use super::{Ability, AcpAgent, IMAGES, Login, Row, stance, words};
+use crate::{
+    Error, ErrorKind, Family, Posture, Result, SessionSpec,
+    driver::protocol::Opening,
+    process::{Launch, locate},
+    wire::opencode::{self, AgentRules, Ceiling, Found},
+};
+
+pub fn row() -> Row {
+    let tools_only = "OpenCode's permissions are no sandbox: they only choose its tools, and your own plugins and MCP servers still start.";
+    let no_commands =
+        "OpenCode's permissions are no sandbox, so it may edit the workspace and run no command.";
+    let asks_first = "OpenCode's permissions are no sandbox. It asks before each edit and each command, and an accepted command can do anything.";
+    let agent = AcpAgent::new("opencode", ["acp"]).npm("opencode-ai").login("opencode auth login");
+    let row = Row::of_agent(Family::OPENCODE, agent);
+    Row {
+        prepare,
+        media: IMAGES.into(),
+        abilities: &[
+            Ability::Configuration,
+            Ability::Instructions,
+            Ability::AddDirs,
+            Ability::Network,
+        ],
+        postures: vec![
+            stance(Posture::Converse, "", Some(tools_only)),
+            stance(Posture::ReadLocal, "", Some(tools_only)),
+            stance(Posture::WorkspaceWrite, "", Some(no_commands)),
+            stance(Posture::Ask, "", Some(asks_first)),
+            stance(Posture::Unrestricted, "", None),
+        ],
+        is_enforced: true,
+        login: Login { check: words("auth list"), ..row.login },
+        ..row
+    }
+}
+
+fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
+    let spec = &opening.spec;
+    if spec.posture != Posture::Unrestricted {
+        refuse_project_plugins(
+            spec,
+            locate::home(&launch.environment).as_deref(),
+            "use `unrestricted` if you trust them",
+        )?;
+    }
+    let sources = Sources::read(spec, &launch.environment)?;
+    let mut ceiling = Ceiling::of(spec);
+    if spec.posture != Posture::Converse {
+        ceiling = ceiling.with_skills(&sources.layers);
+    }
+    let terms = &mut opening.terms;
+    if spec.posture == Posture::Unrestricted {
+        // We make it ask about every edit, and accept those that its rules allow.
+        let edits = AgentRules::of(&sources.layers, None, &ceiling)?.patterns("edit")?;
+        let root = sources.root.clone();
+        terms.may_edit = Some(Arc::new(move |path| edits.allows(&relative(&root, path.as_ref()))));
+        terms.acp.has_ask_rules = true;
+    }
+    terms.mode = Some(opencode::AGENT.into());
+    terms.acp.files = Some(Arc::new(configure(launch, spec, sources, &ceiling, &opening.tag)?));
+    Ok(())
+}
+
+/// Sets the variables of a launch. It needs the files that come back for as long as it runs.
+pub fn configure(
+    launch: &mut Launch,
+    spec: &SessionSpec,
+    sources: Sources,
+    ceiling: &Ceiling,
+    tag: &str,
+) -> Result<LaunchFiles> {
+    let mut files = LaunchFiles::new(&launch.environment, tag);
+    let native = &sources.layers.native;
+    let prompt = native.get("agent").get(opencode::default_agent(native)).get("prompt").as_str();
+    let mut found = Found {
+        instructions: sources.instructions(),
+        skill_folders: sources.project_skills(),
+        prompt_file: prompt.map(|prompt| files.write("prompt.md", prompt)).transpose()?,
+    };
+    let added = spec
+        .add_dirs
+        .iter()
+        .map(|folder| format!("You may also read and edit in {}", folder.display()));
+    let own = Vec::from_iter(spec.instructions.iter().cloned().chain(added));
+    if !own.is_empty() {
+        found.instructions.push(files.write("instructions.md", &own.join("\n\n"))?);
+    }
+    let inherited = locate::variable(&launch.environment, opencode::CONFIG_VARIABLE);
+    let content = opencode::content(spec, inherited.map(OsStr::to_string_lossy).as_deref())?;
+    for (name, value) in opencode::environment(spec, content, &sources.layers, ceiling, found)? {
+        launch.environment.insert(name.into(), value.into());
+    }
+    Ok(files)
+}
+
+/// The path that OpenCode matches its rules against.
+fn relative(root: &Path, path: &Path) -> String {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            part => plain.push(part),
+        }
+    }
+    let from = |(climbed, base): (usize, &Path)| {
+        Some("../".repeat(climbed) + &plain.strip_prefix(base).ok()?.to_string_lossy())
+    };
+    root.ancestors().enumerate().find_map(from).unwrap_or_else(|| plain.to_string_lossy().into())
+}
+
+/// A plugin is code that no permission applies to. Those in the user's home are the user's own.
+pub fn refuse_project_plugins(
+    spec: &SessionSpec,
+    home: Option<&Path>,
+    otherwise: &str,
+) -> Result<()> {
+    for folder in spec.cwd.ancestors().filter(|folder| Some(*folder) != home) {
+        let has_entries =
+            |path: &PathBuf| fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some());
+        let names_plugins = |path: &PathBuf| {
+            path.is_file()
+                && fs::read(path)
+                    .is_ok_and(|bytes| opencode::may_name_plugins(&String::from_utf8_lossy(&bytes)))
+        };
+        let in_folder =
+            opencode::PLUGIN_FOLDERS.iter().map(|name| folder.join(name)).find(has_entries);
+        if let Some(path) = in_folder.or_else(|| {
+            opencode::CONFIG_FILES.iter().map(|name| folder.join(name)).find(names_plugins)
+        }) {
+            let message = format!(
+                "opencode would run the project's plugins from {}, so it cannot keep the posture {}; move them away, or {otherwise}",
+                path.display(),
+                spec.posture
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,214 @@
+//! Finds what OpenCode 1.19 would read: its configuration, and a project's instructions and skills.
+//!
+//! Asking it is no option: it would start a project's programs and write into its files.
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
+
+use serde_json::Value;
+
+use crate::{
+    Result, SessionSpec,
+    process::locate,
+    service::family::files,
+    vocabulary::Environment,
+    wire::opencode::{self, Layers, Setting},
+};
+
+const FILES: [&str; 2] = ["opencode.json", "opencode.jsonc"];
+const AGENT_FOLDERS: [&str; 4] = ["agent", "agents", "mode", "modes"];
+const SKILL_FOLDERS: [&str; 2] = ["skill", "skills"];
+/// Where an administrator's settings are. They come last.
+const MANAGED: &str = if cfg!(target_os = "macos") {
+    "/Library/Application Support/opencode"
+} else if cfg!(windows) {
+    r"C:\ProgramData\opencode"
+} else {
+    "/etc/opencode"
+};
+
+pub struct Sources {
+    pub layers: Layers,
+    /// The top of the repository, or else of the file system.
+    pub root: PathBuf,
+    /// From the session's folder up to `root`. Empty if the user has switched projects off.
+    project: Vec<PathBuf>,
+    reads_claude_md: bool,
+}
+
+/// Merges each source into the configuration with the project's files, and into the one without.
+struct Reader<'a> {
+    environment: &'a Environment,
+    home: PathBuf,
+    user: Setting,
+    native: Setting,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Owner {
+    User,
+    Project,
+}
+
+impl Sources {
+    pub fn read(spec: &SessionSpec, environment: &Environment) -> Result<Self> {
+        let variable = |name| locate::variable(environment, name);
+        let path = |name| variable(name).map(|path| spec.cwd.join(path));
+        let is_on = |name| {
+            variable(name).is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true"))
+        };
+        let home = locate::home(environment).unwrap_or_default();
+        let global = path("XDG_CONFIG_HOME").unwrap_or(home.join(".config")).join("opencode");
+        let is_top = |folder: &&Path| folder.join(".git").exists() || folder.parent().is_none();
+        let root = spec.cwd.ancestors().find(is_top).unwrap_or(&spec.cwd).to_owned();
+        let mut project = Vec::from_iter(
+            spec.cwd.ancestors().filter(|folder| folder.starts_with(&root)).map(PathBuf::from),
+        );
+        project.retain(|_| !is_on("OPENCODE_DISABLE_PROJECT_CONFIG"));
+
+        let mut reader = Reader {
+            environment,
+            home: home.clone(),
+            user: Setting::default(),
+            native: Setting::default(),
+        };
+        reader.file(Owner::User, &global.join("config.json"))?;
+        reader.files(Owner::User, &global)?;
+        path("OPENCODE_CONFIG").map(|file| reader.file(Owner::User, &file)).transpose()?;
+        project.iter().rev().try_for_each(|folder| reader.files(Owner::Project, folder))?;
+        reader.agents(Owner::User, &global);
+        let of_project = project
+            .iter()
+            .filter(|folder| **folder != home)
+            .map(|folder| (Owner::Project, folder.join(".opencode")));
+        let of_user =
+            Vec::from_iter([home.join(".opencode")].into_iter().chain(path("OPENCODE_CONFIG_DIR")));
+        for (owner, folder) in
+            of_project.chain(of_user.iter().map(|folder| (Owner::User, folder.clone())))
+        {
+            reader.files(owner, &folder)?;
+            reader.agents(owner, &folder);
+        }
+        let inherited = variable(opencode::CONFIG_VARIABLE).map(OsStr::to_string_lossy);
+        let inherited = inherited.map(|text| reader.substitute(&text, &spec.cwd));
+        reader.add(Owner::User, opencode::content(spec, inherited.as_deref())?);
+        reader.files(Owner::User, Path::new(MANAGED))?;
+        // OpenCode ignores this one if it is malformed.
+        if let Some(Ok(rules)) =
+            variable("OPENCODE_PERMISSION").map(|text| Setting::parse(&text.to_string_lossy()))
+        {
+            reader.add(Owner::User, Setting::table([("permission".into(), rules)]));
+        }
+
+        let skill_homes =
+            of_user.into_iter().chain([global, home.join(".claude"), home.join(".agents")]);
+        let layers = Layers {
+            user: reader.user,
+            native: reader.native,
+            home: text(home),
+            skill_folders: skills_in(skill_homes),
+        };
+        let reads_claude_md =
+            !is_on("OPENCODE_DISABLE_CLAUDE_CODE") && !is_on("OPENCODE_DISABLE_CLAUDE_CODE_PROMPT");
+        Ok(Self { layers, root, project, reads_claude_md })
+    }
+
+    /// The project's instructions, and those that any configuration names, in OpenCode's order.
+    pub fn instructions(&self) -> Vec<String> {
+        let everywhere = |name| self.project.iter().map(move |folder| folder.join(name));
+        let mut names = ["AGENTS.md", "CLAUDE.md", "CONTEXT.md"]
+            .into_iter()
+            .filter(|name| self.reads_claude_md || *name != "CLAUDE.md");
+        // It looks again before each request, so this also serves for a file that is made later.
+        let name =
+            names.find(|name| everywhere(*name).any(|file| file.exists())).unwrap_or("AGENTS.md");
+        let mut instructions = Vec::from_iter(everywhere(name).map(text));
+        for entry in self.layers.native.get("instructions").texts() {
+            if Path::new(entry).is_absolute()
+                || ["~/", "http://", "https://"].iter().any(|start| entry.starts_with(start))
+            {
+                instructions.push(entry.into());
+                continue;
+            }
+            // In a full path it expands only the last part.
+            let (folders, name) = entry.rsplit_once('/').unwrap_or(("", entry));
+            // Outside a repository, `**` from each folder above would walk the whole disk.
+            let is_wide = folders.contains("**") && self.root.parent().is_none();
+            for base in self.project.iter().take(if is_wide { 1 } else { usize::MAX }) {
+                let holders =
+                    matching(base, folders).chain((folders == "**").then(|| base.clone()));
+                let has_file = |folder: &PathBuf| {
+                    name.contains('{') || matching(folder, name).next().is_some()
+                };
+                instructions.extend(holders.filter(has_file).map(|folder| text(folder.join(name))));
+            }
+        }
+        instructions
+    }
+
+    pub fn project_skills(&self) -> Vec<String> {
+        skills_in(self.project.iter().map(|folder| folder.join(".opencode")))
+    }
+}
+
+impl Reader<'_> {
+    fn add(&mut self, owner: Owner, layer: Setting) {
+        if owner == Owner::User {
+            self.user.add_layer(layer.clone());
+        }
+        self.native.add_layer(layer);
+    }
+
+    fn files(&mut self, owner: Owner, folder: &Path) -> Result<()> {
+        FILES.iter().try_for_each(|name| self.file(owner, &folder.join(name)))
+    }
+
+    fn file(&mut self, owner: Owner, path: &Path) -> Result<()> {
+        let Some(text) = files::read(path) else { return Ok(()) };
+        let text = self.substitute(&text, path.parent().unwrap_or(path));
+        self.add(owner, Setting::parse(&text).map_err(|why| files::unreadable(path, &why))?);
+        Ok(())
+    }
+
+    fn agents(&mut self, owner: Owner, folder: &Path) {
+        for folder in AGENT_FOLDERS.map(|name| folder.join(name)) {
+            for file in matching(&folder, "**/*.md") {
+                let name = file.strip_prefix(&folder).unwrap_or(&file).with_extension("");
+                let markdown = files::read(&file).unwrap_or_default();
+                self.add(owner, Setting::of_agent(&text(name).replace('\\', "/"), &markdown));
+            }
+        }
+    }
+
+    fn substitute(&self, text: &str, folder: &Path) -> String {
+        let text = opencode::substitute(text, "env", |name| {
+            locate::variable(self.environment, name).unwrap_or_default().to_string_lossy().into()
+        });
+        opencode::substitute(&text, "file", |name| {
+            let path =
+                name.strip_prefix("~/").map_or(folder.join(name), |rest| self.home.join(rest));
+            let quoted = Value::from(files::read(&path).unwrap_or_default().trim()).to_string();
+            quoted[1..quoted.len() - 1].into()
+        })
+    }
+}
+
+/// The paths under `folder` that fit a glob.
+fn matching(folder: &Path, pattern: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    let pattern = format!(
+        "{}/{pattern}",
+        glob::Pattern::escape(folder.to_string_lossy().trim_end_matches('/'))
+    );
+    glob::glob(&pattern).into_iter().flatten().flatten()
+}
+
+fn skills_in(homes: impl Iterator<Item = PathBuf>) -> Vec<String> {
+    let folders = homes.flat_map(|home| SKILL_FOLDERS.map(|name| home.join(name)));
+    folders.filter(|folder| folder.is_dir()).map(text).collect()
+}
+
+fn text(path: PathBuf) -> String {
+    path.to_string_lossy().into()
+}
