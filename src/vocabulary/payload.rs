@@ -382,7 +382,6 @@ impl Usage {
         }
     }
 
-    #[cfg(feature = "repair")]
     pub(crate) fn plus(self, more: Self) -> Self {
         let sum = |count: fn(Self) -> u64| count(self).saturating_add(count(more));
         Self::new(
