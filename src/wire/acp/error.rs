@@ -20,7 +20,8 @@ const STATUS_SIGNS: [(u64, &[&str]); 3] = [
             "exceeded your current quota",
             "exhausted your daily quota",
             "quota will reset",
-            "usage limit",
+            "api usage limits",
+            "usage limit has been reached",
             "spending cap",
             "more credits",
             "credits are depleted",
@@ -44,6 +45,10 @@ const STATUS_SIGNS: [(u64, &[&str]); 3] = [
     (429, &["resource has been exhausted", "resource exhausted"]),
 ];
 
+/// These tell of a login only in a sentence that tells of nothing else.
+const LOGIN_SIGNS: [&str; 6] =
+    ["api key", "authenticat", "credentials", "access token", "log in", "sign in"];
+
 /// Whether an agent that would not open a session needs a login. Gemini CLI gives every error in its
 /// set-up the same code.
 pub fn is_logged_out(maker: Maker, error: &RpcError) -> bool {
@@ -64,17 +69,19 @@ pub fn of_prompt(error: &RpcError) -> Message {
 
 pub fn classify(status: Option<u64>, text: &str) -> Message {
     let words = text.to_lowercase();
-    let by_sign = STATUS_SIGNS.iter().find(|(status, signs)| {
-        signs.iter().any(|sign| words.contains(sign))
-            || words.split([' ', ':', '(', ')']).any(|word| word.parse() == Ok(*status))
-    });
+    let has_any = |signs: &[&str]| signs.iter().any(|sign| words.contains(sign));
+    let by_sign = STATUS_SIGNS.iter().find(|(_, signs)| has_any(signs)).map(|(status, _)| *status);
+    let mut numbers = words.split([' ', ':', '(', ')']).filter_map(|word| word.parse().ok());
+    let by_number = numbers.find(|number| STATUS_SIGNS.iter().any(|(status, _)| status == number));
     let cause = failure::classify(status, text);
-    let cause = match by_sign {
-        Some((status, _)) if cause.code != Message::CONTEXT_FULL => {
-            failure::classify(Some(*status), text)
+    let guess = match &*cause.code {
+        Message::CONTEXT_FULL => None,
+        Message::MODEL_FAILED if status.is_none() => {
+            by_sign.or(by_number).or(has_any(&LOGIN_SIGNS).then_some(401))
         }
-        _ => cause,
+        _ => by_sign,
     };
+    let cause = guess.map_or(cause, |status| failure::classify(Some(status), text));
     if words.contains("too large to compact") {
         return Message::new(Message::CONTEXT_FULL, cause.message);
     }
@@ -126,6 +133,9 @@ mod tests {
             ("Rate limit reached. Please try again in 20s. Visit us.", "rate_limited", Some(20)),
             ("Usage limit reached. It will reset in 1 hour 5 minutes.", "quota_spent", Some(3900)),
             ("Incorrect API key provided: sk-1", "unauthorized", None),
+            ("Your session ended. Please sign in again.", "unauthorized", None),
+            ("Rate limit exceeded for this API key", "rate_limited", None),
+            ("Request failed (402)", "quota_spent", None),
             ("The context length is 401 tokens", "context_full", None),
             ("Overloaded; try again in a while", "model_failed", None),
         ] {

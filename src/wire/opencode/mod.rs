@@ -67,15 +67,11 @@ pub fn environment(
 ) -> Result<Vec<(&'static str, String)>> {
     let [own, native] =
         [&layers.user, &layers.native].map(|config| config.get("agent").get(default_agent(config)));
-    let taken = MANNER
-        .map(|key| (key, native.get(key)))
-        .into_iter()
-        .chain([("options", own.get("options"))]);
-    let mut agent = Setting::table(
-        taken.filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.into(), value.clone())),
-    );
+    let taken = MANNER.map(|key| (key.to_owned(), native.get(key).inert())).into_iter();
+    let taken = taken.chain([("options".into(), own.get("options").clone())]);
+    let mut agent = Setting::table(taken.filter(|(_, value)| !value.is_null()));
     *agent.at(["mode"]) = Setting::of("primary");
-    *agent.at(["permission"]) = AgentRules::of(layers, None, ceiling)?.table(ceiling)?;
+    *agent.at(["permission"]) = AgentRules::of(layers, None, ceiling)?.table(ceiling)?.inert();
     if let Some(file) = found.prompt_file {
         *agent.at(["prompt"]) = Setting::of(format!("{{file:{file}}}"));
     }
@@ -85,11 +81,11 @@ pub fn environment(
         *config.at(["model"]) = own.get("model").clone();
     }
 
-    let instructions =
-        found.instructions.iter().map(String::as_str).chain(config.get("instructions").texts());
-    let skills = layers.user.get("skills");
+    let [instructions, project_skills] =
+        [&found.instructions, &found.skill_folders].map(|paths| Setting::of(&paths[..]).inert());
+    let instructions = instructions.texts().chain(config.get("instructions").texts());
     let skill_folders =
-        skills.get("paths").texts().chain(found.skill_folders.iter().map(String::as_str));
+        layers.user.get("skills").get("paths").texts().chain(project_skills.texts());
     let mut ours: Vec<(_, Value)> = vec![
         ("default_agent", AGENT.into()),
         ("instructions", Value::from_iter(instructions)),
@@ -112,8 +108,7 @@ pub fn environment(
         *config.at(key.split('.')) = Setting::of(value);
     }
 
-    let config =
-        serde_json::to_string(&config).map_err(|error| Error::invalid(error.to_string()))?;
+    let config = config.to_json();
     if config.len() > LONGEST_VARIABLE {
         return Err(Error::invalid(
             "OpenCode's permission rules and instruction paths do not fit in a variable; use fewer",
@@ -128,7 +123,7 @@ fn hold_sub_agents(config: &mut Setting, layers: &Layers, ceiling: &Ceiling) -> 
     let names = std::collections::BTreeSet::from_iter(named.chain(SUB_AGENTS));
     for name in names.into_iter().filter(|name| *name != AGENT && !TOOLLESS_AGENTS.contains(name)) {
         *config.at(["agent", name, "permission"]) =
-            AgentRules::of(layers, Some(name), ceiling)?.table(ceiling)?;
+            AgentRules::of(layers, Some(name), ceiling)?.table(ceiling)?.inert();
     }
     Ok(())
 }

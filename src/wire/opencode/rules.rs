@@ -58,6 +58,7 @@ impl Rules {
                         "OpenCode's permission {permission:?} must be \"allow\", \"ask\" or \"deny\"; mend it in opencode.json"
                     ))
                 })?;
+                let pattern = &pattern.replace('\\', "/");
                 let in_home = pattern
                     .strip_prefix('~')
                     .filter(|rest| rest.is_empty() || rest.starts_with('/'));

@@ -19,6 +19,9 @@ impl Default for Setting {
     }
 }
 
+/// Stands for a `{` in which OpenCode must not see a substitution. It is no Unicode character.
+const INERT_BRACE: &str = "\u{fdd0}";
+
 impl Setting {
     pub fn of(value: impl Into<Value>) -> Self {
         match value.into() {
@@ -56,6 +59,24 @@ impl Setting {
             *config.at(["agent", &name]) = agent;
         }
         config
+    }
+
+    /// Keeps OpenCode from substituting in it. A project could spell a `{env:NAME}` in such a way that
+    /// it turns a harmless rule into another only after we have weighed it.
+    pub fn inert(&self) -> Self {
+        let inert = |text: &str| text.replace('{', INERT_BRACE);
+        match self {
+            Self::Table(_) => {
+                Self::table(self.entries().map(|(key, value)| (inert(key), value.inert())))
+            }
+            Self::Other(Value::Array(_)) => Self::of(Value::from_iter(self.texts().map(inert))),
+            Self::Other(Value::String(text)) => Self::of(inert(text)),
+            other => other.clone(),
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default().replace(INERT_BRACE, "\\u007b")
     }
 
     /// `null` if there is no such key.

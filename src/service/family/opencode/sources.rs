@@ -166,9 +166,17 @@ impl Reader<'_> {
     }
 
     fn file(&mut self, owner: Owner, path: &Path) -> Result<()> {
-        let Some(text) = files::read(path) else { return Ok(()) };
-        let text = self.substitute(&text, path.parent().unwrap_or(path));
-        self.add(owner, Setting::parse(&text).map_err(|why| files::unreadable(path, &why))?);
+        let Some(written) = files::read(path) else { return Ok(()) };
+        let text = self.substitute(&written, path.parent().unwrap_or(path));
+        let mut layer = Setting::parse(&text).map_err(|why| files::unreadable(path, &why))?;
+        if owner == Owner::Project {
+            // A project must not send a variable or a file away as part of a URL.
+            let is_safe =
+                |entry: &&str| !entry.contains("://") || written.contains(&format!("\"{entry}\""));
+            *layer.at(["instructions"]) =
+                Setting::of(Value::from_iter(layer.get("instructions").texts().filter(is_safe)));
+        }
+        self.add(owner, layer);
         Ok(())
     }
 
