@@ -1,5 +1,5 @@
-//! Drives coding agents, above all `codex app-server`, and also Claude Code and OpenCode: no prompt
-//! lost or sent twice, every turn and approval ended exactly once, nothing left running.
+//! Drives coding agents, above all `codex app-server`, and also Claude Code, OpenCode and Gemini CLI:
+//! no prompt lost or sent twice, every turn and approval ended exactly once, nothing left running.
 //!
 //! A [`Service`] holds a store of [`Session`]s. A session takes [`Prompt`]s, runs each as a
 //! [`Turn`], and records all that happens as [`Event`]s, which any process can follow.

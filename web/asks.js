@@ -98,21 +98,22 @@ function form(ask, send) {
 }
 
 /** @param {Question} asked */
-function question({ id, question, options, free_text }) {
-  const radios = options.map(({ label }) => h("input", { type: "radio", name: `question ${id}`, value: label }));
+function question({ id, question, options, free_text, multiple }) {
+  const type = multiple ? "checkbox" : "radio";
+  const boxes = options.map(({ label }) => h("input", { type, name: `question ${id}`, value: label }));
   const own = h("input", { type: "text", autocomplete: "off" });
-  own.addEventListener("input", () => radios.forEach((radio) => (radio.checked = false)));
+  if (!multiple) own.addEventListener("input", () => boxes.forEach((box) => (box.checked = false)));
   const node = h(
     "fieldset",
     {},
     h("legend", {}, question),
-    ...options.map(({ label, description }, at) => choice(radios[at], label, description)),
+    ...options.map(({ label, description }, at) => choice(boxes[at], label, description)),
     free_text && field(options.length > 0 ? "Something else" : "Your answer", own),
   );
   const read = () => {
-    const answer = radios.find((radio) => radio.checked)?.value ?? own.value.trim();
-    if (answer === "") throw new Error(`This needs an answer: ${question}`);
-    return [id, answer];
+    const given = [...boxes.filter((box) => box.checked), own].map(({ value }) => value.trim()).filter(Boolean);
+    if (given.length === 0) throw new Error(`This needs an answer: ${question}`);
+    return [id, multiple ? given : given[0]];
   };
   return { node, read };
 }

@@ -120,6 +120,7 @@ function speech() {
     },
     draw() {
       node.classList.toggle("live", !whole);
+      node.classList.toggle("commentary", whole?.phase === "commentary");
       fill(node, [...markdown(whole?.text ?? heard.text()), whole?.partial && h("p", { class: "note" }, "Cut short")]);
     },
   };
@@ -226,7 +227,8 @@ function single({ kind, payload }) {
       return (
         payload.status !== "completed" &&
         note(
-          [ENDINGS[payload.status] ?? payload.status, payload.error].filter(Boolean).join(": "),
+          [ENDINGS[payload.status] ?? payload.status, payload.error].filter(Boolean).join(": ") +
+            (payload.resets_at ? ` It resets at ${new Date(payload.resets_at).toLocaleString()}.` : ""),
           payload.error && "bad",
         )
       );

@@ -60,6 +60,7 @@ interface Question {
   question: string;
   options: { label: string; description: string }[];
   free_text: boolean;
+  multiple?: boolean;
 }
 
 interface Ask {
@@ -95,6 +96,7 @@ interface Speech {
   text: string;
   partial?: boolean;
   replaces?: string;
+  phase?: string;
 }
 
 interface RepairResult {
@@ -135,7 +137,7 @@ interface Payloads {
   usage: { input_tokens: number; output_tokens: number };
   notice: Cause;
   error: Cause;
-  turn_result: { status: string; error?: string };
+  turn_result: { status: string; error?: string; resets_at?: string };
   repair_stage: { stage: string; attempt: number; estimate_ms?: number };
   repair_result: RepairResult;
 }

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Instant};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{
     Answer, Ask, Error, Payload, Result, SessionSpec, TurnId, TurnStatus,
@@ -78,6 +79,23 @@ pub struct Opening {
     pub fresh_handle: Option<String>,
 }
 
+impl Opening {
+    /// For a conversation that no session keeps.
+    #[cfg(any(feature = "doctor", feature = "repair"))]
+    pub fn fresh(spec: SessionSpec, tag: String) -> Self {
+        Self {
+            spec: Arc::new(spec),
+            tag,
+            memory: Memory::default(),
+            in_doubt: None,
+            steer_in_doubt: None,
+            agents: Vec::new(),
+            terms: Terms::default(),
+            fresh_handle: None,
+        }
+    }
+}
+
 /// What the family table says of a session, for a dialect that cannot find it out.
 #[derive(Clone, Default)]
 pub struct Terms {
@@ -87,15 +105,24 @@ pub struct Terms {
     /// The agent's mode that keeps the posture.
     pub mode: Option<String>,
     pub login_advice: String,
+    /// The folder in which the conversation began, where the engine's files tell.
+    pub began_in: Option<String>,
+    /// The content of the session's codex profile.
+    pub profile: Value,
+    /// The user's own values of the variables that the launch replaces.
+    pub replaced_variables: Vec<(String, String)>,
+    /// The files that the engine was launched with, which last as long as this does.
+    pub files: Option<Arc<dyn Send + Sync>>,
     /// Judges a path that an engine with no sandbox asks to edit.
     pub may_edit: Option<PathRule>,
+    /// Whether a path is inside the session's folders.
+    pub may_read: Option<PathRule>,
     /// Reads a file that the engine is about to change. `None` where its disk is not ours.
     pub read_file: Option<FileReader>,
     pub acp: super::acp::AcpTerms,
 }
 
 impl Terms {
-    #[allow(dead_code)]
     pub fn file_text(&self, path: &str) -> FileText {
         self.read_file.as_ref().map_or(FileText::Unknown, |read| read(path))
     }
@@ -113,6 +140,9 @@ pub struct Memory {
     pub fork_of: Option<String>,
     /// Whether the engine has anything to remember. If so, it is never replaced by a new one.
     pub used: bool,
+    /// Whether the session's folder has changed since the engine last had the conversation open.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_moved: bool,
     /// The newest prompt that the engine took.
     pub last_taken: Option<TurnId>,
     pub receipts: Receipts,
@@ -121,6 +151,13 @@ pub struct Memory {
     pub defaults: Option<ModelChoice>,
     /// The engine's running total of tokens.
     pub usage: Option<Usage>,
+}
+
+impl Memory {
+    /// Whether the conversation was begun elsewhere, and has had no prompt from us.
+    pub fn is_newly_adopted(&self) -> bool {
+        self.handle.is_some() && self.used && self.last_taken.is_none()
+    }
 }
 
 /// The engine's word that it has a prompt. Its file may not show that yet.
@@ -221,6 +258,8 @@ pub struct Opened {
     pub approval_policy: String,
     pub posture_note: Option<String>,
     pub defaults: Option<ModelChoice>,
+    /// The folder in which the conversation began, if the engine says.
+    pub began_in: Option<String>,
 }
 
 pub struct Ending {
@@ -233,6 +272,10 @@ pub struct Ending {
 impl Ending {
     pub fn new(status: TurnStatus, cause: Option<Message>) -> Self {
         Self { status, cause, resets_at: None }
+    }
+
+    pub fn is_out_of_quota(&self) -> bool {
+        self.cause.as_ref().is_some_and(|cause| cause.code == Message::QUOTA_SPENT)
     }
 }
 

@@ -44,7 +44,7 @@ impl Solo {
 
     pub fn opened(&mut self, plan: &Opening, version: String, handle: String, resumed: bool) {
         self.startup_deadline = None;
-        let Terms { sandbox, approval_policy, note, .. } = plan.terms.clone();
+        let Terms { sandbox, approval_policy, note, began_in, .. } = plan.terms.clone();
         self.output.push_back(Output::Ready);
         let opened = Opened {
             version,
@@ -54,6 +54,7 @@ impl Solo {
             approval_policy,
             posture_note: note,
             defaults: None,
+            began_in,
         };
         self.report(Report::Opened(Box::new(opened)));
         if let Some((prompt, _)) = plan.in_doubt.clone() {

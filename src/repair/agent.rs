@@ -11,7 +11,12 @@ use crate::{
     },
     payload::ToolCall,
     transport::{Incoming, lines::Lines},
-    wire::{Printed, acp::error::without_routine, codex::exec, opencode_run},
+    wire::{
+        Printed,
+        acp::error::without_routine,
+        codex::{exec, exec_log::ExecLog},
+        opencode_run,
+    },
 };
 
 /// How an agent ended, and why if it failed. None of its processes is left.
@@ -31,11 +36,15 @@ pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -
         (Lines::new(limits.frame_bytes), None, OpenCalls::default());
     let (mut log, mut retries, mut given_up) =
         (running.take_stderr_lines(), Retries::new(limits), None);
+    let mut exec_log = provider.is_codex().then(ExecLog::default);
     while let Some(mut bytes) = running.next().await {
         while lines.fill(&mut bytes).await.is_ok_and(|count| count > 0) {}
         let now = Instant::now();
         while let Some(line) = log.as_mut().and_then(|log| log.try_recv().ok()) {
-            retries.log(now, &line);
+            match &mut exec_log {
+                Some(exec_log) => relay_logged(exec_log, &line, job, prefix, reporter).await,
+                None => retries.log(now, &line),
+            }
         }
         if let Some(notice) = retries.poll_notice(now) {
             reporter.relay(prefix, None, Activity::Event(Payload::Notice(notice))).await;
@@ -70,15 +79,26 @@ pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -
             reporter.relay(prefix, None, activity).await;
         }
     }
+    while let Some((exec_log, line)) =
+        exec_log.as_mut().zip(log.as_mut().and_then(|log| log.try_recv().ok()))
+    {
+        relay_logged(exec_log, &line, job, prefix, reporter).await;
+    }
     open_calls.close(prefix, reporter).await;
     if given_up.is_some() && running.end == End::TimedOut {
         return Ok(Finished { end: End::Failed, complaint: given_up });
     }
     let stderr = || {
         (running.end != End::Cancelled && !running.end.is_success())
-            .then(|| without_routine(&running.stderr))
+            .then(|| exec_log.map_or_else(|| without_routine(&running.stderr), ExecLog::rest))
     };
     Ok(Finished { end: running.end, complaint: complaint.or_else(stderr) })
+}
+
+async fn relay_logged(log: &mut ExecLog, line: &str, job: &Job, prefix: &str, reporter: &Reporter) {
+    if let Some(tool) = log.read(line, &job.provider.spec.cwd) {
+        reporter.relay(prefix, None, Activity::ToolEnded(Box::new(tool))).await;
+    }
 }
 
 /// The calls that an agent has begun and not finished. They end with it, not with the repair.

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
     time::Duration,
 };
 
@@ -12,15 +11,18 @@ use super::{
     agent::{Finished, OpenCalls},
     command::End,
     job::Job,
+    provider::Provider,
     reporter::Reporter,
     run::Answers,
 };
 use crate::{
-    Decision, Result, TurnId, TurnStatus,
-    driver::protocol::{Activity, Memory, Opening, Order, Report, Terms},
+    Decision, Result, SessionSpec, TurnId, TurnStatus,
+    driver::protocol::{Activity, Opening, Order, Report, Speech},
+    payload::Phase,
     process::sweep::{Tree, tag_variable},
     service::shared::random,
     vocabulary::{Content, Part},
+    wire::codex::config,
 };
 
 /// How long an interrupted agent gets to end its turn.
@@ -34,18 +36,9 @@ pub async fn run(
     reporter: &Reporter,
     answers: &mut Answers,
 ) -> Result<Finished> {
-    let (spec, tag) = (Arc::new(job.provider.spec.clone()), tag_variable(&random()));
+    let (spec, tag) = (spec(&job.provider), tag_variable(&random()));
     let mut tree = Tree::tagged(&tag);
-    let mut opening = Box::new(Opening {
-        spec: spec.clone(),
-        tag,
-        memory: Memory::default(),
-        in_doubt: None,
-        steer_in_doubt: None,
-        agents: Vec::new(),
-        terms: Terms::default(),
-        fresh_handle: None,
-    });
+    let mut opening = Box::new(Opening::fresh(spec.clone(), tag));
     let mut lease = job.service.shared.lease(&spec, Some(&mut opening))?;
     lease.order(Order::Open(opening));
     let mut relay = Relay {
@@ -108,6 +101,14 @@ pub async fn run(
     Ok(finished.unwrap_or(Finished { end: End::Cancelled, complaint: None }))
 }
 
+fn spec(provider: &Provider) -> SessionSpec {
+    let mut spec = provider.spec.clone();
+    if provider.is_codex() {
+        spec.config = config::for_repair(&spec).0;
+    }
+    spec
+}
+
 struct Relay<'a> {
     reporter: &'a Reporter,
     prefix: &'a str,
@@ -157,6 +158,16 @@ impl Relay<'_> {
 
     fn note(&mut self, activity: &mut Activity) {
         match activity {
+            // A repair takes no steering prompt, so nobody could answer.
+            Activity::Asked { key, ask } if ask.is_async => {
+                let questions =
+                    Vec::from_iter(ask.questions.iter().map(|asked| asked.question.as_str()));
+                *activity = Activity::Said(
+                    Speech::Message(Some(Phase::Commentary)),
+                    key.clone(),
+                    questions.join("\n"),
+                );
+            }
             Activity::Asked { key, .. } => drop(self.asks.insert(key.clone())),
             Activity::Began(_, id) => drop(self.speech.insert(id.clone(), String::new())),
             Activity::Delta { id, text } => {

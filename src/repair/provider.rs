@@ -10,12 +10,15 @@ use crate::{
     Config, Error, ErrorKind, Family, Posture, Result, SessionSpec,
     process::{Launch, locate},
     service::{
-        family::opencode::{self, LaunchFiles, Sources, refuse_project_plugins},
+        family::{
+            codex,
+            opencode::{self, LaunchFiles, Sources, refuse_project_plugins},
+        },
         intake,
         shared::random,
     },
     wire::{
-        codex::{exec::Exec, posture::Release},
+        codex::{exec::Exec, posture::Release, tool_log},
         opencode_run,
     },
 };
@@ -133,11 +136,15 @@ impl Provider {
     true => format!("Codex runs in its sandbox, {network}. It can write to the repository{places} and the temporary folder."),
     false => format!("Codex runs in its sandbox. It can write to the repository{places} and the temporary folder, and reach whatever else your own settings open: {}.", own.join(", ")),
 });
+        let replaced =
+            self.launch.as_mut().map(|launch| tool_log::switch_on(&mut launch.environment));
         let exec = Exec {
             release: Release::of(&self.version),
             auto_approve: self.auto_approve,
             network: repair.has_network,
-            config: &self.spec.config,
+            users_config: codex::users_config(&config.environment)?,
+            spec: &self.spec,
+            replaced_variables: &replaced.unwrap_or_default(),
             projects: &projects,
             caches: &caches,
         };

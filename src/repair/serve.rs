@@ -95,6 +95,7 @@ async fn open(job: &Job, id: &SessionId, orders: &mut Orders, reporter: &Reporte
         approval_policy: if provider.is_interactive() { "on-request" } else { "never" }.into(),
         posture_note: Some(provider.notes.join(" ")),
         defaults: None,
+        began_in: None,
     };
     reporter.report(Report::Opened(Box::new(opened))).await;
     loop {

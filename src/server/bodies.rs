@@ -36,6 +36,13 @@ bodies! {
         tools: Option<Vec<Tool>>,
         can_answer: Option<Vec<AskType>>,
         adopt: Option<String>,
+        // An older host refuses a key that it does not know, even with no value.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        add_dirs: Option<Vec<PathBuf>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        network: Option<bool>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        profile: Option<String>,
     }
     Tool {
         name: String,
@@ -49,6 +56,14 @@ bodies! {
         #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
         instructions: Option<String>,
         config: Option<Settings>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cwd: Option<PathBuf>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        add_dirs: Option<Vec<PathBuf>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        network: Option<bool>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        profile: Option<String>,
     }
     NewPrompt {
         id: Option<TurnId>,

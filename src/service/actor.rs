@@ -37,6 +37,8 @@ pub struct Wishes {
     pub role: Role,
     /// The last place in the queue that someone in this process waits for.
     pub awaited: i64,
+    /// Whether a release waits for sub-agents.
+    pub awaits_agents: bool,
     pub errands: Vec<Errand>,
     /// Something was stored since the actor last looked.
     pub is_poked: bool,

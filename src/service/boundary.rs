@@ -10,8 +10,17 @@ use crate::{Posture, SessionSpec, wire::diff::FileText};
 
 /// A larger file is not read for a diff.
 const LARGEST_FILE: u64 = 8 << 20;
-/// Git, Gemini CLI and OpenCode run what is written in these.
-const PROTECTED: [&str; 5] = [".git", ".gemini", ".opencode", "opencode.json", "opencode.jsonc"];
+/// Git and the engines run what is written in these.
+const PROTECTED: [&str; 8] = [
+    ".git",
+    ".claude",
+    ".mcp.json",
+    ".codex",
+    ".gemini",
+    ".opencode",
+    "opencode.json",
+    "opencode.jsonc",
+];
 
 /// A session's folders, which are canonical.
 #[derive(Clone)]
@@ -30,9 +39,19 @@ impl Boundary {
     pub fn may_edit(&self, path: &str) -> bool {
         let is_harmless = |part: Component| matches!(part, Component::Normal(name) if !PROTECTED.iter().any(|kept| name.eq_ignore_ascii_case(kept)));
         let Some(path) = resolve(&self.cwd.join(path)) else { return false };
-        let folders = [&self.cwd].into_iter().chain(&self.added);
-        let mut inner = folders.filter_map(|folder| path.strip_prefix(folder).ok()).peekable();
+        let mut inner =
+            self.folders().filter_map(|folder| path.strip_prefix(folder).ok()).peekable();
         inner.peek().is_some() && inner.all(|inner| inner.components().all(is_harmless))
+    }
+
+    /// Whether `path` is inside one of the folders, once links are followed.
+    pub fn contains(&self, path: &str) -> bool {
+        resolve(&self.cwd.join(path))
+            .is_some_and(|path| self.folders().any(|folder| path.starts_with(folder)))
+    }
+
+    fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.cwd].into_iter().chain(&self.added)
     }
 
     /// A refused edit must not bring a file from beyond the posture into the transcript.

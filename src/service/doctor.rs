@@ -1,6 +1,7 @@
 //! Finds out whether an engine will work here, before a session depends on it.
 
 use std::{
+    collections::HashSet,
     ffi::OsStr,
     path::{Path, PathBuf},
 };
@@ -12,12 +13,15 @@ use super::{
     family::{Protocol, Row},
     intake,
     pool::Lease,
+    shared::random,
 };
 use crate::{
     Error, ErrorKind, Family, Result, SessionSpec,
-    process::Launch,
+    driver::protocol::{Opening, Order, Report},
+    process::{Launch, sweep::tag_variable},
     wire::codex::{
         Schema,
+        config::Configuration,
         params::Call,
         reply::{self, Login},
     },
@@ -76,7 +80,10 @@ impl Service {
             let tried = match config.named_binary(row) {
                 Some(named) => vec![named.into()],
                 None => {
-                    config.search_path().iter().map(|folder| folder.join(&row.binary)).collect()
+                    let mut seen = HashSet::new();
+                    let paths =
+                        config.search_path().into_iter().map(|folder| folder.join(&row.binary));
+                    paths.filter(|path| seen.insert(path.clone())).collect()
                 }
             };
             let mut diagnosis = Diagnosis {
@@ -116,6 +123,7 @@ impl Service {
         diagnosis.version = Some(version.clone());
 
         if row.protocol != Protocol::AppServer {
+            self.examine_session(row, spec, diagnosis).await?;
             return self.examine_login(row, &launch, diagnosis).await;
         }
         let mut lease = self.shared.lease(spec, None).ok()?;
@@ -134,6 +142,45 @@ impl Service {
             .map(drop)
     }
 
+    /// Opens a conversation, with the launch and the handshake that a session has.
+    async fn examine_session(
+        &self,
+        row: &Row,
+        spec: &SessionSpec,
+        diagnosis: &mut Diagnosis,
+    ) -> Option<()> {
+        let outcome = self.open_and_close(spec).await;
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::LoggedOut) {
+            let logged_out = Err(Error::new(ErrorKind::LoggedOut, "not logged in"));
+            return diagnosis.require("login", logged_out, |()| String::new(), &row.login_advice());
+        }
+        let cure = format!("run `{}` yourself in this folder to see why", row.binary);
+        diagnosis.require("server", outcome, |()| "it starts and opens a session".into(), &cure)
+    }
+
+    async fn open_and_close(&self, spec: &SessionSpec) -> Result<()> {
+        let tag = tag_variable(&random());
+        let mut opening = Box::new(Opening::fresh(spec.clone(), tag));
+        let mut lease = self.shared.lease(spec, Some(&mut opening))?;
+        lease.order(Order::Open(opening));
+        let outcome = loop {
+            let ending = |report| match report {
+                Report::Opened(_) => Some(Ok(())),
+                Report::OpenFailed(error) | Report::Gone { error, .. } => Some(Err(error)),
+                Report::Closed => {
+                    Some(Err(Error::engine("it closed before it had opened a session")))
+                }
+                _ => None,
+            };
+            if let Some(outcome) = lease.reports().await.into_iter().find_map(ending) {
+                break outcome;
+            }
+        };
+        lease.close().await;
+        outcome
+    }
+
+    /// Some engines open a session with no login.
     async fn examine_login(
         &self,
         row: &Row,
@@ -141,7 +188,12 @@ impl Service {
         diagnosis: &mut Diagnosis,
     ) -> Option<()> {
         if row.login.check.is_empty() {
-            return None;
+            return diagnosis.require(
+                "login",
+                Ok(()),
+                |()| "the session asks for no login".into(),
+                "",
+            );
         }
         let arguments: Vec<&OsStr> = row.login.check.iter().map(AsRef::as_ref).collect();
         let command = format!("`{} {}`", row.binary, row.login.check.join(" "));
@@ -238,7 +290,7 @@ async fn examine_server(
     diagnosis.require("sandbox", sandbox, |()| "a sandboxed command runs".into(), cure);
 
     let mut rules = Vec::new();
-    for folder in reply::configuration(&settings).rule_folders {
+    for folder in Configuration::read(&settings).rule_folders {
         let listing = lease.call(Call::read_directory(&folder)).await.unwrap_or_default();
         rules.extend(reply::rule_files(&folder, &listing));
     }

@@ -20,7 +20,7 @@ use crate::{
     driver::protocol::{Dialect, Input, Order, Output, Report, Slot},
     process::{Launch, locate, sweep::tag_variable},
     transport::{Endpoint, Epitaph, Incoming, Stdio, Transport},
-    wire::acp,
+    wire::{acp, codex::tool_log},
 };
 
 /// Past this, whoever holds the start gate is taken to be stuck.
@@ -285,7 +285,7 @@ impl Engine {
         let transient = transient || cause.is_some() && self.has_shaken_hands;
         let cause = cause
             .unwrap_or_else(|| Error::new(kind, format!("{} {what_happened}", self.row.family)));
-        let stderr = acp::error::without_routine(&stderr);
+        let stderr = tool_log::without_records(&acp::error::without_routine(&stderr));
         let stderr =
             if stderr.is_empty() { stderr } else { format!("; its stderr ends with:\n{stderr}") };
         (Error::new(cause.kind(), format!("{cause}{stderr}")), transient)

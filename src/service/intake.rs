@@ -40,6 +40,61 @@ pub fn session(spec: SessionSpec, config: &Config) -> Result<NewSession> {
     Ok(NewSession { id, tag: random(), spec, memory, first_event: None })
 }
 
+/// Checks a change to a stored spec.
+pub fn amendment(
+    before: &SessionSpec,
+    mut after: SessionSpec,
+    config: &Config,
+) -> Result<SessionSpec> {
+    if after.network && !before.network
+        || after.add_dirs.iter().any(|added| !before.add_dirs.contains(added))
+    {
+        require_writable(&after)?;
+    }
+    after.add_dirs.retain(|added| {
+        after.connect.is_some() || !before.add_dirs.contains(added) || is_in_place(added)
+    });
+    let after = spec(after, config)?;
+    if (&after.family, &after.tools, &after.adopt) != (&before.family, &before.tools, &None) {
+        return Err(Error::invalid("a session's engine, tools and handle cannot be changed"));
+    } else if after.cwd != before.cwd && is_in_place(&before.cwd) {
+        return Err(Error::invalid(format!(
+            "the session works in {}, which is still there; its folder cannot be changed unless it has moved",
+            before.cwd.display()
+        )));
+    }
+    Ok(after)
+}
+
+/// Checks the spec of a session that a caller makes.
+pub fn new_session(spec: SessionSpec, config: &Config) -> Result<NewSession> {
+    require_writable(&spec)?;
+    session(spec, config)
+}
+
+/// A session that is narrowed later keeps these, to no effect.
+fn require_writable(spec: &SessionSpec) -> Result<()> {
+    if spec.posture.can_write() || spec.add_dirs.is_empty() && !spec.network {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "added folders and the network widen a posture that can write, and {} cannot; use workspace-write or ask",
+        spec.posture
+    )))
+}
+
+/// What of a stored spec applies now. A folder that has gone, or that a link has replaced, is not added.
+pub fn in_force(mut spec: SessionSpec) -> SessionSpec {
+    spec.network &= spec.posture.can_write();
+    spec.add_dirs
+        .retain(|added| spec.posture.can_write() && (spec.connect.is_some() || is_in_place(added)));
+    spec
+}
+
+fn is_in_place(canonical: &Path) -> bool {
+    folder(canonical).is_ok_and(|found| found == canonical)
+}
+
 pub fn spec(mut spec: SessionSpec, config: &Config) -> Result<SessionSpec> {
     let row = config.row(&spec.family)?;
     row.stance(spec.posture)?;
@@ -60,9 +115,23 @@ pub fn spec(mut spec: SessionSpec, config: &Config) -> Result<SessionSpec> {
     }
     let added = spec.add_dirs.iter().map(|folder| engines_folder(folder, &spec));
     spec.add_dirs = Vec::from_iter(added.collect::<Result<BTreeSet<_>>>()?);
+    if let Some(profile) = &spec.profile {
+        if profile.is_empty()
+            || !profile.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        {
+            return Err(Error::invalid("a profile's name has only letters, digits, `-` and `_`"));
+        } else if spec.connect.is_some() {
+            return Err(Error::new(
+                crate::ErrorKind::Unsupported,
+                "a remote server cannot use a profile of this machine",
+            ));
+        }
+    }
     spec.connect.as_deref().map(Endpoint::scheme).transpose()?;
     spec.token_file = spec.token_file.map(|file| std::path::absolute(&file).unwrap_or(file));
-    for (what, value) in [("model", &spec.model), ("handle", &spec.adopt)] {
+    for (what, value) in
+        [("model", &spec.model), ("handle", &spec.adopt), ("profile", &spec.profile)]
+    {
         name(what, value.as_deref())?;
         value.as_ref().map(|value| launch::argument(what, value)).transpose()?;
     }

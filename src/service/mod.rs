@@ -70,7 +70,7 @@ impl Service {
 
     /// Makes a session. No engine starts until its first prompt.
     pub async fn create(&self, spec: SessionSpec) -> Result<Session> {
-        self.shared.create(intake::session(spec, &self.shared.config)?).await
+        self.shared.create(intake::new_session(spec, &self.shared.config)?).await
     }
 
     /// Makes a session and sends its first prompt, or does neither.
@@ -82,7 +82,7 @@ impl Service {
         spec: SessionSpec,
         prompt: impl Into<Prompt>,
     ) -> Result<(Session, Turn)> {
-        let new = intake::session(spec, &self.shared.config)?;
+        let new = intake::new_session(spec, &self.shared.config)?;
         let first = intake::prompt(prompt.into(), &new.spec, &self.shared.config)?;
         let environment = new.spec.environment.clone();
         self.shared

@@ -161,6 +161,7 @@ impl Owner<'_> {
         self.inputs.push(match wishes.role {
             _ if self.shared.draining.is_cancelled() => Input::Release(0),
             Role::Drive => Input::Drive,
+            Role::Release if wishes.awaits_agents => Input::ReleaseAfterAgents(wishes.awaited),
             Role::Tend | Role::Release => Input::Release(wishes.awaited),
         });
         self.inputs.extend(mail);
@@ -266,7 +267,7 @@ impl Owner<'_> {
                     true => lock(&self.shared.desks).remove(&self.session.key).ok_or_else(|| {
                         Error::engine("a repair runs only in the process that started it")
                     }),
-                    false => self.shared.lease(&spec, Some(opening)),
+                    false => self.shared.lease_for(&spec, opening).await,
                 };
                 match lease {
                     Ok(lease) => self.lease = Some(lease),

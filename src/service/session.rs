@@ -7,15 +7,15 @@ use tokio::sync::oneshot;
 
 use super::{
     Events, Turn,
-    actor::{Errand, Role},
+    actor::{Errand, Role, Wishes},
     family::Ability,
     follow::Watch,
     intake,
     shared::{REPAIRS, Shared, lock, own_environment, shut_down},
 };
 use crate::{
-    Answer, Ask, AskId, Error, ErrorKind, Event, Payload, Prompt, Result, SessionId, SessionInfo,
-    SessionSpec, TurnId,
+    Answer, Ask, AskId, Error, ErrorKind, Event, Mode, Payload, Prompt, Result, SessionId,
+    SessionInfo, SessionSpec, TurnId,
     driver::protocol::Memory,
     payload::{Message, ResolvedBy},
     store::{Db, NewTurn, SessionRef, TurnRef},
@@ -138,13 +138,17 @@ impl Session {
                 limit,
             ));
         }
-        let mut events =
-            self.events(self.post(move |db, session| db.post_answer(session, id, answer)).await?);
+        let prompt = self.prompt_for(ask, &answer).await?;
+        let is_prompt = prompt.is_some();
+        let posted =
+            self.post(move |db, session| db.post_answer(session, id, answer, prompt)).await?;
+        let mut events = self.events(posted);
         self.in_time(async {
             while let Some(event) = events.next().await {
                 match event?.payload() {
                     Payload::ApprovalResolved(end)
-                        if end.id == *ask && end.by == ResolvedBy::User =>
+                        // A prompt arrives even if the turn ends first.
+ if end.id == *ask && (end.by == ResolvedBy::User || is_prompt) =>
                     {
                         return Ok(());
                     }
@@ -177,8 +181,20 @@ impl Session {
     /// Finishes the turns that this process sent, then releases the engine and leaves the session,
     /// with the rest of its queue, to other processes. It takes effect when called, not when awaited.
     pub fn release(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.leave(|wishes| wishes.awaits_agents = false)
+    }
+
+    /// The same as [`release`](Self::release), but sub-agents that outlive their turns may finish first.
+    /// They may still raise asks. [`interrupt`](Self::interrupt) ends them.
+    pub fn release_after_sub_agents(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.leave(|wishes| wishes.awaits_agents = true)
+    }
+
+    fn leave(&self, change: fn(&mut Wishes)) -> impl Future<Output = ()> + Send + use<> {
         let mailbox = self.shared.actors.find(self.session.key).inspect(|mailbox| {
-            lock(&mailbox.wishes).role = Role::Release;
+            let mut wishes = lock(&mailbox.wishes);
+            wishes.role = Role::Release;
+            change(&mut wishes);
             mailbox.wake.notify_one();
         });
         async move {
@@ -191,22 +207,15 @@ impl Session {
     /// Changes the session's settings, or gives its environment again after a restart.
     ///
     /// A change is a [`Conflict`](ErrorKind::Conflict) while the session has an engine, so
-    /// [`stop`](Self::stop) or [`release`](Self::release) it first. Its family, folder and tools
-    /// are fixed.
+    /// [`stop`](Self::stop) or [`release`](Self::release) it first. Its family and tools are
+    /// fixed. So is its folder, unless that has been moved or deleted.
     pub async fn amend(&self, change: impl FnOnce(SessionSpec) -> SessionSpec) -> Result<()> {
         let before = self.spec().await?.0;
         let mut after = change(before.clone());
         if after == before {
             return Ok(());
         }
-        after = intake::spec(after, &self.shared.config)?;
-        if (&after.family, &after.cwd, &after.tools, &after.adopt)
-            != (&before.family, &before.cwd, &before.tools, &None)
-        {
-            return Err(Error::invalid(
-                "a session's engine, folder, tools and handle cannot be changed",
-            ));
-        }
+        after = intake::amendment(&before, after, &self.shared.config)?;
         let environment = std::mem::replace(&mut after.environment, before.environment.clone());
         if after != before {
             self.read(move |db, session| db.set_spec(session, &after)).await?;
@@ -220,7 +229,7 @@ impl Session {
     pub async fn fork(&self) -> Result<Self> {
         self.require(Ability::Fork).await?;
         let (spec, memory) = self.spec().await?;
-        let mut new = intake::session(spec, &self.shared.config)?;
+        let mut new = intake::session(intake::in_force(spec), &self.shared.config)?;
         let source = memory.handle.or(memory.fork_of);
         new.memory = Memory {
             fork_of: source.clone(),
@@ -277,6 +286,17 @@ impl Session {
             }),
             None => Ok(()),
         }
+    }
+
+    /// The steering prompt that carries the answers to an [async](Ask::is_async) ask.
+    async fn prompt_for(&self, id: &AskId, answer: &Answer) -> Result<Option<NewTurn>> {
+        if answer.answers.is_empty() {
+            return Ok(None);
+        }
+        let ask = self.open_asks().await?.into_iter().find(|ask| ask.id() == id);
+        let Some(text) = ask.and_then(|ask| answer.as_prompt(&ask)) else { return Ok(None) };
+        let prompt = Prompt::text(text).mode(Mode::Steer);
+        intake::prompt(prompt, &self.spec().await?.0, &self.shared.config).map(Some)
     }
 
     async fn take_up(&self, lifts_hold: bool) -> Result<Vec<Turn>> {

@@ -134,23 +134,60 @@ impl Shared {
 
     /// A place on an engine that fits `spec`. With `opening`, it is for that conversation.
     pub fn lease(&self, spec: &SessionSpec, opening: Option<&mut Opening>) -> Result<Lease> {
+        Ok(self.pool.lease(self.config.row(&spec.family)?, self.target(spec, opening)?))
+    }
+
+    /// The same for a stored conversation, which may have begun in another folder.
+    pub async fn lease_for(&self, spec: &SessionSpec, opening: &mut Opening) -> Result<Lease> {
+        let (row, target) = (self.config.row(&spec.family)?, self.target(spec, Some(opening))?);
+        let memory = &opening.memory;
+        if let (Some(relocation), Some(handle), Target::Local(launch)) =
+            (row.relocation, &memory.handle, &target)
+            && (memory.has_moved || memory.is_newly_adopted())
+        {
+            let work = tokio::time::timeout(
+                self.limits.startup,
+                relocation.run(launch, handle, &spec.cwd),
+            );
+            let late = |_| {
+                Error::new(
+                    ErrorKind::Timeout,
+                    "the conversation was not brought to its folder within the limit `startup`",
+                )
+            };
+            let began_in = self
+                .closing
+                .run_until_cancelled(work)
+                .await
+                .ok_or_else(shut_down)?
+                .map_err(late)??;
+            opening.terms.began_in = began_in.map(|folder| folder.to_string_lossy().into());
+        }
+        Ok(self.pool.lease(row, target))
+    }
+
+    fn target(&self, spec: &SessionSpec, mut opening: Option<&mut Opening>) -> Result<Target> {
         if self.closing.is_cancelled() {
             return Err(shut_down());
         }
         let row = self.config.row(&spec.family)?;
         let shared = || self.config.launch(row, own_environment(spec)?);
-        let target = match (&spec.connect, opening) {
+        if let Some(opening) = &mut opening {
+            opening.spec = Arc::new(intake::in_force((*opening.spec).clone()));
+        }
+        Ok(match (&spec.connect, opening) {
             (Some(url), _) => {
                 Target::Remote(Endpoint { url: url.clone(), token: self.token(spec)? })
             }
             (None, None) => Target::Local(shared()?),
             (None, Some(opening)) => {
                 // The folder may have gone since the session was made.
-                intake::folder(&spec.cwd)?;
+                intake::folder(&spec.cwd).map_err(|error| {
+                    Error::invalid(format!("{error}; if the folder has moved, resume with --cwd"))
+                })?;
                 Target::Local(launch::for_session(shared()?, row, opening)?)
             }
-        };
-        Ok(self.pool.lease(row, target))
+        })
     }
 
     /// Where a repair keeps what its undo needs.

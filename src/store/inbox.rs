@@ -3,7 +3,7 @@
 use rusqlite::{Connection, params};
 
 use super::{
-    Db, Durability, SessionRef, Sql,
+    Db, Durability, NewTurn, SessionRef, Sql,
     events::{Appender, event_at},
     json_at, to_json, turns,
 };
@@ -29,9 +29,17 @@ impl Db {
         })
     }
 
-    /// Checks the answer and posts it, if it is the first. Gives the seq that its effect follows.
-    pub fn post_answer(&mut self, session: &SessionRef, ask: AskId, answer: Answer) -> Result<u64> {
-        self.write(Durability::Written, |db, _| {
+    /// Checks the answer and posts it, if it is the first, together with the prompt that carries it, if
+    /// one does. Gives the seq that its effect follows.
+    pub fn post_answer(
+        &mut self,
+        session: &SessionRef,
+        ask: AskId,
+        answer: Answer,
+        prompt: Option<NewTurn>,
+    ) -> Result<u64> {
+        let durability = if prompt.is_some() { Durability::Synced } else { Durability::Written };
+        self.write(durability, |db, owners| {
             let sql = "SELECT seq FROM asks WHERE id = ? AND session = ? AND NOT answered";
             let request = db.one(sql, params![ask.as_str(), session.key], |row| {
                 event_at(db, session, row.get(0)?)
@@ -47,6 +55,7 @@ impl Db {
             answer.check(request)?;
             db.run("UPDATE asks SET answered = 1 WHERE id = ?", [ask.as_str()])?;
             post(db, session, &Command::Answer { ask, answer })?;
+            prompt.map(|prompt| turns::accept(db, owners, session, prompt)).transpose()?;
             session.row(db, "seq", |row| Ok(row.get::<_, i64>(0)? as u64))
         })
     }

@@ -90,9 +90,12 @@ impl Db {
             if owners.living(db, session)?.is_some() {
                 return Err(is_running(session, "stop it before changing its settings"));
             }
+            let (cwd, mut memory): (String, Memory) = session
+                .row(db, "cwd, memory", |row| Ok((row.get("cwd")?, json_at(row, "memory")?)))?;
+            memory.has_moved |= spec.cwd.to_str() != Some(&cwd);
             db.run(
-                "UPDATE sessions SET spec = ? WHERE key = ?",
-                params![to_json(spec)?, session.key],
+                "UPDATE sessions SET spec = ?, cwd = ?, memory = ? WHERE key = ?",
+                params![to_json(spec)?, spec.cwd.to_str(), to_json(&memory)?, session.key],
             )?;
             Appender::begin(db, session)?.finish()
         })

@@ -19,6 +19,8 @@ use serde_json::{Value, json};
 pub const PATH: &str = "/backend-api";
 /// The file in codex's home that has the authority to trust.
 pub const AUTHORITY: &str = "ca.pem";
+/// A small PNG, in base64.
+const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAIAAAAlC+aJAAAATElEQVR42u3PQQkAAAgAseufzFhG8C0MVmA1/SYgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgcFncr4C1OHup8AAAAABJRU5ErkJggg==";
 
 /// Writes the login into codex's `home`. Gives the server's side of TLS, since codex sends a login
 /// over nothing else.
@@ -90,6 +92,11 @@ impl Backend {
             (200, json!({"accounts": [account]}))
         } else if target.ends_with("/usage") {
             (200, self.usage())
+        } else if target.ends_with("/images/generations") {
+            (200, json!({"created": 1, "data": [{"b64_json": PIXEL}]}))
+        } else if target.ends_with("/token") {
+            // Codex renews the login only when the model has refused it.
+            (401, json!({"error": {"code": "refresh_token_invalidated"}}))
         } else {
             (404, json!({}))
         }

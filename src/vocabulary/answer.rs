@@ -56,6 +56,19 @@ impl Answer {
         Self { content: Some(Value::String(text.into())), ..Self::decline() }
     }
 
+    /// The answers in words, for an ask that the engine does not wait on.
+    pub(crate) fn as_prompt(&self, ask: &Ask) -> Option<String> {
+        let line = |asked: &Question| {
+            let given = self.answers.get(&asked.id)?.join(", ");
+            Some(format!("My answer to {}: {given}", Value::from(asked.question.as_str())))
+        };
+        ask.questions
+            .iter()
+            .filter(|_| ask.is_async)
+            .filter_map(line)
+            .reduce(|lines, next| lines + "\n" + &next)
+    }
+
     pub(crate) fn chars(&self) -> usize {
         let content = self.content.iter().map(|content| {
             content.as_str().map_or_else(|| content.to_string().len(), |text| text.chars().count())

@@ -49,6 +49,10 @@ pub struct Ask {
     /// The questions, all of which need an answer.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub questions: Vec<Question>,
+    /// Whether the agent works on meanwhile. The answers reach it as a steering prompt, and the ask
+    /// closes with its turn.
+    #[serde(rename = "async", default, skip_serializing_if = "is_default")]
+    pub is_async: bool,
 }
 
 impl Ask {
@@ -101,6 +105,7 @@ impl Ask {
             url: None,
             options: offered.iter().map(option).collect(),
             questions: Vec::new(),
+            is_async: false,
         }
     }
 }

@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, path::PathBuf, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Family, Posture, SessionId, event::rfc3339, payload::Message};
+use super::{
+    Family, Posture, SessionId,
+    event::rfc3339,
+    payload::{Message, is_default},
+};
 
 /// A session as it stands in the store.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +24,15 @@ pub struct SessionInfo {
     pub cwd: PathBuf,
     /// Its posture.
     pub posture: Posture,
+    /// The further folders that it may write in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub add_dirs: Vec<PathBuf>,
+    /// Whether the network was opened to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub network: bool,
+    /// Its codex profile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub profile: Option<String>,
     /// The model, if one was chosen.
     pub model: Option<String>,
     /// The engine's own id for it, once it has one.
@@ -93,7 +106,7 @@ pub struct EngineInfo {
     /// The media types that it carries, besides text.
     pub media: Vec<String>,
     /// Those that it has of `steer`, `fork`, `compact`, `turn_options`, `host_tools`,
-    /// `instructions`, `config`, `connect` and `models`.
+    /// `instructions`, `config`, `connect`, `models`, `add_dirs`, `network` and `profile`.
     pub abilities: Vec<String>,
 }
 

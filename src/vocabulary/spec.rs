@@ -76,6 +76,12 @@ impl SessionSpec {
         self
     }
 
+    /// Sets the folder to work in. For [`Session::amend`](crate::Session::amend), after the folder has moved.
+    pub fn cwd(mut self, cwd: impl AsRef<Path>) -> Self {
+        self.cwd = cwd.as_ref().into();
+        self
+    }
+
     /// Sets how much of the machine the agent may touch.
     pub fn posture(mut self, posture: Posture) -> Self {
         self.posture = posture;
@@ -84,7 +90,9 @@ impl SessionSpec {
 
     /// Lets a posture that can write also write in this folder.
     pub fn add_dir(mut self, folder: impl AsRef<Path>) -> Self {
-        self.add_dirs.push(folder.as_ref().into());
+        if !self.add_dirs.iter().any(|other| other == folder.as_ref()) {
+            self.add_dirs.push(folder.as_ref().into());
+        }
         self
     }
 

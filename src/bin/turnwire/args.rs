@@ -8,7 +8,7 @@ use turnwire::{ApprovalPolicy, AskId, AskType, Posture, SessionId};
 const EPILOGUE: &str = "\
 Environment:
   TURNWIRE_DATA_DIR       Where sessions and config.toml are kept
-  TURNWIRE_CODEX_BIN      The codex to run; likewise TURNWIRE_CLAUDE_BIN and TURNWIRE_OPENCODE_BIN
+  TURNWIRE_CODEX_BIN      The codex to run; likewise TURNWIRE_CLAUDE_BIN, TURNWIRE_OPENCODE_BIN and TURNWIRE_GEMINI_BIN
   TURNWIRE_TOKEN          The bearer token of `serve` and `hub`
   TURNWIRE_NATS           The default for --nats, which keeps a password out of the arguments
   TURNWIRE_CONNECT_TOKEN  The bearer token for --connect
@@ -169,15 +169,24 @@ pub struct SessionFlags {
     /// Go on with a thread that was begun in the engine itself
     #[arg(long, value_name = "THREAD", conflicts_with = "resume")]
     pub adopt: Option<String>,
-    /// codex, claude, opencode, or an agent from config.toml [default: codex]
+    /// codex, claude, opencode, gemini, or an agent from config.toml [default: codex]
     #[arg(long)]
     pub engine: Option<String>,
-    /// The folder to work in [default: the current one]
+    /// The folder to work in; with --resume, where the session's folder has moved [default: the current one]
     #[arg(long, value_name = "DIR")]
     pub cwd: Option<PathBuf>,
     /// converse, read-local, workspace-write, ask or unrestricted [default: read-local]
     #[arg(long)]
     pub posture: Option<Posture>,
+    /// Let a posture that can write also write in this folder
+    #[arg(long, value_name = "DIR")]
+    pub add_dir: Vec<PathBuf>,
+    /// Open the network to a posture that can write
+    #[arg(long)]
+    pub network: bool,
+    /// A codex profile: the file NAME.config.toml in codex's home
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
     /// The model [default: the engine's]
     #[arg(long)]
     pub model: Option<String>,
@@ -380,7 +389,7 @@ pub struct Doctor {
 
 #[derive(Args)]
 pub struct Install {
-    /// codex, claude, opencode, or an agent from config.toml
+    /// codex, claude, opencode, gemini, or an agent from config.toml
     pub engine: String,
     /// Install in the data folder instead of globally; needs no privileges
     #[arg(long)]

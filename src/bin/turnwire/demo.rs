@@ -92,7 +92,7 @@ async fn turn(session: &Session, text: &str) -> Outcome<String> {
         if terminal::is_interactive() { ApprovalPolicy::Ask } else { ApprovalPolicy::Accept };
     let turn = session.send(Prompt::text(text).approve(policy)).await?;
     match Watcher::new(session.clone(), Screen::new(Layout::Streamed), policy)
-        .watch(vec![turn])
+        .watch(vec![turn], std::future::ready(()))
         .await?
         .pop()
     {

@@ -13,7 +13,7 @@ const KEYS: [(Decision, &str, &str); 4] = [
 
 pub struct Form {
     pub ask: Ask,
-    answers: Vec<(String, String)>,
+    answers: Vec<(String, Vec<String>)>,
 }
 
 pub enum Fed {
@@ -39,7 +39,9 @@ impl Form {
                     paint(DIM, &choice.description)
                 )
             });
-            let hint = if question.free_text { "a number or your own answer" } else { "a number" };
+            let numbers = if question.multiple { "one or more numbers" } else { "a number" };
+            let hint =
+                format!("{numbers}{}", if question.free_text { " or your own answer" } else { "" });
             return format!(
                 "{}{}\n  Type {hint}, or - to decline.",
                 paint(BOLD, &question.question),
@@ -65,31 +67,39 @@ impl Form {
         let Some(question) = self.question() else {
             return decide(&self.ask, line).map_or(Fed::Unrelated, Fed::Done);
         };
-        let by_number = line
-            .parse::<usize>()
-            .ok()
-            .and_then(|number| question.options.get(number.checked_sub(1)?));
-        let choice = by_number.or_else(|| {
-            question.options.iter().find(|choice| choice.label.eq_ignore_ascii_case(line))
-        });
-        let answer = match choice {
-            Some(choice) => choice.label.clone(),
+        let by_number =
+            |word: &str| question.options.get(word.parse::<usize>().ok()?.checked_sub(1)?);
+        let words = Vec::from_iter(line.split([',', ' ']).filter(|word| !word.is_empty()));
+        let is_choice = words.len() == 1 || question.multiple && !words.is_empty();
+        let chosen: Option<Vec<_>> = words.iter().map(|word| by_number(word)).collect();
+        let by_label = || {
+            Some(vec![
+                question.options.iter().find(|choice| choice.label.eq_ignore_ascii_case(line))?,
+            ])
+        };
+        let is_digit = |word: &&str| word.len() == 1 && word.parse::<u8>().is_ok();
+        let given = match chosen.filter(|_| is_choice).or_else(by_label) {
+            Some(chosen) => chosen.into_iter().map(|choice| choice.label.clone()).collect(),
             None if line == "-" => return Fed::Done(Answer::decline()),
             // A slip of the finger, more likely than an answer.
-            None if line.len() == 1
-                && line.parse::<u8>().is_ok()
+            None if !words.is_empty()
+                && words.iter().all(is_digit)
                 && !question.options.is_empty() =>
             {
                 return Fed::More;
             }
-            None if question.free_text && !line.is_empty() => line.into(),
+            None if question.free_text && !line.is_empty() => vec![line.into()],
             None => return Fed::Unrelated,
         };
-        self.answers.push((question.id.clone(), answer));
+        self.answers.push((question.id.clone(), given));
         if self.question().is_some() {
             Fed::More
         } else {
-            Fed::Done(Answer::questions(self.answers.drain(..)))
+            let pairs = self
+                .answers
+                .drain(..)
+                .flat_map(|(id, given)| given.into_iter().map(move |text| (id.clone(), text)));
+            Fed::Done(Answer::questions(pairs))
         }
     }
 

@@ -4,7 +4,9 @@ use std::{collections::HashMap, time::SystemTime};
 
 use turnwire::{
     Ask, AskType, Event, Payload, TurnResult, TurnStatus,
-    payload::{Delta, Lifecycle, ResolvedBy, StepStatus, Text, ToolCall, ToolResult, ToolStatus},
+    payload::{
+        Delta, Lifecycle, Phase, ResolvedBy, StepStatus, Text, ToolCall, ToolResult, ToolStatus,
+    },
 };
 
 use crate::{
@@ -30,6 +32,10 @@ pub enum Piece {
 pub struct Renderer {
     /// Whether to show prompts and how each session opened, as a log does.
     pub is_verbose: bool,
+    /// Whether a message waits until it is known to be the answer, and not commentary.
+    pub waits_for_phase: bool,
+    /// Whether a piece of this turn's answer has been shown whole, and nothing since.
+    follows_answer: bool,
     /// Bytes shown of each message.
     messages: HashMap<String, usize>,
     outputs: HashMap<String, Shown>,
@@ -174,18 +180,31 @@ impl Renderer {
     }
 
     fn text_delta(&mut self, delta: &Delta) {
-        let shown = self.messages.entry(delta.id.clone()).or_default();
+        let is_answer = delta.phase.map_or(!self.waits_for_phase, |phase| phase == Phase::Answer);
         // After a gap, the final event has the rest.
-        if *shown as u64 == delta.offset {
-            *shown += delta.text.len();
-            self.pieces.push(Piece::Answer(visible(&delta.text).into()));
+        if is_answer
+            && self.messages.get(&delta.id).map_or(0, |shown| *shown as u64) == delta.offset
+        {
+            *self.messages.entry(delta.id.clone()).or_default() += delta.text.len();
+            self.answer(&delta.text);
         }
     }
 
     fn text(&mut self, text: &Text) {
-        let rest = text.text.get(self.messages.remove(&text.id).unwrap_or(0)..).unwrap_or_default();
+        let shown = self.messages.remove(&text.id);
+        if text.phase == Some(Phase::Commentary) && shown.is_none() {
+            return self.line(paint(DIM, &text.text));
+        }
+        let rest = text.text.get(shown.unwrap_or(0)..).unwrap_or_default();
         let newline = if text.text.ends_with('\n') { "" } else { "\n" };
-        self.pieces.push(Piece::Answer(format!("{}{newline}", visible(rest))));
+        self.answer(&format!("{rest}{newline}"));
+        self.follows_answer = text.phase == Some(Phase::Answer) && !text.text.ends_with("\n\n");
+    }
+
+    /// An empty line parts the pieces of an answer, as in a turn's result.
+    fn answer(&mut self, text: &str) {
+        let gap = if std::mem::take(&mut self.follows_answer) { "\n" } else { "" };
+        self.pieces.push(Piece::Answer(format!("{gap}{}", visible(text))));
     }
 
     fn tool_call(&mut self, call: &ToolCall) {
@@ -270,7 +289,10 @@ impl Renderer {
 
     fn result(&mut self, result: &TurnResult) {
         result.error.iter().for_each(|error| self.error(error));
-        self.last_error = None;
+        (self.last_error, self.follows_answer) = (None, false);
+        if let Some(time) = &result.resets_at {
+            self.line(labelled(WARN, "note:", &format!("the limit resets at {time}")));
+        }
         match result.status {
             TurnStatus::Completed => {}
             _ if self.is_repair && result.status != TurnStatus::Lost => {}

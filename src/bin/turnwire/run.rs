@@ -6,7 +6,7 @@ use futures::StreamExt;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use turnwire::{
-    ApprovalPolicy, Limits, Mode, Prompt, Service, Session, SessionInfo, Turn, TurnResult,
+    ApprovalPolicy, Family, Limits, Mode, Prompt, Service, Session, SessionInfo, Turn, TurnResult,
 };
 
 use crate::{
@@ -61,11 +61,15 @@ pub async fn run(service: &Service, args: Run) -> Outcome {
         (false, Some(_)) => Layout::LastMessage,
         (false, None) => Layout::Streamed,
     };
+    let mut screen = Screen::new(layout);
+    if session.info().await?.engine != Family::CODEX {
+        screen.wait_for_phases();
+    }
     let results = see_through(
         service,
         &session,
         turns,
-        Watcher::new(session.clone(), Screen::new(layout), policy),
+        Watcher::new(session.clone(), screen, policy),
         signals,
     )
     .await?;
@@ -80,7 +84,7 @@ pub async fn run(service: &Service, args: Run) -> Outcome {
     Ok(exit(&results))
 }
 
-/// Shows the turns to their end, then leaves the session to whoever else has work in it.
+/// Shows the turns and their sub-agents to the end, then leaves the session to whoever else has work in it.
 pub async fn see_through(
     service: &Service,
     session: &Session,
@@ -88,18 +92,18 @@ pub async fn see_through(
     mut watcher: Watcher,
     signals: mpsc::Receiver<Signal>,
 ) -> Outcome<Vec<TurnResult>> {
-    let released = session.release();
+    let released = session.release_after_sub_agents();
     tokio::spawn(obey(signals, service.clone(), session.clone(), turns.clone()));
-    let results = watcher.watch(turns.clone()).await;
+    let results = watcher.watch(turns.clone(), released).await;
     if results.as_ref().is_err_and(|failure| failure.message.is_none()) {
         for turn in turns.iter().rev() {
             turn.interrupt().await?;
         }
+        session.release().await;
     } else if results.is_err() {
         mention_queue(session).await;
         return results;
     }
-    released.await;
     let results = results?;
     watcher.show_the_rest().await?;
     Ok(results)
@@ -141,10 +145,14 @@ async fn obey(
             (_, 1) => {
                 terminal::note(&paint(DIM, " interrupting; press Ctrl-C again to stop"));
                 tokio::spawn(async move {
-                    if let [turn] = &turns[..] {
-                        turn.interrupt().await
-                    } else {
-                        session.interrupt().await
+                    match &turns[..] {
+                        [turn] if turn.result().await?.is_none() => turn.interrupt().await,
+                        // Only its sub-agents are left, and leaving ends them.
+                        [_] => {
+                            session.release().await;
+                            Ok(())
+                        }
+                        _ => session.interrupt().await,
                     }
                 });
             }

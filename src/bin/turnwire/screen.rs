@@ -18,7 +18,7 @@ pub enum Layout {
     Json,
     /// The answer on stdout as it comes, the rest on stderr.
     Streamed,
-    /// The same, but stdout gets the last message alone.
+    /// The same, but stdout gets the turn's answer once it is whole.
     LastMessage,
     /// The diff and the verdict on stdout, the rest on stderr.
     Repair,
@@ -54,6 +54,12 @@ impl Screen {
             began: Instant::now(),
             spinner: None,
         }
+    }
+
+    /// For an engine that tells commentary from the answer only when a message is over. A person sees
+    /// both as they come, and a program that reads stdout gets the answer alone.
+    pub fn wait_for_phases(&mut self) {
+        self.renderer.waits_for_phase = !self.shares_terminal;
     }
 
     pub fn show(&mut self, event: &Event) -> io::Result<()> {

@@ -1,6 +1,9 @@
 //! Turns the session flags into a new session's spec, or applies them to an existing session.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use serde_json::Value;
 use turnwire::{Family, Service, Session, SessionId, SessionSpec};
@@ -37,17 +40,10 @@ impl SessionFlags {
                 info.engine
             )));
         }
-        if self.cwd.as_ref().is_some_and(|cwd| {
-            *cwd != info.cwd
-                && cwd.canonicalize().ok() != Some(info.cwd.canonicalize().unwrap_or_default())
-        }) {
-            return Err(Failure::usage(format!(
-                "session {id} works in {}; --cwd cannot change that",
-                info.cwd.display()
-            )));
-        }
         let mut before = None;
         let change = |spec: SessionSpec| {
+            // A folder that has moved does not move back.
+            let spec = self.cwd.iter().fold(spec, |spec, cwd| spec.cwd(real(cwd)));
             let changed = self.apply(spec.clone());
             before = (changed != spec).then_some(spec);
             changed
@@ -58,6 +54,11 @@ impl SessionFlags {
 
     fn apply(&self, mut spec: SessionSpec) -> SessionSpec {
         spec = self.posture.into_iter().fold(spec, SessionSpec::posture);
+        spec = self.add_dir.iter().map(|folder| real(folder)).fold(spec, SessionSpec::add_dir);
+        if self.network {
+            spec = spec.network(true);
+        }
+        spec = self.profile.iter().fold(spec, SessionSpec::profile);
         spec = self.model.iter().fold(spec, SessionSpec::model);
         spec = self.instructions.iter().fold(spec, SessionSpec::instructions);
         spec = self.connect.iter().fold(spec, SessionSpec::connect);
@@ -65,6 +66,11 @@ impl SessionFlags {
         spec = self.can_answer.iter().copied().fold(spec, SessionSpec::can_answer);
         self.config.iter().fold(spec, |spec, (key, value)| spec.config(key, toml_or_string(value)))
     }
+}
+
+/// The name under which a session keeps a folder, so that another name for it is no change.
+fn real(folder: &Path) -> PathBuf {
+    dunce::canonicalize(folder).unwrap_or(folder.into())
 }
 
 /// Puts back settings under which nothing could be run, so that a slip does not outlast the command.

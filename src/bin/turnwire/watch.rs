@@ -41,8 +41,13 @@ impl Watcher {
         }
     }
 
-    /// Shows the events of these turns and of the session itself, and gives the turns' results.
-    pub async fn watch(&mut self, turns: Vec<Turn>) -> Outcome<Vec<TurnResult>> {
+    /// Shows the events of these turns and of the session itself, until the turns have ended and the session
+    /// is `released`. Gives the turns' results.
+    pub async fn watch(
+        &mut self,
+        turns: Vec<Turn>,
+        released: impl Future<Output = ()>,
+    ) -> Outcome<Vec<TurnResult>> {
         let Some(cursor) = turns.iter().map(Turn::cursor).min() else { return Ok(Vec::new()) };
         // An older ask may be what our turns are waiting behind.
         for ask in self.session.open_asks().await? {
@@ -53,13 +58,15 @@ impl Watcher {
         let mut results = Vec::new();
         let mut ticks = tokio::time::interval(SPINNER_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        while results.len() < self.turns.len() {
+        let mut released = std::pin::pin!(released);
+        loop {
             let event = match futures::FutureExt::now_or_never(events.next()) {
                 Some(event) => event,
                 None => {
                     self.screen.flush()?;
                     tokio::select! {
                         event = events.next() => event,
+                        () = &mut released, if results.len() >= self.turns.len() => None,
                         line = next_line(&mut self.typed) => {
                             self.typed_line(line).await?;
                             continue;

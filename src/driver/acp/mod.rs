@@ -46,8 +46,6 @@ pub struct AcpTerms {
     pub preamble: Option<String>,
     /// A moment and its Unix seconds, by which to date a reset.
     pub clock: Option<(Instant, u64)>,
-    /// The files that the engine was launched with, which last as long as this does.
-    pub files: Option<Arc<dyn Send + Sync>>,
 }
 
 pub type CommandRule = Arc<dyn Fn(&str) -> bool + Send + Sync>;

@@ -18,18 +18,23 @@ use crate::{
         calls::{CallError, Calls},
         protocol::{Dialect, Input, Order, Output, Report, Slot},
     },
+    payload::Message,
     wire::{
         codex::{
             InitializeParams, RequestClass, ServerRequest,
+            failure::Quotas,
             notification::{Notification, Update},
             params::{Call, INITIALIZED},
             reply,
             stencil::Stencil,
+            tool_log::Record,
         },
         jsonrpc::{self, Frame, Id},
         salvage::{self, Head},
     },
 };
+
+const MAX_WARNINGS: usize = 32;
 
 pub struct Connection {
     link: Link,
@@ -66,7 +71,8 @@ impl Connection {
             slot: OWN,
             limits,
             version: String::new(),
-            quota_resets_at: None,
+            quotas: Quotas::default(),
+            warnings: Vec::new(),
             calls,
             routes: BTreeMap::new(),
             strays: Strays::default(),
@@ -191,8 +197,25 @@ impl Connection {
                 (None, Update::Idle | Update::Unloaded) => {}
                 (None, _) => self.keep_stray(&id, line),
             },
-            Notification::Quota { resets_at } => self.link.quota_resets_at = resets_at,
+            Notification::Quota(params) => self.link.quotas.update(&params),
+            Notification::Warning(warning) => self.warned(warning),
             Notification::Ignored => {}
+        }
+    }
+
+    fn warned(&mut self, warning: Message) {
+        if self.link.warnings.len() < MAX_WARNINGS && !self.link.warnings.contains(&warning) {
+            self.link.warnings.push(warning.clone());
+            self.each_thread(|thread, link| thread.warn(link, None, warning.clone()));
+        }
+    }
+
+    fn each_thread(&mut self, mut act: impl FnMut(&mut Thread, &mut Link)) {
+        for (&slot, seat) in &mut self.seats {
+            if let Seat::Open(thread) = seat {
+                self.link.slot = slot;
+                act(thread, &mut self.link);
+            }
         }
     }
 
@@ -307,12 +330,7 @@ impl Connection {
             Head { id: None, .. } => {}
         }
         tracing::warn!(count, "skipped a frame from codex that {why}");
-        for (&slot, seat) in &mut self.seats {
-            if let Seat::Open(thread) = seat {
-                self.link.slot = slot;
-                thread.frame_skipped(&mut self.link, why);
-            }
-        }
+        self.each_thread(|thread, link| thread.frame_skipped(link, why));
     }
 
     fn tick(&mut self) {
@@ -331,12 +349,7 @@ impl Connection {
         while let Some(call) = self.link.calls.poll_expired(now) {
             self.replied(call, Err(CallError::Unanswered));
         }
-        for (&slot, seat) in &mut self.seats {
-            if let Seat::Open(thread) = seat {
-                self.link.slot = slot;
-                thread.tick(&mut self.link);
-            }
-        }
+        self.each_thread(Thread::tick);
     }
 
     /// Half the limit passes in silence before a probe, and the other half after it.
@@ -400,6 +413,15 @@ impl Dialect for Connection {
             Input::Tick => self.tick(),
         }
         self.settle_strays();
+    }
+
+    fn log(&mut self, now: Instant, line: &str) {
+        self.link.now = now;
+        if let Some(record) = Record::parse(line)
+            && let Some((thread, link)) = self.thread(&record.thread)
+        {
+            thread.logged(link, record);
+        }
     }
 
     fn poll_output(&mut self) -> Option<Output> {

@@ -14,7 +14,7 @@ use crate::{
         calls::CallError,
         protocol::{Activity, Opening, Receipt, Receipts, Report},
     },
-    payload::{Message, ToolStatus},
+    payload::{Message, Phase, ToolStatus},
     wire::codex::{
         item::Item,
         notification::TurnRecord,
@@ -96,7 +96,9 @@ impl Thread {
         }
         for agent in &plan.agents {
             link.call(Call::subscribe(agent), Purpose::Unneeded);
-            self.adopt_agent(link, agent);
+            if self.adopt_agent(link, agent) {
+                link.report(Report::AgentStarted(agent.clone()));
+            }
         }
         self.check(link);
         if let Some(lookup) = &mut self.lookup {
@@ -236,6 +238,9 @@ impl Thread {
                     Activity::Recalled { id: format!("{}-{id}", record.id), text, phase }
                 }
                 Item::Message { id, text, phase } => Activity::Recalled { id, text, phase },
+                Item::Questions { id, text, .. } => {
+                    Activity::Recalled { id, text, phase: Some(Phase::Commentary) }
+                }
                 Item::Tool(tool)
                     if tool.result.status != ToolStatus::Unknown
                         && !tool.call.id.starts_with("item-") =>

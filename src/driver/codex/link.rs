@@ -13,7 +13,8 @@ use crate::{
         calls::Calls,
         protocol::{Activity, Output, Report, Slot},
     },
-    wire::codex::params::Call,
+    payload::Message,
+    wire::codex::{failure::Quotas, params::Call},
 };
 
 /// The slot of the connection's own calls. Sessions' slots begin at 1.
@@ -25,7 +26,9 @@ pub struct Link {
     pub slot: Slot,
     pub limits: Arc<Limits>,
     pub version: String,
-    pub quota_resets_at: Option<u64>,
+    pub quotas: Quotas,
+    /// What codex has said of its configuration, for every thread to pass on.
+    pub warnings: Vec<Message>,
     pub calls: Calls<(Slot, Purpose)>,
     /// From codex's thread ids, those of sub-agents too.
     pub routes: BTreeMap<String, Slot>,
@@ -41,7 +44,9 @@ pub enum Purpose {
     Account,
     Configuration,
     Rules(String),
+    Origin,
     Open,
+    Servers,
     MendArchive,
     Start(TurnId),
     Steer(TurnId),
@@ -49,6 +54,7 @@ pub enum Purpose {
     History,
     Rollout,
     EndCommands,
+    Quotas,
     Archive,
     Release,
     /// The reply says nothing that the notifications do not.

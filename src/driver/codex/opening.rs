@@ -13,11 +13,14 @@ use crate::{
         calls::CallError,
         protocol::{self, ModelChoice, Opened, Report},
     },
+    payload::Message,
     wire::codex::{
         ThreadResumeParams, ThreadStartParams,
+        config::{Configuration, Layers},
+        confinement::Confinement,
         params::Call,
-        posture::{self, Release},
-        reply::{self, Configuration, Login, OpenThread, Rejection},
+        posture::{self, Loaded, Release, Variables},
+        reply::{self, Login, OpenThread, Rejection},
     },
 };
 
@@ -32,7 +35,7 @@ pub struct Opening {
     awaited: usize,
     login: Login,
     configuration: Configuration,
-    rules: Vec<String>,
+    loaded: Loaded,
     retries: u32,
     is_wanted: bool,
 }
@@ -53,13 +56,16 @@ impl Opening {
     pub fn begin(link: &mut Link, plan: protocol::Opening) -> Self {
         link.call(Call::read_account(), Purpose::Account);
         link.call(Call::read_config(&plan.spec.cwd.to_string_lossy()), Purpose::Configuration);
+        // A resume puts our folder in the place of the thread's own.
+        let adopted = plan.memory.handle.as_ref().filter(|_| plan.memory.is_newly_adopted());
+        adopted.iter().for_each(|handle| link.call(Call::read_thread(handle), Purpose::Origin));
         Self {
+            awaited: 2 + usize::from(adopted.is_some()),
             plan,
             step: Step::Inspecting,
-            awaited: 2,
             login: Login::NotNeeded,
             configuration: Configuration::default(),
-            rules: Vec::new(),
+            loaded: Loaded::default(),
             retries: 0,
             is_wanted: true,
         }
@@ -79,15 +85,23 @@ impl Opening {
         match (purpose, outcome) {
             (Purpose::Account, Ok(result)) => self.login = reply::login(result),
             (Purpose::Configuration, Ok(result)) => {
-                self.configuration = reply::configuration(result)
+                self.configuration = Configuration::read(result)
             }
+            (Purpose::Origin, Ok(result)) => {
+                self.plan.terms.began_in = reply::thread_folder(result)
+            }
+            (Purpose::Servers, Ok(result)) => self.loaded.servers = reply::mcp_servers(result),
             (Purpose::Rules(folder), Ok(result)) => {
-                self.rules.extend(reply::rule_files(&folder, result))
+                self.loaded.rule_files.extend(reply::rule_files(&folder, result))
             }
             (Purpose::MendArchive, _) => self.request_thread(link, Duration::ZERO),
             (Purpose::Open, Ok(result)) => {
                 let thread = reply::open_thread(result)
                     .ok_or(Error::engine("codex opened a thread with no id"))?;
+                if posture::may_have_plugin_servers(&self.layers()) {
+                    link.call(Call::list_mcp_servers(&thread.id), Purpose::Servers);
+                    self.awaited += 1;
+                }
                 self.step = Step::Opening(Some(thread));
             }
             (Purpose::Open, Err(error)) => self.rejected(link, error)?,
@@ -104,10 +118,12 @@ impl Opening {
         }
     }
 
+    fn layers(&self) -> Layers<'_> {
+        Layers::new(&self.plan.spec, &self.configuration, &self.plan.terms.profile)
+    }
+
     fn inspected(&mut self, link: &mut Link) -> Result<()> {
-        if self.login == Login::Missing
-            && posture::uses_default_provider(&self.plan.spec, &self.configuration)
-        {
+        if self.login == Login::Missing && self.layers().uses_default_provider() {
             return Err(Error::new(
                 ErrorKind::LoggedOut,
                 "codex is not logged in; run `codex login`",
@@ -122,9 +138,13 @@ impl Opening {
     }
 
     fn request_thread(&mut self, link: &mut Link, delay: Duration) {
-        let protocol::Opening { spec, tag, memory, .. } = &self.plan;
-        let settings =
-            posture::settings(spec, &self.configuration, Release::of(&link.version), tag);
+        let protocol::Opening { spec, tag, memory, terms, .. } = &self.plan;
+        let (layers, release) = (self.layers(), Release::of(&link.version));
+        let (confinement, variables) = (
+            Confinement::of(&layers, release),
+            Variables { tag, replaced: &terms.replaced_variables },
+        );
+        let settings = posture::settings(&layers, &confinement, release, &variables);
         let call = match (&memory.handle, &memory.fork_of) {
             (Some(handle), _) => {
                 link.strays.discard(handle);
@@ -133,7 +153,7 @@ impl Opening {
             (None, Some(source)) => Call::fork(source, settings),
             (None, None) => ThreadStartParams::new(settings).tools(&spec.tools).into(),
         };
-        link.call_after(delay, call, Purpose::Open);
+        link.call_after(delay, confinement.opening(call), Purpose::Open);
         self.awaited += 1;
     }
 
@@ -182,7 +202,9 @@ impl Opening {
                 format!("another session has thread {} open; stop it, or fork it", thread.id);
             return Err(Error::new(ErrorKind::ThreadInUse, message));
         }
-        let sandbox = posture::sandbox(spec.posture);
+        let layers = self.layers();
+        let confinement = Confinement::of(&layers, Release::of(&link.version));
+        let sandbox = confinement.sandbox;
         // Codex ignores our settings when another client has the thread loaded.
         if thread.sandbox > sandbox {
             link.call_unowned(Call::unsubscribe(&thread.id));
@@ -194,19 +216,31 @@ impl Opening {
         let in_force = ModelChoice { model: thread.model.clone(), effort: thread.effort.clone() };
         let stored = memory.defaults.clone().unwrap_or_else(|| in_force.clone());
         let defaults = ModelChoice {
-            model: posture::chosen_model(spec).map_or(stored.model, String::from),
-            effort: posture::chosen_effort(spec).map(String::from).or(stored.effort),
+            model: spec
+                .model
+                .as_deref()
+                .or(layers.chosen("model"))
+                .map_or(stored.model, String::from),
+            effort: layers.chosen("model_reasoning_effort").map(String::from).or(stored.effort),
         };
         link.report(Report::Opened(Box::new(Opened {
             version: link.version.clone(),
             handle: thread.id.clone(),
             resumed: memory.handle.is_some() || memory.fork_of.is_some(),
             sandbox: sandbox.to_string(),
-            approval_policy: posture::approval_policy(spec.posture).to_string(),
-            posture_note: posture::note(spec, &self.configuration, &self.rules),
+            approval_policy: confinement.approval_policy.to_string(),
+            posture_note: posture::note(&layers, &confinement, &self.loaded),
+            began_in: self.plan.terms.began_in.clone(),
             defaults: Some(defaults.clone()),
         })));
-        let mut open = Thread::new(thread.id, spec.clone(), defaults, in_force);
+        let overridden = confinement
+            .overridden()
+            .into_iter()
+            .map(|what| Message::new("setting_overridden", what));
+        let warnings = Vec::from_iter(link.warnings.iter().cloned().chain(overridden));
+        let mut open = Thread::new(thread.id, &self.plan, confinement, defaults, in_force);
+        warnings.into_iter().for_each(|warning| open.warn(link, None, warning));
+        open.is_strict = layers.is_openai();
         // On a remote server, another client could change the settings.
         open.is_sealed = thread.is_sealed && sandbox == thread.sandbox && spec.connect.is_none();
         open.pick_up(link, &self.plan, thread.is_active, thread.file);

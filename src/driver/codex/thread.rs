@@ -7,20 +7,26 @@ use std::{
 };
 
 use super::{
+    edits::Edits,
     history::Lookup,
     link::{Link, Purpose},
     turn::Turn,
+    unreported::Unreported,
 };
 use crate::{
-    Answer, Decision, Payload, SessionSpec, TurnId, TurnStatus,
+    Answer, Ask, AskType, Decision, Payload, SessionSpec, TurnId, TurnStatus,
     driver::{
         calls::CallError,
-        protocol::{Activity, Ending, ModelChoice, Order, Receipts, Report, Speech},
+        protocol::{Activity, Ending, ModelChoice, Opening, Order, Receipts, Report, Speech},
     },
-    payload::{Diff, Refusal, Usage},
+    payload::{Diff, Message, Phase, Refusal, Usage},
     wire::{
         codex::{
-            ServerRequest, TurnInterruptParams, item::Item, notification::Update, params::Call,
+            ServerRequest, TurnInterruptParams,
+            confinement::Confinement,
+            item::{Item, Tool},
+            notification::Update,
+            params::Call,
         },
         jsonrpc::{self, Id},
         salvage,
@@ -34,12 +40,15 @@ const MAX_REMEMBERED_WARNINGS: usize = 64;
 pub struct Thread {
     pub(super) id: String,
     pub(super) spec: Arc<SessionSpec>,
+    pub(super) confinement: Confinement,
+    /// Whether its provider is known to refuse an output schema that is not strict.
+    pub(super) is_strict: bool,
     pub(super) defaults: ModelChoice,
     pub(super) in_force: ModelChoice,
     /// Whether the read-only settings that it was opened with are the posture's, and still hold.
     pub(super) is_sealed: bool,
     pub(super) turn: Option<Turn>,
-    /// An ending that waits until the turn's commands are gone.
+    /// An ending that waits until the turn's commands are gone, or its quota has been read.
     pub(super) ending: Option<Ending>,
     /// A steering prompt that was sent and has not shown up yet.
     pub(super) steer: Option<TurnId>,
@@ -47,6 +56,8 @@ pub struct Thread {
     pub(super) check_at: Option<Instant>,
     pub(super) receipts: Receipts,
     pub(super) last_ended: Option<String>,
+    pub(super) edits: Edits,
+    pub(super) unreported: Unreported,
     agents: BTreeMap<String, Agent>,
     requests: BTreeMap<String, (Id, ServerRequest)>,
     warnings: HashSet<String>,
@@ -63,13 +74,18 @@ struct Agent {
 impl Thread {
     pub fn new(
         id: String,
-        spec: Arc<SessionSpec>,
+        plan: &Opening,
+        confinement: Confinement,
         defaults: ModelChoice,
         in_force: ModelChoice,
     ) -> Self {
         Self {
             id,
-            spec,
+            spec: plan.spec.clone(),
+            confinement,
+            is_strict: false,
+            edits: Edits::new(plan.terms.read_file.clone()),
+            unreported: Unreported::default(),
             defaults,
             in_force,
             is_sealed: false,
@@ -122,12 +138,29 @@ impl Thread {
             Purpose::History => self.history_replied(link, outcome),
             Purpose::Rollout => self.rollout_replied(link, outcome),
             Purpose::EndCommands => self.report_ending(link),
+            Purpose::Quotas => {
+                outcome.into_iter().for_each(|result| link.quotas.read(result));
+                self.report_ending(link)
+            }
             _ => {}
         }
     }
 
     pub fn update(&mut self, link: &mut Link, from: &str, update: Update) {
         let agent = self.agent(from);
+        match &update {
+            Update::Diff(diff) if agent.is_none() => self.edits.turn_diff(link, diff),
+            // Each of these comes after all the frames of the tools before it.
+            Update::Usage { .. }
+            | Update::TurnCompleted(_)
+            | Update::ItemStarted(Item::Message { .. }) => {
+                if agent.is_none() {
+                    self.edits.flush(link);
+                }
+                self.unreported.flush(link);
+            }
+            _ => {}
+        }
         let activity = match update {
             Update::ItemStarted(item) => return self.item(link, agent, item, false),
             Update::ItemCompleted(item) => return self.item(link, agent, item, true),
@@ -140,16 +173,7 @@ impl Thread {
             Update::Retrying(cause) => Activity::Retrying(cause),
             Update::Failed(cause) => Activity::Event(Payload::Error(cause)),
             Update::Progress => Activity::Progress,
-            Update::Warning(warning) => {
-                // Codex repeats the same warning on every turn.
-                if self.warnings.len() >= MAX_REMEMBERED_WARNINGS {
-                    self.warnings.clear();
-                }
-                if !self.warnings.insert(warning.message.clone()) {
-                    return;
-                }
-                Activity::Event(Payload::Notice(warning))
-            }
+            Update::Warning(warning) => return self.warn(link, agent, warning),
             update if agent.is_some() => return self.agent_update(link, from, update),
             Update::TurnStarted { turn } => return self.turn_started(link, turn),
             Update::TurnCompleted(record) => return self.turn_completed(link, record),
@@ -167,9 +191,22 @@ impl Thread {
         link.report(Report::Activity(agent.map(String::from), activity));
     }
 
+    /// Codex repeats the same warning on every turn. Each rerouting is news.
+    pub fn warn(&mut self, link: &mut Link, agent: Option<&str>, warning: Message) {
+        if self.warnings.len() >= MAX_REMEMBERED_WARNINGS {
+            self.warnings.clear();
+        }
+        if warning.code == "model_rerouted" || self.warnings.insert(warning.message.clone()) {
+            link.report(Report::Activity(
+                agent.map(String::from),
+                Activity::Event(Payload::Notice(warning)),
+            ));
+        }
+    }
+
     fn item(&mut self, link: &mut Link, agent: Option<&str>, item: Item, is_complete: bool) {
         let is_model_output = match &item {
-            Item::Message { .. } | Item::Thought { .. } => true,
+            Item::Message { .. } | Item::Questions { .. } | Item::Thought { .. } => true,
             // Codex may compact before it records the prompt.
             Item::Tool(tool) => tool.call.tool != "compaction",
             _ => false,
@@ -185,11 +222,33 @@ impl Thread {
             Item::UserMessage { .. } | Item::Other => Activity::Progress,
             Item::Message { id, text, phase } => speech(Speech::Message(phase), id, text),
             Item::Thought { id, text } => speech(Speech::Thought, id, text),
+            // An answer would be steered into the session's own thread.
+            Item::Questions { id, text, .. } if agent.is_some() => {
+                speech(Speech::Message(Some(Phase::Commentary)), id, text)
+            }
+            Item::Questions { .. } if !is_complete => Activity::Progress,
+            Item::Questions { id, questions, .. } => {
+                let title =
+                    questions.first().map(|first| first.question.clone()).unwrap_or_default();
+                let draft = Ask::draft(AskType::Question, title, &[Decision::Decline]);
+                Activity::Asked {
+                    key: id,
+                    ask: Box::new(Ask { questions, is_async: true, ..draft }),
+                }
+            }
             Item::Tool(tool) => {
-                tool.agents.iter().for_each(|child| self.adopt_agent(link, child));
-                match is_complete {
-                    true => Activity::ToolEnded(Box::new((tool.call, tool.result))),
-                    false => Activity::ToolBegan(Box::new(tool.call)),
+                for child in &tool.agents {
+                    // One that is only named may have ended long ago. Its next turn tells.
+                    if self.adopt_agent(link, child) && tool.is_spawn {
+                        link.report(Report::AgentStarted(child.clone()));
+                    }
+                }
+                let tool = Some(tool).filter(|tool| self.unreported.has_item(&tool.call.id));
+                match tool
+                    .and_then(|tool| self.edits.item(link, agent.is_none(), tool, is_complete))
+                {
+                    Some(tool) => tool_activity(*tool, is_complete),
+                    None => Activity::Progress,
                 }
             }
         };
@@ -198,6 +257,7 @@ impl Thread {
 
     pub fn request(&mut self, link: &mut Link, from: &str, id: Id, request: ServerRequest) {
         let agent = self.agent(from).map(String::from);
+        self.edits.asked(link, request.item());
         let ask = match self.requests.len() < MAX_REQUESTS {
             true => request.ask(&self.spec.answerable),
             false => Err("too many asks are open"),
@@ -242,12 +302,14 @@ impl Thread {
         }
     }
 
-    pub(super) fn adopt_agent(&mut self, link: &mut Link, thread: &str) {
-        if thread != self.id && !link.routes.contains_key(thread) {
+    /// Gives whether the sub-agent is new to us.
+    pub(super) fn adopt_agent(&mut self, link: &mut Link, thread: &str) -> bool {
+        let is_new = thread != self.id && !link.routes.contains_key(thread);
+        if is_new {
             self.agents.insert(thread.into(), Agent::default());
-            link.report(Report::AgentStarted(thread.into()));
             link.route(thread);
         }
+        is_new
     }
 
     fn agent_update(&mut self, link: &mut Link, thread: &str, update: Update) {
@@ -313,6 +375,14 @@ impl Thread {
 
     pub fn poll_timeout(&self) -> Option<Instant> {
         self.turn.as_ref().and_then(Turn::interrupt_due).into_iter().chain(self.check_at).min()
+    }
+}
+
+pub fn tool_activity(tool: Tool, is_complete: bool) -> Activity {
+    if is_complete {
+        Activity::ToolEnded(Box::new((tool.call, tool.result)))
+    } else {
+        Activity::ToolBegan(Box::new(tool.call))
     }
 }
 

@@ -2,24 +2,23 @@
 
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
+
 use super::{
     link::{Link, Purpose},
     thread::Thread,
 };
 use crate::{
-    TurnId, TurnStatus,
+    Payload, TurnId, TurnStatus,
     driver::{
         calls::CallError,
-        protocol::{Ending, ModelChoice, Receipt, Report, carry},
+        protocol::{Activity, Ending, ModelChoice, Receipt, Report, carry},
     },
     payload::Message,
     vocabulary::{Content, Part},
     wire::codex::{
-        TurnInterruptParams, TurnStartParams, UserInput,
-        notification::TurnRecord,
-        params::Call,
-        posture::{self, Release},
-        reply,
+        TurnInterruptParams, TurnStartParams, UserInput, notification::TurnRecord, params::Call,
+        posture::Release, reply, strict_schema,
     },
 };
 
@@ -79,10 +78,15 @@ impl Thread {
             return;
         }
         let options = content.options.clone();
+        let schema = match options.output_schema.map(|schema| self.strict(link, schema)).transpose()
+        {
+            Ok(schema) => schema,
+            Err(cause) => return link.report(Report::Dropped(prompt, TurnStatus::Failed, cause)),
+        };
         let Some(input) = input(link, &prompt, content) else { return };
         let mut params = TurnStartParams::new(&self.id, input);
         params.client_user_message_id = Some(prompt.to_string());
-        params.output_schema = options.output_schema;
+        params.output_schema = schema;
 
         // Codex keeps a turn's model and effort for later turns, so each turn undoes the last.
         let wanted = ModelChoice {
@@ -99,12 +103,32 @@ impl Thread {
         self.in_force = wanted;
         // Any setting in a turn makes codex read its configuration again, which takes 5 ms.
         if !self.is_sealed || params.model.is_some() {
-            params = params.sandbox(posture::sandbox(self.spec.posture));
-            params.confine_to(&self.spec.cwd.to_string_lossy());
-            params.approval_policy = Some(posture::approval_policy(self.spec.posture));
+            self.confinement.apply_to(&mut params);
         }
         link.call(params, Purpose::Start(prompt.clone()));
         self.turn = Some(Turn { prompt: Some(prompt), awaits_reply: true, ..Turn::default() });
+    }
+
+    /// Another provider may well take a schema that cannot be made strict.
+    fn strict(&self, link: &mut Link, schema: Value) -> Result<Value, Message> {
+        match strict_schema::fit(&schema) {
+            Ok(fitted) => {
+                if !fitted.now_required.is_empty() {
+                    let message = format!(
+                        "strict mode has no optional keys, so the answer will have these too: {:.2000}",
+                        fitted.now_required.join(", ")
+                    );
+                    let notice = Payload::Notice(Message::new("schema_narrowed", message));
+                    link.report(Report::Activity(None, Activity::Event(notice)));
+                }
+                Ok(fitted.schema)
+            }
+            Err(why) if self.is_strict => Err(Message::new(
+                "invalid_input",
+                format!("OpenAI's strict mode would refuse the output schema: {why}"),
+            )),
+            Err(_) => Ok(schema),
+        }
     }
 
     pub(super) fn compact(&mut self, link: &mut Link, id: TurnId) {
@@ -331,15 +355,21 @@ impl Thread {
         link.withdraw_turn_calls();
         self.check_at = None;
         self.last_ended = turn.id.or(self.last_ended.take());
+        self.edits.turn_ended(link);
+        self.unreported.flush(link);
         self.abandon_requests(link, &self.id.clone());
         if let (false, Some(prompt), Some(cause)) = (turn.is_announced, turn.prompt, &cause) {
             link.report(Report::Dropped(prompt, status, cause.clone()));
         } else {
-            self.ending = Some(Ending { status, cause, resets_at: link.quota_resets_at });
-            // An interrupt leaves the turn's commands running.
-            match status == TurnStatus::Interrupted || turn.interrupt != Interrupt::Unwanted {
-                true => link.call(Call::end_commands(&self.id), Purpose::EndCommands),
-                false => self.report_ending(link),
+            let is_out_of_quota = self.ending.insert(Ending::new(status, cause)).is_out_of_quota();
+            if status == TurnStatus::Interrupted || turn.interrupt != Interrupt::Unwanted {
+                // An interrupt leaves the turn's commands running.
+                link.call(Call::end_commands(&self.id), Purpose::EndCommands);
+            } else if is_out_of_quota {
+                // The reset time may be in no notification.
+                link.call(Call::read_rate_limits(), Purpose::Quotas);
+            } else {
+                self.report_ending(link);
             }
         }
         if self.steer.is_some() {
@@ -349,7 +379,8 @@ impl Thread {
 
     pub(super) fn report_ending(&mut self, link: &mut Link) {
         if let Some(ending) = self.ending.take() {
-            link.report(Report::TurnEnded(ending));
+            let resets_at = link.quotas.resets_at().filter(|_| ending.is_out_of_quota());
+            link.report(Report::TurnEnded(Ending { resets_at, ..ending }));
         }
     }
 }

@@ -16,6 +16,8 @@ pub enum Departure {
     Stay,
     /// Once the queue has run up to the horizon.
     Release,
+    /// The same, once no sub-agent is at work.
+    AfterAgents,
     Shutdown,
 }
 
@@ -94,9 +96,9 @@ impl Session {
         })
     }
 
-    pub(super) fn release(&mut self, through: i64) {
+    pub(super) fn release(&mut self, through: i64, departure: Departure) {
         if self.departure != Departure::Shutdown {
-            (self.horizon, self.departure) = (through, Departure::Release);
+            (self.horizon, self.departure) = (through, departure);
         }
     }
 

@@ -128,13 +128,22 @@ impl Session {
             if is_quiet || is_overdue {
                 self.close(if self.departure == Departure::Shutdown { "shutdown" } else { "stop" });
             }
-        } else if self.departure == Departure::Release && !self.has_flight() && !self.has_next() {
+        } else if self.is_free_to_leave() {
             self.close("release");
         } else if self.idle_deadline().is_some_and(|deadline| deadline <= now) {
             self.close("idle");
         } else {
             self.dispatch(now);
         }
+    }
+
+    fn is_free_to_leave(&self) -> bool {
+        let may_leave = match self.departure {
+            Departure::Release => true,
+            Departure::AfterAgents => self.agents.is_empty(),
+            Departure::Stay | Departure::Shutdown => false,
+        };
+        may_leave && !self.has_flight() && !self.has_next()
     }
 
     fn idle_deadline(&self) -> Option<Instant> {
@@ -184,14 +193,24 @@ impl Session {
     }
 
     pub(super) fn opened(&mut self, now: Instant, opened: Opened) {
-        let Opened { version, handle, resumed, sandbox, approval_policy, posture_note, defaults } =
-            opened;
+        let Opened {
+            version,
+            handle,
+            resumed,
+            sandbox,
+            approval_policy,
+            posture_note,
+            defaults,
+            began_in,
+        } = opened;
+        let is_adopted = resumed && self.memory.is_newly_adopted() && !self.memory.has_moved;
         self.remember(|memory| {
             if !resumed {
                 *memory = Default::default();
             }
             (memory.handle, memory.fork_of, memory.defaults) =
                 (Some(handle.clone()), None, defaults);
+            memory.has_moved = false;
         });
         let spec = &self.setup.spec;
         let started = Started {
@@ -206,6 +225,9 @@ impl Session {
             posture_note,
         };
         self.out.event(Scope::default(), Payload::Lifecycle(Lifecycle::Started(Box::new(started))));
+        if is_adopted {
+            self.say_where_it_works(began_in);
+        }
         (self.is_live, self.is_summoned) = (true, false);
         if self.link.phase == Phase::Opening {
             self.link.phase = Phase::Open;
@@ -213,6 +235,21 @@ impl Session {
                 self.order_interrupt(now);
             }
         }
+    }
+
+    /// An adopted conversation remembers the files of the folder in which it began.
+    fn say_where_it_works(&mut self, began_in: Option<String>) {
+        let cwd = self.setup.spec.cwd.to_string_lossy();
+        let message = match began_in {
+            Some(folder) if folder == cwd => return,
+            Some(folder) => format!(
+                "the adopted conversation works in {cwd}, not in {folder}, where it began; --cwd chooses the folder"
+            ),
+            None => format!(
+                "the adopted conversation is told to work in {cwd}; the engine does not say where it began"
+            ),
+        };
+        self.out.notice(Scope::default(), "adopted_elsewhere", message);
     }
 
     pub(super) fn caught_up(&mut self, now: Instant) {

@@ -106,6 +106,8 @@ pub enum Input {
     Drive,
     /// Runs the queue up to this place, then leaves.
     Release(i64),
+    /// The same, but waits for sub-agents that outlive their turns.
+    ReleaseAfterAgents(i64),
     /// Leaves at once.
     Shutdown,
     /// Opens the conversation now.
@@ -181,7 +183,8 @@ impl Session {
                 Input::Command(number, command) => self.command(now, number, command),
                 Input::Drive if self.departure == Departure::Shutdown => {}
                 Input::Drive => (self.horizon, self.departure) = (i64::MAX, Departure::Stay),
-                Input::Release(through) => self.release(through),
+                Input::Release(through) => self.release(through, Departure::Release),
+                Input::ReleaseAfterAgents(through) => self.release(through, Departure::AfterAgents),
                 Input::Shutdown => self.shut_down(now),
                 Input::Summon => (self.is_summoned, self.last_activity) = (!self.is_open(), now),
                 Input::Report(report) => self.report(now, report),

@@ -117,8 +117,12 @@ impl World {
         for request in self.sim.db.open_asks(&self.sim.session).unwrap() {
             if let Payload::ApprovalRequest(ask) = request.payload() {
                 // An answer that is already in the inbox wins over this one.
-                let _ =
-                    self.sim.db.post_answer(&self.sim.session, ask.id().clone(), Answer::accept());
+                let _ = self.sim.db.post_answer(
+                    &self.sim.session,
+                    ask.id().clone(),
+                    Answer::accept(),
+                    None,
+                );
             }
         }
     }

@@ -44,7 +44,7 @@ fn replay(recording: &Recording, mut alter: impl FnMut(Value) -> Vec<Value>) -> 
             let answer =
                 if ask.questions.is_empty() { Answer::accept() } else { Answer::decline() };
             // A damaged request may not take this answer.
-            let _ = sim.db.post_answer(&sim.session, ask.id().clone(), answer);
+            let _ = sim.db.post_answer(&sim.session, ask.id().clone(), answer, None);
         }
         sim.settle();
     }

@@ -25,27 +25,45 @@ pub type Claim = Arc<()>;
 pub struct Worked(Mutex<HashMap<PathBuf, HashMap<SessionId, Claim>>>);
 
 impl Local {
-    pub(super) async fn claim_folder(&self, info: &SessionInfo) -> Reply<Option<Claim>> {
+    pub(super) async fn claim_folder(&self, info: &SessionInfo) -> Reply<Vec<Claim>> {
         // Below it nothing writes, and above it there is no boundary to keep.
         if self.policy.max_posture != Posture::WorkspaceWrite {
-            return Ok(None);
+            return Ok(Vec::new());
+        }
+        let own = Vec::from_iter([&info.cwd].into_iter().chain(&info.add_dirs));
+        let is_nested = |other: &&PathBuf| {
+            own.iter().any(|own| own != other && (other.starts_with(own) || own.starts_with(other)))
+        };
+        if let Some(folder) = own.iter().find(|folder| is_nested(folder)) {
+            let message = format!(
+                "{} is nested with another of the session's folders, which needs --max-posture ask",
+                folder.display()
+            );
+            return Err(Problem::forbidden("folder_not_allowed", message));
         }
         let mut worked = self.worked.0.lock().await;
-        let is_nested = |other: &&PathBuf| {
-            **other != info.cwd && (other.starts_with(&info.cwd) || info.cwd.starts_with(other))
-        };
         for folder in Vec::from_iter(worked.keys().filter(is_nested).cloned()) {
             for (id, claim) in &worked[&folder] {
                 self.release_if_idle(id, claim, &folder).await?;
             }
             worked.remove(&folder);
         }
-        if self.policy.folder(&info.cwd)? != info.cwd {
-            let message = format!("a link has taken the place of {}", info.cwd.display());
-            return Err(Problem::forbidden("folder_not_allowed", message));
+        let mut claims = Vec::new();
+        for folder in own.into_iter().filter(|folder| **folder == info.cwd || folder.exists()) {
+            if self.policy.folder(folder)? != *folder {
+                let message = format!("a link has taken the place of {}", folder.display());
+                return Err(Problem::forbidden("folder_not_allowed", message));
+            }
+            claims.push(
+                worked
+                    .entry(folder.clone())
+                    .or_default()
+                    .entry(info.id.clone())
+                    .or_default()
+                    .clone(),
+            );
         }
-        let sessions = worked.entry(info.cwd.clone()).or_default();
-        Ok(Some(sessions.entry(info.id.clone()).or_default().clone()))
+        Ok(claims)
     }
 
     /// Releasing ends the commands that it left in the background.

@@ -50,6 +50,10 @@ impl Local {
             model: new.model,
             instructions: new.instructions,
             config: new.config,
+            cwd: None,
+            add_dirs: new.add_dirs,
+            network: new.network,
+            profile: new.profile,
         };
         let mut spec = self.amendment(&engine, settings)?(SessionSpec::new(engine, folder));
         spec = new.id.into_iter().fold(spec, SessionSpec::id);
@@ -66,7 +70,7 @@ impl Local {
         self.authorize(&info, owner, &act)?;
         let _claim = match act {
             Act::Prompt(_) | Act::Compact | Act::Proceed => self.claim_folder(&info).await?,
-            _ => None,
+            _ => Vec::new(),
         };
         match act {
             Act::Show => return self.detail(&session, &info).await,
@@ -157,7 +161,23 @@ impl Local {
         if info.cwd.exists() {
             self.policy.folder(&info.cwd)?;
         }
+        if info.posture.can_write() {
+            info.add_dirs
+                .iter()
+                .filter(|folder| folder.exists())
+                .try_for_each(|folder| self.policy.folder(folder).map(drop))?;
+        }
+        self.require_widening(info.network && info.posture.can_write(), info.profile.is_some())?;
         self.require_posture(&info.engine, info.posture)
+    }
+
+    /// Through the network a command reaches this server, and a profile can start programs.
+    fn require_widening(&self, has_network: bool, has_profile: bool) -> Reply<()> {
+        let wanted = [(has_network, "opening the network"), (has_profile, "a codex profile")];
+        wanted
+            .into_iter()
+            .filter(|(is_wanted, _)| *is_wanted)
+            .try_for_each(|(_, what)| self.policy.require(Posture::Ask, what))
     }
 
     fn amendment(
@@ -167,7 +187,15 @@ impl Local {
     ) -> Reply<impl FnOnce(SessionSpec) -> SessionSpec + use<>> {
         change.posture.map(|posture| self.require_posture(engine, posture)).transpose()?;
         let config = self.policy.settings(change.config, false)?;
+        self.require_widening(change.network == Some(true), change.profile.is_some())?;
+        let cwd = change.cwd.map(|folder| self.policy.folder(&folder)).transpose()?;
+        let added = change.add_dirs.iter().flatten().map(|folder| self.policy.folder(folder));
+        let added = added.collect::<Reply<Vec<_>>>()?;
         Ok(move |mut spec| {
+            spec = cwd.into_iter().fold(spec, SessionSpec::cwd);
+            spec = added.into_iter().fold(spec, SessionSpec::add_dir);
+            spec = change.network.into_iter().fold(spec, SessionSpec::network);
+            spec = change.profile.into_iter().fold(spec, SessionSpec::profile);
             spec = change.posture.into_iter().fold(spec, SessionSpec::posture);
             spec = change.model.into_iter().fold(spec, SessionSpec::model);
             spec = change.instructions.into_iter().fold(spec, SessionSpec::instructions);

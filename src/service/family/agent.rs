@@ -78,6 +78,7 @@ impl Row {
             environment: agent.env,
             protocol: Protocol::Acp,
             prepare: |_, _| Ok(()),
+            relocation: None,
             media: [IMAGES, AUDIO].concat(),
             abilities: &[],
             postures: vec![

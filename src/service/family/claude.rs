@@ -1,69 +1,188 @@
 //! The row of Claude Code, and its command line.
 
-use std::collections::BTreeMap;
-
-use super::{Ability, IMAGES, Login, Protocol, Row, stance, words};
-use crate::{
-    Family, Posture, Result, driver::protocol::Opening, process::Launch, service::launch::argument,
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+    sync::Arc,
 };
 
-/// `--restricted` and `--setting-sources user` each keep a project's hooks from starting, and
-/// `--strict-mcp-config` its MCP servers. Claude Code remembers none of the flags on resume.
+use serde_json::{Map, Value, json};
+
+use super::{Ability, IMAGES, Login, Protocol, Row, Stance, files::LaunchFiles, stance, words};
+use crate::{
+    Family, Posture, Result, SessionSpec,
+    driver::protocol::Opening,
+    process::{Launch, locate},
+    service::launch::argument,
+};
+
+const HOME_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
+const WEB_TOOLS: &str = "WebFetch,WebSearch";
+
+/// With `--ignore-persisted-trust`, Claude Code takes a project's instructions and its deny and ask
+/// rules, and nothing that allows or starts anything. It remembers none of the flags on resume.
 pub fn row() -> Row {
     let no_commands =
         "Claude Code has no sandbox here, so it may edit the workspace and run no command.";
     let asks_first = "Claude Code has no sandbox here. It asks before each edit and each command, except those \
                       that it takes for read-only, and an accepted command can do anything.";
+    let no_additions = "--disable-slash-commands --strict-mcp-config";
+    let narrow = |posture, mode: &str, note| -> Stance {
+        stance(posture, &format!("{no_additions} --permission-mode {mode}"), note)
+    };
     Row {
         family: Family::CLAUDE,
         binary: "claude".into(),
-        home_variable: Some("CLAUDE_CONFIG_DIR"),
+        home_variable: Some(HOME_VARIABLE),
         npm_package: Some("@anthropic-ai/claude-code".into()),
         arguments: words(
             "--print --verbose --input-format stream-json --output-format stream-json --include-partial-messages \
-             --permission-prompt-tool stdio --disable-slash-commands --strict-mcp-config",
+             --forward-subagent-text --permission-prompt-tool stdio --ignore-persisted-trust",
         ),
-        environment: BTreeMap::new(),
+        // Otherwise `@path` in a prompt sends that file to the model, with no tool and no frame.
+        environment: BTreeMap::from([("CLAUDE_CODE_DISABLE_FILE_MENTIONS".into(), "1".into())]),
         protocol: Protocol::StreamJson,
         prepare,
+        relocation: None,
         media: [&IMAGES[..], &["application/pdf"]].concat(),
-        abilities: &[Ability::Instructions],
+        abilities: &[Ability::Instructions, Ability::AddDirs, Ability::Network],
         postures: vec![
-            stance(Posture::Converse, "--restricted --tools=", None),
-            stance(Posture::ReadLocal, "--restricted --tools=Read,Glob,Grep", None),
-            stance(
-                Posture::WorkspaceWrite,
-                "--restricted --tools=Read,Glob,Grep,Edit,Write --permission-mode acceptEdits",
-                Some(no_commands),
-            ),
-            stance(
-                Posture::Ask,
-                "--restricted --tools=Read,Glob,Grep,Edit,Write,Bash,AskUserQuestion",
-                Some(asks_first),
-            ),
-            stance(
-                Posture::Unrestricted,
-                "--setting-sources user --permission-mode bypassPermissions",
-                None,
-            ),
+            narrow(Posture::Converse, "manual", None),
+            narrow(Posture::ReadLocal, "manual", None),
+            narrow(Posture::WorkspaceWrite, "acceptEdits", Some(no_commands)),
+            stance(Posture::Ask, "--permission-mode manual", Some(asks_first)),
+            stance(Posture::Unrestricted, "--permission-mode bypassPermissions", None),
         ],
         is_enforced: true,
-        login: Login { check: words("auth status"), command: Some("claude auth login".into()) },
+        login: Login { check: Vec::new(), command: Some("claude auth login".into()) },
     }
 }
 
 fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
-    let memory = &opening.memory;
+    let (spec, memory, files) = (&opening.spec, &opening.memory, Files::of(launch));
+    let arguments = &mut launch.arguments;
     // An engine that was never given a prompt has saved nothing to resume.
     match memory.handle.as_ref().filter(|_| memory.used || memory.last_taken.is_some()) {
-        Some(handle) => launch.arguments.extend(["--resume".into(), argument("handle", handle)?]),
+        Some(handle) => {
+            arguments.extend(["--resume".into(), argument("handle", handle)?]);
+            opening.terms.began_in =
+                memory.is_newly_adopted().then(|| files.first_folder(handle)).flatten();
+        }
         None => {
             let handle = opening.fresh_handle.insert(uuid::Uuid::new_v4().to_string());
-            launch.arguments.extend(["--session-id".into(), handle.clone()]);
+            arguments.extend(["--session-id".into(), handle.clone()]);
         }
     }
-    if let Some(model) = &opening.spec.model {
-        launch.arguments.extend(["--model".into(), argument("model", model)?]);
+    if let Some(model) = &spec.model {
+        arguments.extend(["--model".into(), argument("model", model)?]);
+    }
+    if spec.instructions.is_some() {
+        // Otherwise a resume keeps the instructions that the conversation began with.
+        arguments.extend(words("--system-prompt-snapshot off"));
+    }
+    arguments.extend(tools(spec).map(|tools| format!("--tools={tools}")));
+    arguments.extend(spec.network.then(|| format!("--allowedTools={WEB_TOOLS}")));
+    arguments.extend(spec.add_dirs.iter().map(|folder| format!("--add-dir={}", folder.display())));
+    if spec.posture.can_ask() {
+        arguments.push(format!("--settings={}", settings(spec)));
+        let servers = files.users_servers(&spec.cwd);
+        if !servers.is_empty() {
+            // Their settings may hold keys, which stay out of argv.
+            let mut written = LaunchFiles::new(&launch.environment, &opening.tag);
+            let file = written.write("mcp.json", &json!({"mcpServers": servers}).to_string())?;
+            arguments.push(format!("--mcp-config={file}"));
+            opening.terms.files = Some(Arc::new(written));
+        }
     }
     Ok(())
+}
+
+/// `None` for all of them.
+fn tools(spec: &SessionSpec) -> Option<String> {
+    let (reading, editing) = ("Read,Glob,Grep", "Read,Glob,Grep,Edit,Write,NotebookEdit");
+    Some(match spec.posture {
+        Posture::Converse => String::new(),
+        Posture::ReadLocal => reading.into(),
+        Posture::WorkspaceWrite if spec.network => format!("{editing},{WEB_TOOLS}"),
+        Posture::WorkspaceWrite => editing.into(),
+        Posture::Ask => {
+            format!("{editing},{WEB_TOOLS},Bash,TaskStop,AskUserQuestion,Agent,Skill,ToolSearch")
+        }
+        Posture::Unrestricted => return None,
+    })
+}
+
+/// Keeps off the project's MCP servers that the user's settings approve by name or all at once, and
+/// the commands that Claude Code's own sandbox would run unasked.
+fn settings(spec: &SessionSpec) -> Value {
+    let of_project =
+        spec.cwd.ancestors().flat_map(|folder| servers(&read_json(&folder.join(".mcp.json"))));
+    let names = Vec::from_iter(of_project.map(|(name, _)| name));
+    json!({"enableAllProjectMcpServers": false, "disabledMcpjsonServers": names, "sandbox": {"autoAllowBashIfSandboxed": false}})
+}
+
+/// Where Claude Code keeps the user's things.
+struct Files {
+    folder: PathBuf,
+    state: PathBuf,
+}
+
+impl Files {
+    /// How much of a conversation is searched for its folder.
+    const SEARCHED_BYTES: u64 = 64 << 20;
+
+    fn of(launch: &Launch) -> Self {
+        let (moved, home) = (
+            locate::variable(&launch.environment, HOME_VARIABLE),
+            locate::home(&launch.environment).unwrap_or_default(),
+        );
+        Self {
+            folder: moved.map_or(home.join(".claude"), PathBuf::from),
+            state: moved.map_or(home, PathBuf::from).join(".claude.json"),
+        }
+    }
+
+    /// The servers that the user has added for every project, which Claude Code does not start in a
+    /// folder that it does not trust. One that the user has added for this project takes a name's place.
+    fn users_servers(&self, cwd: &Path) -> Map<String, Value> {
+        let state = read_json(&self.state);
+        let projects = Vec::from_iter(
+            cwd.ancestors().map(|folder| &state["projects"][&*folder.to_string_lossy()]),
+        );
+        let is_replaced = |name: &String| {
+            projects.iter().any(|project| {
+                let is_off = project["disabledMcpServers"]
+                    .as_array()
+                    .is_some_and(|off| off.contains(&name.as_str().into()));
+                is_off || project["mcpServers"].get(name).is_some()
+            })
+        };
+        servers(&state)
+            .into_iter()
+            .filter(|(name, server)| server["command"].is_string() && !is_replaced(name))
+            .collect()
+    }
+
+    fn first_folder(&self, handle: &str) -> Option<String> {
+        let mut projects = fs::read_dir(self.folder.join("projects")).ok()?.flatten();
+        let file = projects
+            .find_map(|project| File::open(project.path().join(format!("{handle}.jsonl"))).ok())?;
+        let mut lines =
+            BufReader::new(file.take(Self::SEARCHED_BYTES)).lines().map_while(std::io::Result::ok);
+        lines.find_map(|line| {
+            Some(serde_json::from_str::<Value>(&line).ok()?["cwd"].as_str()?.into())
+        })
+    }
+}
+
+fn servers(file: &Value) -> Map<String, Value> {
+    file["mcpServers"].as_object().cloned().unwrap_or_default()
+}
+
+/// `null` for a file that is missing or that Claude Code could not read either.
+fn read_json(file: &Path) -> Value {
+    let bytes = file.is_file().then(|| fs::read(file).ok()).flatten().unwrap_or_default();
+    serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0).unwrap_or_default()
 }

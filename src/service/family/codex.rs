@@ -1,9 +1,21 @@
-//! The row of codex.
+//! The row of codex, and what a session's launch adds to it.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use serde_json::Value;
 
 use super::{AUDIO, Ability, IMAGES, Login, Protocol, Row, stance, words};
-use crate::{Family, Posture};
+use crate::{
+    Error, Family, Posture, Result,
+    driver::protocol::Opening,
+    process::{Launch, locate},
+    vocabulary::Environment,
+    wire::codex::tool_log,
+};
 
 pub fn row() -> Row {
     use Ability::*;
@@ -16,7 +28,8 @@ pub fn row() -> Row {
         arguments: words("app-server"),
         environment: BTreeMap::new(),
         protocol: Protocol::AppServer,
-        prepare: |_, _| Ok(()),
+        prepare,
+        relocation: None,
         media: [IMAGES, AUDIO].concat(),
         abilities: &[
             Steer,
@@ -38,4 +51,51 @@ pub fn row() -> Row {
         is_enforced: true,
         login: Login { check: Vec::new(), command: Some("codex login".into()) },
     }
+}
+
+fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
+    opening.terms.replaced_variables = tool_log::switch_on(&mut launch.environment);
+    if let Some(name) = &opening.spec.profile {
+        opening.terms.profile = profile(&home(&launch.environment), name)?;
+    }
+    Ok(())
+}
+
+fn home(environment: &Environment) -> PathBuf {
+    let moved = locate::variable(environment, "CODEX_HOME").map(PathBuf::from);
+    moved.unwrap_or_else(|| locate::home(environment).unwrap_or_default().join(".codex"))
+}
+
+/// The user's `config.toml`, or `null` if there is none.
+#[cfg(feature = "repair")]
+pub fn users_config(environment: &Environment) -> Result<Value> {
+    let file = home(environment).join("config.toml");
+    if file.exists() { read_toml(&file) } else { Ok(Value::Null) }
+}
+
+fn read_toml(file: &Path) -> Result<Value> {
+    let unusable = |why: String| Error::invalid(format!("cannot read {}: {why}", file.display()));
+    let text = fs::read_to_string(file).map_err(|error| unusable(error.to_string()))?;
+    // The error's own text would quote a line, which may hold a key.
+    toml::from_str(&text).map_err(|error| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        unusable(format!(
+            "line {}: {}",
+            before.filter(|byte| *byte == b'\n').count() + 1,
+            error.message()
+        ))
+    })
+}
+
+fn profile(home: &Path, name: &str) -> Result<Value> {
+    let mut profile = read_toml(&home.join(format!("{name}.config.toml")))?;
+    // As overrides, relative paths would start at the session's folder.
+    for (key, value) in profile.as_object_mut().into_iter().flatten() {
+        if let Some(path) = value.as_str().filter(|path| !path.starts_with('~'))
+            && (key.ends_with("_file") || key == "model_catalog_json")
+        {
+            *value = home.join(path).to_string_lossy().into();
+        }
+    }
+    Ok(profile)
 }

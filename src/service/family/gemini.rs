@@ -55,6 +55,7 @@ pub fn row() -> Row {
     Row {
         home_variable: Some("GEMINI_CLI_HOME"),
         prepare,
+        relocation: Some(super::Relocation::Gemini),
         abilities: &[Ability::AddDirs, Ability::Network],
         postures: vec![
             stance(Posture::Converse, narrow, Some(tools_only)),
@@ -104,7 +105,7 @@ fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
     terms.acp.has_ask_rules = policies.has_ask_rules;
     let commands = policies.commands;
     terms.acp.forbids_command = Some(Arc::new(move |command| commands.forbid(command)));
-    terms.acp.files = Some(Arc::new(files));
+    terms.files = Some(Arc::new(files));
     for folder in &spec.add_dirs {
         launch.arguments.push(list_flag("include-directories", &folder.to_string_lossy())?);
     }

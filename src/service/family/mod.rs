@@ -2,14 +2,16 @@
 
 mod agent;
 mod claude;
-mod codex;
+pub mod codex;
 mod files;
 mod gemini;
 pub mod opencode;
+mod relocate;
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 pub use self::agent::AcpAgent;
+use self::relocate::Relocation;
 use super::boundary::Boundary;
 use crate::{
     EngineInfo, Error, ErrorKind, Family, Limits, Posture, PostureInfo, Result, SessionSpec,
@@ -34,6 +36,8 @@ pub struct Row {
     pub protocol: Protocol,
     /// Adds one session's own arguments and variables to a launch, and its own terms.
     pub prepare: fn(&mut Launch, &mut Opening) -> Result<()>,
+    /// For an engine that cannot simply resume a conversation in another folder.
+    pub relocation: Option<Relocation>,
     /// The media types that it carries, besides text.
     pub media: Vec<&'static str>,
     pub abilities: &'static [Ability],
@@ -157,15 +161,20 @@ impl Row {
 
     pub fn terms(&self, spec: &SessionSpec) -> Result<Terms> {
         let (posture, boundary) = (spec.posture, Boundary::of(spec));
-        let editable = boundary.clone();
+        let (editable, readable) = (boundary.clone(), boundary.clone());
         let may_edit: PathRule = Arc::new(move |path| editable.may_edit(path));
         Ok(Terms {
             sandbox: "none".into(),
             approval_policy: if posture == Posture::Ask { "on-request" } else { "never" }.into(),
             note: self.stance(posture)?.note.map(String::from),
             mode: None,
+            began_in: None,
+            profile: Default::default(),
+            replaced_variables: Vec::new(),
+            files: None,
             login_advice: self.login_advice(),
             may_edit: (posture == Posture::WorkspaceWrite).then_some(may_edit),
+            may_read: Some(Arc::new(move |path| readable.contains(path))),
             read_file: Some(Arc::new(move |path| boundary.read(path))),
             acp: agent::terms(),
         })

@@ -50,6 +50,7 @@ const TLS_RECORD: u8 = 0x16;
 /// | `fail: STATUS [CODE [RESET]]` | gives an HTTP error, with a quota that resets in RESET seconds |
 /// | `reject: STATUS [HEADER=VALUE]... BODY` | gives an HTTP error with exactly this body |
 /// | `abort: CODE MESSAGE` | fails inside the stream |
+/// | `reroute: MODEL` | tells codex that another model answers, and says nothing |
 /// | `cut` | drops the stream |
 /// | `hang` | sends nothing more |
 ///

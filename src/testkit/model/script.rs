@@ -113,6 +113,14 @@ fn parse(line: &str, earlier: &[String], request: &ModelRequest) -> Option<Step>
             }),
         }),
         "reject" => rejection(argument),
+        "reroute" => Some(Step::Reject {
+            status: 200,
+            headers: format!("openai-model: {argument}\r\n"),
+            body: format!(
+                "data: {}\n\n",
+                json!({"type": "response.completed", "response": {"id": "r"}})
+            ),
+        }),
         "abort" => {
             let (code, message) = argument.split_once(' ')?;
             Some(Step::Abort { code: code.into(), message: message.into() })

@@ -1,24 +1,29 @@
 //! `codex exec`: its command line, and the events that it prints with `--json`.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::posture::Release;
+use super::{
+    config::{self, Configuration, Layers},
+    confinement::Confinement,
+    posture::{self, Release},
+};
 use crate::{
-    Payload,
+    Payload, SessionSpec,
     payload::{Message, Plan, Step, StepStatus, ToolCall, ToolResult, ToolStatus, Usage},
-    wire::{Printed, list, text},
+    wire::{Printed, failure, list, text},
 };
 
 pub struct Exec<'a> {
     pub release: Release,
     pub auto_approve: bool,
     pub network: bool,
-    pub config: &'a BTreeMap<String, Value>,
+    /// The user's `config.toml`, of which only the denied paths are kept.
+    pub users_config: Value,
+    pub spec: &'a SessionSpec,
+    /// The user's own values of the variables that make it log its tool calls.
+    pub replaced_variables: &'a [(String, String)],
     /// The folders that codex might mark as trusted.
     pub projects: &'a [PathBuf],
     pub caches: &'a [PathBuf],
@@ -27,8 +32,14 @@ pub struct Exec<'a> {
 impl Exec<'_> {
     pub fn arguments(&self) -> Vec<String> {
         let approval = if self.auto_approve { "never" } else { "on-request" };
+        let spec = self.spec.clone().network(self.network);
+        let found = Configuration { files: self.users_config.clone(), ..Configuration::default() };
+        let confinement = Confinement::of(&Layers::new(&spec, &found, &Value::Null), self.release);
+        // The flag would drop the permission profile.
+        let sandbox =
+            if confinement.has_denied_paths() { "" } else { " --sandbox workspace-write" };
         let fixed = format!(
-            "--ask-for-approval {approval} exec --sandbox workspace-write --disable hooks --ephemeral \
+            "--ask-for-approval {approval} exec{sandbox} --disable hooks --ephemeral \
              --ignore-user-config --ignore-rules --color never --json"
         );
         let mut arguments: Vec<String> = fixed.split(' ').map(String::from).collect();
@@ -39,7 +50,11 @@ impl Exec<'_> {
             self.network.then(|| ("sandbox_workspace_write.network_access", true.into())),
             self.release.exec_writes_trust().then(|| ("projects", Value::from_iter(untrusted))),
         ];
-        let theirs = self.config.iter().map(|(key, value)| (key.as_str(), value.clone()));
+        let (mut config, unread) = (config::for_repair(self.spec), Configuration::default());
+        let layers = Layers::new(self.spec, &unread, &Value::Null);
+        posture::hide_log_variables(&mut config, &layers, self.release, self.replaced_variables);
+        confinement.add_profile_for_exec(&mut config);
+        let theirs = config.0.iter().map(|(key, value)| (key.as_str(), value.clone()));
         for (key, value) in theirs.chain(ours.into_iter().flatten()) {
             arguments.extend(["-c".into(), format!("{key}={}", toml(&value))]);
         }
@@ -82,7 +97,7 @@ pub fn parse(line: &str) -> serde_json::Result<Printed> {
             count("output_tokens"),
             count("reasoning_output_tokens"),
         )),
-        "turn.failed" => Printed::Failed(text(&event["error"]["message"])),
+        "turn.failed" => Printed::Failed(failure::sentence(&text(&event["error"]["message"]))),
         // The last one comes again as `turn.failed`.
         "error" if text(&event["message"]).starts_with("Reconnecting") => {
             Printed::Event(Payload::Notice(Message::new("retrying", text(&event["message"]))))

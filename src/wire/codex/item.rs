@@ -3,22 +3,38 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::lenient;
+use super::{
+    edit::{self, Change},
+    lenient,
+};
 use crate::{
+    Choice, Question,
     payload::{Phase, ToolCall, ToolResult, ToolStatus},
-    wire::{
-        diff::{self, FileText},
-        list, text,
-    },
+    wire::{diff::FileText, list, text},
 };
 
 /// An item as it stands when it starts or completes.
 #[derive(Clone, Deserialize)]
 #[serde(from = "Fields")]
 pub enum Item {
-    UserMessage { client_id: Option<String> },
-    Message { id: String, text: String, phase: Option<Phase> },
-    Thought { id: String, text: String },
+    UserMessage {
+        client_id: Option<String>,
+    },
+    Message {
+        id: String,
+        text: String,
+        phase: Option<Phase>,
+    },
+    /// Questions that the model does not wait for.
+    Questions {
+        id: String,
+        text: String,
+        questions: Vec<Question>,
+    },
+    Thought {
+        id: String,
+        text: String,
+    },
     Tool(Box<Tool>),
     Other,
 }
@@ -30,6 +46,9 @@ pub struct Tool {
     pub result: ToolResult,
     /// The threads of the sub-agents that it names.
     pub agents: Vec<String>,
+    /// Whether it starts those.
+    pub is_spawn: bool,
+    pub changes: Vec<Change>,
 }
 
 /// The fields of every type of item at once, so that one pass reads any of them.
@@ -67,6 +86,10 @@ struct Fields {
     receiver_thread_ids: Vec<String>,
     #[serde(deserialize_with = "lenient")]
     agent_thread_id: Option<String>,
+    delivery: Value,
+    questions: Value,
+    saved_path: Value,
+    revised_prompt: Value,
     arguments: Value,
     result: Value,
     error: Value,
@@ -84,8 +107,14 @@ impl From<Fields> for Item {
         let mut output = std::mem::take(&mut item.aggregated_output);
         let (tool, title, input) = match item.kind.as_str() {
             "userMessage" => return Self::UserMessage { client_id: item.client_id },
+            "agentMessage" if list(&item.questions).next().is_some() => {
+                let questions = (1..).zip(list(&item.questions)).map(question).collect();
+                return Self::Questions { id: item.id, text: item.text, questions };
+            }
             "agentMessage" | "plan" => {
                 let phase = match item.phase.as_str() {
+                    // The model goes on working after such a message, whatever its phase says.
+                    _ if item.delivery == "async" => Some(Phase::Commentary),
                     "commentary" => Some(Phase::Commentary),
                     "partial_answer" | "final_answer" => Some(Phase::Answer),
                     _ => None,
@@ -99,7 +128,7 @@ impl From<Fields> for Item {
             "fileChange" => {
                 let paths: Vec<_> =
                     item.changes.iter().map(|change| change.path.as_str()).collect();
-                let diff: String = item.changes.iter().map(Change::unified).collect();
+                let diff = edit::unified(&item.changes, |_| FileText::Absent);
                 (
                     "file_change",
                     format!("Edit {}", paths.join(", ")),
@@ -143,7 +172,12 @@ impl From<Fields> for Item {
             "imageView" => {
                 ("image_view", format!("View {}", text(&item.path)), json!({"path": item.path}))
             }
-            "imageGeneration" => ("image_generation", "Generate an image".into(), json!({})),
+            "imageGeneration" => {
+                // The path is known only once the image is made.
+                output = text(&item.saved_path);
+                let input = json!({"prompt": item.revised_prompt, "path": item.saved_path});
+                ("image_generation", "Generate an image".into(), input)
+            }
             "sleep" => ("sleep", "Sleep".into(), json!({})),
             _ => return Self::Other,
         };
@@ -159,6 +193,8 @@ impl From<Fields> for Item {
             call: ToolCall { id: item.id.clone(), tool: tool.into(), title, input },
             result: ToolResult { id: item.id, status, output, exit_code: item.exit_code },
             agents: item.receiver_thread_ids,
+            is_spawn: item.tool == "spawnAgent" || item.activity == "started",
+            changes: item.changes,
         }))
     }
 }
@@ -167,25 +203,15 @@ fn texts(parts: &Value) -> String {
     list(parts).filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n")
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Change {
-    path: String,
-    kind: Value,
-    diff: String,
-}
-
-impl Change {
-    /// Codex gives hunks with no header for an update, and the bare content for an add or a delete.
-    fn unified(&self) -> String {
-        let Self { path, kind, diff } = self;
-        match kind["type"].as_str() {
-            Some("add") => diff::file(path, &FileText::Absent, &FileText::Text(diff.clone())),
-            Some("delete") => diff::file(path, &FileText::Text(diff.clone()), &FileText::Absent),
-            _ => {
-                let target = kind["move_path"].as_str().unwrap_or(path);
-                format!("--- {path}\n+++ {target}\n{}\n", diff.trim_end_matches('\n'))
-            }
-        }
+/// They have no ids, so they are numbered.
+fn question((number, asked): (u32, &Value)) -> Question {
+    let choice = |label: &Value| Choice { label: text(label), description: String::new() };
+    Question {
+        id: format!("q{number}"),
+        header: String::new(),
+        question: text(&asked["title"]),
+        options: list(&asked["options"]).map(choice).collect(),
+        free_text: true,
+        multiple: false,
     }
 }

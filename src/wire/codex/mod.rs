@@ -1,8 +1,14 @@
 //! A hand-written subset of the `codex app-server` protocol: exact in what it writes, tolerant in
 //! what it reads.
 
+pub(crate) mod config;
+pub(crate) mod confinement;
+pub(crate) mod edit;
 #[cfg(feature = "repair")]
 pub(crate) mod exec;
+#[cfg(feature = "repair")]
+pub(crate) mod exec_log;
+pub(crate) mod failure;
 mod input;
 pub(crate) mod item;
 pub(crate) mod notification;
@@ -14,6 +20,8 @@ pub(crate) mod rollout;
 #[cfg(feature = "doctor")]
 mod schema;
 pub(crate) mod stencil;
+pub(crate) mod strict_schema;
+pub(crate) mod tool_log;
 
 pub use input::UserInput;
 pub use params::{

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Deserializer, de::DeserializeSeed};
 use serde_json::Value;
 
-use super::{item::Item, lenient};
+use super::{failure, item::Item, lenient};
 use crate::{
     TurnStatus,
     payload::{Message, Plan, Step, StepStatus, Usage},
@@ -23,10 +23,9 @@ pub enum Notification<'a> {
         thread: String,
         update: Update,
     },
-    /// When the exhausted quota resets, in Unix seconds.
-    Quota {
-        resets_at: Option<u64>,
-    },
+    Quota(Value),
+    /// A warning for every thread.
+    Warning(Message),
     Ignored,
 }
 
@@ -71,18 +70,13 @@ impl<'a> Notification<'a> {
     pub fn at_once(line: &'a str) -> Option<Self> {
         jsonrpc::notification_at_once(line, Reader::of)
     }
-
-    fn quota(params: &Value) -> Self {
-        let windows = ["primary", "secondary"].map(|name| &params["rateLimits"][name]);
-        let spent = windows.iter().filter(|window| window["usedPercent"].as_f64() >= Some(100.0));
-        Self::Quota { resets_at: spent.filter_map(|window| window["resetsAt"].as_u64()).max() }
-    }
 }
 
 /// How one method's params are read.
 enum Reader {
     Delta,
     Quota,
+    Warning,
     Update(fn(Fields) -> Option<Update>),
 }
 
@@ -94,6 +88,7 @@ impl Reader {
             | "item/reasoning/summaryTextDelta"
             | "item/plan/delta" => return Some(Self::Delta),
             "account/rateLimits/updated" => return Some(Self::Quota),
+            "configWarning" | "deprecationNotice" => return Some(Self::Warning),
             "turn/started" => |p| Some(Update::TurnStarted { turn: p.turn?.id }),
             "turn/completed" => |p| p.turn.map(Update::TurnCompleted),
             "item/started" => |p| p.item.map(Update::ItemStarted),
@@ -120,13 +115,20 @@ impl Reader {
                 Some(Update::Usage { turn: p.turn_id, total, last })
             },
             "error" => |p| {
-                let cause = failure(&p.error);
+                let cause = failure::cause(&p.error);
                 Some(match p.will_retry {
                     true => Update::Retrying(Message::new("retrying", cause.message)),
                     false => Update::Failed(cause),
                 })
             },
             "warning" => |p| Some(Update::Warning(Message::new("engine_warning", p.message))),
+            "model/rerouted" => |p| {
+                let message = format!(
+                    "{} answers in the place of {} ({})",
+                    p.to_model, p.from_model, p.reason
+                );
+                Some(Update::Warning(Message::new("model_rerouted", message)))
+            },
             "mcpServer/startupStatus/updated" => |p| {
                 let cause = p.error.as_str().unwrap_or("no reason given");
                 let message = format!("the MCP server {} did not start: {cause}", p.name);
@@ -150,7 +152,16 @@ impl<'a> DeserializeSeed<'a> for Reader {
                 let Delta { thread_id, item_id, delta } = Delta::deserialize(params)?;
                 Notification::Delta { thread: thread_id.0, item: item_id.0, text: delta.0 }
             }
-            Self::Quota => Notification::quota(&Value::deserialize(params)?),
+            Self::Quota => Notification::Quota(Value::deserialize(params)?),
+            Self::Warning => {
+                let params = Value::deserialize(params)?;
+                let parts =
+                    ["summary", "details"].into_iter().filter_map(|key| params[key].as_str());
+                Notification::Warning(Message::new(
+                    "engine_warning",
+                    Vec::from_iter(parts).join(" "),
+                ))
+            }
             Self::Update(update) => {
                 let mut fields = Fields::deserialize(params)?;
                 match (fields.thread_id.take(), update(fields)) {
@@ -190,6 +201,12 @@ struct Fields {
     name: String,
     #[serde(deserialize_with = "lenient")]
     will_retry: bool,
+    #[serde(deserialize_with = "lenient")]
+    from_model: String,
+    #[serde(deserialize_with = "lenient")]
+    to_model: String,
+    #[serde(deserialize_with = "lenient")]
+    reason: String,
     status: Value,
     error: Value,
     token_usage: Value,
@@ -216,7 +233,7 @@ impl TurnRecord {
         match self.status.as_str() {
             "completed" => (TurnStatus::Completed, None),
             "interrupted" => (TurnStatus::Interrupted, None),
-            "failed" => (TurnStatus::Failed, Some(failure(&self.error))),
+            "failed" => (TurnStatus::Failed, Some(failure::cause(&self.error))),
             other => {
                 let message = format!("codex ended the turn with the status {other:?}");
                 (TurnStatus::Lost, Some(Message::new("unknown_status", message)))
@@ -231,27 +248,6 @@ impl TurnRecord {
             _ => None,
         })
     }
-}
-
-fn failure(error: &Value) -> Message {
-    let mut message = error["message"].as_str().unwrap_or("codex gave no reason").to_owned();
-    if let Some(details) = error["additionalDetails"].as_str() {
-        message = format!("{message} ({details})");
-    }
-    let info = &error["codexErrorInfo"];
-    let status = info.as_object().and_then(|info| info.values().next()?["httpStatusCode"].as_u64());
-    let name = info.as_str().unwrap_or_default();
-    let code = if name == "usageLimitExceeded" || name.ends_with("SpendLimitExceeded") {
-        Message::QUOTA_SPENT
-    // Codex 0.147 files a 401 under `other`, so only its text tells.
-    } else if name == "unauthorized" || status == Some(401) || message.contains("status 401") {
-        Message::UNAUTHORIZED
-    } else if name == "contextWindowExceeded" {
-        "context_full"
-    } else {
-        "model_failed"
-    };
-    Message::new(code, message)
 }
 
 fn usage(counts: &Value) -> Usage {

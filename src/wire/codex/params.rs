@@ -133,6 +133,8 @@ words! {
         Never = "never",
         /// When the model asks to leave the sandbox.
         OnRequest = "on-request",
+        /// Before each command that no rule allows.
+        Untrusted = "untrusted",
     }
 }
 
@@ -202,9 +204,11 @@ pub struct TurnStartParams {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client_user_message_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    sandbox_policy: Option<Value>,
+    pub(super) sandbox_policy: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) permissions: Option<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    runtime_workspace_roots: Vec<String>,
+    pub(super) runtime_workspace_roots: Vec<String>,
     /// When codex asks, from this turn on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval_policy: Option<AskForApproval>,
@@ -229,6 +233,7 @@ impl TurnStartParams {
             input,
             client_user_message_id: None,
             sandbox_policy: None,
+            permissions: None,
             runtime_workspace_roots: Vec::new(),
             approval_policy: None,
             model: None,
@@ -243,11 +248,6 @@ impl TurnStartParams {
     pub fn sandbox(mut self, mode: SandboxMode) -> Self {
         self.sandbox_policy = Some(mode.policy());
         self
-    }
-
-    /// Without this, the `writable_roots` of `config.toml` are added to any that the turn names.
-    pub(crate) fn confine_to(&mut self, workspace: &str) {
-        self.runtime_workspace_roots = vec![workspace.into()];
     }
 
     /// Goes back to the model's own effort. `effort: null` would mean "no change".
@@ -288,6 +288,21 @@ impl Call {
 
     pub fn read_account() -> Self {
         Self::new("account/read", &json!({}))
+    }
+
+    pub fn read_rate_limits() -> Self {
+        Self::new("account/rateLimits/read", &Value::Null)
+    }
+
+    pub fn read_thread(thread: &str) -> Self {
+        Self::on_thread("thread/read", thread)
+    }
+
+    pub fn list_mcp_servers(thread: &str) -> Self {
+        Self::new(
+            "mcpServerStatus/list",
+            &json!({"threadId": thread, "detail": "toolsAndAuthOnly"}),
+        )
     }
 
     pub fn read_config(cwd: &str) -> Self {

@@ -1,11 +1,20 @@
-//! A session's spec in codex's terms: sandbox, approval policy and configuration.
+//! A session's posture in the terms of codex's configuration, and what reaches past it.
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::{AskForApproval, SandboxMode, ThreadSettings, reply::Configuration};
-use crate::{Posture, SessionSpec, wire::descend};
+use super::{
+    ThreadSettings,
+    config::{Layers, Overrides, entries},
+    confinement::Confinement,
+    tool_log,
+};
+use crate::{Posture, wire::list};
+
+const POLICY: &str = "shell_environment_policy";
+/// The MCP server behind ChatGPT's connectors.
+const CONNECTORS: &str = "codex_apps";
 
 /// Switched off for `converse`.
 const TOOL_SWITCHES: &[&str] = &[
@@ -16,7 +25,6 @@ const TOOL_SWITCHES: &[&str] = &[
     "features.multi_agent",
     "features.multi_agent_v2",
     "features.goals",
-    "features.apps",
     "features.plugins",
     "features.image_generation",
     "features.tool_suggest",
@@ -47,115 +55,195 @@ impl Release {
         self.minor < 177
     }
 
+    /// Whether a turn can name a permission profile that only its thread's `config` defines.
+    pub fn turns_see_thread_profiles(self) -> bool {
+        self.minor >= 177
+    }
+
+    /// Whether its snapshot of the user's shell brings back the variables that commands are not to get.
+    fn snapshot_ignores_excludes(self) -> bool {
+        self.minor < 177
+    }
+
     fn has_agents_switch(self) -> bool {
         self.minor > 144
     }
 }
 
-pub fn sandbox(posture: Posture) -> SandboxMode {
-    match posture {
-        Posture::Converse | Posture::ReadLocal => SandboxMode::ReadOnly,
-        Posture::WorkspaceWrite | Posture::Ask => SandboxMode::WorkspaceWrite,
-        Posture::Unrestricted => SandboxMode::DangerFullAccess,
-    }
-}
-
-pub fn approval_policy(posture: Posture) -> AskForApproval {
-    if posture == Posture::Ask { AskForApproval::OnRequest } else { AskForApproval::Never }
+/// How a session's own processes are told apart and set up.
+pub struct Variables<'a> {
+    /// The variable that marks its commands and MCP servers.
+    pub tag: &'a str,
+    /// The user's own values of those that [`tool_log`] replaces.
+    pub replaced: &'a [(String, String)],
 }
 
 /// The settings to open a thread with. They are always read-only, and each turn widens them.
-/// `tag` is the variable that marks this session's commands and MCP servers.
 pub fn settings(
-    spec: &SessionSpec,
-    found: &Configuration,
+    layers: &Layers,
+    confinement: &Confinement,
     release: Release,
-    tag: &str,
+    variables: &Variables,
 ) -> ThreadSettings {
-    let mut config = Config(spec.config.clone());
-    config.set(&["shell_environment_policy", "set", tag], "1".into());
-    let own_policy = Config(spec.config.clone()).table("shell_environment_policy");
-    let allowed = own_policy
-        .get("include_only")
-        .and_then(Value::as_array)
-        .unwrap_or(&found.allowed_variables);
-    if !allowed.is_empty() {
-        config.set(
-            &["shell_environment_policy", "include_only"],
-            allowed.iter().cloned().chain([tag.into()]).collect(),
-        );
+    let (spec, mut config) = (layers.spec, layers.overrides());
+    mark_commands(&mut config, layers, variables.tag);
+    if spec.connect.is_none() && !layers.found.files.is_null() {
+        hide_log_variables(&mut config, layers, release, variables.replaced);
     }
+    confinement.add_profiles(&mut config);
     // Without this, codex 0.177 dials an unreachable model for ever.
-    config.default(&["features", "unbounded_connection_retries"], false.into());
-    config.default(&["tools", "update_plan", "enabled"], true.into());
+    config.default(&["features", "unbounded_connection_retries"], false);
+    config.default(&["tools", "update_plan", "enabled"], true);
     if spec.posture == Posture::Converse {
-        config.set(&["web_search"], "disabled".into());
+        config.set(&["web_search"], "disabled");
         let agents = release.has_agents_switch().then_some("agents.enabled");
         for switch in TOOL_SWITCHES.iter().copied().chain(agents) {
-            config.set(&switch.split('.').collect::<Vec<_>>(), false.into());
+            config.set(&switch.split('.').collect::<Vec<_>>(), false);
         }
     }
-    for (name, server) in mcp_servers(spec, found) {
+    if spec.posture == Posture::Ask {
+        ask_about_connectors(&mut config, layers);
+    } else if !has_connectors(layers) {
+        config.set(&["features", "apps"], false);
+    }
+    for (name, server) in mcp_servers(layers) {
         if server.switched_off {
-            config.set(&["mcp_servers", &name, "enabled"], false.into());
+            config.set(&["mcp_servers", name, "enabled"], false);
         } else if server.is_process {
-            config.set(&["mcp_servers", &name, "env", tag], "1".into());
+            config.set(&["mcp_servers", name, "env", variables.tag], "1");
         }
     }
 
     let mut settings = ThreadSettings::default();
     settings.cwd = Some(spec.cwd.to_string_lossy().into());
     settings.model.clone_from(&spec.model);
-    settings.approval_policy = approval_policy(spec.posture);
-    settings.developer_instructions.clone_from(&spec.instructions);
+    settings.approval_policy = confinement.approval_policy;
+    // Ours would otherwise take the place of the user's.
+    let users_own = layers.merged["developer_instructions"].as_str();
+    settings.developer_instructions = spec
+        .instructions
+        .as_ref()
+        .map(|ours| users_own.map_or(ours.clone(), |own| format!("{own}\n\n{ours}")));
     settings.config = config.0;
     settings
 }
 
-/// Says what reaches past the posture. `rules` are the rule files that codex loads.
-pub fn note(spec: &SessionSpec, found: &Configuration, rules: &[String]) -> Option<String> {
-    if spec.posture == Posture::Unrestricted {
-        return None;
+fn mark_commands(config: &mut Overrides, layers: &Layers, tag: &str) {
+    let policy = &layers.merged[POLICY];
+    config.set(&[POLICY, "set", tag], "1");
+    if list(&policy["include_only"]).next().is_some() {
+        config.set(&[POLICY, "include_only"], extended(&policy["include_only"], &[tag]));
+    } else if entries(&policy["filters"]).any(|(_, action)| action == "include") {
+        config.set(&[POLICY, "filters", tag], "include");
+    }
+}
+
+/// Commands get the user's own values of the variables that [`tool_log`] sets, which are `replaced`.
+pub fn hide_log_variables(
+    config: &mut Overrides,
+    layers: &Layers,
+    release: Release,
+    replaced: &[(String, String)],
+) {
+    let (policy, ours) = (&layers.merged[POLICY], tool_log::VARIABLES.map(|(name, _)| name));
+    if policy["filters"].is_object() {
+        ours.iter().for_each(|name| config.set(&[POLICY, "filters", name], "exclude"));
+    } else {
+        config.set(&[POLICY, "exclude"], extended(&policy["exclude"], &ours));
+    }
+    for (name, value) in replaced.iter().filter(|(name, _)| policy["set"][name].is_null()) {
+        config.set(&[POLICY, "set", name], value.as_str());
+    }
+    if release.snapshot_ignores_excludes() {
+        config.default(&["features", "shell_snapshot"], false);
+    }
+}
+
+/// A list of ours takes the place of the user's, so it has to hold that too.
+fn extended(own: &Value, more: &[&str]) -> Value {
+    list(own).cloned().chain(more.iter().map(|name| Value::from(*name))).collect()
+}
+
+/// A ChatGPT connector acts on the user's accounts, where no sandbox reaches.
+fn has_connectors(layers: &Layers) -> bool {
+    layers.spec.posture.can_ask() || layers.own["features"]["apps"] == true
+}
+
+/// Left alone, codex runs a connector's tool unasked unless it is marked as destructive.
+fn ask_about_connectors(config: &mut Overrides, layers: &Layers) {
+    fn tighten<'a>(config: &mut Overrides, path: &mut Vec<&'a str>, table: &'a Value, own: &Value) {
+        for (key, value) in entries(table) {
+            path.push(key);
+            if key.ends_with("approval_mode") && value != "prompt" && own[key].is_null() {
+                config.set(path, "writes");
+            }
+            tighten(config, path, value, &own[key]);
+            path.pop();
+        }
+    }
+    const MODE: &str = "default_tools_approval_mode";
+    let apps = &layers.merged["apps"];
+    if apps["_default"][MODE].is_null() {
+        config.set(&["apps", "_default", MODE], "writes");
+    }
+    tighten(config, &mut vec!["apps"], apps, &layers.own["apps"]);
+}
+
+/// Whether plugins may bring MCP servers, which codex's configuration does not list.
+pub fn may_have_plugin_servers(layers: &Layers) -> bool {
+    !matches!(layers.spec.posture, Posture::Converse | Posture::Unrestricted)
+        && layers.merged["features"]["plugins"] != false
+        && entries(&layers.merged["plugins"]).any(|(_, plugin)| plugin["enabled"] != false)
+}
+
+/// What codex loads besides its configuration.
+#[derive(Default)]
+pub struct Loaded {
+    pub rule_files: Vec<String>,
+    /// The names of its MCP servers, where it was asked.
+    pub servers: Vec<String>,
+}
+
+/// Says what reaches past the posture.
+pub fn note(layers: &Layers, confinement: &Confinement, loaded: &Loaded) -> Option<String> {
+    let posture = layers.spec.posture;
+    if posture == Posture::Unrestricted {
+        let note = "This codex cannot keep the paths that your permission profile denies closed under this posture.";
+        return confinement.opens_denied_paths().then(|| note.into());
     }
     let mut gaps = Vec::new();
-    if !found.was_read {
+    if layers.found.files.is_null() {
         gaps.push(
             "Codex did not show its configuration, so its MCP servers and allow rules are unknown."
                 .into(),
         );
     }
-    if spec.posture == Posture::Converse {
+    if posture == Posture::Converse {
         gaps.push(
             "Some models keep apply_patch, which the read-only sandbox blocks, and a JavaScript exec \
              tool with no shell, file or network access."
                 .into(),
         );
-    } else if !rules.is_empty() {
-        let rules = rules.join(", ");
+    } else if !loaded.rule_files.is_empty() {
+        let rules = loaded.rule_files.join(", ");
         gaps.push(format!(
             "A command that matches an allow rule runs outside the sandbox, unasked: see {rules}."
         ));
     }
-    let running = mcp_servers(spec, found).into_iter().filter(|(_, server)| !server.switched_off);
-    let names: Vec<_> = running.map(|(name, _)| name).collect();
+    let running = mcp_servers(layers).into_iter().filter(|(_, server)| !server.switched_off);
+    let is_unlisted =
+        |name: &&str| *name != CONNECTORS && layers.merged["mcp_servers"][*name].is_null();
+    let of_plugins = loaded.servers.iter().map(String::as_str).filter(is_unlisted);
+    let names = Vec::from_iter(running.map(|(name, _)| name).chain(of_plugins));
     if !names.is_empty() {
         gaps.push(format!("MCP servers run outside the sandbox: {}.", names.join(", ")));
     }
+    if !posture.can_ask() && has_connectors(layers) {
+        gaps.push(format!(
+            "ChatGPT's connectors ({CONNECTORS}) are switched on, and may write unasked."
+        ));
+    }
     (!gaps.is_empty()).then(|| gaps.join(" "))
-}
-
-/// Whether the session uses the provider that `account/read` speaks of.
-pub fn uses_default_provider(spec: &SessionSpec, found: &Configuration) -> bool {
-    let default = found.model_provider.as_deref().unwrap_or("openai");
-    spec.config.get("model_provider").is_none_or(|provider| provider == default)
-}
-
-pub fn chosen_model(spec: &SessionSpec) -> Option<&str> {
-    spec.model.as_deref().or_else(|| spec.config.get("model")?.as_str())
-}
-
-pub fn chosen_effort(spec: &SessionSpec) -> Option<&str> {
-    spec.config.get("model_reasoning_effort")?.as_str()
 }
 
 struct McpServer {
@@ -165,60 +253,15 @@ struct McpServer {
 
 /// The enabled servers of codex's configuration and the session's. `converse` keeps only those
 /// that the session itself names.
-fn mcp_servers(spec: &SessionSpec, found: &Configuration) -> BTreeMap<String, McpServer> {
-    let own = Config(spec.config.clone()).table("mcp_servers");
-    let mut servers = BTreeMap::new();
-    for name in found.mcp_servers.keys().chain(own.keys()) {
-        let field = |key| {
-            let layers = [own.get(name), found.mcp_servers.get(name)];
-            layers.into_iter().find_map(|server| server?.get(key).filter(|value| !value.is_null()))
-        };
-        if field("enabled") != Some(&Value::Bool(false)) {
-            let switched_off = spec.posture == Posture::Converse && !own.contains_key(name);
-            servers.insert(
-                name.clone(),
-                McpServer { is_process: field("command").is_some(), switched_off },
-            );
-        }
-    }
-    servers
-}
-
-/// Dotted keys. Codex applies them in no fixed order, so a key of ours must go inside a table of
-/// the caller's that would otherwise overwrite it.
-struct Config(BTreeMap<String, Value>);
-
-impl Config {
-    fn set(&mut self, path: &[&str], value: Value) {
-        *self.entry(path) = value;
-    }
-
-    fn default(&mut self, path: &[&str], value: Value) {
-        let entry = self.entry(path);
-        if entry.is_null() {
-            *entry = value;
-        }
-    }
-
-    fn entry(&mut self, path: &[&str]) -> &mut Value {
-        // A name with a dot in it can only be written inside a table.
-        let dotted = path.iter().position(|name| name.contains('.')).unwrap_or(path.len());
-        let given = (1..dotted).find(|&end| self.0.contains_key(&path[..end].join(".")));
-        let (outer, inner) = path.split_at(given.unwrap_or(dotted));
-        descend(self.0.entry(outer.join(".")).or_insert(Value::Null), inner.iter().copied())
-    }
-
-    /// All that is set under `name`, as one table.
-    fn table(self, name: &str) -> Map<String, Value> {
-        let mut table = Value::Null;
-        for (key, value) in self.0 {
-            let mut path = key.split('.');
-            if path.next() == Some(name) {
-                *descend(&mut table, path) = value;
-            }
-        }
-        table.as_object().cloned().unwrap_or_default()
-    }
+fn mcp_servers<'a>(layers: &'a Layers) -> BTreeMap<&'a str, McpServer> {
+    let enabled =
+        entries(&layers.merged["mcp_servers"]).filter(|(_, server)| server["enabled"] != false);
+    let describe = |(name, server): (&'a str, &Value)| {
+        let switched_off =
+            layers.spec.posture == Posture::Converse && layers.own["mcp_servers"][name].is_null();
+        (name, McpServer { is_process: !server["command"].is_null(), switched_off })
+    };
+    enabled.map(describe).collect()
 }
 
 #[cfg(test)]
@@ -226,13 +269,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::Family;
+    use crate::{Family, SessionSpec, wire::codex::config::Configuration};
 
     fn config(spec: SessionSpec, version: &str) -> BTreeMap<String, Value> {
         let servers = json!({"theirs": {"command": "x"}, "remote": {"url": "y"}});
-        let mcp_servers = servers.as_object().unwrap().clone();
-        let found = Configuration { mcp_servers, ..Configuration::default() };
-        settings(&spec, &found, Release::of(version), "TAG").config
+        let found =
+            Configuration { files: json!({"mcp_servers": servers}), ..Configuration::default() };
+        let (layers, release) = (Layers::new(&spec, &found, &Value::Null), Release::of(version));
+        let variables = Variables { tag: "TAG", replaced: &[] };
+        settings(&layers, &Confinement::of(&layers, release), release, &variables).config
     }
 
     #[test]

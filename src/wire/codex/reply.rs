@@ -1,7 +1,7 @@
 //! What we read from the replies to our requests.
 
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{SandboxMode, notification::TurnRecord};
 use crate::{
@@ -36,43 +36,19 @@ pub fn login(result: &str) -> Login {
     }
 }
 
-/// What codex's own configuration says for one folder.
-#[derive(Clone, Default)]
-pub struct Configuration {
-    pub was_read: bool,
-    pub model_provider: Option<String>,
-    pub mcp_servers: Map<String, Value>,
-    pub rule_folders: Vec<String>,
-    /// The only variables that commands get, if the user has listed them.
-    pub allowed_variables: Vec<Value>,
-}
-
-pub fn configuration(result: &str) -> Configuration {
-    let result = tree(result);
-    let rule_folder = |layer: &Value| {
-        let source = &layer["name"];
-        // The path is the engine's, which may use another separator than ours.
-        let beside_file = || {
-            source["file"].as_str()?.strip_suffix("config.toml").map(|dir| format!("{dir}rules"))
-        };
-        source["dotCodexFolder"].as_str().map(|dir| format!("{dir}/rules")).or_else(beside_file)
-    };
-    let loaded = list(&result["layers"]).filter(|layer| layer["disabledReason"].is_null());
-    Configuration {
-        was_read: true,
-        allowed_variables: list(&result["config"]["shell_environment_policy"]["include_only"])
-            .cloned()
-            .collect(),
-        model_provider: text(&result["config"]["model_provider"]),
-        mcp_servers: result["config"]["mcp_servers"].as_object().cloned().unwrap_or_default(),
-        rule_folders: loaded.filter_map(rule_folder).collect(),
-    }
-}
-
 pub fn rule_files(folder: &str, result: &str) -> Vec<String> {
     let result = tree(result);
     let names = list(&result["entries"]).filter_map(|entry| entry["fileName"].as_str());
     names.filter(|name| name.ends_with(".rules")).map(|name| format!("{folder}/{name}")).collect()
+}
+
+pub fn mcp_servers(result: &str) -> Vec<String> {
+    list(&tree(result)["data"]).filter_map(|server| text(&server["name"])).collect()
+}
+
+/// The folder in the reply to `thread/read`.
+pub fn thread_folder(result: &str) -> Option<String> {
+    text(&tree(result)["thread"]["cwd"])
 }
 
 /// The reply to `thread/start`, `thread/resume` and `thread/fork`.

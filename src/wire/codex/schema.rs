@@ -12,9 +12,10 @@ use serde_json::{Value, json};
 use super::{
     InitializeParams, ServerRequest, ThreadResumeParams, ThreadStartParams, TurnInterruptParams,
     TurnStartParams, UserInput,
+    config::{Configuration, Layers},
+    confinement::Confinement,
     params::Call,
-    posture::{self, Release},
-    reply::Configuration,
+    posture::{self, Release, Variables},
     request::{COMMAND, ELICITATION, FILE_CHANGE, HOST_TOOL, PERMISSIONS, QUESTIONS},
 };
 use crate::{Answer, Decision, Error, Family, HostTool, Posture, Result, SessionSpec};
@@ -47,6 +48,9 @@ impl Schema {
     /// error too, because codex would silently ignore it.
     pub fn check_call(&self, method: &str, params: &Value) -> Result<()> {
         let Some(reference) = self.params_of("ClientRequest", method) else {
+            if params.is_null() && self.variant("ClientRequest", method).is_some() {
+                return Ok(());
+            }
             let is_notification = self.variant("ClientNotification", method).is_some();
             return is_notification
                 .then_some(())
@@ -125,19 +129,21 @@ fn calls(release: Release) -> Vec<Call> {
         .posture(Posture::Converse)
         .model("m")
         .instructions("i");
-    let settings = || posture::settings(&spec, &Configuration::default(), release, "TAG");
+    let found = Configuration::default();
+    let confinement = |spec| Confinement::of(&Layers::new(&spec, &found, &Value::Null), release);
+    let (layers, variables) =
+        (Layers::new(&spec, &found, &Value::Null), Variables { tag: "TAG", replaced: &[] });
+    let settings = || posture::settings(&layers, &confinement(spec.clone()), release, &variables);
     let mut input = vec![UserInput::Text { text: "t".into() }];
     input.extend(UserInput::media("image/png", b""));
     input.extend(UserInput::media("audio/wav", b"").filter(|_| release.takes_audio()));
     let turn = |posture| {
-        let mut params =
-            TurnStartParams::new("t", input.clone()).sandbox(posture::sandbox(posture));
-        params.approval_policy = Some(posture::approval_policy(posture));
+        let mut params = TurnStartParams::new("t", input.clone());
+        confinement(spec.clone().posture(posture).add_dir("/added")).apply_to(&mut params);
         (params.client_user_message_id, params.model, params.effort) =
             (Some("c".into()), Some("m".into()), Some("low".into()));
         params.output_schema = Some(json!({}));
         params.unset_effort("m");
-        params.confine_to("/workspace");
         Call::from(params)
     };
     let mut calls = vec![
@@ -146,6 +152,7 @@ fn calls(release: Release) -> Vec<Call> {
         ThreadResumeParams::new("t", settings()).into(),
         TurnInterruptParams::new("t", "u").into(),
         Call::read_account(),
+        Call::read_rate_limits(),
         Call::read_config("/workspace"),
         Call::read_directory("/workspace"),
         Call::read_file("/workspace/f"),
@@ -158,6 +165,8 @@ fn calls(release: Release) -> Vec<Call> {
     calls.extend([Posture::ReadLocal, Posture::Ask, Posture::Unrestricted].map(turn));
     let on_thread = [
         Call::subscribe,
+        Call::read_thread,
+        Call::list_mcp_servers,
         Call::compact,
         Call::end_commands,
         Call::archive,

@@ -28,6 +28,7 @@ pub fn row() -> Row {
     let row = Row::of_agent(Family::OPENCODE, agent);
     Row {
         prepare,
+        relocation: Some(super::Relocation::OpenCode),
         media: IMAGES.into(),
         abilities: &[
             Ability::Configuration,
@@ -71,7 +72,7 @@ fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
         terms.acp.has_ask_rules = true;
     }
     terms.mode = Some(opencode::AGENT.into());
-    terms.acp.files = Some(Arc::new(configure(launch, spec, sources, &ceiling, &opening.tag)?));
+    terms.files = Some(Arc::new(configure(launch, spec, sources, &ceiling, &opening.tag)?));
     Ok(())
 }
 

@@ -1,16 +1,24 @@
 //! The dialect of Claude Code's stream-json pipe.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+mod guard;
+mod items;
 
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
+
+use self::{guard::Guard, items::Items};
 use super::{
-    protocol::{Activity, Dialect, Ending, Input, Opening, Order, Output, Report, Speech},
+    protocol::{Activity, Dialect, Ending, Input, Opening, Order, Output, Report},
     solo::Solo,
 };
 use crate::{
-    Answer, Error, Limits, Posture, TurnId, TurnStatus,
-    payload::{Message, ToolCall, Usage},
+    Answer, Error, Limits, Payload, Posture, TurnId, TurnStatus,
+    payload::{Message, Phase, Usage},
     wire::{
-        claude::{self, Block, Frame, Outcome, Request},
+        claude::{self, Failure, Frame, Outcome, Request, Settings, Verdict},
         salvage,
     },
 };
@@ -22,10 +30,14 @@ pub struct Pipe {
     waiting: Option<Waiting>,
     /// The running turn, with its prompt's uuid unless Claude Code began it unasked.
     running: Option<Option<String>>,
-    /// The text or thought being streamed.
-    block: Option<String>,
-    calls: BTreeMap<String, ToolCall>,
-    requests: BTreeMap<String, Request>,
+    /// Its version, from the handshake until its settings have come too.
+    version: Option<String>,
+    guard: Guard,
+    items: Items,
+    /// The open requests, each with the sub-agent that it comes from.
+    requests: BTreeMap<String, (Option<String>, Request)>,
+    failure: Option<Failure>,
+    failed_servers: BTreeSet<String>,
     background_tasks: Vec<String>,
     serial: u64,
 }
@@ -43,8 +55,11 @@ impl Pipe {
             plan: None,
             waiting: None,
             running: None,
-            block: None,
-            calls: BTreeMap::new(),
+            version: None,
+            guard: Guard::new(),
+            items: Items::default(),
+            failure: None,
+            failed_servers: BTreeSet::new(),
             requests: BTreeMap::new(),
             background_tasks: Vec::new(),
             serial: 0,
@@ -53,6 +68,10 @@ impl Pipe {
 
     fn write(&mut self, frame: String) {
         self.solo.output.push_back(Output::Write(frame));
+    }
+
+    fn notice(&mut self, notice: Message) {
+        self.solo.activity(Activity::Event(Payload::Notice(notice)));
     }
 
     fn order(&mut self, order: Order) {
@@ -73,7 +92,7 @@ impl Pipe {
             }
             Order::Interrupt => self.interrupt(),
             Order::Answer { key, answer } => {
-                if let Some(request) = self.requests.remove(&key) {
+                if let Some((_, request)) = self.requests.remove(&key) {
                     self.write(request.answer(&answer));
                 }
             }
@@ -102,11 +121,20 @@ impl Pipe {
             Frame::Ready { version, is_logged_out } => self.ready(version, is_logged_out),
             Frame::StartFailed { why, has_no_history } => self.start_failed(&why, has_no_history),
             Frame::PromptStarted(uuid) => self.prompts_began(&[uuid]),
-            Frame::TurnBegins(prompts) => {
+            Frame::Settings(settings) => self.opened(settings),
+            Frame::TurnBegins { prompts, failed_servers } => {
                 self.prompts_began(&prompts);
                 if self.running.is_none() {
                     self.running = Some(None);
                     self.solo.report(Report::TurnStarted(None));
+                }
+                for name in failed_servers {
+                    if self.failed_servers.insert(name.clone()) {
+                        self.notice(Message::new(
+                            "mcp_failed",
+                            format!("the MCP server {name} did not start"),
+                        ));
+                    }
                 }
             }
             Frame::PromptCancelled(uuid) => {
@@ -121,16 +149,31 @@ impl Pipe {
                 }
             }
             Frame::BlockBegins { id, is_thought } => {
-                self.block = Some(id.clone());
-                self.solo.activity(Activity::Began(Speech::of(is_thought), id));
+                self.items.block_begins(&mut self.solo, id, is_thought)
             }
-            Frame::BlockGrows(text) => self.solo.activity(
-                self.block.clone().map_or(Activity::Progress, |id| Activity::Delta { id, text }),
-            ),
-            Frame::Blocks { id, agent, blocks } => (0..)
-                .zip(blocks)
-                .for_each(|(n, block)| self.whole_block(format!("{id}-{n}"), agent.clone(), block)),
-            Frame::Retrying(cause) => self.solo.activity(Activity::Retrying(cause)),
+            Frame::BlockGrows(text) => self.items.block_grows(&mut self.solo, text),
+            Frame::TextWas(phase) => self.items.label(&mut self.solo, Some(phase)),
+            Frame::Blocks { id, agent, blocks } => {
+                self.solo.activity(Activity::Progress);
+                for (n, block) in (0..).zip(blocks) {
+                    self.items.whole_block(
+                        &mut self.solo,
+                        format!("{id}-{n}"),
+                        agent.clone(),
+                        block,
+                    );
+                }
+            }
+            Frame::Retrying(cause) => {
+                self.items.label(&mut self.solo, None);
+                self.solo.activity(Activity::Retrying(cause));
+            }
+            Frame::ModelFailed(failure) => self.failure = Some(failure),
+            Frame::Notice(notice) => self.notice(notice),
+            Frame::TaskStarted { task, call } => {
+                self.items.task_started(&mut self.solo, task, call)
+            }
+            Frame::TaskEnded(task) => self.items.task_ended(&mut self.solo, &task),
             Frame::BackgroundTasks(tasks) => self.background_tasks = tasks,
             Frame::Request(request) => self.requested(request),
             Frame::RequestWithdrawn(id) => {
@@ -150,9 +193,25 @@ impl Pipe {
         if is_logged_out {
             return self.solo.logged_out(plan);
         }
+        self.version = Some(version);
+        self.write(claude::read_settings());
+    }
+
+    fn opened(&mut self, mut settings: Settings) {
+        let Some((plan, version)) = self.plan.as_mut().zip(self.version.take()) else { return };
+        if settings.has_hooks && plan.spec.posture != Posture::Unrestricted {
+            let hooks = "Your own hooks run, whatever the posture.";
+            plan.terms.note =
+                Some(plan.terms.note.take().map_or(hooks.into(), |note| format!("{note} {hooks}")));
+        }
         let handle =
             plan.fresh_handle.clone().or_else(|| plan.memory.handle.clone()).unwrap_or_default();
         self.solo.opened(plan, version, handle, plan.fresh_handle.is_none());
+        settings
+            .errors
+            .drain(..)
+            .for_each(|error| self.notice(Message::new("engine_warning", error)));
+        self.guard.settings = settings;
     }
 
     fn start_failed(&mut self, why: &str, has_no_history: bool) {
@@ -175,6 +234,7 @@ impl Pipe {
         };
         // Ours has joined a turn of Claude Code's own, which from here on is ours.
         if self.running.replace(Some(uuid)).is_some() {
+            self.items.label(&mut self.solo, None);
             self.solo.turn_ended(Ending::new(TurnStatus::Completed, None), Usage::default());
         }
         self.solo.report(Report::TurnStarted(Some(prompt)));
@@ -183,43 +243,28 @@ impl Pipe {
         }
     }
 
-    fn whole_block(&mut self, id: String, agent: Option<String>, block: Block) {
-        let activity = match block {
-            Block::Speech { is_thought, text } => Activity::Said(
-                Speech::of(is_thought),
-                self.block.take_if(|_| agent.is_none()).unwrap_or(id),
-                text,
-            ),
-            Block::Call(call) => {
-                self.calls.insert(call.id.clone(), call.clone());
-                Activity::ToolBegan(Box::new(call))
-            }
-            Block::Result(result) => {
-                let Some(call) = self.calls.remove(&result.id) else { return };
-                if call.tool == "agent" {
-                    self.solo.report(Report::AgentEnded(call.id.clone()));
-                }
-                Activity::ToolEnded(Box::new((call, result)))
-            }
-        };
-        self.solo.report(Report::Activity(agent, activity));
-    }
-
     fn requested(&mut self, request: Request) {
-        let may_ask = self
-            .plan
-            .as_ref()
-            .is_some_and(|plan| matches!(plan.spec.posture, Posture::Ask | Posture::Unrestricted));
-        let (frame, reason) = match request.ask() {
-            Some(ask) if may_ask => {
-                self.solo.activity(Activity::Asked { key: request.id.clone(), ask: Box::new(ask) });
-                return drop(self.requests.insert(request.id.clone(), request));
-            }
-            Some(_) => (request.answer(&Answer::decline()), "the posture does not allow it"),
-            None => (request.unsupported(), "the method is not supported"),
+        let Some((plan, tool)) = self.plan.as_ref().zip(request.tool_use()) else {
+            self.write(request.unsupported());
+            return self.solo.refused(request.method(), "the method is not supported");
         };
-        self.write(frame);
-        self.solo.refused(request.method(), reason);
+        let (agent, call) =
+            self.items.awaited(&mut self.solo, &plan.terms, request.task(), tool.clone());
+        let refusal = if request.is_hook() {
+            match self.guard.judge(plan, &request, &tool) {
+                Verdict::Refused => request.judge(&tool, Verdict::Refused),
+                verdict => return self.write(request.judge(&tool, verdict)),
+            }
+        } else if let Some(ask) = request.ask(&call).filter(|_| plan.spec.posture.can_ask()) {
+            let asked = Activity::Asked { key: request.id.clone(), ask: Box::new(ask) };
+            self.solo.report(Report::Activity(agent.clone(), asked));
+            return drop(self.requests.insert(request.id.clone(), (agent, request)));
+        } else {
+            request.answer(&Answer::decline())
+        };
+        self.items.refused(&call.id);
+        self.write(refusal);
+        self.solo.refused("can_use_tool", "the posture does not allow it");
     }
 
     /// Results and prompts are not one to one, so a result ends our turn only if it names our prompt.
@@ -230,10 +275,17 @@ impl Pipe {
             .take_if(|ours| ours.as_ref().is_none_or(|uuid| prompts.contains(uuid)))
             .is_some()
         {
-            self.block = None;
-            self.calls.clear();
-            self.requests.clear();
-            self.solo.turn_ended(Ending::new(status, cause), usage);
+            self.items.turn_ended(
+                &mut self.solo,
+                (status == TurnStatus::Completed).then_some(Phase::Answer),
+            );
+            self.requests.retain(|_, (agent, _)| agent.is_some());
+            let mut ending = Ending::new(status, cause);
+            if let (Some(cause), Some(failure)) = (&mut ending.cause, self.failure.take()) {
+                failure.code.into_iter().for_each(|code| cause.code = code.into());
+                ending.resets_at = failure.resets_at;
+            }
+            self.solo.turn_ended(ending, usage);
         }
     }
 }

@@ -1,17 +1,27 @@
 //! The stream-json pipe of Claude Code.
 
+mod request;
+mod settings;
+mod tool;
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::{diff, list, literal, text};
+pub use self::{
+    request::{Request, Verdict},
+    settings::Settings,
+    tool::{Reach, ToolUse},
+};
+use super::{failure, list, literal, text};
 use crate::{
-    Answer, Ask, AskType, Choice, Decision, Question, TurnId, TurnStatus,
-    payload::{Message, ToolCall, ToolResult, ToolStatus, Usage},
+    TurnId, TurnStatus,
+    payload::{Message, Phase, ToolResult, ToolStatus, Usage},
     vocabulary::Part,
 };
 
+const SETTINGS: &str = "settings";
 const HANDSHAKE: &str = "handshake";
 
 /// A line from Claude Code.
@@ -24,8 +34,12 @@ pub enum Frame {
         why: String,
         has_no_history: bool,
     },
+    Settings(Settings),
     /// A turn begins, for the prompts with these uuids.
-    TurnBegins(Vec<String>),
+    TurnBegins {
+        prompts: Vec<String>,
+        failed_servers: Vec<String>,
+    },
     PromptStarted(String),
     PromptCancelled(String),
     BlockBegins {
@@ -33,6 +47,8 @@ pub enum Frame {
         is_thought: bool,
     },
     BlockGrows(String),
+    /// What the model's response goes on to shows what its text was.
+    TextWas(Phase),
     /// Whole blocks, from the sub-agent that the tool call `agent` started if there is one.
     Blocks {
         id: String,
@@ -40,7 +56,16 @@ pub enum Frame {
         blocks: Vec<Block>,
     },
     Retrying(Message),
+    /// What the error was that the next result reports.
+    ModelFailed(Failure),
+    Notice(Message),
     BackgroundTasks(Vec<String>),
+    /// A sub-agent or a workflow has begun for the tool call `call`.
+    TaskStarted {
+        task: String,
+        call: String,
+    },
+    TaskEnded(String),
     Request(Request),
     RequestWithdrawn(String),
     Result(Outcome),
@@ -50,8 +75,15 @@ pub enum Frame {
 
 pub enum Block {
     Speech { is_thought: bool, text: String },
-    Call(ToolCall),
+    Call(ToolUse),
     Result(ToolResult),
+}
+
+pub struct Failure {
+    /// `None` where the result's status and text say as much.
+    pub code: Option<&'static str>,
+    /// In Unix seconds.
+    pub resets_at: Option<u64>,
 }
 
 pub struct Outcome {
@@ -68,6 +100,9 @@ impl Frame {
         let subtype = frame["subtype"].as_str().or(frame["state"].as_str()).unwrap_or_default();
         Ok(match (frame["type"].as_str().unwrap_or_default(), subtype) {
             ("stream_event", _) if agent.is_none() => stream_event(&frame),
+            ("assistant", _) if frame["error"].is_string() && agent.is_none() => {
+                Self::ModelFailed(model_failure(&frame))
+            }
             // A message that was cut short stands as its deltas, and an error as the result.
             ("assistant", _) if frame["aborted"] == true || frame["error"].is_string() => {
                 Self::Progress
@@ -78,7 +113,28 @@ impl Frame {
                     .collect();
                 Self::Blocks { id: text(&frame["uuid"]), agent, blocks }
             }
-            ("system", "init") => Self::TurnBegins(prompts(&frame)),
+            ("system", "init") => {
+                let failed =
+                    list(&frame["mcp_servers"]).filter(|server| server["status"] == "failed");
+                Self::TurnBegins {
+                    prompts: prompts(&frame),
+                    failed_servers: failed.map(|server| text(&server["name"])).collect(),
+                }
+            }
+            ("system", "model_fallback") => Self::Notice(Message::new(
+                "model_rerouted",
+                failure::sentence(&text(&frame["content"])),
+            )),
+            ("system", "task_started")
+                if frame["task_type"] == "local_agent"
+                    || frame["task_type"] == "local_workflow" =>
+            {
+                Self::TaskStarted {
+                    task: text(&frame["task_id"]),
+                    call: text(&frame["tool_use_id"]),
+                }
+            }
+            ("system", "task_notification") => Self::TaskEnded(text(&frame["task_id"])),
             ("system", "api_retry") => {
                 let (attempt, cause) = (&frame["attempt"], text(&frame["error"]));
                 Self::Retrying(Message::new(
@@ -100,6 +156,9 @@ impl Frame {
             ("control_cancel_request", _) => Self::RequestWithdrawn(text(&frame["request_id"])),
             ("control_response", _) if frame["response"]["request_id"] == HANDSHAKE => {
                 handshake(&frame["response"])
+            }
+            ("control_response", _) if frame["response"]["request_id"] == SETTINGS => {
+                Self::Settings(Settings::read(&frame["response"]["response"]))
             }
             ("result", _) if frame["startup_failure_reason"].is_string() => Self::StartFailed {
                 why: errors(&frame),
@@ -131,7 +190,9 @@ fn stream_event(frame: &Value) -> Frame {
         (Some(kind @ ("text" | "thinking")), _) => {
             Frame::BlockBegins { id: text(&frame["uuid"]), is_thought: kind == "thinking" }
         }
+        (Some("tool_use"), _) => Frame::TextWas(Phase::Commentary),
         (_, Some(grown)) => Frame::BlockGrows(grown.into()),
+        _ if event["delta"]["stop_reason"] == "end_turn" => Frame::TextWas(Phase::Answer),
         _ => Frame::Progress,
     }
 }
@@ -142,11 +203,9 @@ fn block(frame: &Value, content: &Value) -> Option<Block> {
             Block::Speech { is_thought: false, text: text(&content["text"]) }
         }
         "thinking" => Block::Speech { is_thought: true, text: text(&content["thinking"]) },
-        "tool_use" => Block::Call(tool_call(
-            text(&content["id"]),
-            content["name"].as_str()?,
-            &content["input"],
-        )),
+        "tool_use" => {
+            Block::Call(ToolUse::new(&content["id"], &content["name"], &content["input"]))
+        }
         "tool_result" => {
             let parts: Vec<_> =
                 list(&content["content"]).filter_map(|part| part["text"].as_str()).collect();
@@ -182,36 +241,15 @@ fn block(frame: &Value, content: &Value) -> Option<Block> {
     })
 }
 
-fn tool_call(id: String, name: &str, input: &Value) -> ToolCall {
-    let path = text(&input["file_path"]);
-    let (tool, title, input) =
-        match (name, name.strip_prefix("mcp__").and_then(|name| name.split_once("__"))) {
-            ("Bash", _) => {
-                ("command", text(&input["command"]), json!({"command": input["command"]}))
-            }
-            ("Write" | "Edit", _) => {
-                let new = text(input.get("content").unwrap_or(&input["new_string"]));
-                let diff = diff::replacement(&path, &text(&input["old_string"]), &new);
-                ("file_change", format!("Edit {path}"), json!({"paths": [path], "diff": diff}))
-            }
-            ("WebSearch", _) => (
-                "web_search",
-                format!("Search the web {}", text(&input["query"])),
-                json!({"query": input["query"]}),
-            ),
-            ("Task" | "Agent", _) => (
-                "agent",
-                text(&input["description"]),
-                json!({"action": name, "prompt": input["prompt"]}),
-            ),
-            (_, Some((server, tool))) => (
-                "mcp",
-                format!("{server}.{tool}"),
-                json!({"server": server, "tool": tool, "arguments": input}),
-            ),
-            _ => (name, format!("{name} {path}").trim_end().into(), input.clone()),
-        };
-    ToolCall { id, tool: tool.into(), title, input }
+fn model_failure(frame: &Value) -> Failure {
+    let code = match (frame["error"].as_str(), frame["api_error"].as_str()) {
+        (Some("billing_error"), _) | (_, Some("usage_limit_reached")) => Some(Message::QUOTA_SPENT),
+        // A new login does not help with a model that the account may not use.
+        (_, Some("request_forbidden")) => None,
+        (Some("authentication_failed"), _) => Some(Message::UNAUTHORIZED),
+        _ => None,
+    };
+    Failure { code, resets_at: frame["api_error_params"]["rate_limit_info"]["resetsAt"].as_u64() }
 }
 
 fn outcome(result: &Value) -> Outcome {
@@ -222,18 +260,12 @@ fn outcome(result: &Value) -> Outcome {
         _ if is_aborted => (TurnStatus::Interrupted, None),
         false => (TurnStatus::Completed, None),
         true => {
-            let code = match result["api_error_status"].as_u64() {
-                Some(401) => Message::UNAUTHORIZED,
-                Some(429) => Message::QUOTA_SPENT,
-                _ => "model_failed",
-            };
-            (
-                TurnStatus::Failed,
-                Some(Message::new(
-                    code,
-                    result["result"].as_str().map_or_else(|| errors(result), String::from),
-                )),
-            )
+            let said = result["result"].as_str().map_or_else(|| errors(result), String::from);
+            let mut cause = failure::classify(result["api_error_status"].as_u64(), &said);
+            if result["terminal_reason"] == "prompt_too_long" {
+                cause.code = Message::CONTEXT_FULL.into();
+            }
+            (TurnStatus::Failed, Some(cause))
         }
     };
     let count = |name| result["usage"][name].as_u64().unwrap_or(0);
@@ -259,85 +291,17 @@ fn errors(result: &Value) -> String {
     list(&result["errors"]).map(text).collect::<Vec<_>>().join("; ")
 }
 
-/// A control request from Claude Code.
-pub struct Request {
-    pub id: String,
-    body: Value,
-}
-
-impl Request {
-    pub fn method(&self) -> &str {
-        self.body["subtype"].as_str().unwrap_or_default()
-    }
-
-    /// `None` for a request that we do not know. Its suggestions are never offered: they save rules.
-    pub fn ask(&self) -> Option<Ask> {
-        let name = self.body["tool_name"].as_str().filter(|_| self.method() == "can_use_tool")?;
-        let call = tool_call(text(&self.body["tool_use_id"]), name, &self.body["input"]);
-        let ask = match name {
-            "AskUserQuestion" => {
-                let questions: Vec<_> =
-                    self.questions().map(|(id, asked)| question(id, asked)).collect();
-                let title = questions.first()?.question.clone();
-                Ask { questions, ..Ask::draft(AskType::Question, title, &[Decision::Decline]) }
-            }
-            _ => Ask::for_call(&call, &[Decision::Accept, Decision::Decline, Decision::Cancel]),
-        };
-        Some(Ask { tool_call: Some(call.id), ..ask })
-    }
-
-    /// Its questions have no ids, so they are numbered.
-    fn questions(&self) -> impl Iterator<Item = (String, &Value)> {
-        (1..).map(|number| format!("q{number}")).zip(list(&self.body["input"]["questions"]))
-    }
-
-    pub fn answer(&self, answer: &Answer) -> String {
-        let mut input = self.body["input"].as_object().cloned().unwrap_or_default();
-        let answered = |(id, asked): (String, &Value)| {
-            Some((text(&asked["question"]), answer.answers.get(&id)?.join(", ").into()))
-        };
-        if !answer.answers.is_empty() {
-            input.insert(
-                "answers".into(),
-                self.questions().filter_map(answered).collect::<Map<_, _>>().into(),
-            );
-        }
-        let response = match answer.decision {
-            decision if decision.grants() => json!({"behavior": "allow", "updatedInput": input}),
-            decision => {
-                json!({"behavior": "deny", "message": "This was declined.", "interrupt": decision == Decision::Cancel})
-            }
-        };
-        json!({"type": "control_response", "response": {"subtype": "success", "request_id": self.id, "response": response}}).to_string()
-    }
-
-    pub fn unsupported(&self) -> String {
-        json!({"type": "control_response", "response": {"subtype": "error", "request_id": self.id, "error": "Not supported"}}).to_string()
-    }
-}
-
-fn question(id: String, asked: &Value) -> Question {
-    let choice = |option: &Value| Choice {
-        label: text(&option["label"]),
-        description: text(&option["description"]),
-    };
-    Question {
-        id,
-        header: text(&asked["header"]),
-        question: text(&asked["question"]),
-        options: list(&asked["options"]).map(choice).collect(),
-        free_text: true,
-        multiple: asked["multiSelect"] == true,
-    }
-}
-
-/// The instructions go here to stay out of argv.
+/// Asks for our hook before each tool. The instructions go here to stay out of argv.
 pub fn initialize(instructions: Option<&str>) -> String {
-    let mut request = json!({"subtype": "initialize"});
+    let mut request = json!({"subtype": "initialize", "hooks": {"PreToolUse": [{"hookCallbackIds": ["posture"]}]}});
     if let Some(instructions) = instructions {
         request["appendSystemPrompt"] = instructions.into();
     }
     control(HANDSHAKE, request)
+}
+
+pub fn read_settings() -> String {
+    control(SETTINGS, json!({"subtype": "get_settings"}))
 }
 
 pub fn interrupt(serial: u64) -> String {

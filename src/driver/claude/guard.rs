@@ -1,0 +1,49 @@
+//! Holds Claude Code to a posture, whatever the user's allow rules and added folders say.
+
+use crate::{
+    Posture,
+    driver::protocol::{Opening, PathRule},
+    wire::claude::{Reach, Request, Settings, ToolUse, Verdict},
+};
+
+pub struct Guard {
+    pub settings: Settings,
+    /// A skill can allow commands for as long as it is loaded.
+    has_used_skill: bool,
+}
+
+impl Guard {
+    pub fn new() -> Self {
+        Self { settings: Settings::UNKNOWN, has_used_skill: false }
+    }
+
+    pub fn judge(&mut self, plan: &Opening, hook: &Request, tool: &ToolUse) -> Verdict {
+        let (spec, terms) = (&plan.spec, &plan.terms);
+        let allows =
+            |rule: &Option<PathRule>, path: &str| rule.as_ref().is_some_and(|rule| rule(path));
+        let reach = tool.reach();
+        self.has_used_skill |= matches!(reach, Reach::Skill);
+        let is_left_to_claude = match reach {
+            _ if spec.posture == Posture::Unrestricted => true,
+            Reach::Nothing => true,
+            Reach::Reads(path) => allows(&terms.may_read, &path) || hook.is_claudes_own(&path),
+            Reach::Edits(path) => allows(&terms.may_edit, &path),
+            Reach::Web => spec.network,
+            // Claude Code asks by itself about each of these that is not harmless.
+            Reach::Command => {
+                spec.posture == Posture::Ask
+                    && !self.has_used_skill
+                    && !self.settings.may_allow(tool)
+            }
+            Reach::Skill => spec.posture == Posture::Ask && !self.settings.may_allow(tool),
+            Reach::Unknown => false,
+        };
+        if is_left_to_claude {
+            Verdict::LeftToClaude
+        } else if spec.posture == Posture::Ask {
+            Verdict::MustAsk
+        } else {
+            Verdict::Refused
+        }
+    }
+}

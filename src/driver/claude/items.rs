@@ -1,0 +1,148 @@
+//! Makes messages and tool calls of Claude Code's blocks.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    driver::{
+        protocol::{Activity, Report, Speech, Terms},
+        solo::Solo,
+    },
+    payload::{Phase, ToolCall, ToolResult, ToolStatus},
+    wire::{
+        claude::{Block, ToolUse},
+        diff::FileText,
+    },
+};
+
+#[derive(Default)]
+pub struct Items {
+    /// The text or thought being streamed.
+    streaming: Option<String>,
+    /// Whole messages, with their ids, that wait to learn their phase.
+    unlabelled: Vec<(String, String)>,
+    calls: BTreeMap<String, Call>,
+    /// The tool call behind each sub-agent's task. Its id names the sub-agent in events.
+    tasks: BTreeMap<String, String>,
+}
+
+struct Call {
+    agent: Option<String>,
+    tool: ToolUse,
+    /// A call is announced from the hook, when its folder is known and its file is still unchanged.
+    announced: Option<ToolCall>,
+    is_refused: bool,
+}
+
+impl Items {
+    pub fn block_begins(&mut self, solo: &mut Solo, id: String, is_thought: bool) {
+        self.streaming = Some(id.clone());
+        solo.activity(Activity::Began(Speech::of(is_thought), id));
+    }
+
+    pub fn block_grows(&self, solo: &mut Solo, text: String) {
+        solo.activity(
+            self.streaming.clone().map_or(Activity::Progress, |id| Activity::Delta { id, text }),
+        );
+    }
+
+    pub fn whole_block(
+        &mut self,
+        solo: &mut Solo,
+        id: String,
+        agent: Option<String>,
+        block: Block,
+    ) {
+        match block {
+            Block::Speech { is_thought, text } => {
+                let id = self.streaming.take_if(|_| agent.is_none()).unwrap_or(id);
+                if is_thought || agent.is_some() {
+                    solo.report(Report::Activity(
+                        agent,
+                        Activity::Said(Speech::of(is_thought), id, text),
+                    ));
+                } else {
+                    self.unlabelled.push((id, text));
+                }
+            }
+            Block::Call(tool) => {
+                if agent.is_none() {
+                    self.label(solo, Some(Phase::Commentary));
+                }
+                self.calls.entry(tool.id.clone()).or_insert(Call {
+                    agent,
+                    tool,
+                    announced: None,
+                    is_refused: false,
+                });
+            }
+            Block::Result(result) => self.tool_ended(solo, result),
+        }
+    }
+
+    /// Reports the messages that wait.
+    pub fn label(&mut self, solo: &mut Solo, phase: Option<Phase>) {
+        for (id, text) in self.unlabelled.drain(..) {
+            solo.activity(Activity::Said(Speech::Message(phase), id, text));
+        }
+    }
+
+    /// Claude Code waits for our word on this call. Gives its sub-agent, and the call as it stands now.
+    pub fn awaited(
+        &mut self,
+        solo: &mut Solo,
+        terms: &Terms,
+        task: Option<&str>,
+        mut tool: ToolUse,
+    ) -> (Option<String>, ToolCall) {
+        let agent = task.and_then(|task| self.tasks.get(task)).cloned();
+        let new = Call { agent, tool: tool.clone(), announced: None, is_refused: false };
+        let known = self.calls.entry(tool.id.clone()).or_insert(new);
+        tool.cwd = tool.cwd.or(known.tool.cwd.take());
+        let call = tool.call(|path| terms.file_text(path));
+        known.tool = tool;
+        if known.announced.is_none() {
+            known.announced = Some(call.clone());
+            solo.report(Report::Activity(
+                known.agent.clone(),
+                Activity::ToolBegan(Box::new(call.clone())),
+            ));
+        }
+        (known.agent.clone(), call)
+    }
+
+    pub fn refused(&mut self, call: &str) {
+        self.calls.get_mut(call).into_iter().for_each(|call| call.is_refused = true);
+    }
+
+    fn tool_ended(&mut self, solo: &mut Solo, mut result: ToolResult) {
+        let Some(Call { agent, tool, announced, is_refused }) = self.calls.remove(&result.id)
+        else {
+            return;
+        };
+        if is_refused {
+            result.status = ToolStatus::Declined;
+        }
+        // One that never came to the hook was refused by a rule, perhaps against reading that very file.
+        let call = announced.unwrap_or_else(|| tool.call(|_| FileText::Unknown));
+        solo.report(Report::Activity(agent, Activity::ToolEnded(Box::new((call, result)))));
+    }
+
+    pub fn task_started(&mut self, solo: &mut Solo, task: String, call: String) {
+        solo.report(Report::AgentStarted(call.clone()));
+        self.tasks.insert(task, call);
+    }
+
+    pub fn task_ended(&mut self, solo: &mut Solo, task: &str) {
+        if let Some(agent) = self.tasks.remove(task) {
+            self.calls.retain(|_, call| call.agent.as_ref() != Some(&agent));
+            solo.report(Report::AgentEnded(agent));
+        }
+    }
+
+    /// A sub-agent in the background goes on.
+    pub fn turn_ended(&mut self, solo: &mut Solo, phase: Option<Phase>) {
+        self.label(solo, phase);
+        self.streaming = None;
+        self.calls.retain(|_, call| call.agent.is_some());
+    }
+}

@@ -1,0 +1,84 @@
+//! Reports the commands and failed scripts that only codex's log has, each of them once.
+
+use std::collections::VecDeque;
+
+use super::{link::Link, thread::Thread};
+use crate::{
+    driver::protocol::{Activity, Report},
+    payload::{ToolCall, ToolResult},
+    wire::codex::tool_log::{News, Record},
+};
+
+/// The log and the protocol are never further apart than this many calls.
+const REMEMBERED: usize = 1024;
+
+#[derive(Default)]
+pub struct Unreported {
+    calls: VecDeque<(String, Known)>,
+    /// Calls that wait for the frames that were sent before they were logged, each with its sub-agent.
+    waiting: Vec<(Option<String>, ToolCall, ToolResult)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Known {
+    HasItem,
+    Denied,
+    FromLog,
+}
+
+impl Unreported {
+    /// Notes that a call has an item. False if the log's account of it has been reported instead.
+    pub fn has_item(&mut self, id: &str) -> bool {
+        self.waiting.retain(|(_, call, _)| call.id != id);
+        let is_new = self.known(id) != Some(Known::FromLog);
+        if is_new {
+            self.note(id, Known::HasItem);
+        }
+        is_new
+    }
+
+    /// Reports what waits.
+    pub fn flush(&mut self, link: &mut Link) {
+        for (agent, call, result) in std::mem::take(&mut self.waiting) {
+            self.report(link, agent, (call, result));
+        }
+    }
+
+    fn report(&mut self, link: &mut Link, agent: Option<String>, tool: (ToolCall, ToolResult)) {
+        self.note(&tool.0.id, Known::FromLog);
+        link.report(Report::Activity(agent, Activity::ToolEnded(Box::new(tool))));
+    }
+
+    fn known(&self, id: &str) -> Option<Known> {
+        self.calls.iter().rfind(|(other, _)| other == id).map(|(_, known)| *known)
+    }
+
+    fn note(&mut self, id: &str, known: Known) {
+        if self.calls.len() == REMEMBERED {
+            self.calls.pop_front();
+        }
+        self.calls.push_back((id.into(), known));
+    }
+}
+
+impl Thread {
+    pub fn logged(&mut self, link: &mut Link, Record { thread, call: id, news }: Record) {
+        let agent = self.agent(&thread).map(String::from);
+        let unreported = &mut self.unreported;
+        let (call, result) = match (news, unreported.known(&id)) {
+            (News::Denied, None) => return unreported.note(&id, Known::Denied),
+            (News::Command(logged), Some(Known::Denied)) => {
+                return unreported.report(link, agent, logged.command(&id, &self.spec.cwd));
+            }
+            (News::Command(logged), None) if logged.is_rejected() => {
+                logged.command(&id, &self.spec.cwd)
+            }
+            (News::FailedScript(logged), None) => logged.script(&id),
+            _ => return,
+        };
+        unreported.waiting.push((agent, call, result));
+        if self.turn.is_none() || unreported.waiting.len() >= REMEMBERED {
+            unreported.flush(link);
+        }
+    }
+}

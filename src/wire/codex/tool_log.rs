@@ -1,0 +1,118 @@
+//! The tool calls in codex's log, for those that its protocol leaves out.
+//!
+//! A command that fails at once, in a way that looks like the sandbox's doing, gets no item although it
+//! ran. Nor does a script. Raw events would show neither a script's own commands nor anything after a
+//! resume, so the log is read instead.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::{
+    payload::{ToolCall, ToolResult, ToolStatus},
+    vocabulary::Environment,
+    wire::{text, tree},
+};
+
+/// Make codex log its errors, and the records that name a tool call, as JSON on stderr.
+pub const VARIABLES: [(&str, &str); 2] =
+    [("RUST_LOG", "error,codex_otel.log_only[{call_id}]=info"), ("LOG_FORMAT", "json")];
+
+/// Sets those variables. Gives the values that they had.
+pub fn switch_on(environment: &mut Environment) -> Vec<(String, String)> {
+    let replace = |(name, ours): (&str, &str)| {
+        Some((name.into(), environment.insert(name.into(), ours.into())?.to_string_lossy().into()))
+    };
+    VARIABLES.into_iter().filter_map(replace).collect()
+}
+
+/// What the log says of one call.
+pub struct Record {
+    pub thread: String,
+    pub call: String,
+    pub news: News,
+}
+
+pub enum News {
+    /// The sandbox stopped it. Its result comes next.
+    Denied,
+    Command(Logged),
+    FailedScript(Logged),
+}
+
+pub struct Logged {
+    arguments: String,
+    /// Codex logs only the start.
+    output: String,
+}
+
+impl Record {
+    pub fn parse(line: &str) -> Option<Self> {
+        Self::of(tree(line).get("fields")?)
+    }
+
+    pub(super) fn of(fields: &Value) -> Option<Self> {
+        let logged =
+            Logged { arguments: text(&fields["arguments"]), output: text(&fields["output"]) };
+        let news = match (fields["event.name"].as_str()?, fields["tool_name"].as_str()?) {
+            ("codex.sandbox_outcome", _) if fields["outcome"] == "denied" => News::Denied,
+            ("codex.tool_result", "exec_command") => News::Command(logged),
+            ("codex.tool_result", "exec" | "wait")
+                if logged.output.starts_with("Script failed") =>
+            {
+                News::FailedScript(logged)
+            }
+            _ => return None,
+        };
+        Some(Self {
+            thread: text(&fields["conversation.id"]),
+            call: text(&fields["call_id"]),
+            news,
+        })
+    }
+}
+
+impl Logged {
+    /// Whether a rule kept the command from running.
+    pub fn is_rejected(&self) -> bool {
+        self.output.starts_with("exec_command failed") && self.output.contains("Rejected(")
+    }
+
+    pub fn command(&self, id: &str, cwd: &Path) -> (ToolCall, ToolResult) {
+        let arguments = tree(&self.arguments);
+        let (command, folder) = (text(&arguments["cmd"]), arguments["workdir"].as_str());
+        let cwd = folder.map_or(cwd.into(), |folder| cwd.join(folder));
+        let input = json!({"command": command, "cwd": cwd.to_string_lossy()});
+        let status = if self.is_rejected() { ToolStatus::Declined } else { ToolStatus::Failed };
+        (
+            ToolCall { id: id.into(), tool: "command".into(), title: command, input },
+            self.result(id, status),
+        )
+    }
+
+    pub fn script(&self, id: &str) -> (ToolCall, ToolResult) {
+        let input = json!({"source": self.arguments});
+        let call =
+            ToolCall { id: id.into(), tool: "script".into(), title: "Run a script".into(), input };
+        (call, self.result(id, ToolStatus::Failed))
+    }
+
+    fn result(&self, id: &str, status: ToolStatus) -> ToolResult {
+        let (head, output) = self.output.split_once("\nOutput:\n").unwrap_or(("", &self.output));
+        let exit_code = head
+            .lines()
+            .find_map(|line| line.strip_prefix("Process exited with code ")?.parse().ok());
+        ToolResult { id: id.into(), status, output: output.into(), exit_code }
+    }
+}
+
+/// `stderr` for an error message: its records as plain sentences, and none of a tool call, which holds
+/// the agent's work.
+pub fn without_records(stderr: &str) -> String {
+    let plain = |line: &str| {
+        let fields = &tree(line)["fields"];
+        String::from(fields["message"].as_str().or(fields["error"].as_str()).unwrap_or(line))
+    };
+    Vec::from_iter(stderr.lines().filter(|line| !line.contains("codex_otel.log_only")).map(plain))
+        .join("\n")
+}
