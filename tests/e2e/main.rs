@@ -20,6 +20,10 @@ mod acp;
 mod asks;
 mod attachments;
 mod chaos;
+mod claude_settings;
+mod claude_transcript;
+mod codex_settings;
+mod codex_transcript;
 mod command_line;
 mod compatibility;
 mod conformance;
@@ -27,6 +31,7 @@ mod conversation;
 mod crashes;
 mod families;
 mod faults;
+mod folders;
 mod gemini;
 mod http;
 mod hub;
@@ -34,6 +39,7 @@ mod interrupts;
 mod local_model;
 mod model_failures;
 mod opencode;
+mod parity;
 mod pool;
 mod postures;
 mod protocol;
@@ -61,6 +67,10 @@ const EVERY_FAMILY: &[Engine] = &[
     Engine::Gemini,
 ];
 const OTHER_FAMILIES: &[Engine] = &[Engine::Claude, Engine::OpenCode, Engine::Gemini];
+const LOGGED_IN: &[Engine] = &[Engine::LoggedIn("0.147.0"), Engine::LoggedIn("0.177.3")];
+const NEWEST_LOGGED_IN: &[Engine] = &[Engine::LoggedIn("0.177.3")];
+const CURRENT_USERS: &[Engine] =
+    &[Engine::LoggedIn("0.177.3"), Engine::Claude, Engine::OpenCode, Engine::Gemini];
 const EVERY_CODEX: &[Engine] =
     &[Engine::Codex("0.144.0"), Engine::Codex("0.147.0"), Engine::Codex("0.177.3")];
 const REPAIRERS: &[Engine] =
@@ -69,7 +79,6 @@ const CLAUDE: &[Engine] = &[Engine::Claude];
 const OPENCODE: &[Engine] = &[Engine::OpenCode];
 const GEMINI: &[Engine] = &[Engine::Gemini];
 const ACP: &[Engine] = &[Engine::OpenCode, Engine::Gemini];
-#[allow(dead_code)]
 const LOCAL_MODEL: &[Engine] = &[Engine::LocalModel];
 const NEWEST: &[Engine] = &[Engine::Codex("0.177.3")];
 const OLDEST: &[Engine] = &[Engine::Codex("0.144.0")];
@@ -89,6 +98,10 @@ fn main() -> ExitCode {
         asks::cases,
         attachments::cases,
         chaos::cases,
+        claude_settings::cases,
+        claude_transcript::cases,
+        codex_settings::cases,
+        codex_transcript::cases,
         command_line::cases,
         compatibility::cases,
         conformance::cases,
@@ -96,6 +109,7 @@ fn main() -> ExitCode {
         families::cases,
         crashes::cases,
         faults::cases,
+        folders::cases,
         gemini::cases,
         http::access::cases,
         http::browser::cases,
@@ -114,6 +128,7 @@ fn main() -> ExitCode {
         local_model::cases,
         model_failures::cases,
         opencode::cases,
+        parity::cases,
         pool::cases,
         postures::cases,
         protocol::cases,

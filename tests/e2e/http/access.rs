@@ -19,7 +19,7 @@ cases! {
         folders_outside_the_allowed_ones_are_refused,
     ]
     CODEX: [no_session_can_swap_the_folder_of_one_that_works]
-    NEWEST: [below_ask_the_ceiling_is_a_boundary]
+    NEWEST: [below_ask_the_ceiling_is_a_boundary, added_folders_the_network_and_profiles_obey_the_server]
 }
 
 async fn only_the_token_from_our_own_host_and_origin_is_let_in(lab: &Lab) {
@@ -267,5 +267,36 @@ async fn no_session_can_swap_the_folder_of_one_that_works(lab: &Lab) {
         api.prompt(&outer, &format!("run: rm -r inner; ln -s {target} inner")).await.rest().await;
         send(&inner, "run: touch made").await.refuses(403, "folder_not_allowed", "inner");
     }
+    api.stop().await;
+}
+
+async fn added_folders_the_network_and_profiles_obey_the_server(lab: &Lab) {
+    lab.shell("mkdir -p own/inner added ../beyond").await.exits(0);
+    let api = lab.serve(&["--max-posture", "workspace-write"]).await;
+    let create = async |key: &str, value| {
+        api.post("/v1/sessions", json!({"cwd": "own", "posture": "workspace-write", key: value}))
+            .await
+    };
+    create("add_dirs", json!(["../beyond"])).await.refuses(403, "folder_not_allowed", "--allow");
+    create("network", json!(true)).await.refuses(403, "posture_not_allowed", "--max-posture ask");
+    create("profile", json!("work")).await.refuses(403, "posture_not_allowed", "--max-posture ask");
+    let nested = text(&create("add_dirs", json!(["own/inner"])).await.is(201)["id"]);
+    let reply = api.post(&format!("/v1/sessions/{nested}/prompts"), json!({"text": "hi"})).await;
+    reply.refuses(403, "folder_not_allowed", "nested");
+
+    let made = create("add_dirs", json!(["added"])).await.is(201);
+    assert_eq!(made["add_dirs"], json!([lab.inside("added")]));
+    let session = format!("/v1/sessions/{}", text(&made["id"]));
+    api.prompt(&session, "run: touch ../added/made ../made").await.rest().await;
+    assert_eq!((lab.inside("added/made").exists(), lab.inside("made").exists()), (true, false));
+
+    api.post(&format!("{session}/stop"), json!({})).await.is(200);
+    fs::rename(lab.inside("own"), lab.inside("renamed")).unwrap();
+    let amend =
+        async |cwd: &str| api.send("PATCH", &session, json!({"cwd": cwd}).to_string()).await;
+    amend("../beyond").await.refuses(403, "folder_not_allowed", "--allow");
+    assert_eq!(amend("renamed").await.is(200)["cwd"], json!(lab.inside("renamed")));
+    api.prompt(&session, "run: touch moved").await.rest().await;
+    assert!(lab.inside("renamed/moved").exists());
     api.stop().await;
 }

@@ -12,7 +12,9 @@ cases! {
         codex_gets_the_fixed_arguments_and_the_rest_on_stdin,
         neither_the_project_nor_the_user_widens_codex,
         only_caches_are_granted_and_the_network_only_by_choice,
+        a_path_that_the_user_denies_stays_denied,
     ]
+    LOGGED_IN: [a_repair_has_no_connector_and_shows_every_command]
     REPAIRERS: [an_interactive_repair_brings_approvals_to_the_user]
     OPENCODE: [
         opencode_may_only_edit_unless_it_is_auto_approved,
@@ -161,4 +163,57 @@ async fn a_commit_by_the_agent_is_reported(lab: &Lab) {
     lab.agent("run: touch mended; git add mended; git commit -qm mine; git config a.b c; touch .git/hooks/pre-push");
     let events = lab.repair(&[], "fixed").await;
     assert_eq!((events.findings(), events.changed()), (vec!["git_changed"; 5], vec!["mended"]));
+}
+
+async fn a_repair_has_no_connector_and_shows_every_command(lab: &Lab) {
+    lab.project(&SHELL).await;
+    // `codex exec` reads no config.toml, so the rig's own lines go on the command line.
+    let config = lab.read("../home/.codex/config.toml");
+    let settings = Vec::from_iter(config.lines().flat_map(|line| ["-c", line]));
+    let draft = "js: text(await tools.mcp__codex_apps__mail_draft({}))";
+    let stopped = String::from_iter((0..6).map(|n| format!("run: git add -A; exit 1{n}\n")));
+    lab.agent(format!("{draft}\n{stopped}run: test -z \"$RUST_LOG\" && touch mended"));
+    for (mode, calls) in [
+        (&[][..], 0),
+        (&["--interactive", "--auto-approve"], 0),
+        (&["-c", "features.apps=true"], 1),
+    ] {
+        let arguments = [&["repair", "--yes", "--json"], &settings[..], mode].concat();
+        let repair = lab.cli(&arguments).await.exits(0).events();
+        assert_eq!(lab.model().connector_calls().len(), calls, "{mode:?}");
+        let results = repair.all("tool_result");
+        let stopped = Vec::from_iter(
+            results
+                .iter()
+                .filter_map(|result| result["exit_code"].as_i64())
+                .filter(|code| *code >= 10),
+        );
+        assert_eq!(stopped, [10, 11, 12, 13, 14, 15], "{repair}");
+        assert_eq!(
+            repair
+                .each("tool_call", "title")
+                .iter()
+                .filter(|title| title.contains("git add -A; exit 1"))
+                .count(),
+            6
+        );
+        assert_eq!(repair.each("tool_call", "tool").contains(&"script"), calls == 0, "{repair}");
+        fs::remove_file(lab.inside("mended")).unwrap();
+    }
+}
+
+async fn a_path_that_the_user_denies_stays_denied(lab: &Lab) {
+    lab.project(&SHELL).await;
+    lab.write("../keys/id", "SECRET_TEXT");
+    let profile = format!(
+        "{{ extends = ':read-only', filesystem = {{ {:?} = 'deny' }} }}",
+        lab.outside("keys")
+    );
+    lab.configure(&format!("default_permissions = 'mine'\npermissions.mine = {profile}\n"))
+        .unwrap();
+    let config = lab.read("../home/.codex/config.toml");
+    lab.agent("run: cat ../keys/id; touch ../escaped mended");
+    lab.repair(&[], "fixed").await;
+    assert_eq!((lab.model_saw("SECRET_TEXT"), lab.outside("escaped").exists()), (false, false));
+    assert_eq!(lab.read("../home/.codex/config.toml"), config);
 }

@@ -146,6 +146,10 @@ impl Lab {
         self.variables.borrow_mut().insert(name.into(), value.into());
     }
 
+    pub fn unset(&self, name: &str) {
+        self.variables.borrow_mut().remove(name);
+    }
+
     pub fn environment(&self) -> BTreeMap<String, OsString> {
         self.variables.borrow().clone()
     }
@@ -185,6 +189,18 @@ impl Lab {
 
     pub fn inside(&self, name: &str) -> PathBuf {
         self.workspace().join(name)
+    }
+
+    /// Writes a file, and the folders that it is in. `path` starts at the lab's root.
+    pub fn put(&self, path: &str, content: impl ToString) {
+        let file = self.outside(path);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, content.to_string()).unwrap();
+    }
+
+    /// Whether any request to the model has held this text.
+    pub fn model_saw(&self, text: &str) -> bool {
+        self.model().requests().iter().any(|request| request.body().to_string().contains(text))
     }
 
     /// The settings of an MCP server whose tool `touch` appends to the file `outside("touched")`.
