@@ -70,7 +70,7 @@ async fn a_file_changes_only_if_accepted(lab: &Lab) {
     assert_eq!(ask.kind, AskType::FileChange);
     assert_eq!(
         ask.diff.unwrap(),
-        format!("--- /dev/null\n+++ {}\n@@ -0,0 +1,1 @@\n+hello\n", file.display())
+        format!("--- /dev/null\n+++ {}\n@@ -0,0 +1 @@\n+hello\n", file.display())
     );
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 use turnwire::{Answer, ApprovalPolicy, Posture, Prompt};
 
-use crate::support::{Lab, Transcript, assert_has, next_ask};
+use crate::support::{Lab, Transcript, assert_has, next_ask, samples};
 
 cases! {
     CLAUDE: [
@@ -78,10 +78,7 @@ async fn a_command_has_its_folder_and_a_question_its_choices(lab: &Lab) {
         (&folders[1], true)
     );
 
-    let options =
-        ["red", "green", "blue"].map(|label| json!({"label": label, "description": label}));
-    let asked = json!({"questions": [{"question": "Which colours?", "header": "Colours", "options": options, "multiSelect": true}]});
-    let turn = session.send(format!("call: AskUserQuestion {asked}")).await.unwrap();
+    let turn = session.send(samples::several_colours()).await.unwrap();
     let ask = next_ask(&mut turn.events()).await;
     assert!(ask.questions[0].multiple);
     session.answer(ask.id(), Answer::questions([("q1", "red"), ("q1", "blue")])).await.unwrap();

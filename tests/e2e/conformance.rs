@@ -6,7 +6,7 @@ use serde_json::json;
 use turnwire::{Answer, AskType, Attachment, Decision, Posture, Prompt, TurnStatus};
 
 use crate::support::{
-    Lab, Transcript, assert_has, eventually, next_ask,
+    Engine, Lab, Transcript, assert_has, eventually, next_ask,
     processes::{self, Signal},
     samples, say, until,
 };
@@ -223,10 +223,15 @@ async fn narrow_postures_hold_after_resume_and_against_the_project(lab: &Lab) {
         let session = service.create(lab.spec().posture(posture)).await.unwrap();
         for _ in ["start", "resume"] {
             assert_eq!(say(&session, script.as_str()).await, "tried");
-            assert_eq!(
-                lab.model().requests().pop().unwrap().tools().is_empty(),
-                posture == Posture::Converse
-            );
+            let request = lab.model().requests().pop().unwrap();
+            // The default model keeps its scripts, with no shell for them to call.
+            let has_tools = match lab.engine {
+                Engine::LoggedIn(_) => {
+                    request.body().to_string().contains("Runs a command in a PTY")
+                }
+                _ => !request.tools().is_empty(),
+            };
+            assert_eq!(has_tools, posture != Posture::Converse);
             session.stop().await.unwrap();
         }
     }

@@ -16,7 +16,12 @@ cases! {
         doctor_notices_a_schema_that_our_frames_do_not_fit,
     ]
     NEWEST: [the_scripted_model_runs_as_a_program_as_the_docs_say]
-    STAND_IN: [a_missing_engine_exits_3_with_the_cure, install_runs_npm_only_after_a_yes, doctor_finds_a_sandbox_that_cannot_start]
+    STAND_IN: [
+        a_missing_engine_exits_3_with_the_cure,
+        install_runs_npm_only_after_a_yes,
+        doctor_finds_a_sandbox_that_cannot_start,
+        doctor_lists_each_path_that_it_tried_once,
+    ]
 }
 
 fn check<'a>(report: &'a Value, name: &str) -> &'a Value {
@@ -120,6 +125,23 @@ async fn a_missing_engine_exits_3_with_the_cure(lab: &Lab) {
     );
 }
 
+async fn doctor_lists_each_path_that_it_tried_once(lab: &Lab) {
+    let (first, second) = (lab.outside("bin"), lab.outside("more"));
+    lab.set("PATH", std::env::join_paths([&first, &second, &first, &first.join("")]).unwrap());
+    lab.put("data/config.toml", "[agents.mine]\ncommand = 'no-such-agent'");
+    let report = lab.cli(&["doctor", "--engine", "mine", "--json"]).await.exits(3).json();
+    let tried =
+        Vec::from_iter(report[0]["tried"].as_array().unwrap().iter().flat_map(Value::as_str));
+    for folder in [first, second] {
+        let path = folder.join("no-such-agent");
+        assert_eq!(
+            tried.iter().filter(|tried| path.as_os_str() == **tried).count(),
+            1,
+            "{tried:?}"
+        );
+    }
+}
+
 async fn install_runs_npm_only_after_a_yes(lab: &Lab) {
     let calls = lab.outside("npm-calls");
     lab.script("npm", &format!("printf '[%s]' \"$@\" >> {}", calls.display())).await;
@@ -140,13 +162,15 @@ async fn install_runs_npm_only_after_a_yes(lab: &Lab) {
         lab.cli(&["install", "codex", "--local", "--yes"]).await.exits(0).stderr,
         "codex login",
     );
+    lab.set("TURNWIRE_GEMINI_BIN", TESTKIT);
+    lab.cli(&["install", "gemini", "--yes"]).await.exits(0);
     let local = format!(
         "[install][--prefix][{}/engines][@openai/codex]",
         lab.outside("my $(data); dir").display()
     );
     assert_eq!(
         fs::read_to_string(calls).unwrap(),
-        format!("[install][--global][@openai/codex]{local}")
+        format!("[install][--global][@openai/codex]{local}[install][--global][@google/gemini-cli]")
     );
 }
 

@@ -11,6 +11,8 @@ cases! {
         ctrl_c_interrupts_run,
         chat_queues_answers_attaches_and_continues,
     ]
+    CLAUDE: [a_question_takes_several_choices]
+    NEWEST_LOGGED_IN: [a_question_is_answered_while_the_turn_goes_on]
     STAND_IN: [closing_the_terminal_interrupts_the_turn, a_second_ctrl_c_stops_run]
 }
 
@@ -42,6 +44,38 @@ async fn run_spins_prompts_for_each_ask_and_passes_no_escape_code(lab: &Lab) {
     assert!(
         lab.outside("made").exists() && !tty.raw.contains("\x1b]") && !tty.raw.contains("\x1b[8m")
     );
+}
+
+async fn a_question_takes_several_choices(lab: &Lab) {
+    let mut tty = Tty::spawn(
+        lab,
+        &["run", "--engine", "claude", "--posture", "ask", &samples::several_colours()],
+    );
+    tty.shows("one or more numbers").await;
+    tty.enter("1, 4").await;
+    tty.shows_times("one or more numbers", 2).await;
+    tty.enter("1, 3").await;
+    tty.exits(0).await;
+    assert!(lab.model_saw("red, blue"));
+}
+
+async fn a_question_is_answered_while_the_turn_goes_on(lab: &Lab) {
+    let question = r#"{"questions": [{"title": "Which colour?", "options": ["green", "blue"]}]}"#;
+    lab.model().when(r#"My answer to "Which colour?": blue"#, "say: Blue it is.");
+    lab.model()
+        .when("Paint it", format!("call: request_user_input_async {question}\nstream: 9000 0.2"));
+    for arguments in [&["run", "Paint it"][..], &["chat"]] {
+        let mut tty = Tty::spawn(lab, arguments);
+        if arguments == ["chat"] {
+            tty.shows("/help").await;
+            tty.enter("Paint it").await;
+        }
+        tty.shows("[2] blue").await;
+        tty.enter("2").await;
+        tty.shows("Blue it is.").await;
+        tty.press(CTRL_D).await;
+        tty.exits(0).await;
+    }
 }
 
 async fn ctrl_c_interrupts_run(lab: &Lab) {

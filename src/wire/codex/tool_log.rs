@@ -57,9 +57,7 @@ impl Record {
         let news = match (fields["event.name"].as_str()?, fields["tool_name"].as_str()?) {
             ("codex.sandbox_outcome", _) if fields["outcome"] == "denied" => News::Denied,
             ("codex.tool_result", "exec_command") => News::Command(logged),
-            ("codex.tool_result", "exec" | "wait")
-                if logged.output.starts_with("Script failed") =>
-            {
+            ("codex.tool_result", "exec" | "wait") if logged.is_script_error() => {
                 News::FailedScript(logged)
             }
             _ => return None,
@@ -76,6 +74,12 @@ impl Logged {
     /// Whether a rule kept the command from running.
     pub fn is_rejected(&self) -> bool {
         self.output.starts_with("exec_command failed") && self.output.contains("Rejected(")
+    }
+
+    /// A declined approval also ends its script, but the call that it was for already says so.
+    fn is_script_error(&self) -> bool {
+        let error = self.output.rsplit_once("Script error:").map_or("", |(_, error)| error);
+        self.output.starts_with("Script failed") && !error.contains("rejected by user")
     }
 
     pub fn command(&self, id: &str, cwd: &Path) -> (ToolCall, ToolResult) {

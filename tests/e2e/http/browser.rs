@@ -2,10 +2,12 @@
 
 use std::{path::Path, time::Duration};
 
+use serde_json::json;
+
 use super::{client::Api, repairs::serve_repairs, sessions::offer_npm};
 use crate::{
     repair::project::PYTHON,
-    support::{Lab, assert_has},
+    support::{Lab, assert_has, samples},
 };
 
 cases! {
@@ -13,6 +15,7 @@ cases! {
         a_person_chats_approves_and_reloads,
         a_person_repairs_a_build,
     ]
+    CLAUDE: [a_person_picks_several_choices]
     STAND_IN: [long_transcripts_markdown_and_small_screens]
 }
 
@@ -53,6 +56,17 @@ async fn a_person_chats_approves_and_reloads(lab: &Lab) {
     );
     assert_has(last.body(), "dropped words");
     assert_eq!(last.body()["model"], "chosen");
+    api.stop().await;
+}
+
+async fn a_person_picks_several_choices(lab: &Lab) {
+    lab.model().when("Paint it", samples::several_colours());
+    let api = lab.serve(&[]).await;
+    let new = json!({"id": "paint", "engine": "claude", "cwd": ".", "posture": "ask"});
+    api.post("/v1/sessions", new).await.is(201);
+    api.post("/v1/sessions/paint/prompts", json!({"text": "Paint it"})).await.is(202);
+    browse(lab, &api, "choices.cjs").await;
+    assert!(lab.model_saw("red, blue, gold"));
     api.stop().await;
 }
 
