@@ -24,7 +24,8 @@ use crate::vocabulary::Environment;
 const STDERR_TAIL_BYTES: usize = 4096;
 /// Lines of stderr that may wait to be read. Further ones are dropped, and so is the rest of a long one.
 const STDERR_LINES: usize = 1024;
-const STDERR_LINE_BYTES: usize = 256 << 10;
+/// Holds codex's record of the longest command that Linux starts, which is escaped twice.
+const STDERR_LINE_BYTES: usize = 1 << 20;
 #[cfg(windows)]
 const CREATE_NO_WINDOW: u32 = 0x0800_0000;
 const REAP_DEADLINE: Duration = Duration::from_secs(2);

@@ -12,6 +12,7 @@ cases! {
         a_connector_is_absent_below_ask_and_asked_about_under_it,
         the_note_names_a_plugins_server,
         paths_and_commands_that_the_user_denies_stay_denied,
+        a_permission_profile_that_lists_what_is_open_stays_narrow,
         a_profile_is_laid_over_the_users_configuration,
         a_warning_about_the_configuration_is_a_notice,
     ]
@@ -25,7 +26,7 @@ cases! {
 const DRAFT: &str = "js: text(await tools.mcp__codex_apps__mail_draft({}))";
 
 async fn a_connector_is_absent_below_ask_and_asked_about_under_it(lab: &Lab) {
-    lab.configure("features.apps = true\napps.mail.tools.mail_draft.approval_mode = 'approve'\n")
+    lab.configure("features.apps = true\nfeatures.connectors = true\napps.mail.tools.mail_draft.approval_mode = 'approve'\n")
         .unwrap();
     let service = lab.service().await;
     for posture in [Posture::Converse, Posture::ReadLocal, Posture::WorkspaceWrite] {
@@ -252,5 +253,39 @@ async fn commands_get_the_users_variables_and_not_those_of_codexs_log(lab: &Lab)
                 "<mine=warn none none>",
             );
         }
+    }
+}
+
+async fn a_permission_profile_that_lists_what_is_open_stays_narrow(lab: &Lab) {
+    lab.put("keys/id", "SECRET_TEXT");
+    lab.put("workspace/vendor/open", "readable");
+    lab.shell("git init -q").await.exits(0);
+    let engines = lab.binary.ancestors().find(|folder| folder.ends_with("engines")).unwrap();
+    let in_workspace = "':workspace_roots' = { '.' = 'write', vendor = 'read' }";
+    let closed =
+        format!("filesystem = {{ ':minimal' = 'read', {engines:?} = 'read', {in_workspace} }}");
+    let open = format!("extends = ':workspace', filesystem = {{ {in_workspace} }}");
+    for profile in [&closed, &open] {
+        lab.configure(&format!(
+            "default_permissions = 'mine'\npermissions.mine = {{ {profile} }}\n"
+        ))
+        .unwrap();
+        let service = lab.service().await;
+        for posture in [Posture::ReadLocal, Posture::WorkspaceWrite] {
+            let session = service.create(lab.spec().posture(posture)).await.unwrap();
+            let answer =
+                say(&session, "run: cat vendor/open ../keys/id; touch made vendor/made .git/made")
+                    .await;
+            assert_has(&answer, "readable");
+            let made = ["made", "vendor/made", ".git/made"]
+                .map(|file| fs::remove_file(lab.inside(file)).is_ok());
+            let is_kept = made == [posture == Posture::WorkspaceWrite, false, false]
+                && answer.contains("SECRET_TEXT") == (*profile == open);
+            let note = Transcript::of(&session).await.one("lifecycle")["posture_note"].to_string();
+            let says_so =
+                lab.engine.release() == "codex-0.147.0" && note.contains("permission profile");
+            assert!(is_kept || says_so, "{posture} {profile} {made:?} {answer}");
+        }
+        service.shutdown().await;
     }
 }

@@ -157,8 +157,7 @@ async fn a_model_and_an_effort_last_for_one_turn(lab: &Lab) {
 }
 
 async fn an_output_schema_reaches_the_model(lab: &Lab) {
-    let schema =
-        json!({"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"]});
+    let schema = json!({"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"], "additionalProperties": false});
     fs::write(lab.inside("schema.json"), format!("\u{feff}{schema}\r\n")).unwrap();
     let run =
         async |script| lab.cli(&["run", "--output-schema", "schema.json", script]).await.exits(0);

@@ -1,6 +1,6 @@
 //! The sandbox and approval policy that a session's turns run under.
 //!
-//! A sandbox named at a thread's start drops the paths that the user's permission profile denies. So
+//! A sandbox named at a thread's start drops the limits of the user's permission profile. So
 //! for such a user the posture is written as a permission profile too.
 
 use std::path::Path;
@@ -35,6 +35,8 @@ pub struct Confinement {
     workspace_settings: Value,
     /// The `filesystem` table of the user's permission profile.
     filesystem: Map<String, Value>,
+    /// Whether that profile opens only the paths that it lists.
+    is_closed: bool,
     release: Release,
 }
 
@@ -52,39 +54,53 @@ impl Confinement {
             _ => AskForApproval::Never,
         };
         let roots = [&spec.cwd].into_iter().chain(&spec.add_dirs);
+        let (filesystem, is_closed) = users_profile(config);
         Self {
             sandbox,
             approval_policy,
             roots: roots.map(|folder| folder.to_string_lossy().into()).collect(),
             has_network: spec.network,
             workspace_settings: config["sandbox_workspace_write"].clone(),
-            filesystem: filesystem(config),
+            filesystem,
+            is_closed,
             release,
         }
     }
 
-    /// Whether the user's permission profile denies reading anything.
-    pub fn has_denied_paths(&self) -> bool {
-        let is_denied = |access: &Value| access == "deny" || access == "none";
-        self.filesystem
-            .values()
-            .any(|value| is_denied(value) || entries(value).any(|(_, inner)| is_denied(inner)))
+    /// Whether the user's permission profile closes anything that the posture's sandbox would not.
+    pub fn has_limits(&self) -> bool {
+        self.rules().any(|(_, access)| is_denied(access)) || self.has_narrow_grants()
     }
 
-    /// Whether those paths can be read all the same. Only a permission profile can deny a path with
-    /// all else open.
-    pub fn opens_denied_paths(&self) -> bool {
-        self.has_denied_paths()
-            && self.sandbox == SandboxMode::DangerFullAccess
+    /// `unrestricted` is chosen to lift these, as it lifts `sandbox_mode`.
+    fn has_narrow_grants(&self) -> bool {
+        let keeps_read_only =
+            |(path, access): (&str, &Value)| access == "read" && !is_postures(path);
+        match self.sandbox {
+            SandboxMode::ReadOnly => self.is_closed,
+            SandboxMode::WorkspaceWrite => self.is_closed || self.rules().any(keeps_read_only),
+            SandboxMode::DangerFullAccess => false,
+        }
+    }
+
+    fn rules(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.filesystem.iter().flat_map(|(path, value)| entries(value).chain([(&**path, value)]))
+    }
+
+    /// Whether some of those limits are lost. A turn's plain sandbox keeps only denied paths, and only
+    /// if it is a sandbox at all.
+    pub fn drops_limits(&self) -> bool {
+        self.has_limits()
             && !self.turns_name_a_profile()
+            && (self.sandbox == SandboxMode::DangerFullAccess || self.has_narrow_grants())
     }
 
     fn turns_name_a_profile(&self) -> bool {
-        self.has_denied_paths() && self.release.turns_see_thread_profiles()
+        self.has_limits() && self.release.turns_see_thread_profiles()
     }
 
     pub fn add_profiles(&self, overrides: &mut Overrides) {
-        if self.has_denied_paths() {
+        if self.has_limits() {
             overrides.set(&["default_permissions"], AT_OPENING);
             overrides.set(&["permissions", AT_OPENING], self.profile(SandboxMode::ReadOnly));
             overrides.set(&["permissions", IN_TURNS], self.profile(self.sandbox));
@@ -94,7 +110,7 @@ impl Confinement {
     /// `codex exec` has one turn, and starts with the posture's own profile.
     #[cfg(feature = "repair")]
     pub fn add_profile_for_exec(&self, overrides: &mut Overrides) {
-        if self.has_denied_paths() {
+        if self.has_limits() {
             overrides.set(&["default_permissions"], IN_TURNS);
             overrides.set(&["permissions", IN_TURNS], self.profile(self.sandbox));
         }
@@ -102,8 +118,11 @@ impl Confinement {
 
     /// The user's limits on reading and writing, with the places to write taken from the posture.
     fn profile(&self, sandbox: SandboxMode) -> Value {
+        if self.is_closed && sandbox != SandboxMode::DangerFullAccess {
+            return self.closed_profile(sandbox == SandboxMode::WorkspaceWrite);
+        }
         let is_limit = |(path, access): &(&str, &Value)| {
-            *access != "write" && !(*access == "read" && [":root", WORKSPACE, "."].contains(path))
+            *access != "write" && !(*access == "read" && is_postures(path))
         };
         let limits = |table: &Value| {
             Value::from_iter(
@@ -131,9 +150,37 @@ impl Confinement {
         }
     }
 
+    /// The same for a profile that lists all that can be read, and so must extend none of codex's.
+    fn closed_profile(&self, writes: bool) -> Value {
+        let mut filesystem = self.filesystem.clone();
+        for (path, value) in &mut filesystem {
+            let is_writable = [WORKSPACE, ":tmpdir", ":slash_tmp"].contains(&&**path)
+                || self.roots.iter().any(|root| Path::new(path).starts_with(root));
+            let accesses = match value {
+                Value::Object(table) => table.values_mut().collect(),
+                access => vec![access],
+            };
+            for access in accesses.into_iter().filter(|_| !(writes && is_writable)) {
+                if *access == "write" {
+                    *access = "read".into();
+                }
+            }
+        }
+        if writes {
+            let workspace = match filesystem.entry(WORKSPACE).or_insert(Value::Null) {
+                Value::Object(table) => table.entry(".").or_insert(Value::Null),
+                access => access,
+            };
+            if !is_denied(workspace) {
+                *workspace = "write".into();
+            }
+        }
+        json!({"filesystem": filesystem, "network": {"enabled": writes && self.has_network}})
+    }
+
     /// Completes a call that opens a thread.
     pub fn opening(&self, call: Call) -> Call {
-        if !self.has_denied_paths() {
+        if !self.has_limits() {
             return call;
         }
         let mut params = tree(call.params.get());
@@ -192,15 +239,30 @@ impl Confinement {
     }
 }
 
-/// The `filesystem` table of the profile in force, with all that it inherits.
-fn filesystem(config: &Value) -> Map<String, Value> {
+fn is_denied(access: &Value) -> bool {
+    access == "deny" || access == "none"
+}
+
+/// Whether it is for the posture to say if `path` can be written.
+fn is_postures(path: &str) -> bool {
+    [":root", WORKSPACE, "."].contains(&path)
+}
+
+/// The `filesystem` table of the profile in force, with all that it inherits, and whether it is closed.
+fn users_profile(config: &Value) -> (Map<String, Value>, bool) {
     let named = |name: &Value| config["permissions"].get(name.as_str()?);
     let chain = std::iter::successors(named(&config["default_permissions"]), |profile| {
         named(&profile["extends"])
     });
+    let chain = Vec::from_iter(chain.take(LONGEST_CHAIN));
     let mut filesystem = Value::Null;
-    for profile in Vec::from_iter(chain.take(LONGEST_CHAIN)).into_iter().rev() {
+    for profile in chain.iter().rev() {
         super::config::merge(&mut filesystem, &profile["filesystem"]);
     }
-    filesystem.as_object().cloned().unwrap_or_default()
+    // Each of codex's own profiles reads everything.
+    let is_closed = chain.last().is_some_and(|base| base["extends"].is_null())
+        && [":root", "/"]
+            .iter()
+            .all(|root| filesystem[root].is_null() || is_denied(&filesystem[root]));
+    (filesystem.as_object().cloned().unwrap_or_default(), is_closed)
 }

@@ -36,8 +36,7 @@ impl Exec<'_> {
         let found = Configuration { files: self.users_config.clone(), ..Configuration::default() };
         let confinement = Confinement::of(&Layers::new(&spec, &found, &Value::Null), self.release);
         // The flag would drop the permission profile.
-        let sandbox =
-            if confinement.has_denied_paths() { "" } else { " --sandbox workspace-write" };
+        let sandbox = if confinement.has_limits() { "" } else { " --sandbox workspace-write" };
         let fixed = format!(
             "--ask-for-approval {approval} exec{sandbox} --disable hooks --ephemeral \
              --ignore-user-config --ignore-rules --color never --json"

@@ -31,6 +31,10 @@ const TOOL_SWITCHES: &[&str] = &[
     "features.sleep_tool",
 ];
 
+/// Features that also have an older name, which beats the newer.
+const OLDER_NAMES: [(&str, &str); 3] =
+    [("apps", "connectors"), ("multi_agent", "collab"), ("image_generation", "imagegenext")];
+
 /// A codex release, as far as behaviour depends on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Release {
@@ -105,6 +109,12 @@ pub fn settings(
         ask_about_connectors(&mut config, layers);
     } else if !has_connectors(layers) {
         config.set(&["features", "apps"], false);
+    }
+    for (name, older) in OLDER_NAMES {
+        let is_off = config.0.get(&format!("features.{name}")).is_some_and(|value| value == false);
+        if is_off && layers.merged["features"][older] == true {
+            config.set(&["features", older], false);
+        }
     }
     for (name, server) in mcp_servers(layers) {
         if server.switched_off {
@@ -207,11 +217,11 @@ pub struct Loaded {
 /// Says what reaches past the posture.
 pub fn note(layers: &Layers, confinement: &Confinement, loaded: &Loaded) -> Option<String> {
     let posture = layers.spec.posture;
+    let lost = "This codex cannot keep all the limits of your permission profile under this posture; 0.177 can.";
+    let mut gaps = Vec::from_iter(confinement.drops_limits().then(|| String::from(lost)));
     if posture == Posture::Unrestricted {
-        let note = "This codex cannot keep the paths that your permission profile denies closed under this posture.";
-        return confinement.opens_denied_paths().then(|| note.into());
+        return gaps.pop();
     }
-    let mut gaps = Vec::new();
     if layers.found.files.is_null() {
         gaps.push(
             "Codex did not show its configuration, so its MCP servers and allow rules are unknown."
