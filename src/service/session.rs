@@ -146,9 +146,9 @@ impl Session {
         self.in_time(async {
             while let Some(event) = events.next().await {
                 match event?.payload() {
+                    // A prompt arrives even if the turn ends first.
                     Payload::ApprovalResolved(end)
-                        // A prompt arrives even if the turn ends first.
- if end.id == *ask && (end.by == ResolvedBy::User || is_prompt) =>
+                        if end.id == *ask && (end.by == ResolvedBy::User || is_prompt) =>
                     {
                         return Ok(());
                     }

@@ -42,6 +42,8 @@ async fn a_command_that_the_sandbox_stops_is_there_once(lab: &Lab) {
         }
         session.stop().await.unwrap();
     }
+    let longest = format!("run: : '{}'; git add -A", "\"".repeat(100_000));
+    assert_eq!(Transcript::run(&session, longest).await.each("tool_result", "status"), ["failed"]);
 }
 
 async fn a_scripts_error_and_a_rerouted_model_are_events(lab: &Lab) {
@@ -75,6 +77,9 @@ async fn the_answer_is_whole_and_has_no_commentary(lab: &Lab) {
     assert_eq!(turn.answer(), "First half.\n\nSecond half.");
     assert_eq!(turn.each("text", "phase"), ["commentary", "answer", "commentary", "answer"]);
     assert_eq!(turn.each("text_delta", "phase"), turn.each("text", "phase"));
+
+    let objects = lab.cli(&["run", "--json", "part: {\"a\": 1}\nsay: {\"a\": 2}"]).await.exits(0);
+    assert_eq!(objects.events().answer(), "{\"a\": 2}");
 
     let silent =
         lab.cli(&["run", "--json", "comment: Only a remark.\nsay:"]).await.exits(0).events();
@@ -201,6 +206,12 @@ async fn run_waits_for_a_sub_agent_that_outlives_the_turn(lab: &Lab) {
     run.until("turn_result").await;
     run.signal(crate::support::processes::Signal::Interrupt);
     run.exits(0).await;
+
+    for (limit, child) in [("model_silence=5s", "stream: 3 600"), ("idle=2s", "hang")] {
+        let script = format!("call: spawn_agent {}\nsay: parent done", json!({"message": child}));
+        let run = lab.cli(&["run", "--limit", limit, &script]).await.exits(0);
+        assert_has(run.stderr, "a sub-agent was stopped unfinished");
+    }
 }
 
 async fn a_question_is_an_ask_and_its_answer_is_steered_in(lab: &Lab) {
@@ -222,6 +233,12 @@ async fn a_question_is_an_ask_and_its_answer_is_steered_in(lab: &Lab) {
         Transcript::of(&session).await.statuses() == ["merged", "completed"]
     })
     .await;
+
+    let stalled = format!("{asking}\nhang");
+    let run = lab
+        .cli(&["run", "--json", "--approve", "ask", "--limit", "model_silence=3s", &stalled])
+        .await;
+    assert_eq!(run.events().one("turn_result")["code"], "model_silent");
 
     let unanswered = Transcript::run(&session, format!("{asking}\nsay: I chose green.")).await;
     assert_eq!(

@@ -1,5 +1,7 @@
 //! Collects the messages that make up a turn's answer.
 
+use serde_json::Map;
+
 use crate::payload::{Phase, Text};
 
 #[derive(Default)]
@@ -39,6 +41,11 @@ impl TurnAnswer {
 
     /// Its pieces, with an empty line between them.
     pub fn take(&mut self) -> Option<String> {
+        // Under a schema each piece is a whole object, and the last supersedes the others.
+        let is_object = |piece: &Piece| serde_json::from_str::<Map<_, _>>(&piece.text).is_ok();
+        if self.pieces.len() > 1 && self.pieces.iter().all(is_object) {
+            self.pieces.drain(..self.pieces.len() - 1);
+        }
         let texts = self.pieces.drain(..).map(|piece| piece.text);
         texts.reduce(|so_far, next| format!("{}\n\n{next}", so_far.trim_end_matches('\n')))
     }

@@ -17,6 +17,8 @@ pub struct Parked {
     id: AskId,
     key: String,
     scope: Scope,
+    /// Whether the model goes on meanwhile.
+    is_async: bool,
     /// False from a lost connection until the engine sends the request again.
     is_live: bool,
     /// An answer that waits for that, with its number in the inbox.
@@ -25,7 +27,7 @@ pub struct Parked {
 
 impl Parked {
     pub fn stored(id: AskId, key: String, scope: Scope) -> Self {
-        Self { id, key, scope, is_live: false, waiting: None }
+        Self { id, key, scope, is_async: false, is_live: false, waiting: None }
     }
 }
 
@@ -42,8 +44,14 @@ impl Asks {
         policy: ApprovalPolicy,
         out: &mut Outbox,
     ) {
-        let parked =
-            Parked { id: ask.id.clone(), key, scope: scope.clone(), is_live: true, waiting: None };
+        let parked = Parked {
+            id: ask.id.clone(),
+            key,
+            scope: scope.clone(),
+            is_async: ask.is_async,
+            is_live: true,
+            waiting: None,
+        };
         let decision = by_policy(policy, ask.kind);
         out.event(scope, Payload::ApprovalRequest(ask));
         match decision {
@@ -104,6 +112,10 @@ impl Asks {
 
     pub fn connection_lost(&mut self) {
         self.0.iter_mut().for_each(|parked| parked.is_live = false);
+    }
+
+    pub fn has_blocking(&self) -> bool {
+        self.0.iter().any(|parked| !parked.is_async)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -131,6 +131,9 @@ impl Session {
         } else if self.is_free_to_leave() {
             self.close("release");
         } else if self.idle_deadline().is_some_and(|deadline| deadline <= now) {
+            if self.departure == Departure::AfterAgents && !self.agents.is_empty() {
+                self.give_up_on_agents("it did nothing for as long as the limit `idle` allows");
+            }
             self.close("idle");
         } else {
             self.dispatch(now);

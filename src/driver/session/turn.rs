@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Delivery, Job, Record, Scope, Session};
+use super::{Delivery, Job, Record, Scope, Session, leaving::Departure};
 use crate::{
     AskId, Payload, TurnId, TurnResult, TurnStatus,
     driver::protocol::{Activity, Ending, Report},
@@ -229,15 +229,20 @@ impl Session {
 
     /// No clock runs while a tool works, a person decides, or the turn is already being ended.
     pub(super) fn silence_deadline(&self) -> Option<Instant> {
-        let turn = self
-            .running
-            .as_ref()
-            .map(|running| &running.turn)
-            .or(self.sent.as_ref().map(|sent| &sent.turn))?;
+        let own = self.current_scope();
+        let has_open_tool = if own.turn.is_some() {
+            self.items.has_open_tool(&own)
+        } else if self.departure == Departure::AfterAgents && !self.agents.is_empty() {
+            self.items
+                .scopes()
+                .any(|scope| scope.agent.is_some() && self.items.has_open_tool(scope))
+        } else {
+            return None;
+        };
         let is_paused = !self.is_open()
             || self.interrupt_deadline.is_some()
-            || !self.asks.is_empty()
-            || self.items.has_open_tool(&turn.into());
+            || self.asks.has_blocking()
+            || has_open_tool;
         (!is_paused).then(|| self.last_activity + self.setup.limits.model_silence)
     }
 
@@ -247,9 +252,20 @@ impl Session {
             "model_silent",
             format!("the model produced nothing for {limit} (the limit `model_silence`)"),
         );
+        if self.current_scope().turn.is_none() {
+            return self.give_up_on_agents(&cause.message);
+        }
         self.out.event(self.current_scope(), Payload::Error(cause.clone()));
         self.verdict = Some(cause);
         self.interrupt_flight(now);
+    }
+
+    /// Stops waiting for the sub-agents that have outlived their turns.
+    pub(super) fn give_up_on_agents(&mut self, why: &str) {
+        let error =
+            Message::new("model_silent", format!("a sub-agent was stopped unfinished: {why}"));
+        self.out.event(self.current_scope(), Payload::Error(error));
+        self.departure = Departure::Release;
     }
 
     /// The turn that a failure of the engine concerns.
