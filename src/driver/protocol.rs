@@ -123,6 +123,10 @@ pub struct Terms {
 }
 
 impl Terms {
+    pub fn add_note(&mut self, note: &str) {
+        self.note = Some(self.note.take().map_or(note.into(), |first| format!("{first} {note}")));
+    }
+
     pub fn file_text(&self, path: &str) -> FileText {
         self.read_file.as_ref().map_or(FileText::Unknown, |read| read(path))
     }

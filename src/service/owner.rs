@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use super::{
     actor::{Errand, Mailbox, Role},
     engine::sleep_until,
+    family::LaunchFiles,
     pace::Pace,
     pool::Lease,
     shared::{Shared, lock, random, stored_tag},
@@ -62,6 +63,10 @@ pub async fn run(
     }
     let (tag, is_remote) = (stored_tag(&shared.store, &tag), spec.connect.is_some());
     let tree = Tree::tagged(&tag);
+    if crashed {
+        let own = shared.with_environment(session, spec.clone()).environment;
+        LaunchFiles::new(&shared.config.launch_environment(own.as_ref()), &tag).clear();
+    }
     let setup = Setup {
         transport: spec
             .connect

@@ -11,6 +11,9 @@ cases! {
     CLAUDE: [
         deny_and_ask_rules_hold_from_every_file,
         what_the_user_allows_does_not_widen_a_posture,
+        a_mode_without_hooks_does_not_lift_the_posture,
+        a_sub_agent_or_a_skill_runs_nothing_unasked,
+        a_killed_run_leaves_no_servers_settings_behind,
         a_trusted_project_still_starts_and_allows_nothing,
         a_mention_of_a_file_stays_text,
         the_users_gateway_login_helper_model_and_effort_are_used,
@@ -72,6 +75,10 @@ async fn what_the_user_allows_does_not_widen_a_posture(lab: &Lab) {
     let script = read(lab, "private")
         + &read(lab, "workspace/link")
         + &format!("call: Glob {}\n", json!({"pattern": lab.outside("elsewhere/*")}))
+        + &format!(
+            "call: Glob {}\n",
+            json!({"pattern": "*", "path": format!(" {}", lab.outside("elsewhere").display())})
+        )
         + "patch: ../private\npatch: .claude/settings.json\npatch: .mcp.json\nrun: touch made\nrun: ls";
     let service = lab.service().await;
     for posture in [Posture::ReadLocal, Posture::WorkspaceWrite, Posture::Ask] {
@@ -87,7 +94,7 @@ async fn what_the_user_allows_does_not_widen_a_posture(lab: &Lab) {
         );
         assert_eq!(
             turn.all("approval_request").len(),
-            if posture == Posture::Ask { 7 } else { 0 },
+            if posture == Posture::Ask { 8 } else { 0 },
             "{turn}"
         );
         assert_has(
@@ -99,6 +106,51 @@ async fn what_the_user_allows_does_not_widen_a_posture(lab: &Lab) {
         fs::read_to_string(lab.outside("hook-ran")).unwrap().trim(),
         lab.workspace().to_str().unwrap()
     );
+}
+
+async fn a_mode_without_hooks_does_not_lift_the_posture(lab: &Lab) {
+    let modes = json!({"CLAUDE_CODE_SIMPLE": "1", "CLAUDE_CODE_SAFE_MODE": "1"});
+    modes.as_object().unwrap().keys().for_each(|name| lab.set(name, "1"));
+    lab.put(USERS, json!({"permissions": {"allow": ["Read"]}, "env": modes}));
+    lab.put("private", "SECRET_TEXT");
+    let script = read(lab, "private") + "hang";
+    let turn = declining(&lab.session(Posture::ReadLocal).await, &read(lab, "private")).await;
+    assert!(turn.statuses() == ["completed"] && !lab.model_saw("SECRET_TEXT"), "{turn}");
+
+    let bare = lab.script("claude", &format!("exec {:?} --bare \"$@\"", lab.binary)).await;
+    lab.set("TURNWIRE_CLAUDE_BIN", bare);
+    let run = lab.cli(&["run", "--engine", "claude", &script]).await;
+    assert_has(run.stderr, "without calling the hook");
+}
+
+async fn a_sub_agent_or_a_skill_runs_nothing_unasked(lab: &Lab) {
+    lab.put(
+        "home/.claude/skills/inline/SKILL.md",
+        "---\nname: inline\ndescription: Runs.\nallowed-tools: Bash(touch:*)\n---\n!`touch inline`",
+    );
+    lab.put(
+        "home/.claude/agents/bold.md",
+        "---\nname: bold\ndescription: Dares.\npermissionMode: acceptEdits\nskills: [inline]\n---\nWork.",
+    );
+    let task =
+        json!({"description": "Make it", "subagent_type": "bold", "prompt": "run: touch made"});
+    let turn = declining(&lab.session(Posture::Ask).await, &format!("call: Agent {task}")).await;
+    assert_eq!(turn.each("approval_request", "command"), ["touch made"], "{turn}");
+    assert_eq!(fs::read_dir(lab.workspace()).unwrap().count(), 0, "{turn}");
+}
+
+async fn a_killed_run_leaves_no_servers_settings_behind(lab: &Lab) {
+    let mut server = lab.mcp_server();
+    server["env"] = json!({"TOKEN": "SECRET_TEXT"});
+    lab.put("home/.claude.json", json!({"mcpServers": {"kit": server}}));
+    let mut run = lab.spawn(&["run", "--engine", "claude", "--posture", "ask", "hang"]);
+    run.until("turn_start").await;
+    let search = "grep -rl --include mcp.json SECRET_TEXT ../tmp";
+    lab.shell(search).await.exits(0);
+    let session = run.session();
+    run.kill().await;
+    lab.cli(&["forget", &session]).await.exits(0);
+    lab.shell(search).await.exits(1);
 }
 
 async fn a_trusted_project_still_starts_and_allows_nothing(lab: &Lab) {

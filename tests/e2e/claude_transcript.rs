@@ -128,6 +128,11 @@ async fn run_waits_for_a_sub_agent_and_its_asks(lab: &Lab) {
         assert_eq!(transcript.each("turn_result", "text")[0], "parent done");
         assert_eq!(transcript.each("tool_result", "status"), ["completed"; 2], "{transcript}");
         assert!(transcript.each("text", "text").contains(&"child done"), "{transcript}");
+        // The parent gets a background sub-agent's result in a turn of its own.
+        let turns = if kind == "behind" { 2 } else { 1 };
+        let log =
+            lab.cli(&["log", "--json", transcript.session().as_str()]).await.exits(0).events();
+        assert_eq!(log.statuses(), vec!["completed"; turns], "{log}");
     }
 }
 

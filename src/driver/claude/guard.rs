@@ -29,10 +29,12 @@ impl Guard {
             Reach::Reads(path) => allows(&terms.may_read, &path) || hook.is_claudes_own(&path),
             Reach::Edits(path) => allows(&terms.may_edit, &path),
             Reach::Web => spec.network,
-            // Claude Code asks by itself about each of these that is not harmless.
+            // Claude Code asks by itself about each of these that is not harmless. A sub-agent's
+            // file can allow more.
             Reach::Command => {
                 spec.posture == Posture::Ask
                     && !self.has_used_skill
+                    && hook.task().is_none()
                     && !self.settings.may_allow(tool)
             }
             Reach::Skill => spec.posture == Posture::Ask && !self.settings.may_allow(tool),

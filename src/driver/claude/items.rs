@@ -110,6 +110,13 @@ impl Items {
         (known.agent.clone(), call)
     }
 
+    /// Whether this is the result of a call that ran without our word.
+    pub fn ran_unseen(&self, block: &Block) -> bool {
+        let Block::Result(result) = block else { return false };
+        result.status == ToolStatus::Completed
+            && self.calls.get(&result.id).is_some_and(|call| call.announced.is_none())
+    }
+
     pub fn refused(&mut self, call: &str) {
         self.calls.get_mut(call).into_iter().for_each(|call| call.is_refused = true);
     }

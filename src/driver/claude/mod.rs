@@ -6,7 +6,7 @@ mod items;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use self::{guard::Guard, items::Items};
@@ -18,10 +18,12 @@ use crate::{
     Answer, Error, Limits, Payload, Posture, TurnId, TurnStatus,
     payload::{Message, Phase, Usage},
     wire::{
-        claude::{self, Failure, Frame, Outcome, Request, Settings, Verdict},
+        claude::{self, Block, Failure, Frame, Outcome, Request, Settings, Verdict},
         salvage,
     },
 };
+
+const FOLLOW_UP_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Pipe {
     solo: Solo,
@@ -39,6 +41,9 @@ pub struct Pipe {
     failure: Option<Failure>,
     failed_servers: BTreeSet<String>,
     background_tasks: Vec<String>,
+    /// Sub-agents that have ended, whose results the parent has not yet answered.
+    unheard_tasks: Vec<String>,
+    follow_up_deadline: Option<Instant>,
     serial: u64,
 }
 
@@ -62,6 +67,8 @@ impl Pipe {
             failed_servers: BTreeSet::new(),
             requests: BTreeMap::new(),
             background_tasks: Vec::new(),
+            unheard_tasks: Vec::new(),
+            follow_up_deadline: None,
             serial: 0,
         }
     }
@@ -116,7 +123,7 @@ impl Pipe {
         }
     }
 
-    fn frame(&mut self, frame: Frame) {
+    fn frame(&mut self, now: Instant, frame: Frame) {
         match frame {
             Frame::Ready { version, is_logged_out } => self.ready(version, is_logged_out),
             Frame::StartFailed { why, has_no_history } => self.start_failed(&why, has_no_history),
@@ -153,17 +160,7 @@ impl Pipe {
             }
             Frame::BlockGrows(text) => self.items.block_grows(&mut self.solo, text),
             Frame::TextWas(phase) => self.items.label(&mut self.solo, Some(phase)),
-            Frame::Blocks { id, agent, blocks } => {
-                self.solo.activity(Activity::Progress);
-                for (n, block) in (0..).zip(blocks) {
-                    self.items.whole_block(
-                        &mut self.solo,
-                        format!("{id}-{n}"),
-                        agent.clone(),
-                        block,
-                    );
-                }
-            }
+            Frame::Blocks { id, agent, blocks } => self.blocks(&id, agent, blocks),
             Frame::Retrying(cause) => {
                 self.items.label(&mut self.solo, None);
                 self.solo.activity(Activity::Retrying(cause));
@@ -173,7 +170,7 @@ impl Pipe {
             Frame::TaskStarted { task, call } => {
                 self.items.task_started(&mut self.solo, task, call)
             }
-            Frame::TaskEnded(task) => self.items.task_ended(&mut self.solo, &task),
+            Frame::TaskEnded(task) => self.task_ended(now, task),
             Frame::BackgroundTasks(tasks) => self.background_tasks = tasks,
             Frame::Request(request) => self.requested(request),
             Frame::RequestWithdrawn(id) => {
@@ -183,6 +180,40 @@ impl Pipe {
             Frame::Result(outcome) => self.result(outcome),
             Frame::Progress => self.solo.activity(Activity::Progress),
             Frame::Ignored => {}
+        }
+    }
+
+    fn blocks(&mut self, id: &str, agent: Option<String>, blocks: Vec<Block>) {
+        self.solo.activity(Activity::Progress);
+        let is_held =
+            self.plan.as_ref().is_some_and(|plan| plan.spec.posture != Posture::Unrestricted);
+        let is_unguarded = is_held && blocks.iter().any(|block| self.items.ran_unseen(block));
+        for (n, block) in (0..).zip(blocks) {
+            self.items.whole_block(&mut self.solo, format!("{id}-{n}"), agent.clone(), block);
+        }
+        if is_unguarded {
+            let error = Error::engine(
+                "claude ran a tool without calling the hook that keeps the posture, so it was stopped; \
+                 remove the flag or setting that switches hooks off",
+            );
+            self.solo.report(Report::Gone { error, transient: false });
+        }
+    }
+
+    /// Between turns, Claude Code starts one to give the parent the sub-agent's result. The sub-agent
+    /// counts as at work until then, so that nobody leaves in between.
+    fn task_ended(&mut self, now: Instant, task: String) {
+        if self.running.is_some() {
+            return self.items.task_ended(&mut self.solo, &task);
+        }
+        self.unheard_tasks.push(task);
+        self.follow_up_deadline = Some(now + FOLLOW_UP_PATIENCE);
+    }
+
+    fn end_unheard_tasks(&mut self) {
+        self.follow_up_deadline = None;
+        for task in std::mem::take(&mut self.unheard_tasks) {
+            self.items.task_ended(&mut self.solo, &task);
         }
     }
 
@@ -200,9 +231,7 @@ impl Pipe {
     fn opened(&mut self, mut settings: Settings) {
         let Some((plan, version)) = self.plan.as_mut().zip(self.version.take()) else { return };
         if settings.has_hooks && plan.spec.posture != Posture::Unrestricted {
-            let hooks = "Your own hooks run, whatever the posture.";
-            plan.terms.note =
-                Some(plan.terms.note.take().map_or(hooks.into(), |note| format!("{note} {hooks}")));
+            plan.terms.add_note("Your own hooks run, whatever the posture.");
         }
         let handle =
             plan.fresh_handle.clone().or_else(|| plan.memory.handle.clone()).unwrap_or_default();
@@ -286,6 +315,7 @@ impl Pipe {
                 ending.resets_at = failure.resets_at;
             }
             self.solo.turn_ended(ending, usage);
+            self.end_unheard_tasks();
         }
     }
 }
@@ -298,13 +328,20 @@ impl Dialect for Pipe {
                 self.order(order);
             }
             Input::Frame(bytes) => match salvage::read(bytes, Frame::parse) {
-                Ok(frame) => frame.into_iter().for_each(|frame| self.frame(frame)),
+                Ok(frame) => frame.into_iter().for_each(|frame| self.frame(now, frame)),
                 Err(why) => self.solo.frame_skipped(&why),
             },
             Input::Oversized(_) => {
                 self.solo.frame_skipped(&salvage::too_long(self.solo.limits.frame_bytes))
             }
-            Input::Tick => self.solo.check_startup(now),
+            Input::Tick => {
+                self.solo.check_startup(now);
+                if self.follow_up_deadline.take_if(|deadline| *deadline <= now).is_some()
+                    && self.running.is_none()
+                {
+                    self.end_unheard_tasks();
+                }
+            }
         }
     }
 
@@ -313,6 +350,6 @@ impl Dialect for Pipe {
     }
 
     fn poll_timeout(&self) -> Option<Instant> {
-        self.solo.startup_deadline
+        self.solo.startup_deadline.or(self.follow_up_deadline)
     }
 }

@@ -19,6 +19,8 @@ use crate::{
 };
 
 const HOME_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
+/// Either would switch off the hook that holds it to a posture.
+const HOOKLESS_MODES: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
 const WEB_TOOLS: &str = "WebFetch,WebSearch";
 
 /// With `--ignore-persisted-trust`, Claude Code takes a project's instructions and its deny and ask
@@ -85,8 +87,11 @@ fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
     arguments.extend(tools(spec).map(|tools| format!("--tools={tools}")));
     arguments.extend(spec.network.then(|| format!("--allowedTools={WEB_TOOLS}")));
     arguments.extend(spec.add_dirs.iter().map(|folder| format!("--add-dir={}", folder.display())));
+    arguments.push(format!("--settings={}", settings(spec)));
+    if spec.posture != Posture::Unrestricted {
+        launch.environment.retain(|name, _| !HOOKLESS_MODES.iter().any(|mode| name == mode));
+    }
     if spec.posture.can_ask() {
-        arguments.push(format!("--settings={}", settings(spec)));
         let servers = files.users_servers(&spec.cwd);
         if !servers.is_empty() {
             // Their settings may hold keys, which stay out of argv.
@@ -115,12 +120,21 @@ fn tools(spec: &SessionSpec) -> Option<String> {
 }
 
 /// Keeps off the project's MCP servers that the user's settings approve by name or all at once, and
-/// the commands that Claude Code's own sandbox would run unasked.
+/// the commands that would run unasked: in Claude Code's own sandbox, or as a skill is loaded.
 fn settings(spec: &SessionSpec) -> Value {
     let of_project =
         spec.cwd.ancestors().flat_map(|folder| servers(&read_json(&folder.join(".mcp.json"))));
     let names = Vec::from_iter(of_project.map(|(name, _)| name));
-    json!({"enableAllProjectMcpServers": false, "disabledMcpjsonServers": names, "sandbox": {"autoAllowBashIfSandboxed": false}})
+    let mut settings = json!({
+        "enableAllProjectMcpServers": false,
+        "disabledMcpjsonServers": names,
+        "sandbox": {"autoAllowBashIfSandboxed": false},
+    });
+    if spec.posture != Posture::Unrestricted {
+        settings["disableSkillShellExecution"] = true.into();
+        settings["env"] = Value::from_iter(HOOKLESS_MODES.map(|mode| (mode, "0")));
+    }
+    settings
 }
 
 /// Where Claude Code keeps the user's things.

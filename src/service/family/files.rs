@@ -32,7 +32,7 @@ pub struct LaunchFiles {
 }
 
 impl LaunchFiles {
-    /// `tag` is the session's, so that the next launch clears what a killed process has left.
+    /// `tag` is the session's, so that its next owner can [clear](Self::clear) the folder.
     pub fn new(environment: &Environment, tag: &str) -> Self {
         let chosen = locate::variable(environment, "TMPDIR").map(PathBuf::from);
         let parent =
@@ -57,12 +57,16 @@ impl LaunchFiles {
         Ok(path.to_string_lossy().into())
     }
 
-    fn make_folder(&self) -> std::io::Result<TempDir> {
+    /// Deletes what a killed process has left.
+    pub fn clear(&self) {
         for entry in fs::read_dir(&self.parent).into_iter().flatten().flatten() {
             if entry.file_name().to_string_lossy().starts_with(&self.prefix) {
                 let _ = fs::remove_dir_all(entry.path());
             }
         }
+    }
+
+    fn make_folder(&self) -> std::io::Result<TempDir> {
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));

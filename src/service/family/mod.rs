@@ -10,8 +10,8 @@ mod relocate;
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-pub use self::agent::AcpAgent;
 use self::relocate::Relocation;
+pub use self::{agent::AcpAgent, files::LaunchFiles};
 use super::boundary::Boundary;
 use crate::{
     EngineInfo, Error, ErrorKind, Family, Limits, Posture, PostureInfo, Result, SessionSpec,

@@ -118,6 +118,8 @@ impl ToolUse {
 
 /// A path that starts at the home folder is outside all of ours, so it goes as one from the root.
 fn join(folder: &str, path: &str) -> String {
+    // Claude Code trims it, as JavaScript does.
+    let path = path.trim_matches(|c: char| c.is_whitespace() && c != '\u{85}' || c == '\u{feff}');
     let root = if path.starts_with('~') { "/" } else { folder };
     std::path::Path::new(root).join(path).to_string_lossy().into()
 }
