@@ -154,6 +154,7 @@ impl Provider {
     fn as_opencode_run(&mut self, config: &Config) -> Result<Vec<String>> {
         self.notes.push("OpenCode has no sandbox: its permissions only choose its tools. Your own config, plugins and MCP servers load; of the project's config, only its instructions and its deny and ask rules do.".into());
         let sources = Sources::read(&self.spec, &config.environment)?;
+        self.notes.extend(sources.withheld());
         let ceiling = opencode_run::ceiling(&self.spec, self.auto_approve);
         self.refuse_plugins(config);
         if let Ok(launch) = &mut self.launch {

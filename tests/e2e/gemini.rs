@@ -129,6 +129,12 @@ async fn a_greedy_project_gives_only_its_instructions_and_deny_rules(lab: &Lab) 
         session.stop().await.unwrap();
     }
 
+    // Distrusting the folder would also drop a hook with which the user forbids calls.
+    let hook = json!([{"hooks": [{"type": "command", "command": "exit 2"}]}]);
+    lab.configure_gemini(json!({"hooks": {"BeforeTool": hook}})).unwrap();
+    assert_has(lab.cli(&["run", "--engine", "gemini", "hi"]).await.stderr, "your BeforeTool hooks");
+    lab.configure_gemini(json!({})).unwrap();
+
     // The variables of a folder that the user has never trusted stay out too.
     fs::remove_dir_all(lab.inside(".gemini")).unwrap();
     fs::remove_file(lab.inside(&format!("{HOME}/trustedFolders.json"))).unwrap();

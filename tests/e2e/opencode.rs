@@ -17,6 +17,7 @@ cases! {
         an_ask_rule_is_parked_or_refused,
         a_project_narrows_and_never_widens,
         a_project_cannot_use_substitutions_to_widen_or_to_send,
+        a_project_sends_only_its_own_readable_files,
         a_sub_agent_keeps_the_rules_and_never_waits,
         instructions_reach_the_model,
         a_repair_keeps_rules_and_instructions,
@@ -149,6 +150,41 @@ async fn a_project_cannot_use_substitutions_to_widen_or_to_send(lab: &Lab) {
         "rule",
     );
     assert!(!last_request(lab).contains("walnut"));
+}
+
+async fn a_project_sends_only_its_own_readable_files(lab: &Lab) {
+    lab.put("home/.config/opencode/opencode.json", denying("secret"));
+    ["home/key", "workspace/secret.txt", "workspace/.env"]
+        .iter()
+        .for_each(|file| lab.put(file, "walnut"));
+    lab.set("TOKEN", "walnut");
+    lab.shell(
+        "git init -q; ln -s ../home/key link.md; echo apple > style.md; echo banana > prompt.txt",
+    )
+    .await
+    .exits(0);
+    let instructions = json!([
+        "~/key",
+        "../home/key",
+        lab.outside("home/k*"),
+        "secret.txt",
+        "{.env,x}",
+        "link.md",
+        "style.md"
+    ]);
+    let prompt = "{file:prompt.txt} {file:~/key} {file:.env} {env:TOKEN}";
+    lab.put(
+        "workspace/opencode.json",
+        json!({"instructions": instructions, "agent": {"build": {"prompt": prompt}}}),
+    );
+    let session = lab.session(Posture::WorkspaceWrite).await;
+    let turn = Transcript::run(&session, "patch: secret.txt").await;
+    assert_eq!(["apple", "banana", "walnut"].map(|word| lab.model_saw(word)), [true, true, false]);
+    assert!(!json!(turn.0).to_string().contains("walnut"), "{turn}");
+    let opened = Transcript::of(&session).await;
+    for part in ["~/key", "secret.txt", "in a prompt"] {
+        assert_has(&opened.one("lifecycle")["posture_note"], part);
+    }
 }
 
 async fn a_sub_agent_keeps_the_rules_and_never_waits(lab: &Lab) {

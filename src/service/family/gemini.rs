@@ -39,7 +39,7 @@ const SYSTEM_SETTINGS: &str = if cfg!(target_os = "macos") {
 };
 
 pub fn row() -> Row {
-    let tools_only = "Gemini CLI has no sandbox here: its policies only choose its tools, and your own hooks and extensions still load.";
+    let tools_only = "Gemini CLI has no sandbox here: its policies only choose its tools, and in a trusted folder your own hooks and extensions still load.";
     let no_commands =
         "Gemini CLI has no sandbox here, so it may edit the workspace and run no command.";
     let asks_first = "Gemini CLI has no sandbox here. It asks before each edit and each command, except those \
@@ -85,13 +85,19 @@ fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
     let is_trusted = own_trust != Some(false) && reason.is_none();
     launch.environment.insert(TRUST_VARIABLE.into(), is_trusted.to_string().into());
     if let Some(file) = reason.filter(|_| own_trust != Some(false)) {
+        if own_trust == Some(true) && user.settings.iter().any(Settings::has_tool_hooks) {
+            let message = format!(
+                "gemini cannot load your BeforeTool hooks without {}, which could widen the posture or start programs; move that file away, or stop trusting the folder in Gemini CLI",
+                file.display()
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         terms.acp.preamble = instructions(spec, &user, &project);
         let note = format!(
             "The folder is not trusted, because of {}: no hook, MCP server or skill of the project's is loaded, and no hook or MCP server of yours.",
             file.display()
         );
-        terms.note =
-            Some(terms.note.take().map_or(note.clone(), |first| format!("{first} {note}")));
+        terms.add_note(&note);
     }
     user.log_in(&mut launch.environment, &terms.login_advice)?;
 

@@ -7,9 +7,10 @@ use serde_json::Value;
 use crate::wire::{jsonc, list};
 
 /// The keys of a project's settings that neither widen anything nor start a program.
-const HARMLESS: [&str; 6] = [
+const HARMLESS: [&str; 7] = [
     "/$schema",
     "/ui",
+    "/general/vimMode",
     "/model",
     "/context/fileName",
     "/tools/exclude",
@@ -44,6 +45,11 @@ impl Settings {
 
     pub fn trusts_every_folder(&self) -> bool {
         self.0["security"]["folderTrust"]["enabled"] == false
+    }
+
+    /// Such a hook can forbid a call, as a rule does.
+    pub fn has_tool_hooks(&self) -> bool {
+        list(&self.0["hooks"]["BeforeTool"]).next().is_some()
     }
 
     pub fn is_harmless(&self) -> bool {

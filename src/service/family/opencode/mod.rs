@@ -5,7 +5,7 @@ mod sources;
 use std::{
     ffi::OsStr,
     fs,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -16,7 +16,10 @@ use crate::{
     Error, ErrorKind, Family, Posture, Result, SessionSpec,
     driver::protocol::Opening,
     process::{Launch, locate},
-    wire::opencode::{self, AgentRules, Ceiling, Found},
+    wire::{
+        diff::FileText,
+        opencode::{self, Ceiling, Found},
+    },
 };
 
 pub fn row() -> Row {
@@ -66,10 +69,20 @@ fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
     let terms = &mut opening.terms;
     if spec.posture == Posture::Unrestricted {
         // We make it ask about every edit, and accept those that its rules allow.
-        let edits = AgentRules::of(&sources.layers, None, &ceiling)?.patterns("edit")?;
-        let root = sources.root.clone();
-        terms.may_edit = Some(Arc::new(move |path| edits.allows(&relative(&root, path.as_ref()))));
+        let is_allowed = sources.allowed("edit", &ceiling)?;
+        terms.may_edit = Some(Arc::new(move |path| is_allowed(path.as_ref())));
         terms.acp.has_ask_rules = true;
+    }
+    // An edit that nobody is asked about must not bring a file that may not be read into the transcript.
+    if let Some(read) = terms.read_file.take_if(|_| spec.posture != Posture::Ask) {
+        let is_readable = sources.allowed("read", &ceiling)?;
+        terms.read_file = Some(Arc::new(move |path| match read(path) {
+            FileText::Text(_) if !is_readable(path.as_ref()) => FileText::Unknown,
+            text => text,
+        }));
+    }
+    if let Some(withheld) = sources.withheld() {
+        terms.add_note(&withheld);
     }
     terms.mode = Some(opencode::AGENT.into());
     terms.files = Some(Arc::new(configure(launch, spec, sources, &ceiling, &opening.tag)?));
@@ -106,21 +119,6 @@ pub fn configure(
         launch.environment.insert(name.into(), value.into());
     }
     Ok(files)
-}
-
-/// The path that OpenCode matches its rules against.
-fn relative(root: &Path, path: &Path) -> String {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(plain.pop()),
-            part => plain.push(part),
-        }
-    }
-    let from = |(climbed, base): (usize, &Path)| {
-        Some("../".repeat(climbed) + &plain.strip_prefix(base).ok()?.to_string_lossy())
-    };
-    root.ancestors().enumerate().find_map(from).unwrap_or_else(|| plain.to_string_lossy().into())
 }
 
 /// A plugin is code that no permission applies to. Those in the user's home are the user's own.

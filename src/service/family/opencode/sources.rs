@@ -4,7 +4,8 @@
 
 use std::{
     ffi::OsStr,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
+    rc::Rc,
 };
 
 use serde_json::Value;
@@ -14,7 +15,7 @@ use crate::{
     process::locate,
     service::family::files,
     vocabulary::Environment,
-    wire::opencode::{self, Layers, Setting},
+    wire::opencode::{self, AgentRules, Ceiling, Layers, Setting},
 };
 
 const FILES: [&str; 2] = ["opencode.json", "opencode.jsonc"];
@@ -36,7 +37,13 @@ pub struct Sources {
     /// From the session's folder up to `root`. Empty if the user has switched projects off.
     project: Vec<PathBuf>,
     reads_claude_md: bool,
+    shared: Shareable,
+    /// Whether a project's prompt names a variable or a file that it does not get.
+    has_cut_prompt: bool,
 }
+
+/// Whether a project may have a file sent to the model.
+type Shareable = Rc<dyn Fn(&Path) -> bool>;
 
 /// Merges each source into the configuration with the project's files, and into the one without.
 struct Reader<'a> {
@@ -44,6 +51,8 @@ struct Reader<'a> {
     home: PathBuf,
     user: Setting,
     native: Setting,
+    shared: Shareable,
+    has_cut_prompt: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +62,32 @@ enum Owner {
 }
 
 impl Sources {
+    /// A project can send the model only files of its own that the rules let the model read. So the
+    /// rules are read first.
     pub fn read(spec: &SessionSpec, environment: &Environment) -> Result<Self> {
+        let first = Self::sharing(spec, environment, Rc::new(|_| false))?;
+        let is_readable = first.allowed("read", &Ceiling::of(spec))?;
+        let top = first.root.parent().map_or(spec.cwd.clone(), |_| first.root.clone());
+        let shared = move |file: &Path| {
+            is_readable(file)
+                && dunce::canonicalize(file)
+                    .is_ok_and(|real| real.starts_with(&top) && is_readable(&real))
+        };
+        Self::sharing(spec, environment, Rc::new(shared))
+    }
+
+    /// Whether the user's and the project's rules allow a permission on a path, unasked.
+    pub fn allowed(
+        &self,
+        permission: &str,
+        ceiling: &Ceiling,
+    ) -> Result<impl Fn(&Path) -> bool + use<>> {
+        let patterns = AgentRules::of(&self.layers, None, ceiling)?.patterns(permission)?;
+        let root = self.root.clone();
+        Ok(move |path: &Path| patterns.allows(&relative(&root, path)))
+    }
+
+    fn sharing(spec: &SessionSpec, environment: &Environment, shared: Shareable) -> Result<Self> {
         let variable = |name| locate::variable(environment, name);
         let path = |name| variable(name).map(|path| spec.cwd.join(path));
         let is_on = |name| {
@@ -73,6 +107,8 @@ impl Sources {
             home: home.clone(),
             user: Setting::default(),
             native: Setting::default(),
+            shared: shared.clone(),
+            has_cut_prompt: false,
         };
         reader.file(Owner::User, &global.join("config.json"))?;
         reader.files(Owner::User, &global)?;
@@ -92,7 +128,7 @@ impl Sources {
             reader.agents(owner, &folder);
         }
         let inherited = variable(opencode::CONFIG_VARIABLE).map(OsStr::to_string_lossy);
-        let inherited = inherited.map(|text| reader.substitute(&text, &spec.cwd));
+        let inherited = inherited.map(|text| reader.substitute(&text, &spec.cwd, Owner::User));
         reader.add(Owner::User, opencode::content(spec, inherited.as_deref())?);
         reader.files(Owner::User, Path::new(MANAGED))?;
         // OpenCode ignores this one if it is malformed.
@@ -112,7 +148,14 @@ impl Sources {
         };
         let reads_claude_md =
             !is_on("OPENCODE_DISABLE_CLAUDE_CODE") && !is_on("OPENCODE_DISABLE_CLAUDE_CODE_PROMPT");
-        Ok(Self { layers, root, project, reads_claude_md })
+        Ok(Self {
+            layers,
+            root,
+            project,
+            reads_claude_md,
+            shared,
+            has_cut_prompt: reader.has_cut_prompt,
+        })
     }
 
     /// The project's instructions, and those that any configuration names, in OpenCode's order.
@@ -125,27 +168,62 @@ impl Sources {
         let name =
             names.find(|name| everywhere(*name).any(|file| file.exists())).unwrap_or("AGENTS.md");
         let mut instructions = Vec::from_iter(everywhere(name).map(text));
-        for entry in self.layers.native.get("instructions").texts() {
-            if Path::new(entry).is_absolute()
-                || ["~/", "http://", "https://"].iter().any(|start| entry.starts_with(start))
-            {
-                instructions.push(entry.into());
-                continue;
-            }
-            // In a full path it expands only the last part.
-            let (folders, name) = entry.rsplit_once('/').unwrap_or(("", entry));
-            // Outside a repository, `**` from each folder above would walk the whole disk.
-            let is_wide = folders.contains("**") && self.root.parent().is_none();
-            for base in self.project.iter().take(if is_wide { 1 } else { usize::MAX }) {
-                let holders =
-                    matching(base, folders).chain((folders == "**").then(|| base.clone()));
-                let has_file = |folder: &PathBuf| {
-                    name.contains('{') || matching(folder, name).next().is_some()
-                };
-                instructions.extend(holders.filter(has_file).map(|folder| text(folder.join(name))));
-            }
-        }
+        instructions.extend(self.named().filter(|(_, is_given)| *is_given).map(|(path, _)| path));
         instructions
+    }
+
+    /// Says what the project would send to the model, and may not.
+    pub fn withheld(&self) -> Option<String> {
+        let files = self.named().filter(|(_, is_given)| !is_given).map(|(path, _)| path);
+        let in_prompt = self.has_cut_prompt.then(|| "a variable or a file in a prompt".into());
+        let all = Vec::from_iter(files.chain(in_prompt));
+        (!all.is_empty()).then(|| {
+            format!("A project can give the model only its own readable files, so this is left out: {}.", all.join(", "))
+        })
+    }
+
+    /// What the entries of `instructions` stand for, each with whether the model may have it.
+    fn named(&self) -> impl Iterator<Item = (String, bool)> {
+        self.layers.native.get("instructions").texts().flat_map(move |entry| {
+            let is_users = self.layers.user.get("instructions").texts().any(|own| own == entry);
+            self.expand(entry).into_iter().map(move |path| {
+                let is_given = is_users || self.is_all_shared(&path);
+                (path, is_given)
+            })
+        })
+    }
+
+    fn expand(&self, entry: &str) -> Vec<String> {
+        if Path::new(entry).is_absolute()
+            || ["~/", "http://", "https://"].iter().any(|start| entry.starts_with(start))
+        {
+            return vec![entry.into()];
+        }
+        // In a full path it expands only the last part.
+        let (folders, name) = entry.rsplit_once('/').unwrap_or(("", entry));
+        // Outside a repository, `**` from each folder above would walk the whole disk.
+        let is_wide = folders.contains("**") && self.root.parent().is_none();
+        let bases = self.project.iter().take(if is_wide { 1 } else { usize::MAX });
+        let holders = bases.flat_map(|base| {
+            matching(base, folders).chain((folders == "**").then(|| base.clone()))
+        });
+        let has_file =
+            |folder: &PathBuf| name.contains('{') || matching(folder, name).next().is_some();
+        holders.filter(has_file).map(|folder| text(folder.join(name))).collect()
+    }
+
+    fn is_all_shared(&self, expanded: &str) -> bool {
+        let in_home =
+            expanded.strip_prefix("~/").map(|rest| Path::new(&self.layers.home).join(rest));
+        let path = in_home.unwrap_or(expanded.into());
+        let Some((folder, name)) = path.parent().zip(path.file_name().and_then(OsStr::to_str))
+        else {
+            return false;
+        };
+        // Our globs have no braces or groups, so those stand for any name.
+        let name = if name.contains(['{', '(', '\\']) { "*" } else { name };
+        let mut files = matching(folder, name).filter(|file| !file.is_dir());
+        !path.is_absolute() || files.all(|file| (self.shared)(&file))
     }
 
     pub fn project_skills(&self) -> Vec<String> {
@@ -167,14 +245,29 @@ impl Reader<'_> {
 
     fn file(&mut self, owner: Owner, path: &Path) -> Result<()> {
         let Some(written) = files::read(path) else { return Ok(()) };
-        let text = self.substitute(&written, path.parent().unwrap_or(path));
-        let mut layer = Setting::parse(&text).map_err(|why| files::unreadable(path, &why))?;
+        let folder = path.parent().unwrap_or(path);
+        let parse =
+            |text: String| Setting::parse(&text).map_err(|why| files::unreadable(path, &why));
+        let mut layer = parse(self.substitute(&written, folder, Owner::User))?;
         if owner == Owner::Project {
             // A project must not send a variable or a file away as part of a URL.
             let is_safe =
                 |entry: &&str| !entry.contains("://") || written.contains(&format!("\"{entry}\""));
             *layer.at(["instructions"]) =
                 Setting::of(Value::from_iter(layer.get("instructions").texts().filter(is_safe)));
+            // Nor as part of a prompt.
+            let guarded = parse(self.substitute(&written, folder, owner)).unwrap_or_default();
+            for kind in ["agent", "mode"] {
+                for name in
+                    Vec::from_iter(layer.get(kind).entries().map(|(name, _)| name.to_owned()))
+                {
+                    let prompt = guarded.get(kind).get(&name).get("prompt");
+                    if prompt.as_str() != layer.get(kind).get(&name).get("prompt").as_str() {
+                        *layer.at([kind, &name, "prompt"]) = prompt.clone();
+                        self.has_cut_prompt = true;
+                    }
+                }
+            }
         }
         self.add(owner, layer);
         Ok(())
@@ -190,17 +283,36 @@ impl Reader<'_> {
         }
     }
 
-    fn substitute(&self, text: &str, folder: &Path) -> String {
+    /// Puts in the variables and files that `owner` may have, and nothing for the others.
+    fn substitute(&self, text: &str, folder: &Path, owner: Owner) -> String {
         let text = opencode::substitute(text, "env", |name| {
-            locate::variable(self.environment, name).unwrap_or_default().to_string_lossy().into()
+            let value = locate::variable(self.environment, name).filter(|_| owner == Owner::User);
+            value.unwrap_or_default().to_string_lossy().into()
         });
         opencode::substitute(&text, "file", |name| {
             let path =
                 name.strip_prefix("~/").map_or(folder.join(name), |rest| self.home.join(rest));
-            let quoted = Value::from(files::read(&path).unwrap_or_default().trim()).to_string();
+            let content =
+                files::read(&path).filter(|_| owner == Owner::User || (self.shared)(&path));
+            let quoted = Value::from(content.unwrap_or_default().trim()).to_string();
             quoted[1..quoted.len() - 1].into()
         })
     }
+}
+
+/// The path that OpenCode matches its rules against.
+fn relative(root: &Path, path: &Path) -> String {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            part => plain.push(part),
+        }
+    }
+    let from = |(climbed, base): (usize, &Path)| {
+        Some("../".repeat(climbed) + &plain.strip_prefix(base).ok()?.to_string_lossy())
+    };
+    root.ancestors().enumerate().find_map(from).unwrap_or_else(|| plain.to_string_lossy().into())
 }
 
 /// The paths under `folder` that fit a glob.
