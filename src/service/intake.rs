@@ -59,7 +59,7 @@ pub fn amendment(
         return Err(Error::invalid("a session's engine, tools and handle cannot be changed"));
     } else if after.cwd != before.cwd && is_in_place(&before.cwd) {
         return Err(Error::invalid(format!(
-            "the session works in {}, which is still there; its folder cannot be changed unless it has moved",
+            "the session works in {}, which is still there; leave --cwd out, or start a new session",
             before.cwd.display()
         )));
     }

@@ -17,7 +17,8 @@ cases! {
 }
 
 async fn the_answer_goes_to_stdout_and_progress_to_stderr(lab: &Lab) {
-    let script = "run: printf '\\033[31mred\\n'\npatch: new.txt\nrun-escalated: touch ../made\nsay: a \x1b]0;title\x07 b";
+    // Codex 0.147 can lose what a command prints at once.
+    let script = "run: sleep 1; printf '\\033[31mred\\n'\npatch: new.txt\nrun-escalated: touch ../made\nsay: a \x1b]0;title\x07 b";
     let run = lab.cli(&["run", "--posture", "ask", script]).await.exits(0);
     assert_eq!(run.stdout, "a ␛]0;title␇ b\n");
     ["new session s_", "\n  red\n", "\n  +hello\n", "answered by policy: decline"]
