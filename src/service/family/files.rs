@@ -32,7 +32,7 @@ pub struct LaunchFiles {
 }
 
 impl LaunchFiles {
-    /// `tag` is the session's, so that its next owner can [clear](Self::clear) the folder.
+    /// `tag` names the folder's use, so that the next with that tag clears what a kill has left.
     pub fn new(environment: &Environment, tag: &str) -> Self {
         let chosen = locate::variable(environment, "TMPDIR").map(PathBuf::from);
         let parent =
@@ -67,6 +67,7 @@ impl LaunchFiles {
     }
 
     fn make_folder(&self) -> std::io::Result<TempDir> {
+        self.clear();
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
