@@ -7,7 +7,7 @@ use tokio::{
     process::Child,
     task::JoinHandle,
 };
-use turnwire::{Answer, Attachment, Family, Posture, Prompt, TurnStatus};
+use turnwire::{Answer, Attachment, Family, Posture, Prompt, Session, TurnStatus};
 
 use crate::support::{Lab, Transcript, assert_has, eventually, next_ask, samples, say, until};
 
@@ -24,6 +24,8 @@ cases! {
         a_message_past_the_servers_frame_limit_is_fragmented,
         a_thread_that_another_client_holds_wider_is_refused,
     ]
+    CODEX: [a_command_that_the_sandbox_stops_is_there_once, a_sub_agents_stopped_command_is_there]
+    LOGGED_IN: [a_script_shows_the_command_that_the_sandbox_stops]
 }
 
 struct Server {
@@ -132,6 +134,7 @@ async fn a_turn_that_ended_while_we_were_dead_is_recorded_whole(lab: &Lab) {
         [&String::from_iter((0..30).map(|n| format!("{n} "))), "done", "next"]
     );
     assert_eq!((log.statuses(), lab.history().len()), (vec!["completed"; 2], 2));
+    assert_eq!(log.each("tool_result", "status"), ["completed"], "{log}");
     server.kill().await;
 }
 
@@ -304,5 +307,78 @@ async fn a_turn_whose_frames_are_too_long_ends(lab: &Lab) {
         .await
         .unwrap();
     assert_eq!(Transcript::of_turn(&turn).await.statuses(), ["lost"]);
+    server.kill().await;
+}
+
+const STOPPED: &str = "rm -v draft.txt; git add -A";
+
+async fn writing_session(lab: &Lab, server: &Server) -> Session {
+    lab.shell("git init -q && touch draft.txt").await.exits(0);
+    lab.session_of(lab.spec().posture(Posture::WorkspaceWrite).connect(&server.url)).await
+}
+
+async fn a_command_that_the_sandbox_stops_is_there_once(lab: &Lab) {
+    let server = Server::on_tcp(lab, &[]).await;
+    let session = writing_session(lab, &server).await;
+    for _ in ["start", "resume"] {
+        for _ in 0..3 {
+            let script = format!("run: {STOPPED}\nrun: sleep 0.2\nsay: done");
+            let turn = Transcript::run(&session, script).await;
+            let mut statuses = turn.each("tool_result", "status");
+            statuses.sort();
+            assert_eq!((statuses, turn.answer()), (vec!["completed", "failed"], "done"), "{turn}");
+            assert_has(turn.each("tool_call", "title").concat(), STOPPED);
+            assert_has(turn.each("tool_result", "output").concat(), "Read-only file system");
+            assert!(!turn.each("notice", "code").contains(&"transcript_incomplete"), "{turn}");
+        }
+        session.stop().await.unwrap();
+    }
+    assert!(!lab.inside("draft.txt").exists());
+
+    let flags = ["run", "--connect", &server.url, "--posture", "workspace-write"];
+    let script = format!("run: {STOPPED}\nsay: done");
+    let run = lab.cli(&[&flags[..], &[&script]].concat()).await.exits(0);
+    assert_eq!(run.stdout, "done\n");
+    assert_has(run.stderr, STOPPED);
+
+    // More than a frame can carry is said to be missing.
+    let service = lab.service_with(&[("frame_bytes", "1048576")]).await;
+    let session = service.create(lab.spec().connect(&server.url)).await.unwrap();
+    let long = format!("{}\nsay: done", "x".repeat(300_000));
+    assert_has(
+        Transcript::run(&session, long).await.notice("transcript_incomplete"),
+        "frame_bytes",
+    );
+    session.stop().await.unwrap();
+    server.kill().await;
+}
+
+async fn a_script_shows_the_command_that_the_sandbox_stops(lab: &Lab) {
+    let server = Server::on_tcp(lab, &[]).await;
+    let session = writing_session(lab, &server).await;
+    let turn =
+        Transcript::run(&session, format!("run: {STOPPED}\njs: throw new Error('boom')")).await;
+    let scripts = turn.all("tool_call").into_iter().filter(|call| call["tool"] == "script");
+    let sources = Vec::from_iter(scripts.map(|call| &call["input"]["source"]));
+    assert_eq!((sources.len(), lab.inside("draft.txt").exists()), (2, false), "{turn}");
+    assert_has(sources[0], STOPPED);
+    ["Read-only file system", "Error: boom"]
+        .iter()
+        .for_each(|text| assert_has(turn.each("tool_result", "output").concat(), text));
+    session.stop().await.unwrap();
+    server.kill().await;
+}
+
+async fn a_sub_agents_stopped_command_is_there(lab: &Lab) {
+    let server = Server::on_tcp(lab, &[]).await;
+    lab.shell("git init -q && touch draft.txt").await.exits(0);
+    let task =
+        serde_json::json!({"message": format!("run: sleep 1\nrun: {STOPPED}\nsay: child done")});
+    let script = format!("call: spawn_agent {task}\nsay: parent done");
+    let flags =
+        ["run", "--json", "--connect", &server.url, "--posture", "workspace-write", &script];
+    let events = lab.cli(&flags).await.exits(0).events();
+    let stopped = events.all("tool_call").into_iter().filter(|call| call["title"] == STOPPED);
+    assert_eq!(stopped.count(), 1, "{events}");
     server.kill().await;
 }

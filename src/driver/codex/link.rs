@@ -55,6 +55,8 @@ pub enum Purpose {
     Rollout,
     EndCommands,
     Quotas,
+    /// Of a turn of this thread, the session's own or a sub-agent's.
+    UnreportedCalls(String),
     Archive,
     Release,
     /// The reply says nothing that the notifications do not.

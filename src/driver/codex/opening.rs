@@ -243,6 +243,7 @@ impl Opening {
         open.is_strict = layers.is_openai();
         // On a remote server, another client could change the settings.
         open.is_sealed = thread.is_sealed && sandbox == thread.sandbox && spec.connect.is_none();
+        open.unreported.remote_file = thread.file.clone().filter(|_| spec.connect.is_some());
         open.pick_up(link, &self.plan, thread.is_active, thread.file);
         Ok(Progress::Open(Box::new(open)))
     }

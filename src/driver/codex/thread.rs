@@ -48,8 +48,11 @@ pub struct Thread {
     /// Whether the read-only settings that it was opened with are the posture's, and still hold.
     pub(super) is_sealed: bool,
     pub(super) turn: Option<Turn>,
-    /// An ending that waits until the turn's commands are gone, or its quota has been read.
+    /// An ending that waits until the turn's commands are gone, and its quota and its unreported calls
+    /// have been read.
     pub(super) ending: Option<Ending>,
+    /// Codex's id for the turn of `ending`, if it took the prompt.
+    pub(super) ending_turn: Option<String>,
     /// A steering prompt that was sent and has not shown up yet.
     pub(super) steer: Option<TurnId>,
     pub(super) lookup: Option<Lookup>,
@@ -91,6 +94,7 @@ impl Thread {
             is_sealed: false,
             turn: None,
             ending: None,
+            ending_turn: None,
             steer: None,
             lookup: None,
             check_at: None,
@@ -137,10 +141,18 @@ impl Thread {
             Purpose::Steer(turn) => self.steer_replied(link, &turn, outcome),
             Purpose::History => self.history_replied(link, outcome),
             Purpose::Rollout => self.rollout_replied(link, outcome),
-            Purpose::EndCommands => self.report_ending(link),
+            Purpose::EndCommands => self.complete_ending(link),
             Purpose::Quotas => {
                 outcome.into_iter().for_each(|result| link.quotas.read(result));
-                self.report_ending(link)
+                self.complete_ending(link)
+            }
+            Purpose::UnreportedCalls(thread) => {
+                self.unreported_found(link, &thread, outcome);
+                match self.agents.get(&thread) {
+                    Some(agent) if agent.is_resting => link.report(Report::AgentEnded(thread)),
+                    None if thread == self.id => self.report_ending(link),
+                    _ => {}
+                }
             }
             _ => {}
         }
@@ -333,7 +345,9 @@ impl Thread {
                     link.call(Call::end_commands(thread), Purpose::Unneeded);
                 }
                 self.abandon_requests(link, thread);
-                link.report(Report::AgentEnded(thread.into()));
+                if !self.seek_unreported(link, thread, &record.id) {
+                    link.report(Report::AgentEnded(thread.into()));
+                }
             }
             Update::Unloaded => {
                 self.agents.remove(thread);

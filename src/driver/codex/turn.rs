@@ -354,6 +354,7 @@ impl Thread {
         let Some(turn) = self.turn.take() else { return };
         link.withdraw_turn_calls();
         self.check_at = None;
+        self.ending_turn = turn.id.clone().filter(|_| turn.is_taken && !turn.is_compaction);
         self.last_ended = turn.id.or(self.last_ended.take());
         self.edits.turn_ended(link);
         self.unreported.flush(link);
@@ -369,11 +370,18 @@ impl Thread {
                 // The reset time may be in no notification.
                 link.call(Call::read_rate_limits(), Purpose::Quotas);
             } else {
-                self.report_ending(link);
+                self.complete_ending(link);
             }
         }
         if self.steer.is_some() {
             self.check(link);
+        }
+    }
+
+    pub(super) fn complete_ending(&mut self, link: &mut Link) {
+        let turn = self.ending_turn.take().filter(|_| self.ending.is_some());
+        if !turn.is_some_and(|turn| self.seek_unreported(link, &self.id, &turn)) {
+            self.report_ending(link);
         }
     }
 

@@ -1,12 +1,22 @@
-//! Reports the commands and failed scripts that only codex's log has, each of them once.
+//! Reports the commands and scripts that codex's protocol leaves out, each of them once.
 
 use std::collections::VecDeque;
 
-use super::{link::Link, thread::Thread};
+use super::{
+    link::{Link, Purpose},
+    thread::Thread,
+};
 use crate::{
-    driver::protocol::{Activity, Report},
-    payload::{ToolCall, ToolResult},
-    wire::codex::tool_log::{News, Record},
+    Payload,
+    driver::{
+        calls::CallError,
+        protocol::{Activity, Report},
+    },
+    payload::{Message, ToolCall, ToolResult},
+    wire::codex::{
+        rollout_calls::{self, Found},
+        tool_log::{News, Record},
+    },
 };
 
 /// The log and the protocol are never further apart than this many calls.
@@ -17,6 +27,8 @@ pub struct Unreported {
     calls: VecDeque<(String, Known)>,
     /// Calls that wait for the frames that were sent before they were logged, each with its sub-agent.
     waiting: Vec<(Option<String>, ToolCall, ToolResult)>,
+    /// On a remote server, whose log we do not get: codex's file for the thread.
+    pub remote_file: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,6 +74,40 @@ impl Unreported {
 }
 
 impl Thread {
+    /// Asks a remote server for the calls of a turn that is over. False if there is nothing to wait for.
+    pub(super) fn seek_unreported(&self, link: &mut Link, thread: &str, turn: &str) -> bool {
+        let Some(file) = &self.unreported.remote_file else { return false };
+        // Escaping can double the reply.
+        let search = rollout_calls::search(file, thread, turn, link.limits.frame_bytes / 4);
+        link.call(search, Purpose::UnreportedCalls(thread.into()));
+        true
+    }
+
+    pub(super) fn unreported_found(
+        &mut self,
+        link: &mut Link,
+        thread: &str,
+        outcome: Result<&str, CallError>,
+    ) {
+        let agent = self.agent(thread);
+        let Found { calls, gap } = match outcome {
+            Ok(result) => rollout_calls::read(result, &self.spec.cwd),
+            Err(error) => Found { calls: Vec::new(), gap: Some(error.to_string()) },
+        };
+        for tool in calls {
+            if self.unreported.known(&tool.0.id).is_none() {
+                self.unreported.report(link, agent.map(String::from), tool);
+            }
+        }
+        if let Some(why) = gap {
+            let message = format!(
+                "a command that the sandbox stopped may be missing from this turn, because the server could not list its calls: {why}"
+            );
+            let notice = Payload::Notice(Message::new("transcript_incomplete", message));
+            link.report(Report::Activity(agent.map(String::from), Activity::Event(notice)));
+        }
+    }
+
     pub fn logged(&mut self, link: &mut Link, Record { thread, call: id, news }: Record) {
         let agent = self.agent(&thread).map(String::from);
         let unreported = &mut self.unreported;

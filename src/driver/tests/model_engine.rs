@@ -115,6 +115,7 @@ impl Engine {
                 let file = String::from_iter(self.rollout.iter().map(|line| format!("{line}\n")));
                 json!({"dataBase64": BASE64_STANDARD.encode(file)})
             }
+            ("command/exec", _) => json!({"exitCode": 0, "stdout": "{}\n", "stderr": ""}),
             ("thread/turns/list", _) => {
                 let skipped = params["cursor"].as_str().map_or(0, |cursor| cursor.parse().unwrap());
                 let page = Vec::from_iter(self.history.iter().rev().skip(skipped).take(2));

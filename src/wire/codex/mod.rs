@@ -17,6 +17,7 @@ pub(crate) mod posture;
 pub(crate) mod reply;
 pub(crate) mod request;
 pub(crate) mod rollout;
+pub(crate) mod rollout_calls;
 #[cfg(feature = "doctor")]
 mod schema;
 pub(crate) mod stencil;

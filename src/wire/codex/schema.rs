@@ -156,6 +156,7 @@ fn calls(release: Release) -> Vec<Call> {
         Call::read_config("/workspace"),
         Call::read_directory("/workspace"),
         Call::read_file("/workspace/f"),
+        super::rollout_calls::search("/sessions/y/m/d/f", "t", "u", 1),
         Call::list_models(None),
         Call::probe(),
         Call::fork("t", settings()),

@@ -41,9 +41,9 @@ pub enum News {
 }
 
 pub struct Logged {
-    arguments: String,
-    /// Codex logs only the start.
-    output: String,
+    pub(super) arguments: String,
+    /// The log has only the start.
+    pub(super) output: String,
 }
 
 impl Record {
@@ -76,6 +76,11 @@ impl Logged {
         self.output.starts_with("exec_command failed") && self.output.contains("Rejected(")
     }
 
+    /// A command that goes on in the background has an output, and no exit code yet.
+    pub(super) fn is_over(&self) -> bool {
+        self.is_rejected() || self.exit_code().is_some()
+    }
+
     /// A declined approval also ends its script, but the call that it was for already says so.
     fn is_script_error(&self) -> bool {
         let error = self.output.rsplit_once("Script error:").map_or("", |(_, error)| error);
@@ -87,7 +92,11 @@ impl Logged {
         let (command, folder) = (text(&arguments["cmd"]), arguments["workdir"].as_str());
         let cwd = folder.map_or(cwd.into(), |folder| cwd.join(folder));
         let input = json!({"command": command, "cwd": cwd.to_string_lossy()});
-        let status = if self.is_rejected() { ToolStatus::Declined } else { ToolStatus::Failed };
+        let status = match self.exit_code() {
+            _ if self.is_rejected() => ToolStatus::Declined,
+            Some(0) => ToolStatus::Completed,
+            _ => ToolStatus::Failed,
+        };
         (
             ToolCall { id: id.into(), tool: "command".into(), title: command, input },
             self.result(id, status),
@@ -96,17 +105,27 @@ impl Logged {
 
     pub fn script(&self, id: &str) -> (ToolCall, ToolResult) {
         let input = json!({"source": self.arguments});
-        let call =
-            ToolCall { id: id.into(), tool: "script".into(), title: "Run a script".into(), input };
-        (call, self.result(id, ToolStatus::Failed))
+        let title = format!("Run a script: {:.200}", self.arguments.trim().replace('\n', " "));
+        let status = if self.output.starts_with("Script failed") {
+            ToolStatus::Failed
+        } else {
+            ToolStatus::Completed
+        };
+        (ToolCall { id: id.into(), tool: "script".into(), title, input }, self.result(id, status))
     }
 
     fn result(&self, id: &str, status: ToolStatus) -> ToolResult {
-        let (head, output) = self.output.split_once("\nOutput:\n").unwrap_or(("", &self.output));
-        let exit_code = head
-            .lines()
-            .find_map(|line| line.strip_prefix("Process exited with code ")?.parse().ok());
-        ToolResult { id: id.into(), status, output: output.into(), exit_code }
+        let output = self.head_and_body().1.into();
+        ToolResult { id: id.into(), status, output, exit_code: self.exit_code() }
+    }
+
+    fn exit_code(&self) -> Option<i64> {
+        let mut head = self.head_and_body().0.lines();
+        head.find_map(|line| line.strip_prefix("Process exited with code ")?.parse().ok())
+    }
+
+    fn head_and_body(&self) -> (&str, &str) {
+        self.output.split_once("\nOutput:\n").unwrap_or(("", &self.output))
     }
 }
 
