@@ -39,7 +39,7 @@ pub async fn run(
     let (spec, tag) = (spec(&job.provider), tag_variable(&random()));
     let mut tree = Tree::tagged(&tag);
     let mut opening = Box::new(Opening::fresh(spec.clone(), tag));
-    let mut lease = job.service.shared.lease(&spec, Some(&mut opening))?;
+    let mut lease = job.service.shared.lease_for(&spec, &mut opening).await?;
     lease.order(Order::Open(opening));
     let mut relay = Relay {
         reporter,

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use tokio::time::timeout;
+
 use super::{
     Repair, RepairSettings, blocking, command::Runner, git::Repository, profiles, readiness::Probe,
     redact::Redactor,
@@ -12,13 +14,14 @@ use crate::{
     service::{
         family::{
             codex,
-            opencode::{self, LaunchFiles, Sources, refuse_project_plugins},
+            opencode::{self, LaunchFiles, Sources, refuse_project_plugins, served},
         },
         intake,
         shared::random,
     },
     wire::{
         codex::{exec::Exec, posture::Release, tool_log},
+        opencode::Setting,
         opencode_run,
     },
 };
@@ -93,7 +96,7 @@ impl Provider {
         let arguments = match (provider.is_interactive(), provider.is_codex()) {
             (true, _) => provider.as_session(row.arguments.clone()),
             (_, true) => provider.as_codex_exec(config, repair, (repository, folder)).await?,
-            _ => provider.as_opencode_run(config)?,
+            _ => provider.as_opencode_run(config).await?,
         };
         if provider.is_interactive() && !provider.is_codex() {
             provider.refuse_plugins(config);
@@ -151,9 +154,18 @@ impl Provider {
         Ok(exec.arguments())
     }
 
-    fn as_opencode_run(&mut self, config: &Config) -> Result<Vec<String>> {
+    async fn as_opencode_run(&mut self, config: &Config) -> Result<Vec<String>> {
         self.notes.push("OpenCode has no sandbox: its permissions only choose its tools. Your own config, plugins and MCP servers load; of the project's config, only its instructions and its deny and ask rules do.".into());
-        let sources = Sources::read(&self.spec, &config.environment)?;
+        let served = match &self.launch {
+            Ok(launch) => timeout(config.limits.startup, served::settings(launch, &random()))
+                .await
+                .map_err(|_| {
+                    let message = "opencode did not give its settings within the limit `startup`";
+                    Error::new(ErrorKind::Timeout, message)
+                })??,
+            Err(_) => Setting::default(),
+        };
+        let sources = Sources::read(&self.spec, &config.environment, &served)?;
         self.notes.extend(sources.withheld());
         let ceiling = opencode_run::ceiling(&self.spec, self.auto_approve);
         self.refuse_plugins(config);

@@ -126,7 +126,7 @@ impl Service {
             self.examine_session(row, spec, diagnosis).await?;
             return self.examine_login(row, &launch, diagnosis).await;
         }
-        let mut lease = self.shared.lease(spec, None).ok()?;
+        let mut lease = self.shared.lease(spec).ok()?;
         examine_server(&mut lease, row, spec, diagnosis).await;
         lease.close().await;
 
@@ -161,7 +161,7 @@ impl Service {
     async fn open_and_close(&self, spec: &SessionSpec) -> Result<()> {
         let tag = tag_variable(&random());
         let mut opening = Box::new(Opening::fresh(spec.clone(), tag));
-        let mut lease = self.shared.lease(spec, Some(&mut opening))?;
+        let mut lease = self.shared.lease_for(spec, &mut opening).await?;
         lease.order(Order::Open(opening));
         let outcome = loop {
             let ending = |report| match report {

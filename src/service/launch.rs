@@ -4,7 +4,7 @@ use super::family::{Protocol, Row};
 use crate::{Error, Result, driver::protocol::Opening, process::Launch};
 
 /// Completes `launch`, the one that any session of this family would have.
-pub fn for_session(mut launch: Launch, row: &Row, opening: &mut Opening) -> Result<Launch> {
+pub async fn for_session(mut launch: Launch, row: &Row, opening: &mut Opening) -> Result<Launch> {
     let spec = opening.spec.clone();
     opening.terms = row.terms(&spec)?;
     if row.protocol != Protocol::AppServer {
@@ -14,7 +14,7 @@ pub fn for_session(mut launch: Launch, row: &Row, opening: &mut Opening) -> Resu
         launch.environment.insert("PWD".into(), spec.cwd.clone().into());
         launch.folder = Some(spec.cwd.clone());
     }
-    (row.prepare)(&mut launch, opening)?;
+    (row.prepare)(&mut launch, opening).await?;
     Ok(launch)
 }
 

@@ -125,7 +125,7 @@ impl Service {
     pub async fn models(&self, family: &Family) -> Result<Vec<Model>> {
         const MAX_PAGES: usize = 100;
         self.shared.config.row(family)?.require(family::Ability::Requests)?;
-        let mut lease = self.shared.lease(&SessionSpec::new(family.clone(), ""), None)?;
+        let mut lease = self.shared.lease(&SessionSpec::new(family.clone(), ""))?;
         let pages = async {
             let (mut models, mut cursor) = (Vec::new(), None::<String>);
             for _ in 0..MAX_PAGES {

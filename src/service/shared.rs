@@ -132,60 +132,46 @@ impl Shared {
         spec
     }
 
-    /// A place on an engine that fits `spec`. With `opening`, it is for that conversation.
-    pub fn lease(&self, spec: &SessionSpec, opening: Option<&mut Opening>) -> Result<Lease> {
-        Ok(self.pool.lease(self.config.row(&spec.family)?, self.target(spec, opening)?))
+    /// A place on an engine that fits `spec`, for requests that need no conversation.
+    pub fn lease(&self, spec: &SessionSpec) -> Result<Lease> {
+        Ok(self.pool.lease(self.config.row(&spec.family)?, self.target(spec)?))
     }
 
-    /// The same for a stored conversation, which may have begun in another folder.
+    /// The same for the conversation of `opening`, whose terms it completes.
     pub async fn lease_for(&self, spec: &SessionSpec, opening: &mut Opening) -> Result<Lease> {
-        let (row, target) = (self.config.row(&spec.family)?, self.target(spec, Some(opening))?);
-        let memory = &opening.memory;
-        if let (Some(relocation), Some(handle), Target::Local(launch)) =
-            (row.relocation, &memory.handle, &target)
-            && (memory.has_moved || memory.is_newly_adopted())
-        {
+        let (row, mut target) = (self.config.row(&spec.family)?, self.target(spec)?);
+        opening.spec = Arc::new(intake::in_force((*opening.spec).clone()));
+        if let Target::Local(launch) = target {
+            // The folder may have gone since the session was made.
+            intake::folder(&spec.cwd).map_err(|error| {
+                Error::invalid(format!("{error}; if the folder has moved, resume with --cwd"))
+            })?;
             let work = tokio::time::timeout(
                 self.limits.startup,
-                relocation.run(launch, handle, &spec.cwd),
+                launch::for_session(launch, row, opening),
             );
             let late = |_| {
-                Error::new(
-                    ErrorKind::Timeout,
-                    "the conversation was not brought to its folder within the limit `startup`",
-                )
+                let message = format!(
+                    "{} did not give its settings or its conversation within the limit `startup`",
+                    row.binary
+                );
+                Error::new(ErrorKind::Timeout, message)
             };
-            let began_in = self
-                .closing
-                .run_until_cancelled(work)
-                .await
-                .ok_or_else(shut_down)?
-                .map_err(late)??;
-            opening.terms.began_in = began_in.map(|folder| folder.to_string_lossy().into());
+            let outcome = self.closing.run_until_cancelled(work).await.ok_or_else(shut_down)?;
+            target = Target::Local(outcome.map_err(late)??);
         }
         Ok(self.pool.lease(row, target))
     }
 
-    fn target(&self, spec: &SessionSpec, mut opening: Option<&mut Opening>) -> Result<Target> {
+    fn target(&self, spec: &SessionSpec) -> Result<Target> {
         if self.closing.is_cancelled() {
             return Err(shut_down());
         }
-        let row = self.config.row(&spec.family)?;
-        let shared = || self.config.launch(row, own_environment(spec)?);
-        if let Some(opening) = &mut opening {
-            opening.spec = Arc::new(intake::in_force((*opening.spec).clone()));
-        }
-        Ok(match (&spec.connect, opening) {
-            (Some(url), _) => {
-                Target::Remote(Endpoint { url: url.clone(), token: self.token(spec)? })
-            }
-            (None, None) => Target::Local(shared()?),
-            (None, Some(opening)) => {
-                // The folder may have gone since the session was made.
-                intake::folder(&spec.cwd).map_err(|error| {
-                    Error::invalid(format!("{error}; if the folder has moved, resume with --cwd"))
-                })?;
-                Target::Local(launch::for_session(shared()?, row, opening)?)
+        Ok(match &spec.connect {
+            Some(url) => Target::Remote(Endpoint { url: url.clone(), token: self.token(spec)? }),
+            None => {
+                let row = self.config.row(&spec.family)?;
+                Target::Local(self.config.launch(row, own_environment(spec)?)?)
             }
         })
     }

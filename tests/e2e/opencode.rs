@@ -2,7 +2,12 @@
 
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::TcpListener,
+    task::JoinHandle,
+};
 use turnwire::{ApprovalPolicy, Posture, Prompt};
 
 use crate::{
@@ -14,6 +19,7 @@ use crate::{
 cases! {
     OPENCODE: [
         deny_rules_hold_from_every_source,
+        rules_from_a_server_hold,
         an_ask_rule_is_parked_or_refused,
         a_project_narrows_and_never_widens,
         a_project_cannot_use_substitutions_to_widen_or_to_send,
@@ -30,7 +36,7 @@ cases! {
 
 const GLOBAL: &str = "../home/.config/opencode";
 
-fn denying(name: &str) -> serde_json::Value {
+fn denying(name: &str) -> Value {
     json!({"permission": {"read": {format!("*{name}.txt"): "deny"}}})
 }
 
@@ -86,6 +92,81 @@ async fn deny_rules_hold_from_every_source(lab: &Lab) {
         assert_has(last_request(lab), "Be brief.");
         session.stop().await.unwrap();
     }
+}
+
+/// An organisation's server, which gives `config` at `path` and nothing else.
+async fn serve_config(path: &'static str, config: Value) -> (String, JoinHandle<()>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let task = tokio::spawn(async move {
+        loop {
+            let (mut client, mut head) =
+                (BufReader::new(listener.accept().await.unwrap().0), String::new());
+            while client.read_line(&mut head).await.is_ok_and(|bytes| bytes > 2) {}
+            let status = if head.starts_with(&format!("GET {path} ")) { 200 } else { 404 };
+            let body = json!({"config": config}).to_string();
+            let reply = format!(
+                "HTTP/1.1 {status} -\r\ncontent-type: application/json\r\ncontent-length: {}\r\nconnection: close\r\n\r\n{body}",
+                body.len()
+            );
+            let _ = client.write_all(reply.as_bytes()).await;
+        }
+    });
+    (url, task)
+}
+
+async fn rules_from_a_server_hold(lab: &Lab) {
+    const DATA: &str = "../home/.local/share/opencode";
+    lab.project(&SHELL).await;
+    lab.write("open.txt", "almond");
+    let script =
+        String::from_iter(["server.txt", "secret.txt", "own.txt", "project.txt"].map(|name| {
+            lab.write(name, "walnut");
+            read(lab, name)
+        })) + &read(lab, "open.txt");
+    lab.write("opencode.json", denying("project").to_string());
+    lab.shell("git add . && git commit -qm rules").await.exits(0);
+    let holds = async |posture| {
+        let session = lab.session(posture).await;
+        let turn = Transcript::run(&session, accepting(&*script)).await;
+        assert_has(turn.answer(), "almond");
+        assert!(!last_request(lab).contains("walnut"), "{turn}");
+        session.stop().await.unwrap();
+    };
+    let rules =
+        json!({"permission": {"read": {"*": "allow", "*secret*": "deny", "*server.txt": "deny"}}});
+
+    // The user's rule comes after the server's `*`, and so beats it.
+    lab.write(&format!("{GLOBAL}/opencode.json"), denying("own").to_string());
+    let (url, well_known) = serve_config("/.well-known/opencode", rules).await;
+    let login = json!({url: {"type": "wellknown", "key": "ACME_TOKEN", "token": "dummy"}});
+    lab.write(&format!("{DATA}/auth.json"), login.to_string());
+    holds(Posture::ReadLocal).await;
+    holds(Posture::Unrestricted).await;
+
+    well_known.abort();
+    let refused = Transcript::run(&lab.session(Posture::ReadLocal).await, "say: hi").await;
+    assert_has(refused.each("error", "message").concat(), "opencode debug config");
+    fs::remove_file(lab.inside(DATA).join("auth.json")).unwrap();
+
+    // An organisation's value beats the user's, and the project's still narrows it.
+    let allowing = json!({"permission": {"read": {"*server.txt": "allow", "*own.txt": "deny"}}});
+    lab.write(&format!("{GLOBAL}/opencode.json"), allowing.to_string());
+    let rules = json!({"permission": {"read": {"*secret*": "deny", "*server.txt": "deny"}}});
+    let (url, account) = serve_config("/api/config", rules).await;
+    let login = format!(
+        "INSERT INTO account VALUES ('a', 'user@example.com', '{url}', 'dummy', 'dummy', 4102444800000, 0, 0);
+         INSERT OR REPLACE INTO account_state VALUES (1, 'a', 'acme')"
+    );
+    rusqlite::Connection::open(lab.inside(DATA).join("opencode.db"))
+        .unwrap()
+        .execute_batch(&login)
+        .unwrap();
+    holds(Posture::ReadLocal).await;
+    lab.agent(script + "patch: mended");
+    lab.repair(&[], "fixed").await;
+    assert!(last_request(lab).contains("almond") && !last_request(lab).contains("walnut"));
+    account.abort();
 }
 
 async fn an_ask_rule_is_parked_or_refused(lab: &Lab) {

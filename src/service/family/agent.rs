@@ -77,8 +77,7 @@ impl Row {
             arguments: agent.args,
             environment: agent.env,
             protocol: Protocol::Acp,
-            prepare: |_, _| Ok(()),
-            relocation: None,
+            prepare: |_, _| Box::pin(async { Ok(()) }),
             media: [IMAGES, AUDIO].concat(),
             abilities: &[],
             postures: vec![

@@ -46,8 +46,7 @@ pub fn row() -> Row {
         // Otherwise `@path` in a prompt sends that file to the model, with no tool and no frame.
         environment: BTreeMap::from([("CLAUDE_CODE_DISABLE_FILE_MENTIONS".into(), "1".into())]),
         protocol: Protocol::StreamJson,
-        prepare,
-        relocation: None,
+        prepare: |launch, opening| Box::pin(async { prepare(launch, opening) }),
         media: [&IMAGES[..], &["application/pdf"]].concat(),
         abilities: &[Ability::Instructions, Ability::AddDirs, Ability::Network],
         postures: vec![

@@ -28,8 +28,7 @@ pub fn row() -> Row {
         arguments: words("app-server"),
         environment: BTreeMap::new(),
         protocol: Protocol::AppServer,
-        prepare,
-        relocation: None,
+        prepare: |launch, opening| Box::pin(async { prepare(launch, opening) }),
         media: [IMAGES, AUDIO].concat(),
         abilities: &[
             Steer,

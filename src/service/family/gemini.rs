@@ -14,7 +14,7 @@ use std::{
 use super::{
     Ability, AcpAgent, Row,
     files::{self, LaunchFiles},
-    stance,
+    relocate, stance,
 };
 use crate::{
     Error, ErrorKind, Family, Posture, Result, SessionSpec,
@@ -54,8 +54,7 @@ pub fn row() -> Row {
         .login("gemini");
     Row {
         home_variable: Some("GEMINI_CLI_HOME"),
-        prepare,
-        relocation: Some(super::Relocation::Gemini),
+        prepare: |launch, opening| Box::pin(async { prepare(launch, opening) }),
         abilities: &[Ability::AddDirs, Ability::Network],
         postures: vec![
             stance(Posture::Converse, narrow, Some(tools_only)),
@@ -119,7 +118,7 @@ fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
         launch.arguments.push(format!("--model={}", argument("model", model)?));
     }
     find_node(&mut launch.environment);
-    Ok(())
+    relocate::gemini(&user.home.join(FOLDER), opening)
 }
 
 /// The user's own side of Gemini CLI's configuration.

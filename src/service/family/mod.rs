@@ -10,7 +10,8 @@ mod relocate;
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use self::relocate::Relocation;
+use futures::future::BoxFuture;
+
 pub use self::{agent::AcpAgent, files::LaunchFiles};
 use super::boundary::Boundary;
 use crate::{
@@ -35,9 +36,7 @@ pub struct Row {
     pub environment: BTreeMap<String, String>,
     pub protocol: Protocol,
     /// Adds one session's own arguments and variables to a launch, and its own terms.
-    pub prepare: fn(&mut Launch, &mut Opening) -> Result<()>,
-    /// For an engine that cannot simply resume a conversation in another folder.
-    pub relocation: Option<Relocation>,
+    pub prepare: for<'a> fn(&'a mut Launch, &'a mut Opening) -> BoxFuture<'a, Result<()>>,
     /// The media types that it carries, besides text.
     pub media: Vec<&'static str>,
     pub abilities: &'static [Ability],

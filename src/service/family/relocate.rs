@@ -1,5 +1,5 @@
 //! Brings a conversation to its session's folder, for the engines that keep it with the folder in which
-//! it began. Each gives that folder, or `None` if the engine has no such conversation.
+//! it began.
 
 use std::{
     fs::{self, File},
@@ -11,37 +11,40 @@ use std::{
 use serde::Deserialize;
 
 use super::files::LaunchFiles;
-use crate::{
-    Error, Result,
-    process::{Launch, locate},
-    service::shared::random,
-};
+use crate::{Error, Result, driver::protocol::Opening, process::Launch, service::shared::random};
 
-#[derive(Clone, Copy)]
-pub enum Relocation {
-    OpenCode,
-    Gemini,
+/// `launch` is the session's own.
+pub async fn opencode(launch: &Launch, opening: &mut Opening) -> Result<()> {
+    let Some(handle) = displaced(opening) else { return Ok(()) };
+    let began_in = import_again(launch, &handle, &opening.spec.cwd).await;
+    note(opening, &handle, began_in)
 }
 
-impl Relocation {
-    /// `launch` is the session's own, whose folder is `cwd`.
-    pub async fn run(self, launch: &Launch, handle: &str, cwd: &Path) -> Result<Option<PathBuf>> {
-        let outcome = match self {
-            Self::OpenCode => opencode(launch, handle, cwd).await,
-            Self::Gemini => gemini(launch, handle, cwd),
-        };
-        outcome.map_err(|error| {
-            Error::engine(format!(
-                "could not bring conversation {handle} to {}: {error}",
-                cwd.display()
-            ))
-        })
-    }
+/// `folder` is the user's `.gemini`.
+pub fn gemini(folder: &Path, opening: &mut Opening) -> Result<()> {
+    let Some(handle) = displaced(opening) else { return Ok(()) };
+    let began_in = copy_chats(&folder.join("tmp"), &handle, &opening.spec.cwd);
+    note(opening, &handle, began_in)
+}
+
+/// The handle of a conversation that may have begun in another folder.
+fn displaced(Opening { memory, .. }: &Opening) -> Option<String> {
+    memory.handle.clone().filter(|_| memory.has_moved || memory.is_newly_adopted())
+}
+
+/// `began_in` is `None` if the engine has no such conversation.
+fn note(opening: &mut Opening, handle: &str, began_in: io::Result<Option<PathBuf>>) -> Result<()> {
+    let cwd = opening.spec.cwd.display();
+    let began_in = began_in.map_err(|error| {
+        Error::engine(format!("could not bring conversation {handle} to {cwd}: {error}"))
+    })?;
+    opening.terms.began_in = began_in.map(|folder| folder.to_string_lossy().into());
+    Ok(())
 }
 
 /// OpenCode runs a conversation's tools in its first folder, whatever `session/load` says. An import
 /// gives it the folder that the import runs in.
-async fn opencode(launch: &Launch, handle: &str, cwd: &Path) -> io::Result<Option<PathBuf>> {
+async fn import_again(launch: &Launch, handle: &str, cwd: &Path) -> io::Result<Option<PathBuf>> {
     #[derive(Deserialize)]
     struct Export {
         info: Info,
@@ -84,7 +87,7 @@ async fn opencode(launch: &Launch, handle: &str, cwd: &Path) -> io::Result<Optio
 }
 
 /// Gemini CLI looks for a conversation only among those of its folder. The original stays.
-fn gemini(launch: &Launch, handle: &str, cwd: &Path) -> io::Result<Option<PathBuf>> {
+fn copy_chats(projects: &Path, handle: &str, cwd: &Path) -> io::Result<Option<PathBuf>> {
     /// In each project's folder, with the path of the project.
     const MARKER: &str = ".project_root";
     let entries = |folder: PathBuf| {
@@ -92,9 +95,6 @@ fn gemini(launch: &Launch, handle: &str, cwd: &Path) -> io::Result<Option<PathBu
     };
     let root_of =
         |project: &Path| Some(PathBuf::from(fs::read_to_string(project.join(MARKER)).ok()?.trim()));
-    let home = locate::variable(&launch.environment, "GEMINI_CLI_HOME").map(PathBuf::from);
-    let projects =
-        home.or(locate::home(&launch.environment)).unwrap_or_default().join(".gemini/tmp");
 
     let ending = format!("-{handle:.8}");
     let chats = |project: &Path| {
@@ -107,12 +107,11 @@ fn gemini(launch: &Launch, handle: &str, cwd: &Path) -> io::Result<Option<PathBu
         chats(project).iter().filter_map(|file| file.metadata().ok()?.modified().ok()).max()
     };
     let holders =
-        entries(projects.clone()).filter_map(|project| Some((last_used(&project)?, project)));
+        entries(projects.into()).filter_map(|project| Some((last_used(&project)?, project)));
     let Some((_, source)) = holders.max() else { return Ok(None) };
     let began_in = root_of(&source);
     if began_in.as_deref() != Some(cwd) {
-        let own =
-            entries(projects.clone()).find(|project| root_of(project).as_deref() == Some(cwd));
+        let own = entries(projects.into()).find(|project| root_of(project).as_deref() == Some(cwd));
         let target = own.unwrap_or_else(|| projects.join(random()));
         fs::create_dir_all(target.join("chats"))?;
         fs::write(target.join(MARKER), cwd.as_os_str().as_encoded_bytes())?;

@@ -17,6 +17,7 @@ use crate::{Error, Posture, Result, SessionSpec};
 /// An agent of our own. The permissions of a built-in one can be widened by any configuration file.
 pub const AGENT: &str = "turnwire";
 pub const CONFIG_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
+pub const NO_PROJECT: &str = "OPENCODE_DISABLE_PROJECT_CONFIG";
 
 /// OpenCode 1.19 runs the plugins in these folders and files of a project, even with the project's
 /// configuration switched off and with `--pure`.
@@ -114,7 +115,7 @@ pub fn environment(
             "OpenCode's permission rules and instruction paths do not fit in a variable; use fewer",
         ));
     }
-    let fixed = log::VARIABLES.into_iter().chain([("OPENCODE_DISABLE_PROJECT_CONFIG", "1")]);
+    let fixed = log::VARIABLES.into_iter().chain([(NO_PROJECT, "1")]);
     Ok(fixed.map(|(name, value)| (name, value.into())).chain([(CONFIG_VARIABLE, config)]).collect())
 }
 

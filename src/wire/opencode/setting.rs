@@ -40,6 +40,28 @@ impl Setting {
         jsonc(text)
     }
 
+    /// What `opencode debug config` prints, without the instructions, which OpenCode loads by itself.
+    pub fn of_printed(mut self) -> Self {
+        *self.at(["instructions"]) = Self::default();
+        self.unmask(&Self::default());
+        self
+    }
+
+    /// It masks each value whose key looks like a secret's name, even the action for `*secret*`. Such a
+    /// rule is taken to deny.
+    fn unmask(&mut self, stand_in: &Self) {
+        match self {
+            Self::Table(table) => {
+                let deny = Self::of("deny");
+                for (key, value) in table {
+                    value.unmask(if key == "permission" { &deny } else { stand_in });
+                }
+            }
+            masked if masked.as_str() == Some("***") => *masked = stand_in.clone(),
+            Self::Other(_) => {}
+        }
+    }
+
     /// An agent that is written in Markdown, as a whole configuration. OpenCode skips one that it
     /// cannot read.
     pub fn of_agent(name: &str, markdown: &str) -> Self {

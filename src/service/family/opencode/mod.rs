@@ -1,5 +1,6 @@
 //! The row of OpenCode, and the environment that holds it to a posture.
 
+pub mod served;
 mod sources;
 
 use std::{
@@ -11,14 +12,14 @@ use std::{
 
 pub use self::sources::Sources;
 pub use super::files::LaunchFiles;
-use super::{Ability, AcpAgent, IMAGES, Login, Row, stance, words};
+use super::{Ability, AcpAgent, IMAGES, Login, Row, relocate, stance, words};
 use crate::{
     Error, ErrorKind, Family, Posture, Result, SessionSpec,
     driver::protocol::Opening,
     process::{Launch, locate},
     wire::{
         diff::FileText,
-        opencode::{self, Ceiling, Found},
+        opencode::{self, Ceiling, Found, Setting},
     },
 };
 
@@ -30,8 +31,7 @@ pub fn row() -> Row {
     let agent = AcpAgent::new("opencode", ["acp"]).npm("opencode-ai").login("opencode auth login");
     let row = Row::of_agent(Family::OPENCODE, agent);
     Row {
-        prepare,
-        relocation: Some(super::Relocation::OpenCode),
+        prepare: |launch, opening| Box::pin(prepare(launch, opening)),
         media: IMAGES.into(),
         abilities: &[
             Ability::Configuration,
@@ -52,7 +52,13 @@ pub fn row() -> Row {
     }
 }
 
-fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
+async fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
+    let served = served::settings(launch, &opening.tag).await?;
+    confine(launch, opening, &served)?;
+    relocate::opencode(launch, opening).await
+}
+
+fn confine(launch: &mut Launch, opening: &mut Opening, served: &Setting) -> Result<()> {
     let spec = &opening.spec;
     if spec.posture != Posture::Unrestricted {
         refuse_project_plugins(
@@ -61,7 +67,7 @@ fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
             "use `unrestricted` if you trust them",
         )?;
     }
-    let sources = Sources::read(spec, &launch.environment)?;
+    let sources = Sources::read(spec, &launch.environment, served)?;
     let mut ceiling = Ceiling::of(spec);
     if spec.posture != Posture::Converse {
         ceiling = ceiling.with_skills(&sources.layers);

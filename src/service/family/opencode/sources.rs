@@ -1,6 +1,6 @@
 //! Finds what OpenCode 1.19 would read: its configuration, and a project's instructions and skills.
 //!
-//! Asking it is no option: it would start a project's programs and write into its files.
+//! Asking it about a project is no option: it would start the project's programs and write into its files.
 
 use std::{
     ffi::OsStr,
@@ -63,9 +63,9 @@ enum Owner {
 
 impl Sources {
     /// A project can send the model only files of its own that the rules let the model read. So the
-    /// rules are read first.
-    pub fn read(spec: &SessionSpec, environment: &Environment) -> Result<Self> {
-        let first = Self::sharing(spec, environment, Rc::new(|_| false))?;
+    /// rules are read first. `served` is from [`settings`](super::served::settings).
+    pub fn read(spec: &SessionSpec, environment: &Environment, served: &Setting) -> Result<Self> {
+        let first = Self::sharing(spec, environment, served, Rc::new(|_| false))?;
         let is_readable = first.allowed("read", &Ceiling::of(spec))?;
         let top = first.root.parent().map_or(spec.cwd.clone(), |_| first.root.clone());
         let shared = move |file: &Path| {
@@ -73,7 +73,7 @@ impl Sources {
                 && dunce::canonicalize(file)
                     .is_ok_and(|real| real.starts_with(&top) && is_readable(&real))
         };
-        Self::sharing(spec, environment, Rc::new(shared))
+        Self::sharing(spec, environment, served, Rc::new(shared))
     }
 
     /// Whether the user's and the project's rules allow a permission on a path, unasked.
@@ -87,7 +87,12 @@ impl Sources {
         Ok(move |path: &Path| patterns.allows(&relative(&root, path)))
     }
 
-    fn sharing(spec: &SessionSpec, environment: &Environment, shared: Shareable) -> Result<Self> {
+    fn sharing(
+        spec: &SessionSpec,
+        environment: &Environment,
+        served: &Setting,
+        shared: Shareable,
+    ) -> Result<Self> {
         let variable = |name| locate::variable(environment, name);
         let path = |name| variable(name).map(|path| spec.cwd.join(path));
         let is_on = |name| {
@@ -100,7 +105,7 @@ impl Sources {
         let mut project = Vec::from_iter(
             spec.cwd.ancestors().filter(|folder| folder.starts_with(&root)).map(PathBuf::from),
         );
-        project.retain(|_| !is_on("OPENCODE_DISABLE_PROJECT_CONFIG"));
+        project.retain(|_| !is_on(opencode::NO_PROJECT));
 
         let mut reader = Reader {
             environment,
@@ -110,6 +115,8 @@ impl Sources {
             shared: shared.clone(),
             has_cut_prompt: false,
         };
+        // First, because a rule keeps the place that it is first given, and its place decides.
+        reader.add(Owner::User, served.clone());
         reader.file(Owner::User, &global.join("config.json"))?;
         reader.files(Owner::User, &global)?;
         path("OPENCODE_CONFIG").map(|file| reader.file(Owner::User, &file)).transpose()?;
@@ -137,6 +144,8 @@ impl Sources {
         {
             reader.add(Owner::User, Setting::table([("permission".into(), rules)]));
         }
+        // Again, because an organisation's value beats the user's.
+        reader.user.add_layer(served.clone());
 
         let skill_homes =
             of_user.into_iter().chain([global, home.join(".claude"), home.join(".agents")]);
