@@ -36,6 +36,7 @@ mod vocabulary;
 mod driver;
 #[cfg(feature = "hub")]
 pub mod hub;
+mod plumbing;
 mod process;
 #[cfg(feature = "repair")]
 mod repair;

@@ -14,14 +14,14 @@ const OVERLOAD_RETRIES: u32 = 9;
 
 /// `P` says what each call is for, and comes back with its outcome.
 pub struct Calls<P> {
-    waiting: VecDeque<Entry<P>>,
-    in_flight: BTreeMap<i64, Entry<P>>,
+    waiting: VecDeque<PendingCall<P>>,
+    in_flight: BTreeMap<i64, PendingCall<P>>,
     next_id: i64,
     capacity: usize,
     retries: u32,
 }
 
-struct Entry<P> {
+struct PendingCall<P> {
     call: Call,
     purpose: P,
     patience: Duration,
@@ -69,7 +69,13 @@ impl<P> Calls<P> {
     }
 
     pub fn submit(&mut self, not_before: Instant, call: Call, purpose: P, patience: Duration) {
-        self.waiting.push_back(Entry { call, purpose, patience, retries: 0, time: not_before });
+        self.waiting.push_back(PendingCall {
+            call,
+            purpose,
+            patience,
+            retries: 0,
+            time: not_before,
+        });
     }
 
     /// The next frame that may be written now.

@@ -8,8 +8,10 @@ pub mod acp;
 mod calls;
 pub mod claude;
 pub mod codex;
+pub mod memory;
 pub mod protocol;
 pub mod session;
-mod solo;
+mod single_session;
+pub mod terms;
 #[cfg(test)]
 mod tests;

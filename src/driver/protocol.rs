@@ -2,42 +2,43 @@
 
 use std::{sync::Arc, time::Instant};
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
+use super::{
+    memory::{Memory, ModelChoice, Receipt},
+    terms::Terms,
+};
 use crate::{
     Answer, Ask, Error, Payload, Result, SessionSpec, TurnId, TurnStatus,
     payload::{Message, Phase, ToolCall, ToolResult, Usage},
     vocabulary::{Content, Part},
-    wire::{diff::FileText, jsonrpc::Call},
+    wire::jsonrpc::Call,
 };
 
-/// One user of a connection.
-pub type Slot = u64;
+/// Names one session's lease on a connection. The pool numbers them from 1.
+pub type LeaseId = u64;
 
 /// Speaks one engine's protocol over one connection.
 ///
 /// Drain [`poll_output`](Self::poll_output) after each `handle`, and come back with
-/// [`Input::Tick`] at [`poll_timeout`](Self::poll_timeout).
+/// [`DialectInput::Tick`] at [`poll_timeout`](Self::poll_timeout).
 pub trait Dialect: Send {
-    fn handle(&mut self, now: Instant, input: Input<'_>);
-    fn poll_output(&mut self) -> Option<Output>;
+    fn handle(&mut self, now: Instant, input: DialectInput<'_>);
+    fn poll_output(&mut self) -> Option<DialectOutput>;
     fn poll_timeout(&self) -> Option<Instant>;
     /// A line of the engine's stderr, for an engine that says some things only there.
     fn log(&mut self, _now: Instant, _line: &str) {}
 }
 
-pub enum Input<'a> {
-    Order(Slot, Order),
+pub enum DialectInput<'a> {
+    Order(LeaseId, Order),
     Frame(&'a [u8]),
     /// The start of a frame that was too long to read.
     Oversized(&'a [u8]),
     Tick,
 }
 
-pub enum Output {
+pub enum DialectOutput {
     Write(String),
-    Report(Slot, Report),
+    Report(LeaseId, Report),
     /// The handshake is over.
     Ready,
     /// The connection is of no more use, and its engine must be ended.
@@ -96,117 +97,6 @@ impl Opening {
     }
 }
 
-/// What the family table says of a session, for a dialect that cannot find it out.
-#[derive(Clone, Default)]
-pub struct Terms {
-    pub sandbox: String,
-    pub approval_policy: String,
-    pub note: Option<String>,
-    /// The agent's mode that keeps the posture.
-    pub mode: Option<String>,
-    pub login_advice: String,
-    /// The folder in which the conversation began, where the engine's files tell.
-    pub began_in: Option<String>,
-    /// The content of the session's codex profile.
-    pub profile: Value,
-    /// The user's own values of the variables that the launch replaces.
-    pub replaced_variables: Vec<(String, String)>,
-    /// The files that the engine was launched with, which last as long as this does.
-    pub files: Option<Arc<dyn Send + Sync>>,
-    /// Judges a path that an engine with no sandbox asks to edit.
-    pub may_edit: Option<PathRule>,
-    /// Whether a path is inside the session's folders.
-    pub may_read: Option<PathRule>,
-    /// Reads a file that the engine is about to change. `None` where its disk is not ours.
-    pub read_file: Option<FileReader>,
-    pub acp: super::acp::AcpTerms,
-}
-
-impl Terms {
-    pub fn add_note(&mut self, note: &str) {
-        self.note = Some(self.note.take().map_or(note.into(), |first| format!("{first} {note}")));
-    }
-
-    pub fn file_text(&self, path: &str) -> FileText {
-        self.read_file.as_ref().map_or(FileText::Unknown, |read| read(path))
-    }
-}
-
-pub type FileReader = Arc<dyn Fn(&str) -> FileText + Send + Sync>;
-pub type PathRule = Arc<dyn Fn(&str) -> bool + Send + Sync>;
-
-/// What a session knows of the engine's side of the conversation. It is stored.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Memory {
-    pub handle: Option<String>,
-    /// The handle to copy when there is none of our own yet.
-    pub fork_of: Option<String>,
-    /// Whether the engine has anything to remember. If so, it is never replaced by a new one.
-    pub used: bool,
-    /// Whether the session's folder has changed since the engine last had the conversation open.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub has_moved: bool,
-    /// The newest prompt that the engine took.
-    pub last_taken: Option<TurnId>,
-    pub receipts: Receipts,
-    pub hold: Option<Hold>,
-    /// What to go back to after a turn with its own model or effort.
-    pub defaults: Option<ModelChoice>,
-    /// The engine's running total of tokens.
-    pub usage: Option<Usage>,
-}
-
-impl Memory {
-    /// Whether the conversation was begun elsewhere, and has had no prompt from us.
-    pub fn is_newly_adopted(&self) -> bool {
-        self.handle.is_some() && self.used && self.last_taken.is_none()
-    }
-}
-
-/// The engine's word that it has a prompt. Its file may not show that yet.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Receipt {
-    pub prompt: TurnId,
-    /// The engine's own id for the turn that the prompt is in.
-    pub engine_turn: Option<String>,
-}
-
-/// The last receipt of each of the newest turns. A prompt in doubt comes after all of them.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Receipts(Vec<Receipt>);
-
-impl Receipts {
-    /// More than one, since a whole turn can die with the engine.
-    const KEPT: usize = 4;
-
-    pub fn add(&mut self, receipt: Receipt) {
-        self.0.retain(|older| older.engine_turn != receipt.engine_turn);
-        self.0.insert(0, receipt);
-        self.0.truncate(Self::KEPT);
-    }
-
-    pub fn newest_first(&self) -> impl Iterator<Item = &Receipt> {
-        self.0.iter()
-    }
-}
-
-/// The queue waits, because the next prompt would fail as the last one did.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hold {
-    /// In Unix seconds.
-    pub until: Option<u64>,
-    pub cause: Message,
-    /// The last place in the queue that has been told.
-    pub told: i64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ModelChoice {
-    pub model: String,
-    pub effort: Option<String>,
-}
-
 /// Each prompt given to a dialect comes back exactly once, unless the connection goes first: as
 /// `TurnStarted` then `TurnEnded`, as `Merged`, as `Returned` or as `Dropped`.
 pub enum Report {
@@ -248,7 +138,7 @@ pub enum Report {
 }
 
 impl Report {
-    /// Whether this is the last report that its slot gets.
+    /// Whether this is the last report that its lease gets.
     pub fn is_last(&self) -> bool {
         matches!(self, Self::OpenFailed(_) | Self::Closed | Self::Gone { .. })
     }

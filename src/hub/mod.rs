@@ -23,8 +23,8 @@ mod bus;
 mod front;
 mod host;
 mod layout;
+mod message_body;
 mod nats;
-mod parcel;
 mod records;
 
 pub use front::{Hub, JoinedHub};

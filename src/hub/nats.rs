@@ -98,7 +98,9 @@ impl Nats {
             let text = encoding_rs::UTF_8.decode(&bytes).0;
             options = options.credentials(&text).map_err(|error| unreadable(file, error))?;
         }
-        options = self.authority.into_iter().fold(options, ConnectOptions::add_root_certificates);
+        if let Some(authority) = self.authority {
+            options = options.add_root_certificates(authority);
+        }
         Ok(match self.certificate {
             Some((certificate, key)) => options.add_client_certificate(certificate, key),
             None => options,

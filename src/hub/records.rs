@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::parcel::Parcel;
+use super::message_body::MessageBody;
 use crate::{Posture, SessionId, SessionInfo, Stats, TurnId};
 
 pub const HEARTBEAT: Duration = Duration::from_secs(3);
@@ -21,7 +21,7 @@ pub struct Registration {
     pub epoch: String,
     /// The process that holds the name.
     pub process: String,
-    pub phase: Phase,
+    pub phase: HostPhase,
     pub labels: BTreeMap<String, String>,
     pub capacity: usize,
     pub allow: Vec<PathBuf>,
@@ -34,7 +34,7 @@ pub struct Registration {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Phase {
+pub enum HostPhase {
     Running,
     Draining,
     Stopped,
@@ -43,19 +43,19 @@ pub enum Phase {
 /// A value in the bucket of sessions.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Record {
+pub enum SessionRecord {
     /// A hub gave this id to that host. No host may write such a key, so none can take another's session.
     Claim(String),
-    Session(Box<Entry>),
+    Session(Box<SessionEntry>),
     /// A hub is to purge all that NATS has of it.
     Forgotten,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Entry {
+pub struct SessionEntry {
     pub info: SessionInfo,
     /// Its open asks and its queue, as the API shows them.
-    pub pending: Parcel,
+    pub pending: MessageBody,
     /// Only the events that were mirrored in this epoch are read, since earlier ones may have gaps.
     pub epoch: String,
 }
@@ -64,13 +64,13 @@ pub struct Entry {
 #[derive(Serialize, Deserialize)]
 pub struct Batch {
     pub last_seq: u64,
-    pub events: Parcel,
+    pub events: MessageBody,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct HostOrder {
     pub ticket: Ticket,
-    pub call: Parcel,
+    pub call: MessageBody,
 }
 
 /// Asks a host about a stored command whose reply has not come.

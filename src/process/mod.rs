@@ -1,7 +1,7 @@
 //! Finding, starting and ending processes.
 
-mod census;
 pub mod locate;
+mod process_table;
 mod spawn;
 pub mod sweep;
 

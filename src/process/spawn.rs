@@ -18,7 +18,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::sweep::Tree;
+use super::sweep::ProcessTree;
 use crate::vocabulary::Environment;
 
 const STDERR_TAIL_BYTES: usize = 4096;
@@ -57,7 +57,7 @@ impl Launch {
 
 pub struct Child {
     process: Box<dyn ChildWrapper>,
-    tree: Tree,
+    tree: ProcessTree,
     stderr: Arc<Mutex<VecDeque<u8>>>,
     stderr_reader: JoinHandle<()>,
     stderr_lines: Option<mpsc::Receiver<String>>,
@@ -108,7 +108,7 @@ impl Child {
         let (sender, lines) = mpsc::channel(STDERR_LINES);
         let stderr_reader =
             tokio::spawn(drain(process.stderr().take(), Arc::clone(&stderr), sender));
-        let tree = Tree::tagged(own_tag);
+        let tree = ProcessTree::tagged(own_tag);
         Ok(Self { process, tree, stderr, stderr_reader, stderr_lines: Some(lines) })
     }
 

@@ -12,7 +12,7 @@ use std::{
 
 use sysinfo::{Pid, Signal};
 
-use super::census::{Census, Process, TAG_PREFIX};
+use super::process_table::{Process, ProcessTable, TAG_PREFIX};
 
 const POLL: Duration = Duration::from_millis(15);
 /// Between the request to terminate and the kill.
@@ -26,20 +26,20 @@ pub fn tag_variable(random: &str) -> String {
 }
 
 #[derive(Clone)]
-pub struct Tree {
+pub struct ProcessTree {
     marker: String,
     /// Ids with start times, so that a reused id is not taken for one of ours.
     known: HashSet<(Pid, u64)>,
 }
 
-impl Tree {
+impl ProcessTree {
     pub fn tagged(variable: &str) -> Self {
         Self { marker: format!("{variable}=1"), known: HashSet::new() }
     }
 
     /// Notes the members now, so that one with a cleared environment is found after its parent dies.
     pub async fn survey(&mut self) {
-        self.off_thread(|tree| drop(tree.members(&Census::complete()))).await;
+        self.off_thread(|tree| drop(tree.members(&ProcessTable::complete()))).await;
     }
 
     /// Gives the members `patience` to exit by themselves, then ends them and waits.
@@ -64,9 +64,9 @@ impl Tree {
         // A process in the middle of `exec` shows no environment, so one empty look after a kill
         // proves nothing.
         let mut was_empty = true;
-        let mut census = Census::complete();
+        let mut table = ProcessTable::complete();
         loop {
-            let members = self.members(&census);
+            let members = self.members(&table);
             let waited = began.elapsed();
             if members.is_empty() && was_empty {
                 return;
@@ -84,17 +84,16 @@ impl Tree {
                 }
             }
             sleep(POLL);
-            census = Census::fresh();
+            table = ProcessTable::fresh();
         }
     }
 
-    fn members<'a>(&mut self, census: &'a Census) -> Vec<&'a Process> {
+    fn members<'a>(&mut self, table: &'a ProcessTable) -> Vec<&'a Process> {
         let is_root = |process: &&Process| {
             self.known.contains(&(process.id, process.start_time))
                 || process.tags.iter().any(|entry| *entry == *self.marker)
         };
-        let (mut members, mut others): (Vec<_>, Vec<_>) =
-            census.processes.iter().partition(is_root);
+        let (mut members, mut others): (Vec<_>, Vec<_>) = table.processes.iter().partition(is_root);
         let mut next = 0;
         while let Some(&parent) = members.get(next) {
             let is_child = |process: &mut &Process| {

@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     payload::{ToolResult, ToolStatus},
+    plumbing::random,
     process::{Child, Launch, sweep::tag_variable},
-    service::shared::random,
 };
 
 /// How long output may stay open once the tree has been ended. Only an escaped process holds it.
@@ -27,7 +27,7 @@ pub struct Runner {
     pub cancel: CancellationToken,
 }
 
-pub struct Running {
+pub struct RunningCommand {
     child: Option<Child>,
     output: ChildStdout,
     is_open: bool,
@@ -36,12 +36,12 @@ pub struct Running {
     next_survey: Instant,
     cancel: CancellationToken,
     /// Both are known once [`next`](Self::next) has given `None`.
-    pub end: End,
+    pub end: CommandEnd,
     pub stderr: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum End {
+pub enum CommandEnd {
     /// `None` after a signal.
     Exited(Option<i32>),
     TimedOut,
@@ -53,22 +53,27 @@ pub enum End {
 
 impl Runner {
     /// With no input, and with stderr in the output.
-    pub fn merged(&self, launch: &Launch, limit: Duration) -> io::Result<Running> {
+    pub fn merged(&self, launch: &Launch, limit: Duration) -> io::Result<RunningCommand> {
         let (child, output) =
             Child::spawn_merged(launch, &tag_variable(&random()), &self.owner_tag)?;
         Ok(self.watch(child, output, limit))
     }
 
     /// With `input` on a stdin that is then closed, and with the tail of stderr kept apart.
-    pub fn piped(&self, launch: &Launch, input: String, limit: Duration) -> io::Result<Running> {
+    pub fn piped(
+        &self,
+        launch: &Launch,
+        input: String,
+        limit: Duration,
+    ) -> io::Result<RunningCommand> {
         let (child, mut stdin, output) =
             Child::spawn(launch, &tag_variable(&random()), &self.owner_tag)?;
         tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
         Ok(self.watch(child, output, limit))
     }
 
-    fn watch(&self, child: Child, output: ChildStdout, limit: Duration) -> Running {
-        Running {
+    fn watch(&self, child: Child, output: ChildStdout, limit: Duration) -> RunningCommand {
+        RunningCommand {
             child: Some(child),
             output,
             is_open: true,
@@ -76,13 +81,13 @@ impl Runner {
             deadline: Instant::now() + limit,
             next_survey: Instant::now() + SURVEY_INTERVAL,
             cancel: self.cancel.clone(),
-            end: End::Exited(None),
+            end: CommandEnd::Exited(None),
             stderr: String::new(),
         }
     }
 }
 
-impl Running {
+impl RunningCommand {
     /// The lines of stderr as they come.
     pub fn take_stderr_lines(&mut self) -> Option<tokio::sync::mpsc::Receiver<String>> {
         self.child.as_mut().map(Child::take_stderr_lines)
@@ -98,9 +103,9 @@ impl Running {
         while let Some(child) = &mut self.child {
             self.end = tokio::select! {
                 biased;
-                () = self.cancel.cancelled() => End::Cancelled,
-                () = sleep_until(self.deadline) => End::TimedOut,
-                status = child.exited() => End::Exited(status.as_ref().and_then(ExitStatus::code)),
+                () = self.cancel.cancelled() => CommandEnd::Cancelled,
+                () = sleep_until(self.deadline) => CommandEnd::TimedOut,
+                status = child.exited() => CommandEnd::Exited(status.as_ref().and_then(ExitStatus::code)),
                 () = sleep_until(self.next_survey) => {
                     child.survey().await;
                     self.next_survey = Instant::now() + SURVEY_INTERVAL;
@@ -122,7 +127,7 @@ impl Running {
     }
 }
 
-impl End {
+impl CommandEnd {
     pub fn is_success(self) -> bool {
         self == Self::Exited(Some(0))
     }
@@ -139,7 +144,7 @@ impl End {
     }
 }
 
-impl std::fmt::Display for End {
+impl std::fmt::Display for CommandEnd {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Exited(Some(code)) => write!(f, "exit code {code}"),

@@ -3,13 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    BuildStep, Profile, Repair, blocking, build,
-    ci::{self, CiFailure},
+    BuildStep, Profile, Repair,
+    agent::provider::Provider,
+    blocking,
+    build::{self, profiles},
+    changes::git::Repository,
     command::Runner,
-    git::Repository,
-    profiles,
-    provider::Provider,
-    redact::Redactor,
+    evidence::{
+        ci::{self, CiFailure},
+        redact::Redactor,
+    },
     request::Cause,
     spelled,
 };
@@ -37,8 +40,8 @@ pub struct Job {
 
 impl Job {
     pub async fn prepare(service: &Service, repair: Repair) -> Result<Self> {
-        let shared = &service.shared;
-        let redactor = Redactor::new(&shared.config.environment);
+        let config = service.config();
+        let redactor = Redactor::new(&config.environment);
         let mut notices = Vec::new();
         let request = repair
             .request
@@ -50,8 +53,7 @@ impl Job {
         }
         let repository = service.repository(&repair.cwd).await?;
         let (folder, profile, conflicts) = {
-            let (repair, repository, config) =
-                (repair.clone(), repository.clone(), shared.config.clone());
+            let (repair, repository, config) = (repair.clone(), repository.clone(), config.clone());
             blocking(move || {
                 let (folder, candidates) = candidates(&repair, &repository)?;
                 let profile = choose(&repair, &folder, candidates)?;
@@ -62,16 +64,11 @@ impl Job {
             })
             .await?
         };
-        let runner = Runner {
-            owner_tag: shared.pool.owner_tag.clone(),
-            cancel: shared.closing.child_token(),
-        };
+        let runner = Runner { owner_tag: service.owner_tag(), cancel: service.cancellation() };
         let settings = service.settings_of(repository.root.clone()).await?;
         let provider =
-            Provider::prepare(&shared.config, &repair, settings, (&repository, &folder), &runner)
-                .await?;
-        let ci = ci::failure(&repair.cause, &repository.root, &shared.config, &runner, &redactor)
-            .await?;
+            Provider::prepare(config, &repair, settings, (&repository, &folder), &runner).await?;
+        let ci = ci::failure(&repair.cause, &repository.root, config, &runner, &redactor).await?;
         Ok(Self {
             service: service.clone(),
             repair,
@@ -193,11 +190,12 @@ fn conflicts(repair: &Repair, repository: &Repository) -> Result<Vec<PathBuf>> {
         return Ok(Vec::new());
     }
     let conflicts = repository.conflicts()?;
-    match conflicts.is_empty() {
-        true => Err(Error::invalid(format!(
+    if conflicts.is_empty() {
+        Err(Error::invalid(format!(
             "{} has no unresolved merge conflict",
             repository.root.display()
-        ))),
-        false => Ok(conflicts),
+        )))
+    } else {
+        Ok(conflicts)
     }
 }

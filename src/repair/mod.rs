@@ -2,47 +2,37 @@
 
 mod agent;
 mod build;
-mod ci;
+mod changes;
 mod command;
-mod diff;
-mod excerpt;
-mod git;
+mod engine_side;
+mod evidence;
 mod handle;
-mod ignored;
-mod interactive;
 mod job;
-mod journal;
-mod log;
 mod plan;
-mod profiles;
-mod prompt;
-mod provider;
-mod readiness;
-mod redact;
 mod reporter;
 mod request;
 mod run;
-mod serve;
-mod undo;
 mod verdict;
-mod weakening;
 
 use std::path::{Path, PathBuf};
 
 use regex::Regex;
 use serde::Serialize;
 
-use self::{git::Repository, journal::Journal};
+use self::{
+    agent::provider,
+    changes::{git::Repository, journal::Journal, undo},
+};
 pub use self::{
+    build::profiles::{BuildStep, Profile},
     handle::RepairRun,
     plan::RepairPlan,
-    profiles::{BuildStep, Profile},
     request::Repair,
 };
 use crate::{
     Error, ErrorKind, Family, Payload, Result, Service, SessionId, SessionStatus,
     payload::Message,
-    service::{intake, shared::shut_down},
+    service::{intake, shut_down},
 };
 
 /// How many paths a message or a prompt spells out.
@@ -92,12 +82,7 @@ impl Service {
     ) -> Result<RepairSettings> {
         engine.as_ref().map(provider::require_supported).transpose()?;
         let root = self.repository(cwd.as_ref()).await?.root;
-        let store = &self.shared.store;
-        let root = store
-            .run(move |db| {
-                db.set_repair_settings(&root, engine.as_ref(), auto_approve).map(|()| root)
-            })
-            .await?;
+        self.remember_repair_choices(&root, engine, auto_approve).await?;
         self.settings_of(root).await
     }
 
@@ -125,40 +110,36 @@ impl Service {
                 format!("repair {repair} has not ended; wait for it, or cancel it"),
             ));
         }
-        let (folder, config) = (self.shared.repair_folder(repair)?, self.shared.config.clone());
-        self.shared
-            .uncancelled(|_| async move {
-                let undo = move || {
-                    undo::undo(
-                        &Journal { repository: Repository::at(info.cwd, &config)?, folder },
-                        force,
-                    )
-                };
-                let restored = blocking(undo).await?;
-                if !restored.is_empty() {
-                    let notice = Payload::Notice(Message::new(
-                        "undone",
-                        format!("restored {}", named(&restored)),
-                    ));
-                    session.read(move |db, session| db.annotate(session, notice)).await?;
-                }
-                Ok(restored)
-            })
-            .await
+        let (folder, config) = (self.repair_folder(repair)?, self.config().clone());
+        self.uncancelled(async move {
+            let undo = move || {
+                undo::undo(
+                    &Journal { repository: Repository::at(info.cwd, &config)?, folder },
+                    force,
+                )
+            };
+            let restored = blocking(undo).await?;
+            if !restored.is_empty() {
+                let notice = Payload::Notice(Message::new(
+                    "undone",
+                    format!("restored {}", named(&restored)),
+                ));
+                session.annotate(notice).await?;
+            }
+            Ok(restored)
+        })
+        .await
     }
 
     async fn repository(&self, cwd: &Path) -> Result<Repository> {
-        let (cwd, config) = (intake::folder(cwd)?, self.shared.config.clone());
+        let (cwd, config) = (intake::folder(cwd)?, self.config().clone());
         blocking(move || Repository::around(&cwd, &config)).await
     }
 
     async fn settings_of(&self, repository: PathBuf) -> Result<RepairSettings> {
-        let root = repository.clone();
-        let (chosen, auto_approve) =
-            self.shared.store.run(move |db| db.repair_settings(&root)).await?;
-        let installed = || {
-            provider::SUPPORTED.into_iter().find(|family| self.shared.config.locate(family).is_ok())
-        };
+        let (chosen, auto_approve) = self.repair_choices(&repository).await?;
+        let installed =
+            || provider::SUPPORTED.into_iter().find(|family| self.config().locate(family).is_ok());
         Ok(RepairSettings {
             repository,
             engine: chosen.or_else(installed).unwrap_or(Family::CODEX),
@@ -170,9 +151,12 @@ impl Service {
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| match error.is_cancelled() {
-        true => shut_down(),
-        false => Error::new(ErrorKind::Store, error.to_string()),
+    tokio::task::spawn_blocking(work).await.map_err(|error| {
+        if error.is_cancelled() {
+            shut_down()
+        } else {
+            Error::new(ErrorKind::Store, error.to_string())
+        }
     })?
 }
 

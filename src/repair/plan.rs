@@ -4,7 +4,7 @@ use std::{fmt, path::PathBuf, sync::Arc};
 
 use serde::Serialize;
 
-use super::{Profile, RepairRun, job::Job, prompt, serve};
+use super::{Profile, RepairRun, engine_side, evidence::prompt, job::Job};
 use crate::{Error, Family, Result, payload::Message};
 
 /// A repair that is ready to start. `Display` gives what to show before asking for consent.
@@ -63,7 +63,7 @@ impl RepairPlan {
     /// Starts it. While it runs, another repair in the repository is a
     /// [`Conflict`](crate::ErrorKind::Conflict).
     pub async fn start(self) -> Result<RepairRun> {
-        serve::start(self.job).await
+        engine_side::start(self.job).await
     }
 }
 
@@ -87,7 +87,7 @@ pub fn facts(job: &Job, failed: &str) -> String {
     facts.extend(job.ci.as_ref().map(|ci| ("failed in CI", ci.to_string())));
     facts.extend(
         (!job.conflicts.is_empty())
-            .then(|| ("conflicts", super::named(&super::git::names(&job.conflicts)))),
+            .then(|| ("conflicts", super::named(&super::changes::git::names(&job.conflicts)))),
     );
     facts.push(("provider", format!("{} {}", provider.spec.family, provider.version)));
     facts.push(("auto-approve", format!("{switch}: {}", provider.auto_approve_means())));

@@ -5,12 +5,12 @@ use std::sync::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc;
 
-use super::{log, redact::Redactor};
+use super::evidence::{log, redact::Redactor};
 use crate::{
     AskId, Payload,
     driver::protocol::{Activity, Report},
     payload::{Message, Usage},
-    service::shared::lock,
+    plumbing::lock,
 };
 
 pub struct Reporter {

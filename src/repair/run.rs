@@ -10,21 +10,24 @@ use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::{
-    agent::{self, Finished},
+    agent::{
+        interactive,
+        one_shot::{self, Finished},
+    },
     blocking,
     build::{self, Built},
-    command::End,
-    diff,
-    ignored::Ignored,
-    interactive,
+    changes::{
+        diff,
+        ignored::Ignored,
+        journal::{Change, Journal},
+    },
+    command::CommandEnd,
+    evidence::prompt::{self, Evidence},
     job::Job,
-    journal::{Change, Journal},
     plan,
-    prompt::{self, Evidence},
     reporter::Reporter,
     request::Consent,
-    verdict::Outcome,
-    weakening,
+    verdict::{Observations, weakening},
 };
 use crate::{
     Answer, Ask, AskType, Decision, Error, ErrorKind, Payload, Result, SessionId,
@@ -137,8 +140,10 @@ impl<'a> Run<'a> {
         }
         let began = self.begin(Stage::Reproduce, 1).await;
         let mut built = build::run(self.job, self.reporter).await;
-        let deserves_another =
-            built.failure.as_ref().is_some_and(|failure| matches!(failure.end, End::Exited(_)));
+        let deserves_another = built
+            .failure
+            .as_ref()
+            .is_some_and(|failure| matches!(failure.end, CommandEnd::Exited(_)));
         if deserves_another {
             built = build::run(self.job, self.reporter).await;
         }
@@ -179,16 +184,9 @@ impl<'a> Run<'a> {
     }
 
     async fn remember_choices(&self) -> Result<()> {
-        let (root, engine, auto_approve) = (
-            self.job.repository.root.clone(),
-            self.job.repair.engine.clone(),
-            self.job.repair.auto_approve,
-        );
-        self.job
-            .service
-            .shared
-            .store
-            .run(move |db| db.set_repair_settings(&root, engine.as_ref(), auto_approve))
+        let Job { service, repository, repair, .. } = self.job;
+        service
+            .remember_repair_choices(&repository.root, repair.engine.clone(), repair.auto_approve)
             .await
     }
 
@@ -235,7 +233,7 @@ impl<'a> Run<'a> {
 
     async fn let_agent_work(&mut self, attempt: u32, prompt: String) -> Result<()> {
         let (job, journal) = (self.job, self.journal()?);
-        job.provider.check_plugins(&job.service.shared.config)?;
+        job.provider.check_plugins(job.service.config())?;
         let began = self.begin(Stage::Agent, attempt).await;
         let title =
             format!("{}, attempt {attempt} of {}", job.provider.spec.family, job.repair.attempts);
@@ -257,10 +255,10 @@ impl<'a> Run<'a> {
         let prefix = format!("{attempt}_");
         let finished = match job.provider.is_interactive() {
             _ if job.runner.cancel.is_cancelled() => {
-                Ok(Finished { end: End::Cancelled, complaint: None })
+                Ok(Finished { end: CommandEnd::Cancelled, complaint: None })
             }
             true => interactive::run(job, prompt, &prefix, self.reporter, &mut self.answers).await,
-            false => agent::run(job, prompt, &prefix, self.reporter).await,
+            false => one_shot::run(job, prompt, &prefix, self.reporter).await,
         };
         let (changes, findings) = blocking(move || {
             let changes =
@@ -284,7 +282,7 @@ impl<'a> Run<'a> {
         let Finished { end, complaint } = finished?;
         let result = end.result(&call.id, String::new());
         self.reporter.activity(Activity::ToolEnded(Box::new((call, result)))).await;
-        if end == End::TimedOut {
+        if end == CommandEnd::TimedOut {
             let limit = humantime::format_duration(job.service.limits().repair_agent);
             self.reporter
                 .error(
@@ -325,19 +323,17 @@ impl<'a> Run<'a> {
         self.findings.extend(
             blocking(move || Ok(weakening::in_changes(&journal, &changes, &command))).await?,
         );
-        let outcome = Outcome { job, before, after, changes: &self.changes, unresolved };
+        let outcome = Observations { job, before, after, changes: &self.changes, unresolved };
         Ok(outcome.judge(&mut self.findings))
     }
 
     async fn begin(&self, stage: Stage, attempt: u32) -> Instant {
-        let (root, has_build) = (self.job.repository.root.clone(), self.job.profile.is_some());
+        let has_build = self.job.profile.is_some();
         let ahead = [Stage::Reproduce, Stage::Agent, Stage::Verify]
             .into_iter()
             .skip_while(move |other| *other != stage)
             .filter(move |stage| has_build || *stage == Stage::Agent);
-        let slowest = self.job.service.shared.store.run(move |db| {
-            ahead.map(|stage| db.slowest(&root, stage.as_str())).sum::<Result<Option<u64>>>()
-        });
+        let slowest = self.job.service.slowest_stages(&self.job.repository.root, ahead.collect());
         // A quarter more than the slowest runs took, because an early finish disappoints nobody.
         let estimate_ms = slowest.await.ok().flatten().map(|millis| millis + millis.div_ceil(4));
         self.reporter
@@ -347,23 +343,17 @@ impl<'a> Run<'a> {
     }
 
     async fn finish(&self, stage: Stage, began: Instant) {
-        let (root, millis) = (self.job.repository.root.clone(), began.elapsed().as_millis() as i64);
+        let millis = began.elapsed().as_millis() as i64;
         if !self.job.runner.cancel.is_cancelled() {
             // Only an estimate depends on it.
-            let _ = self
-                .job
-                .service
-                .shared
-                .store
-                .run(move |db| db.add_timing(&root, stage.as_str(), millis))
-                .await;
+            let _ = self.job.service.add_timing(&self.job.repository.root, stage, millis).await;
         }
     }
 
     fn journal(&self) -> Result<Journal> {
         Ok(Journal {
             repository: self.job.repository.clone(),
-            folder: self.job.service.shared.repair_folder(self.id)?,
+            folder: self.job.service.repair_folder(self.id)?,
         })
     }
 }

@@ -11,7 +11,7 @@ pub type Feed = BoxStream<'static, Reply<Event>>;
 
 pub trait Backend: Send + Sync {
     /// Gives the body of the response.
-    fn call(&self, call: Call) -> BoxFuture<'_, Reply<Value>>;
+    fn call(&self, call: ApiCall) -> BoxFuture<'_, Reply<Value>>;
 
     /// Up to `limit` stored events, in order.
     fn events(
@@ -33,7 +33,7 @@ pub enum Cursor {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Call {
+pub enum ApiCall {
     Hosts,
     ForgetHost(String),
     Engines(Where),
@@ -78,7 +78,7 @@ pub enum Act {
     },
 }
 
-impl Call {
+impl ApiCall {
     /// The session that it is for, or is to make.
     #[cfg(feature = "hub")]
     pub fn session(&self) -> Option<&SessionId> {

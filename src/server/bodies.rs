@@ -1,4 +1,4 @@
-//! What callers send. An unknown key is refused, so that no wish is silently ignored.
+//! What callers send. An unknown key is refused, so that no option is silently ignored.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -11,7 +11,7 @@ use crate::{ApprovalPolicy, AskType, Decision, Family, Mode, Posture, SessionId,
 pub const LIST_PAGE: usize = 100;
 const LONGEST_PAGE: usize = 1000;
 
-pub type Settings = BTreeMap<String, Value>;
+pub type EngineSettings = BTreeMap<String, Value>;
 
 macro_rules! bodies {
     ($($(#[$meta:meta])* $name:ident { $($(#[$field_meta:meta])* $field:ident: $kind:ty,)* })*) => {$(
@@ -32,7 +32,7 @@ bodies! {
         posture: Option<Posture>,
         model: Option<String>,
         instructions: Option<String>,
-        config: Option<Settings>,
+        config: Option<EngineSettings>,
         tools: Option<Vec<Tool>>,
         can_answer: Option<Vec<AskType>>,
         adopt: Option<String>,
@@ -55,7 +55,7 @@ bodies! {
         model: Option<String>,
         #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
         instructions: Option<String>,
-        config: Option<Settings>,
+        config: Option<EngineSettings>,
         #[serde(skip_serializing_if = "Option::is_none")]
         cwd: Option<PathBuf>,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -104,7 +104,7 @@ bodies! {
         engine: Option<Family>,
         auto_approve: Option<bool>,
         attempts: Option<u32>,
-        config: Option<Settings>,
+        config: Option<EngineSettings>,
         #[serde(default)]
         interactive: bool,
         #[serde(default)]

@@ -15,7 +15,7 @@ pub struct Query<T>(pub T);
 /// A JSON body, whatever its `Content-Type`. No body counts as `{}`.
 pub struct Json<T>(pub T);
 /// The secret of a repair's owner, from the header `Turnwire-Owner`.
-pub struct Owner(pub Option<String>);
+pub struct OwnerSecret(pub Option<String>);
 
 impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
     type Rejection = Problem;
@@ -37,7 +37,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     }
 }
 
-impl<S: Send + Sync> FromRequestParts<S> for Owner {
+impl<S: Send + Sync> FromRequestParts<S> for OwnerSecret {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {

@@ -2,12 +2,12 @@
 
 use axum::{http::header, response::IntoResponse};
 
-use super::{backend::Call, problem::Reply, routes::State};
+use super::{backend::ApiCall, problem::Reply, routes::State};
 use crate::{Stats, TurnStatus::*};
 
 pub async fn serve(app: State) -> Reply<impl IntoResponse> {
     let stats: Stats =
-        serde_json::from_value(app.backend.call(Call::Stats).await?).unwrap_or_default();
+        serde_json::from_value(app.backend.call(ApiCall::Stats).await?).unwrap_or_default();
     let mut text = String::new();
     for (name, meaning, value) in [
         ("sessions", "Sessions", stats.sessions),

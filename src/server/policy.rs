@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    bodies::Settings,
+    bodies::EngineSettings,
     problem::{Problem, Reply},
 };
 use crate::{Error, Limits, Posture, PostureInfo, Result};
@@ -57,7 +57,7 @@ pub struct Policy {
     pub(crate) folders: Vec<PathBuf>,
     pub(crate) max_posture: Posture,
     keys: Vec<String>,
-    pub(super) repair_config: Settings,
+    pub(super) repair_config: EngineSettings,
     pub(super) owner_grace: Duration,
     pub(super) drain: Duration,
 }
@@ -72,7 +72,7 @@ impl Policy {
             folders: Vec::new(),
             max_posture,
             keys: Vec::new(),
-            repair_config: Settings::new(),
+            repair_config: EngineSettings::new(),
             owner_grace: Duration::from_secs(10),
             drain: Duration::from_secs(5),
         }
@@ -150,9 +150,10 @@ impl Policy {
 
     pub(super) fn posture(&self, offered: &PostureInfo) -> Reply<()> {
         self.require(offered.posture, &format!("the posture {}", offered.posture))?;
-        match offered.enforced {
-            true => Ok(()),
-            false => self.require(Posture::Ask, "an agent that nothing holds to its posture"),
+        if offered.enforced {
+            Ok(())
+        } else {
+            self.require(Posture::Ask, "an agent that nothing holds to its posture")
         }
     }
 
@@ -167,7 +168,11 @@ impl Policy {
         Err(Problem::forbidden("posture_not_allowed", message))
     }
 
-    pub(super) fn settings(&self, settings: Option<Settings>, is_repair: bool) -> Reply<Settings> {
+    pub(super) fn settings(
+        &self,
+        settings: Option<EngineSettings>,
+        is_repair: bool,
+    ) -> Reply<EngineSettings> {
         let settings = settings.unwrap_or_default();
         settings.iter().try_for_each(|(key, value)| self.setting(key, value, is_repair))?;
         Ok(settings)
@@ -193,12 +198,13 @@ impl Policy {
                 if SAFE_KEYS.contains(&key) || is_repair && is_provider || only_switches_off =>
             {
                 // OpenCode would put a file or a variable in the place of `{file:…}` or `{env:…}`.
-                match value.as_str().is_some_and(|text| text.contains('{')) {
-                    true => Err(Problem::forbidden(
+                if value.as_str().is_some_and(|text| text.contains('{')) {
+                    Err(Problem::forbidden(
                         "config_not_allowed",
                         format!("the value of the config key {key:?} may not hold a `{{`"),
-                    )),
-                    false => Ok(()),
+                    ))
+                } else {
+                    Ok(())
                 }
             }
             _ => {

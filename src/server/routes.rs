@@ -15,9 +15,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Listen,
-    backend::{Act, Backend, Call},
+    backend::{Act, ApiCall, Backend},
     bodies::{Folder, Ownership, Repository, Undoing},
-    extract::{Json, Owner, Path, Query},
+    extract::{Json, OwnerSecret, Path, Query},
     gate::{self, Gate},
     metrics, page,
     problem::{Problem, Reply},
@@ -59,37 +59,37 @@ fn overview() -> Router<App> {
     Router::new()
         .route("/healthz", get(async |app: State| app.require_open().map(|()| to_json(&json!({"status": "ok"})))))
         .route("/metrics", get(metrics::serve))
-        .route("/v1/hosts", get(async |app: State| app.reply(Call::Hosts).await))
-        .route("/v1/hosts/{name}", delete(async |app: State, Path(name)| app.reply(Call::ForgetHost(name)).await))
-        .route("/v1/engines", get(async |app: State, Query(place)| app.reply(Call::Engines(place)).await))
+        .route("/v1/hosts", get(async |app: State| app.reply(ApiCall::Hosts).await))
+        .route("/v1/hosts/{name}", delete(async |app: State, Path(name)| app.reply(ApiCall::ForgetHost(name)).await))
+        .route("/v1/engines", get(async |app: State, Query(place)| app.reply(ApiCall::Engines(place)).await))
         .route("/v1/engines/{engine}/models", get(async |app: State, Path(engine), Query(place)| {
-            app.reply(Call::Models(engine, place)).await
+            app.reply(ApiCall::Models(engine, place)).await
         }))
         .route("/v1/engines/{engine}/install", post(async |app: State, Path(engine), Json(consent)| {
-            app.reply(Call::Install(engine, consent)).await
+            app.reply(ApiCall::Install(engine, consent)).await
         }))
-        .route("/v1/approvals", get(async |app: State, Query(page)| app.reply(Call::Approvals(page)).await))
+        .route("/v1/approvals", get(async |app: State, Query(page)| app.reply(ApiCall::Approvals(page)).await))
 }
 
 #[rustfmt::skip]
 fn sessions() -> Router<App> {
     Router::new()
-        .route("/v1/sessions", get(async |app: State, Query(page)| app.reply(Call::Sessions(page)).await)
-            .post(async |app: State, Json(new)| app.reply(Call::Create(new)).await))
+        .route("/v1/sessions", get(async |app: State, Query(page)| app.reply(ApiCall::Sessions(page)).await)
+            .post(async |app: State, Json(new)| app.reply(ApiCall::Create(new)).await))
         .route("/v1/sessions/{id}", get(async |app: State, Path(id)| app.act(id, None, Act::Show).await)
             .patch(async |app: State, Path(id), Json(change)| app.act(id, None, Act::Amend(change)).await)
-            .delete(async |app: State, Path(id), Owner(owner)| app.act(id, owner, Act::Forget).await))
+            .delete(async |app: State, Path(id), OwnerSecret(owner)| app.act(id, owner, Act::Forget).await))
         .route("/v1/sessions/{id}/prompts", post(async |app: State, Path(id), Json(prompt)| {
             app.act(id, None, Act::Prompt(prompt)).await
         }))
         .route("/v1/sessions/{id}/events", get(sse::events))
-        .route("/v1/sessions/{id}/approvals/{ask}", post(async |app: State, Path((id, ask)), Owner(owner), Json(answer)| {
+        .route("/v1/sessions/{id}/approvals/{ask}", post(async |app: State, Path((id, ask)), OwnerSecret(owner), Json(answer)| {
             app.act(id, owner, Act::Answer(ask, answer)).await
         }))
         .route("/v1/sessions/{id}/turns/{turn}", get(async |app: State, Path((id, turn))| {
             app.act(id, None, Act::Turn(turn)).await
         }))
-        .route("/v1/sessions/{id}/turns/{turn}/interrupt", post(async |app: State, Path((id, turn)), Owner(owner)| {
+        .route("/v1/sessions/{id}/turns/{turn}/interrupt", post(async |app: State, Path((id, turn)), OwnerSecret(owner)| {
             app.act(id, owner, Act::Interrupt(Some(turn))).await
         }))
         .route("/v1/sessions/{id}/interrupt", command(Act::Interrupt(None)))
@@ -104,11 +104,11 @@ fn sessions() -> Router<App> {
 fn repairs() -> Router<App> {
     Router::new()
         .route("/v1/repository", get(async |app: State, Query(Folder { cwd, host })| {
-            app.reply(Call::Repository(Repository { cwd, host, engine: None, auto_approve: None })).await
-        }).patch(async |app: State, Json(change)| app.reply(Call::Repository(change)).await))
-        .route("/v1/repair-plans", post(async |app: State, Json(new)| app.reply(Call::Plan(new)).await))
-        .route("/v1/repairs", post(async |app: State, Json(new)| app.reply(Call::Repair(new)).await))
-        .route("/v1/repairs/{id}", get(async |app: State, Path(id), Owner(owner)| app.act(id, owner, Act::Verdict).await))
+            app.reply(ApiCall::Repository(Repository { cwd, host, engine: None, auto_approve: None })).await
+        }).patch(async |app: State, Json(change)| app.reply(ApiCall::Repository(change)).await))
+        .route("/v1/repair-plans", post(async |app: State, Json(new)| app.reply(ApiCall::Plan(new)).await))
+        .route("/v1/repairs", post(async |app: State, Json(new)| app.reply(ApiCall::Repair(new)).await))
+        .route("/v1/repairs/{id}", get(async |app: State, Path(id), OwnerSecret(owner)| app.act(id, owner, Act::Verdict).await))
         .route("/v1/repairs/{id}/cancel", command(Act::Cancel))
         .route("/v1/repairs/{id}/undo", post(async |app: State, Path(id), Json(Undoing { force, owner })| {
             app.act(id, owner, Act::Undo { force }).await
@@ -116,25 +116,25 @@ fn repairs() -> Router<App> {
 }
 
 fn command(act: Act) -> MethodRouter<App> {
-    post(async move |app: State, Path(id), Owner(header), Json(Ownership { owner })| {
+    post(async move |app: State, Path(id), OwnerSecret(header), Json(Ownership { owner })| {
         app.act(id, owner.or(header), act).await
     })
 }
 
 impl App {
     async fn act(&self, id: SessionId, owner: Option<String>, act: Act) -> Reply<Response> {
-        self.reply(Call::Session { id, owner, act }).await
+        self.reply(ApiCall::Session { id, owner, act }).await
     }
 
-    async fn reply(&self, call: Call) -> Reply<Response> {
+    async fn reply(&self, call: ApiCall) -> Reply<Response> {
         if call.is_new_work() {
             self.require_open()?;
         }
         let status = match call {
-            Call::Create(_) | Call::Repair(_) | Call::Session { act: Act::Fork, .. } => {
+            ApiCall::Create(_) | ApiCall::Repair(_) | ApiCall::Session { act: Act::Fork, .. } => {
                 StatusCode::CREATED
             }
-            Call::Session { act: Act::Prompt(_) | Act::Compact | Act::Release, .. } => {
+            ApiCall::Session { act: Act::Prompt(_) | Act::Compact | Act::Release, .. } => {
                 StatusCode::ACCEPTED
             }
             _ => StatusCode::OK,

@@ -12,9 +12,9 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    backend::{Act, Call, Cursor, Feed},
+    backend::{Act, ApiCall, Cursor, Feed},
     bodies::{EventPage, page_length},
-    extract::{Owner, Path, Query},
+    extract::{OwnerSecret, Path, Query},
     problem::{Problem, Reply},
     routes::{App, State, to_json},
 };
@@ -29,12 +29,12 @@ pub async fn events(
     app: State,
     Path(id): Path<SessionId>,
     Query(page): Query<EventPage>,
-    Owner(owner): Owner,
+    OwnerSecret(owner): OwnerSecret,
     headers: HeaderMap,
 ) -> Reply<Response> {
     let text =
         |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
-    let attend = Call::Session { id: id.clone(), owner, act: Act::Attend };
+    let attend = ApiCall::Session { id: id.clone(), owner, act: Act::Attend };
     let again = attendance(&app, &attend).await?;
     if !text("accept").is_some_and(|accepted| accepted.contains("text/event-stream")) {
         return read_page(&app, id, page).await;
@@ -49,12 +49,13 @@ pub async fn events(
     let start = match &page.turn {
         // From the turn's own start, its result is met even by a caller that is past it.
         Some(turn) => {
-            let call = Call::Session { id: id.clone(), owner: None, act: Act::Turn(turn.clone()) };
+            let call =
+                ApiCall::Session { id: id.clone(), owner: None, act: Act::Turn(turn.clone()) };
             app.backend.call(call).await?["after"].as_u64().unwrap_or(0)
         }
         None => after,
     };
-    let follower = Follower {
+    let follower = SseFollower {
         feed: Some(app.backend.follow(id, start).await?),
         after,
         turn: page.turn,
@@ -72,7 +73,7 @@ pub async fn events(
 
 async fn read_page(app: &App, id: SessionId, page: EventPage) -> Reply<Response> {
     #[derive(Serialize)]
-    struct Body {
+    struct PageBody {
         events: Vec<Event>,
     }
 
@@ -90,27 +91,27 @@ async fn read_page(app: &App, id: SessionId, page: EventPage) -> Reply<Response>
         ),
         _ => return Err(Problem::invalid("give `after` or `before`, not both")),
     };
-    Ok(to_json(&Body {
+    Ok(to_json(&PageBody {
         events: app.backend.events(id, cursor, page_length(page.limit, PAGE)?).await?,
     }))
 }
 
 /// Says that the caller follows, and gives how soon a repair wants to hear that again.
-async fn attendance(app: &App, attend: &Call) -> Reply<Option<Duration>> {
+async fn attendance(app: &App, attend: &ApiCall) -> Reply<Option<Duration>> {
     Ok(app.backend.call(attend.clone()).await?["again_ms"].as_u64().map(Duration::from_millis))
 }
 
-struct Follower {
+struct SseFollower {
     app: App,
     /// `None` once the stream is over.
     feed: Option<Feed>,
     after: u64,
     turn: Option<TurnId>,
     next_beat: Instant,
-    attend: Option<Call>,
+    attend: Option<ApiCall>,
 }
 
-impl Follower {
+impl SseFollower {
     async fn next_write(&mut self) -> Option<Vec<u8>> {
         let mut write = Vec::new();
         while write.is_empty() {

@@ -11,7 +11,7 @@ use std::{
 
 use etcetera::BaseStrategy;
 
-use super::family::{self, AcpAgent, Row};
+use super::family::{self, AcpAgent, FamilyRow};
 use crate::{
     Error, ErrorKind, Family, Limits, Result,
     process::{Launch, locate},
@@ -30,7 +30,7 @@ pub struct Config {
     pub(crate) limits: Limits,
     pub(crate) environment: Environment,
     pub(crate) frame_log: Option<PathBuf>,
-    pub(crate) families: Vec<Arc<Row>>,
+    pub(crate) families: Vec<Arc<FamilyRow>>,
     binaries: BTreeMap<Family, PathBuf>,
 }
 
@@ -94,7 +94,7 @@ impl Config {
     /// Adds a family for an agent that speaks the Agent Client Protocol, or replaces one.
     pub fn agent(mut self, family: Family, agent: AcpAgent) -> Self {
         self.families.retain(|row| row.family != family);
-        self.families.push(Arc::new(Row::of_agent(family, agent)));
+        self.families.push(Arc::new(FamilyRow::of_agent(family, agent)));
         self
     }
 
@@ -183,7 +183,7 @@ impl Config {
         Ok(command)
     }
 
-    pub(crate) fn row(&self, family: &Family) -> Result<&Arc<Row>> {
+    pub(crate) fn row(&self, family: &Family) -> Result<&Arc<FamilyRow>> {
         self.families.iter().find(|row| row.family == *family).ok_or_else(|| {
             let known: Vec<_> = self.families.iter().map(|row| row.family.as_str()).collect();
             Error::new(
@@ -193,7 +193,7 @@ impl Config {
         })
     }
 
-    pub(crate) fn named_binary(&self, row: &Row) -> Option<&OsStr> {
+    pub(crate) fn named_binary(&self, row: &FamilyRow) -> Option<&OsStr> {
         let chosen = self.binaries.get(&row.family).map(|program| program.as_os_str());
         chosen.or_else(|| locate::variable(&self.environment, &row.binary_variable()))
     }
@@ -206,7 +206,7 @@ impl Config {
     }
 
     /// The launch that all of a family's sessions have in common.
-    pub(crate) fn launch(&self, row: &Row, own: Option<&Environment>) -> Result<Launch> {
+    pub(crate) fn launch(&self, row: &FamilyRow, own: Option<&Environment>) -> Result<Launch> {
         let mut environment = self.launch_environment(own);
         environment.extend(row.environment.iter().map(|(name, value)| (name.into(), value.into())));
         // The engine runs in another folder than we do.

@@ -10,20 +10,20 @@ use serde::Serialize;
 
 use super::{
     Service,
-    family::{Protocol, Row},
+    family::{FamilyRow, Protocol},
     intake,
     pool::Lease,
-    shared::random,
 };
 use crate::{
     Error, ErrorKind, Family, Result, SessionSpec,
     driver::protocol::{Opening, Order, Report},
+    plumbing::random,
     process::{Launch, sweep::tag_variable},
     wire::codex::{
         Schema,
         config::Configuration,
         params::Call,
-        reply::{self, Login},
+        reply::{self, LoginState},
     },
 };
 
@@ -101,7 +101,7 @@ impl Service {
 
     async fn examine(
         &self,
-        row: &Row,
+        row: &FamilyRow,
         spec: &SessionSpec,
         diagnosis: &mut Diagnosis,
     ) -> Option<()> {
@@ -145,7 +145,7 @@ impl Service {
     /// Opens a conversation, with the launch and the handshake that a session has.
     async fn examine_session(
         &self,
-        row: &Row,
+        row: &FamilyRow,
         spec: &SessionSpec,
         diagnosis: &mut Diagnosis,
     ) -> Option<()> {
@@ -183,7 +183,7 @@ impl Service {
     /// Some engines open a session with no login.
     async fn examine_login(
         &self,
-        row: &Row,
+        row: &FamilyRow,
         launch: &Launch,
         diagnosis: &mut Diagnosis,
     ) -> Option<()> {
@@ -257,7 +257,7 @@ impl Service {
 
 async fn examine_server(
     lease: &mut Lease,
-    row: &Row,
+    row: &FamilyRow,
     spec: &SessionSpec,
     diagnosis: &mut Diagnosis,
 ) -> Option<()> {
@@ -272,9 +272,9 @@ async fn examine_server(
 
     let login =
         lease.call(Call::read_account()).await.and_then(|result| match reply::login(&result) {
-            Login::Missing => Err(Error::new(ErrorKind::LoggedOut, "not logged in")),
-            Login::NotNeeded => Ok("its model provider needs no login".to_owned()),
-            Login::With(kind) => Ok(format!("logged in ({kind})")),
+            LoginState::Missing => Err(Error::new(ErrorKind::LoggedOut, "not logged in")),
+            LoginState::NotNeeded => Ok("its model provider needs no login".to_owned()),
+            LoginState::With(kind) => Ok(format!("logged in ({kind})")),
         });
     diagnosis.require("login", login, String::clone, &row.login_advice());
 
@@ -294,15 +294,12 @@ async fn examine_server(
         let listing = lease.call(Call::read_directory(&folder)).await.unwrap_or_default();
         rules.extend(reply::rule_files(&folder, &listing));
     }
-    diagnosis.checks.push(match rules.is_empty() {
-        true => Check { name: "rules", status: Health::Ok, detail: "there are no allow rules".into(), cure: None },
-        false => Check {
-            name: "rules",
-            status: Health::Warning,
-            detail: format!("a command that matches an allow rule runs outside the sandbox in every posture: {}", rules.join(", ")),
-            cure: Some("remove the rules that you do not want, or give sessions a CODEX_HOME of their own".into()),
-        },
-    });
+    diagnosis.checks.push(if rules.is_empty() { Check { name: "rules", status: Health::Ok, detail: "there are no allow rules".into(), cure: None } } else { Check {
+        name: "rules",
+        status: Health::Warning,
+        detail: format!("a command that matches an allow rule runs outside the sandbox in every posture: {}", rules.join(", ")),
+        cure: Some("remove the rules that you do not want, or give sessions a CODEX_HOME of their own".into()),
+    } });
     Some(())
 }
 

@@ -12,45 +12,58 @@ use std::{
 use tokio::{sync::mpsc, time::sleep};
 
 use super::{
-    family::Row,
+    family::FamilyRow,
     pool::{Pool, Target},
 };
 use crate::{
     Error,
-    driver::protocol::{Dialect, Input, Order, Output, Report, Slot},
+    driver::protocol::{Dialect, DialectInput, DialectOutput, LeaseId, Order, Report},
     process::{Launch, locate, sweep::tag_variable},
-    transport::{Endpoint, Epitaph, Incoming, Stdio, Transport},
+    transport::{Endpoint, ExitReport, Incoming, Stdio, Transport},
     wire::{acp, codex::tool_log},
 };
 
 /// Past this, whoever holds the start gate is taken to be stuck.
 const GATE_PATIENCE: Duration = Duration::from_secs(5);
 
-pub enum Message {
-    Join(Slot, mpsc::Sender<Vec<Report>>),
-    Order(Slot, Order),
+pub enum EngineMessage {
+    Join(LeaseId, mpsc::Sender<Vec<Report>>),
+    Order(LeaseId, Order),
 }
 
-struct Engine {
+struct EngineActor {
     pool: Arc<Pool>,
     id: String,
-    row: Arc<Row>,
+    row: Arc<FamilyRow>,
     is_local: bool,
-    inbox: mpsc::UnboundedReceiver<Message>,
-    tenants: BTreeMap<Slot, Tenant>,
+    inbox: mpsc::UnboundedReceiver<EngineMessage>,
+    holders: BTreeMap<LeaseId, LeaseHolder>,
     start_gate: Option<File>,
     has_shaken_hands: bool,
     /// Closed for an engine that is not our child.
     stderr_lines: mpsc::Receiver<String>,
 }
 
-struct Tenant {
+struct LeaseHolder {
     sender: mpsc::Sender<Vec<Report>>,
     reports: Vec<Report>,
     is_leaving: bool,
 }
 
-enum End {
+#[derive(Clone)]
+struct EngineFailure {
+    error: Error,
+    /// Whether another try may work.
+    transient: bool,
+}
+
+impl From<Error> for EngineFailure {
+    fn from(error: Error) -> Self {
+        Self { error, transient: false }
+    }
+}
+
+enum RelayEnd {
     Drained,
     Disconnected,
     Broken(Error),
@@ -59,18 +72,18 @@ enum End {
 pub async fn run(
     pool: Arc<Pool>,
     id: String,
-    row: Arc<Row>,
+    row: Arc<FamilyRow>,
     target: Target,
-    inbox: mpsc::UnboundedReceiver<Message>,
+    inbox: mpsc::UnboundedReceiver<EngineMessage>,
 ) {
     let is_local = matches!(target, Target::Local(_));
-    let mut engine = Engine {
+    let mut engine = EngineActor {
         pool,
         id,
         row,
         is_local,
         inbox,
-        tenants: BTreeMap::new(),
+        holders: BTreeMap::new(),
         start_gate: None,
         has_shaken_hands: false,
         stderr_lines: mpsc::channel(1).1,
@@ -82,8 +95,8 @@ pub async fn run(
     engine.finish(outcome.err()).await;
 }
 
-impl Engine {
-    async fn run_local(&mut self, launch: &Launch) -> Result<(), (Error, bool)> {
+impl EngineActor {
+    async fn run_local(&mut self, launch: &Launch) -> Result<(), EngineFailure> {
         self.start_gate = start_gate(launch, &self.row).await;
         let stdio = Stdio::spawn(
             launch,
@@ -91,16 +104,15 @@ impl Engine {
             &self.pool.owner_tag,
             self.pool.limits.frame_bytes,
         );
-        let cannot_start = |error| {
-            (Error::engine(format!("cannot start {}: {error}", launch.program.display())), false)
-        };
+        let cannot_start =
+            |error| Error::engine(format!("cannot start {}: {error}", launch.program.display()));
         let mut stdio = stdio.map_err(cannot_start)?;
         self.stderr_lines = stdio.take_stderr_lines();
         self.serve(stdio).await
     }
 
     #[cfg(feature = "websocket")]
-    async fn run_remote(&mut self, endpoint: &Endpoint) -> Result<(), (Error, bool)> {
+    async fn run_remote(&mut self, endpoint: &Endpoint) -> Result<(), EngineFailure> {
         let limits = &self.pool.limits;
         match tokio::time::timeout(
             limits.startup,
@@ -109,42 +121,48 @@ impl Engine {
         .await
         {
             Ok(Ok(socket)) => self.serve(socket).await,
-            Ok(Err(epitaph)) => Err(self.failure(None, epitaph)),
+            Ok(Err(exit)) => Err(self.failure(None, exit)),
             Err(_) => {
                 let message = format!("{} did not answer within the limit `startup`", endpoint.url);
-                Err((Error::new(crate::ErrorKind::Timeout, message), true))
+                Err(EngineFailure {
+                    error: Error::new(crate::ErrorKind::Timeout, message),
+                    transient: true,
+                })
             }
         }
     }
 
     #[cfg(not(feature = "websocket"))]
-    async fn run_remote(&mut self, endpoint: &Endpoint) -> Result<(), (Error, bool)> {
-        Endpoint::scheme(&endpoint.url).map(drop).map_err(|error| (error, false))
+    async fn run_remote(&mut self, endpoint: &Endpoint) -> Result<(), EngineFailure> {
+        Endpoint::scheme(&endpoint.url).map(drop).map_err(EngineFailure::from)
     }
 
-    /// On failure, gives the error and whether another try may work.
-    async fn serve(&mut self, mut transport: impl Transport) -> Result<(), (Error, bool)> {
+    async fn serve(&mut self, mut transport: impl Transport) -> Result<(), EngineFailure> {
         let mut dialect = self.row.dialect(Instant::now(), self.pool.limits.clone());
         let cause = match self.relay(&mut transport, &mut *dialect).await {
-            End::Drained => {
+            RelayEnd::Drained => {
                 transport.close().await;
                 return Ok(());
             }
-            End::Disconnected => None,
-            End::Broken(error) => Some(error),
+            RelayEnd::Disconnected => None,
+            RelayEnd::Broken(error) => Some(error),
         };
         self.pool.retire(&self.id, usize::MAX);
-        let epitaph = transport.abort().await;
-        Err(self.failure(cause, epitaph))
+        let exit = transport.abort().await;
+        Err(self.failure(cause, exit))
     }
 
-    async fn relay(&mut self, transport: &mut impl Transport, dialect: &mut dyn Dialect) -> End {
+    async fn relay(
+        &mut self,
+        transport: &mut impl Transport,
+        dialect: &mut dyn Dialect,
+    ) -> RelayEnd {
         loop {
             if let Err(error) = self.drain(transport, dialect) {
-                return End::Broken(error);
+                return RelayEnd::Broken(error);
             }
             if self.is_drained() {
-                return End::Drained;
+                return RelayEnd::Drained;
             }
             self.deliver().await;
             tokio::select! {
@@ -152,7 +170,7 @@ impl Engine {
                 Some(message) = self.inbox.recv() => self.receive(message, dialect),
                 has_more = transport.fill() => {
                     if !has_more {
-                        return End::Disconnected;
+                        return RelayEnd::Disconnected;
                     }
                     self.read(transport, dialect);
                 }
@@ -162,34 +180,37 @@ impl Engine {
             // Checked on every pass, or a flood would keep the timers from firing.
             let now = Instant::now();
             if dialect.poll_timeout().is_some_and(|time| time <= now) {
-                dialect.handle(now, Input::Tick);
+                dialect.handle(now, DialectInput::Tick);
             }
         }
     }
 
-    fn receive(&mut self, message: Message, dialect: &mut dyn Dialect) {
+    fn receive(&mut self, message: EngineMessage, dialect: &mut dyn Dialect) {
         match message {
-            Message::Join(slot, sender) => self.join(slot, sender),
-            Message::Order(slot, order) => {
-                let Some(tenant) = self.tenants.get_mut(&slot) else { return };
+            EngineMessage::Join(lease_id, sender) => self.join(lease_id, sender),
+            EngineMessage::Order(lease_id, order) => {
+                let Some(holder) = self.holders.get_mut(&lease_id) else { return };
                 // Exiting frees a local engine's conversations faster than closing them does.
-                tenant.is_leaving |= self.is_local && matches!(order, Order::Close);
+                holder.is_leaving |= self.is_local && matches!(order, Order::Close);
                 if !self.is_drained() {
-                    dialect.handle(Instant::now(), Input::Order(slot, order));
+                    dialect.handle(Instant::now(), DialectInput::Order(lease_id, order));
                 }
             }
         }
     }
 
-    fn join(&mut self, slot: Slot, sender: mpsc::Sender<Vec<Report>>) {
-        self.tenants.insert(slot, Tenant { sender, reports: Vec::new(), is_leaving: false });
+    fn join(&mut self, lease_id: LeaseId, sender: mpsc::Sender<Vec<Report>>) {
+        self.holders
+            .insert(lease_id, LeaseHolder { sender, reports: Vec::new(), is_leaving: false });
     }
 
     fn read(&mut self, transport: &mut impl Transport, dialect: &mut dyn Dialect) {
         let now = Instant::now();
         // What was logged before these frames is heard before them.
         for _ in 0..self.stderr_lines.len() {
-            self.stderr_lines.try_recv().into_iter().for_each(|line| dialect.log(now, &line));
+            if let Ok(line) = self.stderr_lines.try_recv() {
+                dialect.log(now, &line);
+            }
         }
         while let Some(incoming) = transport.next_frame() {
             let (Incoming::Frame(bytes) | Incoming::Oversized(bytes)) = incoming;
@@ -197,9 +218,9 @@ impl Engine {
             dialect.handle(
                 now,
                 if matches!(incoming, Incoming::Frame(_)) {
-                    Input::Frame(bytes)
+                    DialectInput::Frame(bytes)
                 } else {
-                    Input::Oversized(bytes)
+                    DialectInput::Oversized(bytes)
                 },
             );
         }
@@ -212,7 +233,7 @@ impl Engine {
     ) -> Result<(), Error> {
         while let Some(output) = dialect.poll_output() {
             match output {
-                Output::Write(frame) => {
+                DialectOutput::Write(frame) => {
                     self.pool.recorder.record(&self.id, '>', frame.as_bytes());
                     if !transport.write(frame) {
                         return Err(Error::engine(format!(
@@ -221,16 +242,16 @@ impl Engine {
                         )));
                     }
                 }
-                Output::Report(slot, report) => {
-                    if let Some(tenant) =
-                        self.tenants.get_mut(&slot).filter(|tenant| !tenant.has_left())
+                DialectOutput::Report(lease_id, report) => {
+                    if let Some(holder) =
+                        self.holders.get_mut(&lease_id).filter(|holder| !holder.has_left())
                     {
-                        tenant.is_leaving |= report.is_last();
-                        tenant.reports.push(report);
+                        holder.is_leaving |= report.is_last();
+                        holder.reports.push(report);
                     }
                 }
-                Output::Ready => (self.start_gate, self.has_shaken_hands) = (None, true),
-                Output::Broken(error) => return Err(error),
+                DialectOutput::Ready => (self.start_gate, self.has_shaken_hands) = (None, true),
+                DialectOutput::Broken(error) => return Err(error),
             }
         }
         Ok(())
@@ -238,40 +259,39 @@ impl Engine {
 
     /// True once nobody needs the engine and the pool will send it nobody else.
     fn is_drained(&self) -> bool {
-        self.tenants.values().all(|tenant| tenant.is_leaving)
-            && self.pool.retire(&self.id, self.tenants.len())
+        self.holders.values().all(|holder| holder.is_leaving)
+            && self.pool.retire(&self.id, self.holders.len())
     }
 
     async fn deliver(&mut self) {
         let mut left = Vec::new();
-        for (slot, tenant) in
-            self.tenants.iter_mut().filter(|(_, tenant)| !tenant.reports.is_empty())
+        for (lease_id, holder) in
+            self.holders.iter_mut().filter(|(_, holder)| !holder.reports.is_empty())
         {
-            if tenant.has_left() {
-                left.push(*slot);
+            if holder.has_left() {
+                left.push(*lease_id);
                 self.pool.lease_ended(&self.id);
             }
             // A session that has gone has sent its `Close`.
-            let _ = tenant.sender.send(std::mem::take(&mut tenant.reports)).await;
+            let _ = holder.sender.send(std::mem::take(&mut holder.reports)).await;
         }
-        left.iter().for_each(|slot| drop(self.tenants.remove(slot)));
+        left.iter().for_each(|lease_id| drop(self.holders.remove(lease_id)));
     }
 
-    /// Every tenant gets its last report only now, when the process is gone.
-    async fn finish(mut self, failure: Option<(Error, bool)>) {
+    /// Every lease gets its last report only now, when the process is gone.
+    async fn finish(mut self, failure: Option<EngineFailure>) {
         self.start_gate = None;
         self.pool.retire(&self.id, usize::MAX);
         while let Ok(message) = self.inbox.try_recv() {
-            if let Message::Join(slot, sender) = message {
-                self.join(slot, sender);
+            if let EngineMessage::Join(lease_id, sender) = message {
+                self.join(lease_id, sender);
             }
         }
-        for tenant in self.tenants.values_mut().filter(|tenant| !tenant.has_left()) {
-            tenant.reports.push(
-                failure
-                    .clone()
-                    .map_or(Report::Closed, |(error, transient)| Report::Gone { error, transient }),
-            );
+        for holder in self.holders.values_mut().filter(|holder| !holder.has_left()) {
+            holder.reports.push(failure.clone().map_or(
+                Report::Closed,
+                |EngineFailure { error, transient }| Report::Gone { error, transient },
+            ));
         }
         self.deliver().await;
     }
@@ -279,8 +299,8 @@ impl Engine {
     fn failure(
         &self,
         cause: Option<Error>,
-        Epitaph { what_happened, kind, stderr, transient }: Epitaph,
-    ) -> (Error, bool) {
+        ExitReport { what_happened, kind, stderr, transient }: ExitReport,
+    ) -> EngineFailure {
         // An engine that we gave up on after it had worked is worth replacing.
         let transient = transient || cause.is_some() && self.has_shaken_hands;
         let cause = cause
@@ -288,11 +308,11 @@ impl Engine {
         let stderr = tool_log::without_records(&acp::error::without_routine(&stderr));
         let stderr =
             if stderr.is_empty() { stderr } else { format!("; its stderr ends with:\n{stderr}") };
-        (Error::new(cause.kind(), format!("{cause}{stderr}")), transient)
+        EngineFailure { error: Error::new(cause.kind(), format!("{cause}{stderr}")), transient }
     }
 }
 
-impl Tenant {
+impl LeaseHolder {
     fn has_left(&self) -> bool {
         self.reports.last().is_some_and(Report::is_last)
     }
@@ -300,7 +320,7 @@ impl Tenant {
 
 /// Servers that start together on a fresh home die creating its databases, so each waits for the
 /// one before it, in any process. Locking the folder itself writes nothing into it.
-async fn start_gate(launch: &Launch, row: &Row) -> Option<File> {
+async fn start_gate(launch: &Launch, row: &FamilyRow) -> Option<File> {
     let own_home = row
         .home_variable
         .and_then(|name| locate::variable(&launch.environment, name))

@@ -14,10 +14,7 @@ use futures::{
 };
 use tokio::sync::watch;
 
-use super::{
-    pace::Pace,
-    shared::{Shared, shut_down},
-};
+use super::{pace::Pace, shared::Shared, shut_down};
 use crate::{
     Error, Event, Result, TurnId,
     store::{Db, SessionRef, is_full_page},

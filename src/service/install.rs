@@ -2,13 +2,11 @@
 
 use std::{process::Stdio, time::Duration};
 
-use super::{
-    InstallScope, Service,
-    shared::{random, shut_down},
-};
+use super::{InstallScope, Service, shut_down};
 use crate::{
     Error, ErrorKind, Family, Result,
-    process::sweep::{Tree, tag_variable},
+    plumbing::random,
+    process::sweep::{ProcessTree, tag_variable},
 };
 
 impl Service {
@@ -26,7 +24,7 @@ impl Service {
         let work = |shared: std::sync::Arc<super::Shared>| async move {
             let output = tokio::time::timeout(shared.limits.build, command.output());
             let output = shared.closing.run_until_cancelled(output).await;
-            Tree::tagged(&tag).end(Duration::ZERO).await;
+            ProcessTree::tagged(&tag).end(Duration::ZERO).await;
             let late =
                 |_| Error::new(ErrorKind::Timeout, "npm did not finish within the limit `build`");
             match output.ok_or_else(shut_down)?.map_err(late)? {

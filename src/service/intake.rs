@@ -9,15 +9,15 @@ use serde_json::Value;
 
 use super::{
     Config,
-    family::{Ability, Row},
+    family::{Ability, FamilyRow},
     launch,
-    shared::random,
 };
 use crate::{
     ApprovalPolicy, Attachment, Error, Limits, Mode, Payload, Prompt, Result, SessionId,
     SessionSpec, TurnId,
-    driver::{protocol::Memory, session::Job},
+    driver::{memory::Memory, session::PromptKind},
     payload::{AttachmentInfo, Input, Message},
+    plumbing::random,
     store::{NewSession, NewTurn},
     transport::Endpoint,
     vocabulary::{Content, Part},
@@ -97,7 +97,7 @@ fn is_in_place(canonical: &Path) -> bool {
 
 pub fn spec(mut spec: SessionSpec, config: &Config) -> Result<SessionSpec> {
     let row = config.row(&spec.family)?;
-    row.stance(spec.posture)?;
+    row.posture_settings(spec.posture)?;
     let needs = [
         (Ability::HostTools, !spec.tools.is_empty()),
         (Ability::Instructions, spec.instructions.is_some()),
@@ -201,7 +201,7 @@ pub fn compaction(limits: &Limits) -> NewTurn {
     NewTurn {
         id: TurnId::trusted(format!("t_{}", random())),
         key: None,
-        job: Job::Compact,
+        kind: PromptKind::Compact,
         approve: ApprovalPolicy::Decline,
         content: Content::default(),
         title: String::new(),
@@ -233,9 +233,10 @@ pub fn prompt(prompt: Prompt, spec: &SessionSpec, config: &Config) -> Result<New
         }
     }
     if parts.len() == dropped.len() {
-        return Err(Error::invalid(match dropped.is_empty() {
-            true => "the prompt is empty".into(),
-            false => format!("nothing is left of the prompt: {}", dropped.join("; ")),
+        return Err(Error::invalid(if dropped.is_empty() {
+            "the prompt is empty".into()
+        } else {
+            format!("nothing is left of the prompt: {}", dropped.join("; "))
         }));
     }
     let chars: usize = parts.iter().map(text_chars).sum();
@@ -255,7 +256,7 @@ pub fn prompt(prompt: Prompt, spec: &SessionSpec, config: &Config) -> Result<New
     Ok(NewTurn {
         id: id.unwrap_or(blank.id),
         key,
-        job: if mode == Mode::Steer { Job::Steer } else { Job::Prompt },
+        kind: if mode == Mode::Steer { PromptKind::Steer } else { PromptKind::Prompt },
         approve,
         content: Content { parts, options },
         title,
@@ -264,7 +265,7 @@ pub fn prompt(prompt: Prompt, spec: &SessionSpec, config: &Config) -> Result<New
     })
 }
 
-fn check_settings(prompt: &Prompt, row: &Row) -> Result<()> {
+fn check_settings(prompt: &Prompt, row: &FamilyRow) -> Result<()> {
     let options = &prompt.options;
     if prompt.mode == Mode::Steer {
         row.require(Ability::Steer)?;
@@ -311,13 +312,14 @@ fn check_sizes(attachments: &[Attachment], limits: &Limits) -> Result<()> {
         }
     }
     let total: usize = attachments.iter().map(|attachment| attachment.bytes.len()).sum();
-    match total > limits.prompt_attachment_bytes {
-        true => Err(Error::past_limit(
+    if total > limits.prompt_attachment_bytes {
+        Err(Error::past_limit(
             format_args!("the attachments have {total} bytes"),
             "prompt_attachment_bytes",
             limits.prompt_attachment_bytes,
-        )),
-        false => Ok(()),
+        ))
+    } else {
+        Ok(())
     }
 }
 
@@ -335,7 +337,7 @@ pub fn clean(text: &str) -> String {
 }
 
 /// The attachment's media type and its part of the message, or why it cannot go.
-fn classify(name: &str, bytes: Vec<u8>, row: &Row) -> Result<(&'static str, Part), String> {
+fn classify(name: &str, bytes: Vec<u8>, row: &FamilyRow) -> Result<(&'static str, Part), String> {
     let extension = Path::new(name).extension().map(|extension| extension.to_ascii_lowercase());
     let promises_media =
         extension.is_some_and(|extension| MEDIA_EXTENSIONS.iter().any(|media| extension == *media));

@@ -1,14 +1,18 @@
 //! Makes the command that opens one session's engine.
 
-use super::family::{Protocol, Row};
+use super::family::{FamilyRow, Protocol};
 use crate::{Error, Result, driver::protocol::Opening, process::Launch};
 
 /// Completes `launch`, the one that any session of this family would have.
-pub async fn for_session(mut launch: Launch, row: &Row, opening: &mut Opening) -> Result<Launch> {
+pub async fn for_session(
+    mut launch: Launch,
+    row: &FamilyRow,
+    opening: &mut Opening,
+) -> Result<Launch> {
     let spec = opening.spec.clone();
     opening.terms = row.terms(&spec)?;
     if row.protocol != Protocol::AppServer {
-        launch.arguments.extend_from_slice(&row.stance(spec.posture)?.arguments);
+        launch.arguments.extend_from_slice(&row.posture_settings(spec.posture)?.arguments);
         // With the session's tag in its environment, no other session's launch equals this one.
         launch.environment.insert(opening.tag.clone().into(), "1".into());
         launch.environment.insert("PWD".into(), spec.cwd.clone().into());

@@ -3,23 +3,29 @@
 mod actor;
 mod boundary;
 mod config;
-#[cfg(feature = "repair")]
-pub(crate) mod desk;
 #[cfg(feature = "doctor")]
 mod doctor;
 mod engine;
 pub(crate) mod family;
 mod follow;
+#[cfg(feature = "hub")]
+mod for_host;
+#[cfg(feature = "repair")]
+mod for_repair;
+mod housekeeping;
+#[cfg(feature = "repair")]
+pub(crate) mod in_process_engine;
 #[cfg(feature = "server")]
 mod install;
 pub(crate) mod intake;
 pub(crate) mod launch;
+mod leasing;
 mod owner;
 mod pace;
 pub(crate) mod pool;
 mod recorder;
 mod session;
-pub(crate) mod shared;
+mod shared;
 mod turn;
 
 use std::{fmt, sync::Arc};
@@ -35,8 +41,8 @@ pub use self::{
     turn::Turn,
 };
 use crate::{
-    EngineInfo, Family, Limits, Listing, Model, Prompt, Result, SessionId, SessionInfo,
-    SessionSpec, Stats,
+    EngineInfo, Error, ErrorKind, Family, Limits, Listing, Model, Prompt, Result, SessionId,
+    SessionInfo, SessionSpec, Stats,
     wire::codex::{params::Call, reply},
 };
 
@@ -47,7 +53,7 @@ use crate::{
 /// crash. It needs a Tokio runtime with I/O and time enabled.
 #[derive(Clone)]
 pub struct Service {
-    pub(crate) shared: Arc<Shared>,
+    shared: Arc<Shared>,
 }
 
 impl Service {
@@ -166,4 +172,8 @@ impl fmt::Debug for Service {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Service").finish_non_exhaustive()
     }
+}
+
+pub(crate) fn shut_down() -> Error {
+    Error::new(ErrorKind::ShutDown, "the service has shut down")
 }

@@ -9,20 +9,21 @@ use std::{
 use tokio::sync::oneshot;
 
 use super::{
-    actor::{Errand, Mailbox, Role},
+    actor::{Mailbox, RawRequest, Role},
     engine::sleep_until,
     family::LaunchFiles,
     pace::Pace,
     pool::Lease,
-    shared::{Shared, lock, random, stored_tag},
+    shared::{Shared, stored_tag},
 };
 use crate::{
     Error, ErrorKind, Event, Payload, Result,
     driver::{
         protocol::{Order, Report},
-        session::{Input, Output, Record, Scope, Session as Machine, Setup},
+        session::{Record, Scope, SessionInput, SessionMachine, SessionOutput, Setup},
     },
-    process::sweep::Tree,
+    plumbing::{lock, random},
+    process::sweep::ProcessTree,
     store::{Claim, Commit, Seen, SessionRef},
     transport::Endpoint,
 };
@@ -35,17 +36,17 @@ struct Owner<'a> {
     shared: &'a Arc<Shared>,
     session: &'a SessionRef,
     mailbox: &'a Mailbox,
-    machine: Machine,
+    machine: SessionMachine,
     is_remote: bool,
-    tree: Tree,
+    tree: ProcessTree,
     lease: Option<Lease>,
-    inputs: Vec<Input>,
+    inputs: Vec<SessionInput>,
     /// What waits for the next commit, in a flood.
     records: Vec<Record>,
     owes_announcement: bool,
     commits: Pace,
     seen: Seen,
-    errands: Vec<Errand>,
+    raw_requests: Vec<RawRequest>,
     replies: HashMap<u64, oneshot::Sender<Result<String>>>,
     tickets: u64,
 }
@@ -59,10 +60,10 @@ pub async fn run(
 ) -> Result<()> {
     let Claim { spec, tag, stored, checkpoint, crashed, dead_owner } = claim;
     if let Some(dead_owner) = dead_owner {
-        Tree::tagged(&stored_tag(&shared.store, &dead_owner)).end(ORPHAN_PATIENCE).await;
+        ProcessTree::tagged(&stored_tag(&shared.store, &dead_owner)).end(ORPHAN_PATIENCE).await;
     }
     let (tag, is_remote) = (stored_tag(&shared.store, &tag), spec.connect.is_some());
-    let tree = Tree::tagged(&tag);
+    let tree = ProcessTree::tagged(&tag);
     if crashed {
         let own = shared.with_environment(session, spec.clone()).environment;
         LaunchFiles::new(&shared.config.launch_environment(own.as_ref()), &tag).clear();
@@ -82,7 +83,7 @@ pub async fn run(
         shared,
         session,
         mailbox,
-        machine: Machine::new(setup, stored),
+        machine: SessionMachine::new(setup, stored),
         is_remote,
         tree,
         lease: None,
@@ -91,13 +92,13 @@ pub async fn run(
         owes_announcement: false,
         commits: Pace::new(Instant::now()),
         seen: Seen::default(),
-        errands: Vec::new(),
+        raw_requests: Vec::new(),
         replies: HashMap::new(),
         tickets: 0,
     };
     let outcome = owner.serve(checkpoint, crashed).await;
     match &outcome {
-        Ok(()) => owner.fail_errands(&Error::engine("the session was stopped")),
+        Ok(()) => owner.fail_raw_requests(&Error::engine("the session was stopped")),
         Err(error) => owner.abandon(error).await,
     }
     outcome
@@ -107,23 +108,23 @@ impl Owner<'_> {
     async fn serve(&mut self, checkpoint: u64, crashed: bool) -> Result<()> {
         self.replay(checkpoint).await?;
         self.machine.recover(crashed);
-        self.fetch_mail().await?;
+        self.read_inbox().await?;
         let mut is_closing = false;
         loop {
             if !is_closing && self.shared.closing.is_cancelled() {
                 is_closing = true;
-                self.inputs.push(Input::Shutdown);
+                self.inputs.push(SessionInput::Shutdown);
             }
             let now = Instant::now();
             if self.machine.poll_timeout().is_some_and(|time| time <= now) {
-                self.inputs.push(Input::Tick);
+                self.inputs.push(SessionInput::Tick);
             }
             self.machine.handle(now, self.inputs.drain(..));
             if self.act(now).await? {
                 return Ok(());
             }
             self.mailbox.settled.cancel();
-            self.run_errands();
+            self.send_raw_requests();
             if !self.inputs.is_empty() {
                 continue;
             }
@@ -131,7 +132,7 @@ impl Owner<'_> {
             let deadline = self.machine.poll_timeout().into_iter().chain(commit_at).min();
             tokio::select! {
                 biased;
-                () = self.mailbox.wake.notified() => self.fetch_mail().await?,
+                () = self.mailbox.wake.notified() => self.read_inbox().await?,
                 reports = next_reports(&mut self.lease) => {
                     self.check_admitted(&reports)?;
                     self.hear(reports);
@@ -155,24 +156,27 @@ impl Owner<'_> {
         }
     }
 
-    async fn fetch_mail(&mut self) -> Result<()> {
-        lock(&self.mailbox.wishes).is_poked = false;
+    async fn read_inbox(&mut self) -> Result<()> {
+        lock(&self.mailbox.intent).has_news = false;
         let (session, seen) = (self.session.clone(), self.seen);
-        let (mail, seen) = self.shared.store.run(move |db| db.mail(&session, seen)).await?;
+        let (stored, seen) =
+            self.shared.store.run(move |db| db.inputs_after(&session, seen)).await?;
         self.seen = seen;
 
-        // Read after the mail, so that a prompt's interrupt never comes before the wish to run it.
-        let mut wishes = lock(&self.mailbox.wishes);
-        self.inputs.push(match wishes.role {
-            _ if self.shared.draining.is_cancelled() => Input::Release(0),
-            Role::Drive => Input::Drive,
-            Role::Release if wishes.awaits_agents => Input::ReleaseAfterAgents(wishes.awaited),
-            Role::Tend | Role::Release => Input::Release(wishes.awaited),
+        // Read after the store, so that a prompt's interrupt never comes before the intent to run it.
+        let mut intent = lock(&self.mailbox.intent);
+        self.inputs.push(match intent.role {
+            _ if self.shared.draining.is_cancelled() => SessionInput::Release(0),
+            Role::Drive => SessionInput::Drive,
+            Role::Release if intent.awaits_agents => {
+                SessionInput::ReleaseAfterAgents(intent.awaited)
+            }
+            Role::Settle | Role::Release => SessionInput::Release(intent.awaited),
         });
-        self.inputs.extend(mail);
-        if !wishes.errands.is_empty() {
-            self.errands.append(&mut wishes.errands);
-            self.inputs.push(Input::Summon);
+        self.inputs.extend(stored);
+        if !intent.raw_requests.is_empty() {
+            self.raw_requests.append(&mut intent.raw_requests);
+            self.inputs.push(SessionInput::OpenNow);
         }
         Ok(())
     }
@@ -199,9 +203,9 @@ impl Owner<'_> {
                 }
                 report => {
                     if let Report::OpenFailed(error) | Report::Gone { error, .. } = &report {
-                        self.fail_errands(error);
+                        self.fail_raw_requests(error);
                     }
-                    self.inputs.push(Input::Report(report));
+                    self.inputs.push(SessionInput::Report(report));
                 }
             }
         }
@@ -210,14 +214,14 @@ impl Owner<'_> {
     /// Commits what the machine recorded, then carries out its orders. True if it is finished.
     async fn act(&mut self, now: Instant) -> Result<bool> {
         let mut actions = Vec::new();
-        let mut is_urgent = !self.errands.is_empty();
+        let mut is_urgent = !self.raw_requests.is_empty();
         while let Some(output) = self.machine.poll_output() {
             match output {
-                Output::Record(record) => {
+                SessionOutput::Record(record) => {
                     is_urgent |= !matches!(record, Record::Event(..) | Record::DeltasReplaced(..));
                     self.records.push(record);
                 }
-                Output::Sweep => self.tree.end(Duration::ZERO).await,
+                SessionOutput::Sweep => self.tree.end(Duration::ZERO).await,
                 action => actions.push(action),
             }
         }
@@ -240,7 +244,7 @@ impl Owner<'_> {
         }
         for action in actions {
             match action {
-                Output::Send { turn, as_steer } => {
+                SessionOutput::Send { turn, as_steer } => {
                     let (turn, content) = self
                         .shared
                         .store
@@ -253,8 +257,8 @@ impl Owner<'_> {
                     })
                     .await;
                 }
-                Output::Order(order) => self.order(order).await,
-                Output::Record(_) | Output::Sweep => {}
+                SessionOutput::Order(order) => self.order(order).await,
+                SessionOutput::Record(_) | SessionOutput::Sweep => {}
             }
         }
         Ok(is_finished)
@@ -268,11 +272,12 @@ impl Owner<'_> {
         match &mut order {
             Order::Open(opening) => {
                 let spec = self.shared.with_environment(self.session, (*opening.spec).clone());
-                let lease = match spec.is_repair {
-                    true => lock(&self.shared.desks).remove(&self.session.key).ok_or_else(|| {
-                        Error::engine("a repair runs only in the process that started it")
-                    }),
-                    false => self.shared.lease_for(&spec, opening).await,
+                let lease = if spec.is_repair {
+                    lock(&self.shared.in_process_leases).remove(&self.session.key).ok_or_else(
+                        || Error::engine("a repair runs only in the process that started it"),
+                    )
+                } else {
+                    self.shared.lease_for(&spec, opening).await
                 };
                 match lease {
                     Ok(lease) => self.lease = Some(lease),
@@ -288,9 +293,9 @@ impl Owner<'_> {
         }
     }
 
-    fn run_errands(&mut self) {
+    fn send_raw_requests(&mut self) {
         let Some(lease) = self.lease.as_ref().filter(|_| self.machine.is_open()) else { return };
-        for Errand { call, reply } in self.errands.drain(..) {
+        for RawRequest { call, reply } in self.raw_requests.drain(..) {
             match call {
                 Some(call) => {
                     self.tickets += 1;
@@ -302,11 +307,11 @@ impl Owner<'_> {
         }
     }
 
-    fn fail_errands(&mut self, error: &Error) {
+    fn fail_raw_requests(&mut self, error: &Error) {
         let waiting = self
-            .errands
+            .raw_requests
             .drain(..)
-            .map(|errand| errand.reply)
+            .map(|request| request.reply)
             .chain(self.replies.drain().map(|(_, reply)| reply));
         waiting.for_each(|reply| drop(reply.send(Err(error.clone()))));
     }
@@ -314,7 +319,7 @@ impl Owner<'_> {
     /// Nothing more can be recorded, so nothing more may happen.
     async fn abandon(mut self, error: &Error) {
         self.shared.store.watchers.fail(self.session.key, error.clone());
-        self.fail_errands(error);
+        self.fail_raw_requests(error);
         self.order(if self.is_remote { Order::Detach } else { Order::Interrupt }).await;
         if let Some(lease) = self.lease.take() {
             lease.close().await;

@@ -6,14 +6,14 @@ use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
 use super::{
-    engine::{self, Message},
-    family::Row,
+    engine::{self, EngineMessage},
+    family::FamilyRow,
     recorder::Recorder,
-    shared::{lock, random},
 };
 use crate::{
     Error, Limits, Result,
-    driver::protocol::{Order, Report, Slot},
+    driver::protocol::{LeaseId, Order, Report},
+    plumbing::{lock, random},
     process::Launch,
     transport::Endpoint,
     wire::codex::params::Call,
@@ -28,7 +28,7 @@ pub struct Pool {
     pub owner_tag: String,
     pub recorder: Recorder,
     tasks: TaskTracker,
-    engines: Mutex<Vec<Entry>>,
+    engines: Mutex<Vec<PooledEngine>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -37,14 +37,14 @@ pub enum Target {
     Remote(Endpoint),
 }
 
-struct Entry {
+struct PooledEngine {
     id: String,
     target: Target,
     /// Not bounded by a number but by the sessions: each has one prompt out at a time, and
     /// otherwise only answers. A bound here could deadlock against the reports.
-    messages: mpsc::UnboundedSender<Message>,
+    messages: mpsc::UnboundedSender<EngineMessage>,
     leases: usize,
-    last_slot: Slot,
+    last_lease_id: LeaseId,
 }
 
 impl Pool {
@@ -58,10 +58,11 @@ impl Pool {
     }
 
     /// Never waits: a failure to start or connect arrives as a report.
-    pub fn lease(self: &Arc<Self>, row: &Arc<Row>, target: Target) -> Lease {
+    pub fn lease(self: &Arc<Self>, row: &Arc<FamilyRow>, target: Target) -> Lease {
         let mut engines = lock(&self.engines);
-        let fits =
-            |entry: &Entry| entry.target == target && entry.leases < self.limits.threads_per_engine;
+        let fits = |entry: &PooledEngine| {
+            entry.target == target && entry.leases < self.limits.threads_per_engine
+        };
         let index = engines.iter().position(fits).unwrap_or_else(|| {
             let (id, (messages, inbox)) = (random(), mpsc::unbounded_channel());
             self.tasks.spawn(engine::run(
@@ -71,15 +72,20 @@ impl Pool {
                 target.clone(),
                 inbox,
             ));
-            engines.push(Entry { id, target, messages, leases: 0, last_slot: 0 });
+            engines.push(PooledEngine { id, target, messages, leases: 0, last_lease_id: 0 });
             engines.len() - 1
         });
         let entry = &mut engines[index];
         entry.leases += 1;
-        entry.last_slot += 1;
+        entry.last_lease_id += 1;
         let (sender, reports) = mpsc::channel(REPORT_QUEUE);
-        let _ = entry.messages.send(Message::Join(entry.last_slot, sender));
-        Lease { slot: entry.last_slot, messages: entry.messages.clone(), reports, is_over: false }
+        let _ = entry.messages.send(EngineMessage::Join(entry.last_lease_id, sender));
+        Lease {
+            lease_id: entry.last_lease_id,
+            messages: entry.messages.clone(),
+            reports,
+            is_over: false,
+        }
     }
 
     pub fn processes(&self) -> usize {
@@ -100,26 +106,29 @@ impl Pool {
     }
 }
 
-/// One session's place on an engine. Dropping it closes the session's conversation there.
+/// One session's use of an engine, which may have many. Dropping it closes the session's conversation there.
 pub struct Lease {
-    slot: Slot,
-    messages: mpsc::UnboundedSender<Message>,
+    lease_id: LeaseId,
+    messages: mpsc::UnboundedSender<EngineMessage>,
     reports: mpsc::Receiver<Vec<Report>>,
     is_over: bool,
 }
 
 impl Lease {
     #[cfg(feature = "repair")]
-    pub fn with_desk() -> (Self, super::desk::Desk) {
+    pub fn in_process() -> (Self, super::in_process_engine::InProcessEngine) {
         let ((messages, orders), (sender, reports)) =
             (mpsc::unbounded_channel(), mpsc::channel(REPORT_QUEUE));
-        let desk = super::desk::Desk { orders: super::desk::Orders(orders), reports: sender };
-        (Self { slot: 0, messages, reports, is_over: false }, desk)
+        let engine_end = super::in_process_engine::InProcessEngine {
+            orders: super::in_process_engine::Orders(orders),
+            reports: sender,
+        };
+        (Self { lease_id: 0, messages, reports, is_over: false }, engine_end)
     }
 
     /// An engine that has gone drops the order; the last report says so.
     pub fn order(&self, order: Order) {
-        let _ = self.messages.send(Message::Order(self.slot, order));
+        let _ = self.messages.send(EngineMessage::Order(self.lease_id, order));
     }
 
     /// All the reports that are waiting, once there are any. Safe to cancel.

@@ -7,17 +7,20 @@ use tokio::sync::oneshot;
 
 use super::{
     Events, Turn,
-    actor::{Errand, Role, Wishes},
+    actor::{Intent, RawRequest, Role},
     family::Ability,
     follow::Watch,
     intake,
-    shared::{REPAIRS, Shared, lock, own_environment, shut_down},
+    leasing::own_environment,
+    shared::{REPAIRS, Shared},
+    shut_down,
 };
 use crate::{
     Answer, Ask, AskId, Error, ErrorKind, Event, Mode, Payload, Prompt, Result, SessionId,
     SessionInfo, SessionSpec, TurnId,
-    driver::protocol::Memory,
+    driver::memory::Memory,
     payload::{Message, ResolvedBy},
+    plumbing::lock,
     store::{Db, NewTurn, SessionRef, TurnRef},
     wire::codex::params::Call,
 };
@@ -181,20 +184,20 @@ impl Session {
     /// Finishes the turns that this process sent, then releases the engine and leaves the session,
     /// with the rest of its queue, to other processes. It takes effect when called, not when awaited.
     pub fn release(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.leave(|wishes| wishes.awaits_agents = false)
+        self.leave(|intent| intent.awaits_agents = false)
     }
 
     /// The same as [`release`](Self::release), but sub-agents that outlive their turns may finish first.
     /// They may still raise asks. [`interrupt`](Self::interrupt) ends them.
     pub fn release_after_sub_agents(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.leave(|wishes| wishes.awaits_agents = true)
+        self.leave(|intent| intent.awaits_agents = true)
     }
 
-    fn leave(&self, change: fn(&mut Wishes)) -> impl Future<Output = ()> + Send + use<> {
+    fn leave(&self, change: fn(&mut Intent)) -> impl Future<Output = ()> + Send + use<> {
         let mailbox = self.shared.actors.find(self.session.key).inspect(|mailbox| {
-            let mut wishes = lock(&mailbox.wishes);
-            wishes.role = Role::Release;
-            change(&mut wishes);
+            let mut intent = lock(&mailbox.intent);
+            intent.role = Role::Release;
+            change(&mut intent);
             mailbox.wake.notify_one();
         });
         async move {
@@ -244,7 +247,7 @@ impl Session {
         )));
         let fork = self.shared.create(new).await?;
         if source.is_some()
-            && let Err(error) = fork.errand(None).await
+            && let Err(error) = fork.request(None).await
         {
             fork.forget().await?;
             return Err(error);
@@ -258,7 +261,7 @@ impl Session {
     /// [`SessionInfo::handle`] has the thread id.
     pub async fn raw_request(&self, method: &str, params: Value) -> Result<Value> {
         intake::shallow(&params)?;
-        let result = self.errand(Some(Call::new(method, &params))).await?;
+        let result = self.request(Some(Call::new(method, &params))).await?;
         serde_json::from_str(&result)
             .map_err(|error| Error::engine(format!("the engine's reply is unreadable: {error}")))
     }
@@ -308,7 +311,7 @@ impl Session {
             };
             let turns =
                 this.read(unfinished).await?.into_iter().map(|turn| this.drive(turn)).collect();
-            this.shared.actors.poke(&this.shared, &this.session, |_| {});
+            this.shared.actors.notify(&this.shared, &this.session, |_| {});
             Ok(turns)
         })
         .await
@@ -323,21 +326,21 @@ impl Session {
 
     /// Makes this process run the queue, at least as far as `turn`.
     pub(super) fn drive(&self, turn: TurnRef) -> Turn {
-        self.shared.actors.poke(&self.shared, &self.session, |wishes| {
-            wishes.awaited = wishes.awaited.max(turn.position);
-            if wishes.role == Role::Tend {
-                wishes.role = Role::Drive;
+        self.shared.actors.notify(&self.shared, &self.session, |intent| {
+            intent.awaited = intent.awaited.max(turn.position);
+            if intent.role == Role::Settle {
+                intent.role = Role::Drive;
             }
         });
         Turn { session: self.clone(), turn }
     }
 
-    async fn errand(&self, call: Option<Call>) -> Result<String> {
+    async fn request(&self, call: Option<Call>) -> Result<String> {
         self.require(Ability::Requests).await?;
         let (reply, outcome) = oneshot::channel();
-        self.shared.actors.poke(&self.shared, &self.session, |wishes| {
-            wishes.role = Role::Drive;
-            wishes.errands.push(Errand { call, reply });
+        self.shared.actors.notify(&self.shared, &self.session, |intent| {
+            intent.role = Role::Drive;
+            intent.raw_requests.push(RawRequest { call, reply });
         });
         outcome.await.map_err(|_| shut_down())?
     }
@@ -358,7 +361,7 @@ impl Session {
     ) -> Result<T> {
         self.uncancelled(|this| async move {
             let receipt = this.read(post).await?;
-            this.shared.actors.poke(&this.shared, &this.session, |_| {});
+            this.shared.actors.notify(&this.shared, &this.session, |_| {});
             Ok(receipt)
         })
         .await
@@ -393,10 +396,10 @@ impl Session {
 
     pub(crate) async fn read<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Db, &SessionRef) -> Result<T> + Send + 'static,
+        kind: impl FnOnce(&mut Db, &SessionRef) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let session = self.session.clone();
-        self.shared.store.run(move |db| job(db, &session)).await
+        self.shared.store.run(move |db| kind(db, &session)).await
     }
 
     pub(super) fn follow(&self, after: u64, turn: Option<TurnId>) -> Events {

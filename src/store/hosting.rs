@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     ApprovalPolicy, Payload, Result, SessionId, TurnId, TurnResult,
-    driver::session::{Job, Scope},
+    driver::session::{PromptKind, Scope},
     payload::{Input, Message},
 };
 
@@ -34,7 +34,7 @@ pub struct Mirrored {
 
 /// How the store was last registered.
 #[derive(Clone)]
-pub struct Standing {
+pub struct HostIdentity {
     pub id: String,
     pub name: String,
     pub epoch: String,
@@ -43,7 +43,7 @@ pub struct Standing {
 
 impl Db {
     /// The store's id is `fresh` if it had none.
-    pub fn standing(&mut self, fresh: String) -> Result<Standing> {
+    pub fn host_identity(&mut self, fresh: String) -> Result<HostIdentity> {
         self.write(Durability::Synced, |db, _| {
             db.run(
                 "INSERT INTO host (id) SELECT ? WHERE NOT EXISTS (SELECT 1 FROM host)",
@@ -51,7 +51,7 @@ impl Db {
             )?;
             let read = |row: &Row| {
                 let (id, name, epoch, revision): (_, _, _, i64) = row.try_into()?;
-                Ok(Standing { id, name, epoch, revision: revision as u64 })
+                Ok(HostIdentity { id, name, epoch, revision: revision as u64 })
             };
             db.one("SELECT id, name, epoch, revision FROM host", [], read)?
                 .ok_or_else(|| failed("the host's row is missing"))
@@ -59,9 +59,9 @@ impl Db {
     }
 
     /// In another epoch than the last, nothing counts as mirrored.
-    pub fn set_standing(
+    pub fn set_host_identity(
         &mut self,
-        Standing { name, epoch, revision, .. }: &Standing,
+        HostIdentity { name, epoch, revision, .. }: &HostIdentity,
     ) -> Result<()> {
         self.write(Durability::Written, |db, _| {
             if db.run("UPDATE host SET epoch = ?1 WHERE epoch <> ?1", [epoch])? > 0 {
@@ -106,9 +106,10 @@ impl Db {
         self.write(Durability::Written, |db, _| {
             for &Mirrored { number, changed, seq, is_forgotten, is_level, .. } in cursors {
                 let sql = "UPDATE mirrored SET seq = ?, changed = iif(?, ?, changed) WHERE key = ?";
-                match is_forgotten && is_level {
-                    true => db.run("DELETE FROM mirrored WHERE key = ?", [number as i64])?,
-                    false => db.run(sql, params![seq as i64, is_level, changed, number as i64])?,
+                if is_forgotten && is_level {
+                    db.run("DELETE FROM mirrored WHERE key = ?", [number as i64])?
+                } else {
+                    db.run(sql, params![seq as i64, is_level, changed, number as i64])?
                 };
             }
             Ok(())
@@ -123,12 +124,12 @@ impl Db {
     }
 
     /// Notes a command with what is left to do of it.
-    pub fn note_command(&mut self, id: &str, duty: Option<&impl Serialize>) -> Result<()> {
-        let durability = if duty.is_some() { Durability::Synced } else { Durability::Written };
-        let duty = duty.map(to_json).transpose()?;
+    pub fn note_command(&mut self, id: &str, remaining: Option<&impl Serialize>) -> Result<()> {
+        let durability = if remaining.is_some() { Durability::Synced } else { Durability::Written };
+        let remaining = remaining.map(to_json).transpose()?;
         self.write(durability, |db, _| {
             let sql = "INSERT INTO commands (id, duty) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET duty = ?2";
-            db.run(sql, params![id, duty])?;
+            db.run(sql, params![id, remaining])?;
             let sql = "DELETE FROM commands WHERE duty IS NULL AND number < (SELECT max(number) FROM commands) - ?";
             db.run(sql, [COMMANDS_KEPT]).map(drop)
         })
@@ -164,7 +165,7 @@ impl Db {
                 let turn = NewTurn {
                     id: if holder.is_some() { spare } else { id },
                     key: None,
-                    job: Job::Prompt,
+                    kind: PromptKind::Prompt,
                     approve: ApprovalPolicy::Decline,
                     content: Default::default(),
                     title: String::new(),

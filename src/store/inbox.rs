@@ -9,10 +9,10 @@ use super::{
 };
 use crate::{
     Answer, AskId, Error, ErrorKind, Event, Payload, Result, TurnId,
-    driver::session::{Command, Input, Parked, Scope},
+    driver::session::{InboxCommand, Parked, Scope, SessionInput},
 };
 
-/// How far an owner has read its mail. The position covers prompts in flight too: one of them may
+/// How far an owner has read its prompts and commands. The position covers prompts in flight too: one of them may
 /// go back into the queue, and must not arrive as new.
 #[derive(Clone, Copy, Default)]
 pub struct Seen {
@@ -54,7 +54,7 @@ impl Db {
             };
             answer.check(request)?;
             db.run("UPDATE asks SET answered = 1 WHERE id = ?", [ask.as_str()])?;
-            post(db, session, &Command::Answer { ask, answer })?;
+            post(db, session, &InboxCommand::Answer { ask, answer })?;
             prompt.map(|prompt| turns::accept(db, owners, session, prompt)).transpose()?;
             session.row(db, "seq", |row| Ok(row.get::<_, i64>(0)? as u64))
         })
@@ -65,37 +65,43 @@ impl Db {
         self.write(Durability::Written, |db, _| {
             let sql = "SELECT id FROM turns WHERE session = ? AND result_seq IS NULL ORDER BY delivery = 'queued', position";
             let current = db.one(sql, [session.key], |row| Ok(TurnId::trusted(row.get::<_, String>(0)?)))?;
-            post(db, session, &Command::Interrupt { turn: turn.or(current) })
+            post(db, session, &InboxCommand::Interrupt { turn: turn.or(current) })
         })
     }
 
     pub fn post_stop(&mut self, session: &SessionRef) -> Result<i64> {
         self.write(Durability::Synced, |db, _| {
-            post(db, session, &Command::Stop { through: last_position(db)? })
+            post(db, session, &InboxCommand::Stop { through: last_position(db)? })
         })
     }
 
     pub fn post_proceed(&mut self, session: &SessionRef) -> Result<i64> {
-        self.write(Durability::Written, |db, _| post(db, session, &Command::Proceed))
+        self.write(Durability::Written, |db, _| post(db, session, &InboxCommand::Proceed))
     }
 
     /// The prompts and commands that came after `seen`, and where the next look begins.
-    pub fn mail(&self, session: &SessionRef, seen: Seen) -> Result<(Vec<Input>, Seen)> {
+    pub fn inputs_after(
+        &self,
+        session: &SessionRef,
+        seen: Seen,
+    ) -> Result<(Vec<SessionInput>, Seen)> {
         let db = &self.connection;
         // Commands are read first, so that none is seen before the prompt that it names.
         let sql =
             "SELECT number, command FROM inbox WHERE number > ? AND session = ? ORDER BY number";
-        let commands: Vec<(i64, Command)> = db.all(sql, [seen.command, session.key], |row| {
-            Ok((row.get(0)?, json_at(row, "command")?))
-        })?;
+        let commands: Vec<(i64, InboxCommand)> =
+            db.all(sql, [seen.command, session.key], |row| {
+                Ok((row.get(0)?, json_at(row, "command")?))
+            })?;
         let now = Seen {
             position: last_position(db)?,
             command: commands.last().map_or(seen.command, |last| last.0),
         };
-        let prompts =
-            turns::queued(db, session, seen.position, now.position)?.into_iter().map(Input::Queued);
+        let prompts = turns::queued(db, session, seen.position, now.position)?
+            .into_iter()
+            .map(SessionInput::Queued);
         let commands =
-            commands.into_iter().map(|(number, command)| Input::Command(number, command));
+            commands.into_iter().map(|(number, command)| SessionInput::Command(number, command));
         Ok((prompts.chain(commands).collect(), now))
     }
 
@@ -107,7 +113,7 @@ impl Db {
     }
 
     /// Whether a command, or a prompt up to the place `through`, still needs an owner.
-    pub fn has_business(&self, session: &SessionRef, through: i64) -> Result<bool> {
+    pub fn has_work(&self, session: &SessionRef, through: i64) -> Result<bool> {
         let sql = "SELECT 1 FROM inbox WHERE session = ?1
                    UNION ALL SELECT 1 FROM turns WHERE session = ?1 AND result_seq IS NULL AND position <= ?2";
         Ok(self.connection.one(sql, [session.key, through], |_| Ok(()))?.is_some())
@@ -120,7 +126,7 @@ fn last_position(db: &Connection) -> Result<i64> {
         .unwrap_or(0))
 }
 
-fn post(db: &Connection, session: &SessionRef, command: &Command) -> Result<i64> {
+fn post(db: &Connection, session: &SessionRef, command: &InboxCommand) -> Result<i64> {
     Appender::begin(db, session)?.finish()?;
     db.run(
         "INSERT INTO inbox (session, command) VALUES (?, ?)",

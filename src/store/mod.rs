@@ -28,7 +28,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{mpsc, oneshot};
 
 #[cfg(feature = "hub")]
-pub use self::hosting::{Mirrored, Standing};
+pub use self::hosting::{HostIdentity, Mirrored};
 pub use self::{
     commit::Commit,
     events::is_full_page,
@@ -43,11 +43,11 @@ use crate::{Error, ErrorKind, Result};
 
 const JOB_QUEUE: usize = 256;
 
-type Job = Box<dyn FnOnce(&mut Db) + Send>;
+type StoreJob = Box<dyn FnOnce(&mut Db) + Send>;
 
 /// The handle to the store's thread.
 pub struct Store {
-    jobs: mpsc::Sender<Job>,
+    jobs: mpsc::Sender<StoreJob>,
     pub watchers: Arc<Watchers>,
     /// Names this very file. A copy of the store has the same owners and tags, and another identity.
     pub identity: String,
@@ -67,7 +67,7 @@ impl Drop for Joined {
 impl Store {
     /// Opens the store in `folder`, or in memory. `owner` is a random name for this user of it.
     pub async fn open(folder: Option<PathBuf>, owner: String) -> Result<Self> {
-        let (jobs, mut queue) = mpsc::channel::<Job>(JOB_QUEUE);
+        let (jobs, mut queue) = mpsc::channel::<StoreJob>(JOB_QUEUE);
         let (opened, outcome) = oneshot::channel();
         let work = move || match Db::open(folder, owner) {
             Ok(mut db) => {

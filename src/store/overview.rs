@@ -7,7 +7,7 @@ use rusqlite::{Row, params};
 use super::{Db, SessionRef, Sql, events::SEQ_BITS, json_at, time_at, to_json};
 use crate::{
     Listing, Result, SessionId, SessionInfo, SessionSpec, SessionStatus, Stats,
-    driver::protocol::Memory,
+    driver::memory::Memory,
 };
 
 impl Db {

@@ -17,7 +17,7 @@ use super::{
     files::{create_private_folder, private_file},
     json_at,
 };
-use crate::{Result, SessionSpec, driver::session::Stored};
+use crate::{Result, SessionSpec, driver::session::Unfinished};
 
 /// More events than can be committed and not yet synced, so that a power cut reuses no number.
 const SEQ_JUMP: i64 = 100_000;
@@ -92,7 +92,7 @@ fn disown(db: &Connection, session: &SessionRef, owner: &str) -> Result<()> {
 pub struct Claim {
     pub spec: SessionSpec,
     pub tag: String,
-    pub stored: Stored,
+    pub stored: Unfinished,
     pub checkpoint: u64,
     pub crashed: bool,
     /// The last owner, if its process has ended and may have left others behind.
@@ -124,7 +124,7 @@ impl Db {
                 Ok(Some(Claim {
                     spec: json_at(row, "spec")?,
                     tag: row.get("tag")?,
-                    stored: Stored {
+                    stored: Unfinished {
                         memory: json_at(row, "memory")?,
                         is_live: row.get("live")?,
                         in_flight,

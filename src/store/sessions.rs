@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Payload, Result, SessionId, SessionSpec,
-    driver::{protocol::Memory, session::Scope},
+    driver::{memory::Memory, session::Scope},
 };
 
 /// A session that existed when this was made.

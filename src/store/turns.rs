@@ -11,12 +11,15 @@ use super::{
 };
 use crate::{
     ApprovalPolicy, Error, ErrorKind, Payload, Result, TurnId, TurnResult,
-    driver::session::{Delivery, Job, Pending},
+    driver::session::{Delivery, Pending, PromptKind},
     vocabulary::{Content, Part},
 };
 
-const JOBS: [(Job, &str); 3] =
-    [(Job::Prompt, "prompt"), (Job::Steer, "steer"), (Job::Compact, "compact")];
+const JOBS: [(PromptKind, &str); 3] = [
+    (PromptKind::Prompt, "prompt"),
+    (PromptKind::Steer, "steer"),
+    (PromptKind::Compact, "compact"),
+];
 const DELIVERIES: [(Delivery, &str); 4] = [
     (Delivery::Queued, "queued"),
     (Delivery::Sent, "sent"),
@@ -29,7 +32,7 @@ const UNFINISHED: &str = "SELECT id, position, after_seq, job, approve, delivery
 pub struct NewTurn {
     pub id: TurnId,
     pub key: Option<String>,
-    pub job: Job,
+    pub kind: PromptKind,
     pub approve: ApprovalPolicy,
     pub content: Content,
     pub title: String,
@@ -130,7 +133,7 @@ pub(super) fn accept(
     let (id, after_seq) = (turn.id, transcript.seq);
     db.run(
         "INSERT INTO turns (session, id, key, job, approve, delivery, after_seq, content) VALUES (?, ?, ?, ?, ?, 'queued', ?, ?)",
-        params![session.key, id.as_str(), turn.key, word(&JOBS, turn.job), turn.approve.as_str(), after_seq, to_json(&turn.content)?],
+        params![session.key, id.as_str(), turn.key, word(&JOBS, turn.kind), turn.approve.as_str(), after_seq, to_json(&turn.content)?],
     )?;
     let position = db.last_insert_rowid();
     for (index, part) in (0i64..).zip(&turn.content.parts) {

@@ -73,13 +73,13 @@ fn server_config(home: &Path) -> Result<ServerConfig, Box<dyn std::error::Error 
 
 /// All of the back end but the model.
 #[derive(Debug, Default)]
-pub struct Backend {
+pub struct ChatGptBackend {
     pub connector_calls: Vec<String>,
     /// When the spent quota resets, in Unix seconds.
     pub quota_resets_at: Option<u64>,
 }
 
-impl Backend {
+impl ChatGptBackend {
     /// The status and the body for a request. `target` is its method and path.
     pub fn reply(&mut self, target: &str, body: &Value) -> (u16, Value) {
         if body.get("jsonrpc").is_some() {

@@ -30,7 +30,7 @@ pub trait Transport: Send {
     fn close(self) -> impl Future<Output = ()> + Send;
 
     /// Ends the connection now, and says what became of the other side.
-    fn abort(self) -> impl Future<Output = Epitaph> + Send;
+    fn abort(self) -> impl Future<Output = ExitReport> + Send;
 }
 
 #[derive(Debug, PartialEq)]
@@ -40,7 +40,7 @@ pub enum Incoming<'a> {
     Oversized(&'a [u8]),
 }
 
-pub struct Epitaph {
+pub struct ExitReport {
     /// Completes "the engine ...".
     pub what_happened: String,
     pub kind: crate::ErrorKind,

@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use super::{Epitaph, Incoming, Transport, WRITE_QUEUE, enqueue, lines::Lines};
+use super::{ExitReport, Incoming, Transport, WRITE_QUEUE, enqueue, lines::Lines};
 use crate::process::{Child, Launch};
 
 /// Codex 0.177 can take 2.1 s to exit once its stdin is closed.
@@ -79,9 +79,9 @@ impl Transport for Stdio {
         child.end().await;
     }
 
-    async fn abort(mut self) -> Epitaph {
+    async fn abort(mut self) -> ExitReport {
         let status = timeout(SETTLE, self.child.exited()).await.ok().flatten();
-        Epitaph {
+        ExitReport {
             what_happened: status
                 .map_or("closed its output".into(), |status| format!("ended ({status})")),
             kind: crate::ErrorKind::Engine,

@@ -28,7 +28,7 @@ use tokio_tungstenite::{
     },
 };
 
-use super::{Endpoint, Epitaph, Incoming, Transport, WRITE_QUEUE, enqueue};
+use super::{Endpoint, ExitReport, Incoming, Transport, WRITE_QUEUE, enqueue};
 use crate::ErrorKind;
 
 /// Codex closes the connection on a frame over 16 MiB, and takes 64 MiB in fragments.
@@ -45,11 +45,11 @@ pub struct WebSocket {
 }
 
 impl WebSocket {
-    pub async fn connect(endpoint: &Endpoint, frame_limit: usize) -> Result<Self, Epitaph> {
+    pub async fn connect(endpoint: &Endpoint, frame_limit: usize) -> Result<Self, ExitReport> {
         Self::dial(endpoint, frame_limit).await.map_err(|error| {
             let is_refusal = matches!(&error, tungstenite::Error::Http(reply) if matches!(reply.status().as_u16(), 401 | 403));
             let hint = if is_refusal { "; check TURNWIRE_CONNECT_TOKEN or the token file" } else { "" };
-            Epitaph {
+            ExitReport {
                 what_happened: format!("could not be reached at {}: {error}{hint}", endpoint.url),
                 stderr: String::new(),
                 transient: !is_refusal, kind: if is_refusal { ErrorKind::LoggedOut } else { ErrorKind::Engine },
@@ -128,12 +128,17 @@ impl Transport for WebSocket {
         writer.abort();
     }
 
-    async fn abort(self) -> Epitaph {
+    async fn abort(self) -> ExitReport {
         self.writer.abort();
         let what_happened = self
             .failure
             .map_or("closed the connection".into(), |why| format!("was disconnected: {why}"));
-        Epitaph { what_happened, stderr: String::new(), transient: true, kind: ErrorKind::Engine }
+        ExitReport {
+            what_happened,
+            stderr: String::new(),
+            transient: true,
+            kind: ErrorKind::Engine,
+        }
     }
 }
 

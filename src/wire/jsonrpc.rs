@@ -27,7 +27,7 @@ impl<'a> Frame<'a> {
         struct Envelope<'a> {
             id: Option<Id>,
             #[serde(borrow)]
-            method: Option<Text<'a>>,
+            method: Option<BorrowedText<'a>>,
             #[serde(borrow)]
             params: Option<&'a RawValue>,
             #[serde(borrow, default, deserialize_with = "even_if_null")]
@@ -38,8 +38,8 @@ impl<'a> Frame<'a> {
         let Envelope { id, method, params, result, error } = serde_json::from_str(line)?;
         let params = params.map_or("{}", RawValue::get);
         match (id, method, result, error) {
-            (None, Some(Text(method)), ..) => Ok(Self::Notification { method, params }),
-            (Some(id), Some(Text(method)), ..) => Ok(Self::Request { id, method, params }),
+            (None, Some(BorrowedText(method)), ..) => Ok(Self::Notification { method, params }),
+            (Some(id), Some(BorrowedText(method)), ..) => Ok(Self::Request { id, method, params }),
             (Some(id), None, _, Some(error)) => Ok(Self::Reply { id, outcome: Err(error) }),
             (Some(id), None, Some(result), _) => Ok(Self::Reply { id, outcome: Ok(result.get()) }),
             _ => Err(Error::custom("neither a request, a reply nor a notification")),
@@ -85,7 +85,7 @@ impl<'a, S: DeserializeSeed<'a>, F: Fn(&str) -> Option<S>> Visitor<'a> for OnePa
 
 /// A string that borrows from the frame unless it has escapes. `Option<Cow>` never borrows.
 #[derive(Debug, Deserialize)]
-pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+pub struct BorrowedText<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 fn even_if_null<'de, D: Deserializer<'de>>(json: D) -> Result<Option<&'de RawValue>, D::Error> {
     Deserialize::deserialize(json).map(Some)

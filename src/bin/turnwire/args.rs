@@ -32,11 +32,11 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Send one prompt and show its turn
-    Run(Box<Run>),
+    Run(Box<RunFlags>),
     /// Talk to an agent, with a line editor
-    Chat(Box<Chat>),
+    Chat(Box<ChatFlags>),
     /// Have an agent mend a failed build, and prove it with a rerun
-    Repair(Box<Repair>),
+    Repair(Box<RepairFlags>),
     /// Put back the files that a repair's agent changed
     Undo {
         /// Its id, which `repair` printed and `sessions` lists
@@ -46,19 +46,19 @@ pub enum Command {
         force: bool,
     },
     /// Serve sessions over HTTP, with a page to work in
-    Serve(Box<Serve>),
+    Serve(Box<ServeFlags>),
     /// Run sessions on this machine for the hubs on a NATS server
-    Host(Box<Host>),
+    Host(Box<HostFlags>),
     /// Serve the sessions of every host on a NATS server, as `serve` does
-    Hub(Box<Hub>),
+    Hub(Box<HubFlags>),
     /// Tour the real codex with a scripted model; needs no account
-    Demo(Demo),
+    Demo(DemoFlags),
     #[command(flatten)]
     Manage(Manage),
     /// Check that each engine will work here
-    Doctor(Doctor),
+    Doctor(DoctorFlags),
     /// Install an engine from npm
-    Install(Install),
+    Install(InstallFlags),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
 }
@@ -120,7 +120,7 @@ pub enum Manage {
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunFlags {
     /// The prompt, or - to read it from stdin. With --resume and no prompt, what is queued runs
     pub prompt: Option<String>,
     /// Send a file along: an image, audio, a PDF or text, as far as the engine takes it
@@ -149,7 +149,7 @@ pub struct Run {
 }
 
 #[derive(Args)]
-pub struct Chat {
+pub struct ChatFlags {
     /// Go on with the last session of this folder
     #[arg(long = "continue", conflicts_with_all = ["resume", "adopt"])]
     pub continue_last: bool,
@@ -209,7 +209,7 @@ pub struct SessionFlags {
 
 #[derive(Args)]
 #[command(args_override_self = true)]
-pub struct Repair {
+pub struct RepairFlags {
     /// The build, run with no shell [default: the one detected]
     #[arg(last = true)]
     pub command: Vec<String>,
@@ -270,7 +270,7 @@ pub struct Repair {
 }
 
 #[derive(Args)]
-pub struct Serve {
+pub struct ServeFlags {
     #[command(flatten)]
     pub listen: ListenFlags,
     #[command(flatten)]
@@ -278,7 +278,7 @@ pub struct Serve {
 }
 
 #[derive(Args)]
-pub struct Host {
+pub struct HostFlags {
     /// Its name among the hosts: letters, digits, _ and -
     #[arg(long)]
     pub name: String,
@@ -295,7 +295,7 @@ pub struct Host {
 }
 
 #[derive(Args)]
-pub struct Hub {
+pub struct HubFlags {
     /// How many servers of the cluster keep each stream [default: as it is; at first 1]
     #[arg(long, value_name = "N")]
     pub replicas: Option<usize>,
@@ -368,14 +368,14 @@ pub struct PolicyFlags {
 }
 
 #[derive(Args)]
-pub struct Demo {
+pub struct DemoFlags {
     /// If codex is missing, install it in the data folder without asking
     #[arg(short, long, visible_alias = "install")]
     pub yes: bool,
 }
 
 #[derive(Args)]
-pub struct Doctor {
+pub struct DoctorFlags {
     /// Report on this engine alone
     #[arg(long)]
     pub engine: Option<String>,
@@ -388,7 +388,7 @@ pub struct Doctor {
 }
 
 #[derive(Args)]
-pub struct Install {
+pub struct InstallFlags {
     /// codex, claude, opencode, gemini, or an agent from config.toml
     pub engine: String,
     /// Install in the data folder instead of globally; needs no privileges

@@ -6,7 +6,7 @@ use turnwire::{
 };
 
 use crate::{
-    args::Demo,
+    args::DemoFlags,
     exit::{Exit, Failure, Outcome},
     install,
     screen::{Layout, Screen},
@@ -18,7 +18,7 @@ use crate::{
 const CODEWORD: &str = "marzipan";
 const FILE: &str = "approved.txt";
 
-pub async fn demo(config: &Config, args: &Demo) -> Outcome {
+pub async fn demo(config: &Config, args: &DemoFlags) -> Outcome {
     if let Err(missing) = config.locate(&Family::CODEX) {
         terminal::note(&terminal::visible(&missing.to_string()));
         if !args.yes && !terminal::is_interactive() {

@@ -3,12 +3,12 @@
 use turnwire::{Diagnosis, Health, Service};
 
 use crate::{
-    args::Doctor,
+    args::DoctorFlags,
     exit::{Exit, Failure, Outcome},
     terminal::{self, BAD, BOLD, DIM, GOOD, WARN, labelled, paint},
 };
 
-pub async fn doctor(service: &Service, args: &Doctor) -> Outcome {
+pub async fn doctor(service: &Service, args: &DoctorFlags) -> Outcome {
     let mut diagnoses = service.diagnose(&args.cwd).await?;
     diagnoses.retain(|diagnosis| {
         args.engine.as_ref().is_none_or(|engine| engine == diagnosis.engine.as_str())

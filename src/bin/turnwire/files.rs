@@ -41,7 +41,7 @@ pub fn json(path: &Path, limits: &Limits) -> Outcome<Value> {
 pub fn agents(path: &Path) -> Outcome<BTreeMap<String, AcpAgent>> {
     #[derive(serde::Deserialize)]
     #[serde(deny_unknown_fields)]
-    struct Settings {
+    struct ConfigFile {
         #[serde(default)]
         agents: BTreeMap<String, AcpAgent>,
     }
@@ -56,7 +56,7 @@ pub fn agents(path: &Path) -> Outcome<BTreeMap<String, AcpAgent>> {
         &Limits::default(),
     )?;
     toml::from_str(&text)
-        .map(|settings: Settings| settings.agents)
+        .map(|settings: ConfigFile| settings.agents)
         .map_err(|error| Failure::usage(format!("{name}: {error}")))
 }
 

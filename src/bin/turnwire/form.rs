@@ -16,7 +16,7 @@ pub struct Form {
     answers: Vec<(String, Vec<String>)>,
 }
 
-pub enum Fed {
+pub enum LineOutcome {
     /// The line is not an answer.
     Unrelated,
     /// A question is still to be answered.
@@ -62,10 +62,10 @@ impl Form {
         }
     }
 
-    pub fn feed(&mut self, line: &str) -> Fed {
+    pub fn feed(&mut self, line: &str) -> LineOutcome {
         let line = line.trim();
         let Some(question) = self.question() else {
-            return decide(&self.ask, line).map_or(Fed::Unrelated, Fed::Done);
+            return decide(&self.ask, line).map_or(LineOutcome::Unrelated, LineOutcome::Done);
         };
         let by_number =
             |word: &str| question.options.get(word.parse::<usize>().ok()?.checked_sub(1)?);
@@ -80,26 +80,26 @@ impl Form {
         let is_digit = |word: &&str| word.len() == 1 && word.parse::<u8>().is_ok();
         let given = match chosen.filter(|_| is_choice).or_else(by_label) {
             Some(chosen) => chosen.into_iter().map(|choice| choice.label.clone()).collect(),
-            None if line == "-" => return Fed::Done(Answer::decline()),
+            None if line == "-" => return LineOutcome::Done(Answer::decline()),
             // A slip of the finger, more likely than an answer.
             None if !words.is_empty()
                 && words.iter().all(is_digit)
                 && !question.options.is_empty() =>
             {
-                return Fed::More;
+                return LineOutcome::More;
             }
             None if question.free_text && !line.is_empty() => vec![line.into()],
-            None => return Fed::Unrelated,
+            None => return LineOutcome::Unrelated,
         };
         self.answers.push((question.id.clone(), given));
         if self.question().is_some() {
-            Fed::More
+            LineOutcome::More
         } else {
             let pairs = self
                 .answers
                 .drain(..)
                 .flat_map(|(id, given)| given.into_iter().map(move |text| (id.clone(), text)));
-            Fed::Done(Answer::questions(pairs))
+            LineOutcome::Done(Answer::questions(pairs))
         }
     }
 

@@ -14,10 +14,12 @@ use crate::{
     terminal,
 };
 
-pub async fn host(service: &Service, args: args::Host) -> Outcome {
+pub async fn host(service: &Service, args: args::HostFlags) -> Outcome {
     let mut host = Host::new(&args.name, policy(args.policy, is_loopback(&args.nats.nats))?);
     host = args.label.into_iter().fold(host, |host, (key, value)| host.label(key, value));
-    host = args.capacity.into_iter().fold(host, Host::capacity);
+    if let Some(capacity) = args.capacity {
+        host = host.capacity(capacity);
+    }
     let joined = host.join(service, nats(args.nats)).await?;
     until_signal(async |stop| {
         terminal::print(&format!("The host {} is online.", args.name))?;
@@ -26,10 +28,16 @@ pub async fn host(service: &Service, args: args::Host) -> Outcome {
     .await
 }
 
-pub async fn hub(args: args::Hub) -> Outcome<Exit> {
+pub async fn hub(args: args::HubFlags) -> Outcome<Exit> {
     let address = address(&args.listen.listen)?;
-    let hub = args.replicas.into_iter().fold(Hub::new(), Hub::replicas);
-    let joined = args.retention.into_iter().fold(hub, Hub::retention).join(nats(args.nats)).await?;
+    let mut hub = Hub::new();
+    if let Some(replicas) = args.replicas {
+        hub = hub.replicas(replicas);
+    }
+    if let Some(retention) = args.retention {
+        hub = hub.retention(retention);
+    }
+    let joined = hub.join(nats(args.nats)).await?;
     until_signal(async |stop| {
         joined.serve(announce(address, args.listen).await?, stop).await;
         Ok(())
@@ -38,8 +46,13 @@ pub async fn hub(args: args::Hub) -> Outcome<Exit> {
 }
 
 fn nats(flags: NatsFlags) -> Nats {
-    let mut nats = flags.nats_creds.into_iter().fold(Nats::new(flags.nats), Nats::credentials);
-    nats = flags.nats_ca.into_iter().fold(nats, Nats::certificate_authority);
+    let mut nats = Nats::new(flags.nats);
+    if let Some(file) = flags.nats_creds {
+        nats = nats.credentials(file);
+    }
+    if let Some(nats_ca) = flags.nats_ca {
+        nats = nats.certificate_authority(nats_ca);
+    }
     match flags.nats_cert.zip(flags.nats_key) {
         Some((certificate, key)) => nats.client_certificate(certificate, key),
         None => nats,

@@ -5,12 +5,12 @@ use std::process::Stdio;
 use turnwire::{Config, Family, InstallScope};
 
 use crate::{
-    args::Install,
+    args::InstallFlags,
     exit::{Exit, Failure, Outcome},
     terminal::{self, BOLD, paint, visible},
 };
 
-pub fn install(config: &Config, args: &Install) -> Outcome {
+pub fn install(config: &Config, args: &InstallFlags) -> Outcome {
     let family = Family::new(&args.engine);
     with_consent(
         config,

@@ -71,7 +71,11 @@ async fn patiently<T>(request: impl Future<Output = T>) -> T {
 async fn sessions(service: &Service, cwd: Option<PathBuf>, all: bool, json: bool) -> Outcome<()> {
     const NEWEST: usize = 100;
     let listing = Listing::newest(if all { usize::MAX } else { NEWEST + 1 });
-    let mut sessions = service.sessions(cwd.iter().fold(listing, Listing::in_folder)).await?;
+    let listing = match &cwd {
+        Some(cwd) => listing.in_folder(cwd),
+        None => listing,
+    };
+    let mut sessions = service.sessions(listing).await?;
     if !all && sessions.len() > NEWEST {
         sessions.truncate(NEWEST);
         terminal::note(&format!("These are the newest {NEWEST}; --all lists the rest too."));

@@ -17,7 +17,7 @@ use crate::{
     watch::Watcher,
 };
 
-pub async fn repair(service: &Service, args: args::Repair) -> Outcome {
+pub async fn repair(service: &Service, args: args::RepairFlags) -> Outcome {
     if args.settings {
         return settings(service, &args).await;
     }
@@ -48,7 +48,7 @@ pub async fn repair(service: &Service, args: args::Repair) -> Outcome {
     }
 }
 
-async fn plan(service: &Service, args: &args::Repair, may_ask: bool) -> Outcome<RepairPlan> {
+async fn plan(service: &Service, args: &args::RepairFlags, may_ask: bool) -> Outcome<RepairPlan> {
     let mut repair = describe(args);
     if may_ask
         && args.profile.is_none()
@@ -96,15 +96,29 @@ async fn off_thread<T: Send + 'static>(
     outcome.await.map_err(io::Error::other)?
 }
 
-fn describe(args: &args::Repair) -> Repair {
+fn describe(args: &args::RepairFlags) -> Repair {
     let mut repair = Repair::new(&args.cwd).attempts(args.attempts);
-    repair = args.dir.iter().fold(repair, Repair::dir);
-    repair = args.profile.iter().fold(repair, Repair::profile);
-    repair = args.request.iter().fold(repair, Repair::request);
-    repair = args.ci_run.iter().fold(repair, Repair::ci_run);
-    repair = args.ci_log.iter().fold(repair, Repair::ci_log);
-    repair = args.engine.iter().map(Family::new).fold(repair, Repair::engine);
-    repair = auto_approve(args).into_iter().fold(repair, Repair::auto_approve);
+    if let Some(dir) = &args.dir {
+        repair = repair.dir(dir);
+    }
+    if let Some(profile) = &args.profile {
+        repair = repair.profile(profile);
+    }
+    if let Some(request) = &args.request {
+        repair = repair.request(request);
+    }
+    if let Some(ci_run) = &args.ci_run {
+        repair = repair.ci_run(ci_run);
+    }
+    if let Some(ci_log) = &args.ci_log {
+        repair = repair.ci_log(ci_log);
+    }
+    if let Some(engine) = &args.engine {
+        repair = repair.engine(Family::new(engine));
+    }
+    if let Some(auto_approve) = auto_approve(args) {
+        repair = repair.auto_approve(auto_approve);
+    }
     repair = args
         .config
         .iter()
@@ -121,7 +135,7 @@ fn describe(args: &args::Repair) -> Repair {
     switches.into_iter().filter(|switch| switch.0).fold(repair, |repair, switch| switch.1(repair))
 }
 
-fn auto_approve(args: &args::Repair) -> Option<bool> {
+fn auto_approve(args: &args::RepairFlags) -> Option<bool> {
     (args.auto_approve || args.no_auto_approve).then_some(args.auto_approve)
 }
 
@@ -145,7 +159,7 @@ fn show(plan: &RepairPlan, json: bool) -> Outcome {
     Ok(Exit::Done)
 }
 
-async fn settings(service: &Service, args: &args::Repair) -> Outcome {
+async fn settings(service: &Service, args: &args::RepairFlags) -> Outcome {
     let settings = service
         .set_repair_settings(&args.cwd, args.engine.as_ref().map(Family::new), auto_approve(args))
         .await?;

@@ -25,9 +25,10 @@ pub fn stage(stage: &RepairStage, elapsed: Duration) -> String {
 }
 
 pub fn finish(left: Duration) -> String {
-    match left.is_zero() {
-        true => "taking longer than earlier runs".into(),
-        false => format!("should be done within {}", rounded(left + Duration::from_millis(999))),
+    if left.is_zero() {
+        "taking longer than earlier runs".into()
+    } else {
+        format!("should be done within {}", rounded(left + Duration::from_millis(999)))
     }
 }
 

@@ -10,7 +10,7 @@ use turnwire::{
 };
 
 use crate::{
-    args::Run,
+    args::RunFlags,
     exit::{Exit, Failure, Outcome},
     files,
     screen::{Layout, Screen},
@@ -20,7 +20,7 @@ use crate::{
     watch::Watcher,
 };
 
-pub async fn run(service: &Service, args: Run) -> Outcome {
+pub async fn run(service: &Service, args: RunFlags) -> Outcome {
     let default_policy =
         if terminal::is_interactive() { ApprovalPolicy::Ask } else { ApprovalPolicy::Decline };
     let mut policy = args.approve.unwrap_or(default_policy);
@@ -163,7 +163,7 @@ async fn obey(
     }
 }
 
-fn prompt(args: &Run, schema: Option<Value>, limits: &Limits) -> Outcome<Option<Prompt>> {
+fn prompt(args: &RunFlags, schema: Option<Value>, limits: &Limits) -> Outcome<Option<Prompt>> {
     let text = match args.prompt.as_deref() {
         Some("-") => files::prompt_from_stdin(limits)?,
         Some(text) => text.into(),
@@ -182,9 +182,16 @@ fn prompt(args: &Run, schema: Option<Value>, limits: &Limits) -> Outcome<Option<
     for path in &args.attach {
         prompt = prompt.attach(files::attachment(path, limits)?);
     }
-    prompt = args.key.iter().fold(prompt, Prompt::key);
-    prompt = args.effort.iter().fold(prompt, Prompt::effort);
-    Ok(Some(schema.into_iter().fold(prompt, Prompt::output_schema)))
+    if let Some(key) = &args.key {
+        prompt = prompt.key(key);
+    }
+    if let Some(effort) = &args.effort {
+        prompt = prompt.effort(effort);
+    }
+    if let Some(schema) = schema {
+        prompt = prompt.output_schema(schema);
+    }
+    Ok(Some(prompt))
 }
 
 /// Codex passes the schema on and checks nothing, and not every provider enforces it.

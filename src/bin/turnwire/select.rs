@@ -22,7 +22,10 @@ impl SessionFlags {
     pub fn new_spec(&self) -> SessionSpec {
         let family = self.engine.as_deref().map_or(Family::CODEX, Family::new);
         let spec = self.apply(SessionSpec::new(family, self.folder()));
-        self.adopt.iter().fold(spec, SessionSpec::adopt)
+        match &self.adopt {
+            Some(handle) => spec.adopt(handle),
+            None => spec,
+        }
     }
 
     /// Flags that differ from the session's settings change them, unless it is running. Gives the
@@ -43,7 +46,10 @@ impl SessionFlags {
         let mut before = None;
         let change = |spec: SessionSpec| {
             // A folder that has moved does not move back.
-            let spec = self.cwd.iter().fold(spec, |spec, cwd| spec.cwd(real(cwd)));
+            let spec = match &self.cwd {
+                Some(cwd) => spec.cwd(real(cwd)),
+                None => spec,
+            };
             let changed = self.apply(spec.clone());
             before = (changed != spec).then_some(spec);
             changed
@@ -53,16 +59,28 @@ impl SessionFlags {
     }
 
     fn apply(&self, mut spec: SessionSpec) -> SessionSpec {
-        spec = self.posture.into_iter().fold(spec, SessionSpec::posture);
+        if let Some(posture) = self.posture {
+            spec = spec.posture(posture);
+        }
         spec = self.add_dir.iter().map(|folder| real(folder)).fold(spec, SessionSpec::add_dir);
         if self.network {
             spec = spec.network(true);
         }
-        spec = self.profile.iter().fold(spec, SessionSpec::profile);
-        spec = self.model.iter().fold(spec, SessionSpec::model);
-        spec = self.instructions.iter().fold(spec, SessionSpec::instructions);
-        spec = self.connect.iter().fold(spec, SessionSpec::connect);
-        spec = self.token_file.iter().fold(spec, SessionSpec::token_file);
+        if let Some(profile) = &self.profile {
+            spec = spec.profile(profile);
+        }
+        if let Some(model) = &self.model {
+            spec = spec.model(model);
+        }
+        if let Some(instructions) = &self.instructions {
+            spec = spec.instructions(instructions);
+        }
+        if let Some(connect) = &self.connect {
+            spec = spec.connect(connect);
+        }
+        if let Some(token_file) = &self.token_file {
+            spec = spec.token_file(token_file);
+        }
         spec = self.can_answer.iter().copied().fold(spec, SessionSpec::can_answer);
         self.config.iter().fold(spec, |spec, (key, value)| spec.config(key, toml_or_string(value)))
     }

@@ -13,14 +13,14 @@ use turnwire::{
 };
 
 use crate::{
-    args::{ListenFlags, PolicyFlags, Serve},
+    args::{ListenFlags, PolicyFlags, ServeFlags},
     exit::{Exit, Failure, Outcome},
     select::toml_or_string,
     signals,
     terminal::{self, WARN, labelled},
 };
 
-pub async fn serve(service: &Service, args: Serve) -> Outcome {
+pub async fn serve(service: &Service, args: ServeFlags) -> Outcome {
     let address = address(&args.listen.listen)?;
     let policy = policy(args.policy, address.ip().is_loopback())?;
     until_signal(async |stop| {
@@ -51,8 +51,12 @@ pub async fn until_signal(
 pub async fn announce(address: SocketAddr, flags: ListenFlags) -> Outcome<Server> {
     let mut listen =
         flags.allow_host.iter().fold(Listen::new(address, token()?), Listen::allow_host);
-    listen = flags.max_body.into_iter().fold(listen, Listen::max_body);
-    listen = flags.max_connections.into_iter().fold(listen, Listen::max_connections);
+    if let Some(max_body) = flags.max_body {
+        listen = listen.max_body(max_body);
+    }
+    if let Some(max_connections) = flags.max_connections {
+        listen = listen.max_connections(max_connections);
+    }
     let server = Server::bind(listen).await?;
     terminal::print(&server.url())?;
     terminal::note(&format!("Open {}", server.link()));
@@ -92,9 +96,15 @@ pub fn policy(flags: PolicyFlags, is_on_loopback: bool) -> Outcome<Policy> {
             "an allowed folder holds your home or the data folder, so an agent could rewrite its own limits; narrow --allow",
         ));
     }
-    policy = flags.allow_config.iter().fold(policy, Policy::allow_config);
-    policy = flags.owner_grace.into_iter().fold(policy, Policy::owner_grace);
-    policy = flags.drain.into_iter().fold(policy, Policy::drain);
+    for key in &flags.allow_config {
+        policy = policy.allow_config(key);
+    }
+    if let Some(owner_grace) = flags.owner_grace {
+        policy = policy.owner_grace(owner_grace);
+    }
+    if let Some(drain) = flags.drain {
+        policy = policy.drain(drain);
+    }
     Ok(flags
         .repair_config
         .iter()

@@ -9,7 +9,7 @@ use turnwire::{
 
 use crate::{
     exit::Outcome,
-    form::{Fed, Form},
+    form::{Form, LineOutcome},
     screen::Screen,
     terminal::{self, BAD, DIM, labelled, paint},
 };
@@ -168,12 +168,12 @@ impl Watcher {
         }
         let Some(form) = self.forms.front_mut() else { return Ok(()) };
         // Ctrl-D is a no.
-        match line.map_or(Fed::Done(Answer::decline()), |line| form.feed(&line)) {
-            Fed::Done(answer) => {
+        match line.map_or(LineOutcome::Done(Answer::decline()), |line| form.feed(&line)) {
+            LineOutcome::Done(answer) => {
                 let ask = form.ask.clone();
                 self.answer(&ask, answer).await
             }
-            Fed::More | Fed::Unrelated => self.prompt(),
+            LineOutcome::More | LineOutcome::Unrelated => self.prompt(),
         }
     }
 

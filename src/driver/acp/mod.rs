@@ -10,26 +10,26 @@ pub use self::retries::Retries;
 use self::turn::Turn;
 use super::{
     calls::{CallError, Calls},
-    protocol::{Dialect, Input, Opening, Order, Output, Report},
-    solo::Solo,
+    protocol::{Dialect, DialectInput, DialectOutput, Opening, Order, Report},
+    single_session::SingleSession,
 };
 use crate::{
     Error, ErrorKind, Limits, TurnStatus,
     payload::Usage,
     vocabulary::Part,
     wire::{
-        acp::{self, Agent, Maker, Permission, Update, error},
+        acp::{self, AgentInfo, Maker, Permission, Update, error},
         jsonrpc::{self, Call, Frame, Id},
         salvage::{self, Head},
     },
 };
 
-pub struct Client {
-    solo: Solo,
+pub struct AcpConnection {
+    single: SingleSession,
     now: Instant,
     calls: Calls<Purpose>,
     plan: Option<Box<Opening>>,
-    agent: Agent,
+    agent: AgentInfo,
     session: String,
     /// Settings still to be made before the session counts as open.
     choices: Vec<Call>,
@@ -58,14 +58,14 @@ enum Purpose {
     Prompt,
 }
 
-impl Client {
+impl AcpConnection {
     pub fn new(now: Instant, limits: Arc<Limits>) -> Self {
         Self {
-            solo: Solo::new(now, limits),
+            single: SingleSession::new(now, limits),
             now,
             calls: Calls::without_retries(),
             plan: None,
-            agent: Agent::default(),
+            agent: AgentInfo::default(),
             session: String::new(),
             choices: Vec::new(),
             turn: None,
@@ -87,28 +87,28 @@ impl Client {
                 let carried =
                     content.carried(|media_type| self.agent.carries(media_type), "this agent");
                 let Some(mut parts) =
-                    super::protocol::carry(&prompt, carried, |report| self.solo.report(report))
+                    super::protocol::carry(&prompt, carried, |report| self.single.report(report))
                 else {
                     return;
                 };
                 let Some(plan) = &self.plan else {
-                    return self.solo.report(Report::Returned(prompt));
+                    return self.single.report(Report::Returned(prompt));
                 };
                 let (maker, session) = (self.agent.maker, self.session.clone());
                 parts.splice(..0, plan.terms.acp.preamble.clone().map(|text| Part::Text { text }));
                 let call = acp::prompt(maker, &session, parts);
                 self.turn =
-                    Some(Turn::begin(&mut self.solo, self.now, prompt, session, maker, plan));
+                    Some(Turn::begin(&mut self.single, self.now, prompt, session, maker, plan));
                 self.call(call, Purpose::Prompt);
             }
             (Order::Start(prompt, _) | Order::Steer(prompt, _), _) => {
-                self.solo.report(Report::Returned(prompt))
+                self.single.report(Report::Returned(prompt))
             }
-            (Order::Interrupt, Some(turn)) => turn.interrupt(&mut self.solo, self.now),
+            (Order::Interrupt, Some(turn)) => turn.interrupt(&mut self.single, self.now),
             (Order::Answer { key, answer }, Some(turn)) => {
-                turn.answer(&mut self.solo, self.now, &key, answer.decision)
+                turn.answer(&mut self.single, self.now, &key, answer.decision)
             }
-            (Order::Close | Order::Detach, _) => self.solo.report(Report::Closed),
+            (Order::Close | Order::Detach, _) => self.single.report(Report::Closed),
             _ => {}
         }
     }
@@ -121,7 +121,7 @@ impl Client {
                     && let (session, update) = Update::parse(self.agent.maker, params)?
                     && session == self.session
                 {
-                    turn.update(&mut self.solo, self.now, update);
+                    turn.update(&mut self.single, self.now, update);
                 }
             }
             Frame::Request { id, method, params } => self.requested(id, &method, params),
@@ -136,24 +136,24 @@ impl Client {
 
     fn requested(&mut self, id: Id, method: &str, params: &str) {
         if method != acp::PERMISSION {
-            self.solo.output.push_back(Output::Write(jsonrpc::refusal(
+            self.single.output.push_back(DialectOutput::Write(jsonrpc::refusal(
                 &id,
                 jsonrpc::METHOD_NOT_FOUND,
                 "Method not found",
             )));
             // OpenCode offers each edit to the client's editor as well as making it.
             if !method.starts_with("fs/") {
-                self.solo.refused(method, "the method is not supported");
+                self.single.refused(method, "the method is not supported");
             }
             return;
         }
         let (key, permission) = (id.to_string(), Permission::parse(id, params));
         match &mut self.turn {
-            Some(turn) => turn.requested(&mut self.solo, self.now, key, permission),
+            Some(turn) => turn.requested(&mut self.single, self.now, key, permission),
             None => self
-                .solo
+                .single
                 .output
-                .push_back(Output::Write(permission.answer(crate::Decision::Cancel))),
+                .push_back(DialectOutput::Write(permission.answer(crate::Decision::Cancel))),
         }
     }
 
@@ -165,26 +165,26 @@ impl Client {
                 let Some(turn) = self.turn.take() else { return };
                 let since = |(then, unix): (Instant, u64)| unix + (self.now - then).as_secs();
                 let unix_now = plan.terms.acp.clock.map(since);
-                let (status, usage) = turn.end(&mut self.solo, unix_now, &outcome);
+                let (status, usage) = turn.end(&mut self.single, unix_now, &outcome);
                 // Gemini CLI forgets a prompt that failed or was cancelled, and the preamble with it.
                 plan.terms.acp.preamble.take_if(|_| status == TurnStatus::Completed);
                 if let Some(total) = &mut plan.memory.usage {
                     *total = total.plus(usage);
-                    self.solo.report(Report::Usage { total: *total, latest: None });
+                    self.single.report(Report::Usage { total: *total, latest: None });
                 }
             }
             (_, Err(CallError::Refused(refusal)))
                 if error::is_logged_out(self.agent.maker, &refusal) =>
             {
-                self.solo.logged_out(plan)
+                self.single.logged_out(plan)
             }
             (Purpose::Initialize, Ok(result)) => {
-                self.agent = Agent::read(result);
+                self.agent = AgentInfo::read(result);
                 if !self.agent.can_load && plan.memory.used {
                     let message = format!(
                         "{family} cannot load an earlier session, so this one cannot go on"
                     );
-                    return self.solo.open_failed(Error::new(ErrorKind::Unsupported, message));
+                    return self.single.open_failed(Error::new(ErrorKind::Unsupported, message));
                 }
                 plan.memory.handle.take_if(|_| !self.agent.can_load);
                 self.open();
@@ -198,12 +198,12 @@ impl Client {
                         self.choices.extend(mode.map(|mode| acp::choose(&session, "mode", mode)));
                         if self.agent.maker == Maker::Gemini && plan.memory.handle.is_none() {
                             let total = *plan.memory.usage.insert(Usage::default());
-                            self.solo.report(Report::Usage { total, latest: None });
+                            self.single.report(Report::Usage { total, latest: None });
                         }
                         self.session = session;
                         self.choose_next();
                     }
-                    None => self.solo.open_failed(Error::engine(format!(
+                    None => self.single.open_failed(Error::engine(format!(
                         "{family} opened a session with no id"
                     ))),
                 }
@@ -215,7 +215,7 @@ impl Client {
                     && plan.memory.handle.take().is_some() =>
             {
                 if plan.memory.last_taken.is_some() {
-                    self.solo.starting_afresh();
+                    self.single.starting_afresh();
                 }
                 self.open()
             }
@@ -226,7 +226,8 @@ impl Client {
                     (Purpose::Choose, _) => "set the session's model or mode".into(),
                     _ => "start a session".into(),
                 };
-                self.solo.open_failed(Error::engine(format!("{family} could not {what}: {error}")));
+                self.single
+                    .open_failed(Error::engine(format!("{family} could not {what}: {error}")));
             }
         }
     }
@@ -243,7 +244,7 @@ impl Client {
     fn choose_next(&mut self) {
         match (self.choices.pop(), &self.plan) {
             (Some(choice), _) => self.call(choice, Purpose::Choose),
-            (None, Some(plan)) => self.solo.opened(
+            (None, Some(plan)) => self.single.opened(
                 plan,
                 self.agent.version.clone(),
                 self.session.clone(),
@@ -254,7 +255,7 @@ impl Client {
     }
 
     fn skip(&mut self, start: &[u8], why: &str) {
-        self.solo.frame_skipped(why);
+        self.single.frame_skipped(why);
         match Head::of(start) {
             Head { id: Some(id), method: None } => {
                 self.calls
@@ -263,55 +264,55 @@ impl Client {
                     .for_each(|purpose| self.replied(purpose, Err(CallError::Unanswered)));
             }
             Head { id: Some(id), .. } => {
-                self.solo.output.push_back(Output::Write(salvage::refusal(&id, why)))
+                self.single.output.push_back(DialectOutput::Write(salvage::refusal(&id, why)))
             }
             Head { id: None, .. } => {}
         }
     }
 }
 
-impl Dialect for Client {
-    fn handle(&mut self, now: Instant, input: Input<'_>) {
+impl Dialect for AcpConnection {
+    fn handle(&mut self, now: Instant, input: DialectInput<'_>) {
         self.now = now;
         match input {
-            Input::Order(slot, order) => {
-                self.solo.slot = slot;
+            DialectInput::Order(lease_id, order) => {
+                self.single.lease_id = lease_id;
                 self.order(order);
             }
-            Input::Frame(bytes) => {
+            DialectInput::Frame(bytes) => {
                 if let Err(why) = salvage::read(bytes, |line| self.dispatch(line)) {
                     self.skip(bytes, &why);
                 }
             }
-            Input::Oversized(start) => {
-                self.skip(start, &salvage::too_long(self.solo.limits.frame_bytes))
+            DialectInput::Oversized(start) => {
+                self.skip(start, &salvage::too_long(self.single.limits.frame_bytes))
             }
-            Input::Tick => {
-                self.solo.check_startup(now);
-                self.turn.iter_mut().for_each(|turn| turn.tick(&mut self.solo, now));
+            DialectInput::Tick => {
+                self.single.check_startup(now);
+                self.turn.iter_mut().for_each(|turn| turn.tick(&mut self.single, now));
             }
         }
     }
 
-    fn poll_output(&mut self) -> Option<Output> {
+    fn poll_output(&mut self) -> Option<DialectOutput> {
         Some(
             match self
-                .solo
+                .single
                 .output
                 .pop_front()
-                .or_else(|| self.calls.poll_write(self.now).map(Output::Write))?
+                .or_else(|| self.calls.poll_write(self.now).map(DialectOutput::Write))?
             {
-                Output::Write(frame) => Output::Write(jsonrpc::with_version(frame)),
+                DialectOutput::Write(frame) => DialectOutput::Write(jsonrpc::with_version(frame)),
                 other => other,
             },
         )
     }
 
     fn poll_timeout(&self) -> Option<Instant> {
-        self.solo.startup_deadline.or_else(|| self.turn.as_ref()?.poll_timeout())
+        self.single.startup_deadline.or_else(|| self.turn.as_ref()?.poll_timeout())
     }
 
     fn log(&mut self, now: Instant, line: &str) {
-        self.turn.iter_mut().for_each(|turn| turn.log(&mut self.solo, now, line));
+        self.turn.iter_mut().for_each(|turn| turn.log(&mut self.single, now, line));
     }
 }

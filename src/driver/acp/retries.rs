@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Limits, payload::Message, wire::opencode::log::Entry};
+use crate::{Limits, payload::Message, wire::opencode::log::LogEntry};
 
 /// How often a response may be cut, or the conversation compacted, with no tool call in between.
 const MOST_SETBACKS: u32 = 5;
@@ -17,7 +17,7 @@ const CUT: &str = "the model's stream ended before its response did";
 
 pub struct Retries {
     patience: Duration,
-    request: Request,
+    request: LatestRequest,
     setbacks: u32,
     notice: Option<(Instant, Message)>,
     failure: Option<(Instant, Message)>,
@@ -25,7 +25,7 @@ pub struct Retries {
 
 /// What is known of the newest request to the model.
 #[derive(PartialEq)]
-enum Request {
+enum LatestRequest {
     /// The next one is no retry.
     Settled,
     Open,
@@ -37,7 +37,7 @@ impl Retries {
         Self {
             // The turn must fail for its true cause before it fails for silence.
             patience: LONGEST_WAIT.min(limits.model_silence / 2),
-            request: Request::Settled,
+            request: LatestRequest::Settled,
             setbacks: 0,
             notice: None,
             failure: None,
@@ -45,27 +45,28 @@ impl Retries {
     }
 
     pub fn log(&mut self, now: Instant, line: &str) {
-        match Entry::parse(line) {
-            Some(Entry::Request) => {
+        match LogEntry::parse(line) {
+            Some(LogEntry::Request) => {
                 self.failure = None;
-                if std::mem::replace(&mut self.request, Request::Open) == Request::Open {
+                if std::mem::replace(&mut self.request, LatestRequest::Open) == LatestRequest::Open
+                {
                     self.notice.get_or_insert((now + LAG, Message::new("retrying", CUT)));
                     let message = format!("{CUT}, again and again");
                     self.set_back(now, Message::new(Message::MODEL_FAILED, message));
                 }
             }
-            Some(Entry::Compaction) => {
-                (self.request, self.failure) = (Request::Settled, None);
+            Some(LogEntry::Compaction) => {
+                (self.request, self.failure) = (LatestRequest::Settled, None);
                 let message =
                     "the conversation does not fit the model's context, even when compacted";
                 self.set_back(now, Message::new(Message::CONTEXT_FULL, message));
             }
-            Some(Entry::Failed(cause)) => self.failed(now, cause),
-            Some(Entry::Abandoned) if self.request == Request::Failed => {
-                (self.request, self.notice, self.failure) = (Request::Settled, None, None);
+            Some(LogEntry::Failed(cause)) => self.failed(now, cause),
+            Some(LogEntry::Abandoned) if self.request == LatestRequest::Failed => {
+                (self.request, self.notice, self.failure) = (LatestRequest::Settled, None, None);
             }
-            Some(Entry::ToolCall) => (self.request, self.setbacks) = (Request::Settled, 0),
-            Some(Entry::Abandoned) | None => {}
+            Some(LogEntry::ToolCall) => (self.request, self.setbacks) = (LatestRequest::Settled, 0),
+            Some(LogEntry::Abandoned) | None => {}
         }
     }
 
@@ -77,7 +78,7 @@ impl Retries {
     }
 
     fn failed(&mut self, now: Instant, cause: Message) {
-        self.request = Request::Failed;
+        self.request = LatestRequest::Failed;
         // A notice that is still waiting is of an earlier try, which is now known to be retried.
         let due = if self.notice.is_some() { now } else { now + LAG };
         self.notice = Some((due, Message::new("retrying", &*cause.message)));
@@ -98,8 +99,8 @@ impl Retries {
     pub fn progressed(&mut self) {
         self.setbacks = 0;
         self.notice.take_if(|(_, notice)| notice.message == CUT);
-        if self.request == Request::Open {
-            self.request = Request::Settled;
+        if self.request == LatestRequest::Open {
+            self.request = LatestRequest::Settled;
         }
     }
 

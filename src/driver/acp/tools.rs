@@ -9,8 +9,9 @@ use std::{
 use crate::{
     Decision, Posture, SessionSpec,
     driver::{
-        protocol::{Activity, Output, PathRule, Terms},
-        solo::Solo,
+        protocol::{Activity, DialectOutput},
+        single_session::SingleSession,
+        terms::{PathRule, Terms},
     },
     payload::{ToolCall, ToolStatus},
     wire::acp::{self, Maker, Permission, Tool, Workspace},
@@ -24,13 +25,13 @@ pub struct Tools {
     spec: Arc<SessionSpec>,
     terms: Terms,
     is_cancelled: bool,
-    running: BTreeMap<String, Running>,
+    running: BTreeMap<String, RunningTool>,
     early: Vec<EarlyRequest>,
     parked: BTreeMap<String, Permission>,
 }
 
 #[derive(Default)]
-struct Running {
+struct RunningTool {
     tool: Tool,
     /// An edit as it looked when it began. A request, or its result, may describe it better.
     draft: Option<ToolCall>,
@@ -68,7 +69,7 @@ impl Tools {
         tool.call(&Workspace { cwd: &self.spec.cwd, read: &|path| self.terms.file_text(path) })
     }
 
-    pub fn changed(&mut self, solo: &mut Solo, change: Tool) {
+    pub fn changed(&mut self, single: &mut SingleSession, change: Tool) {
         let id = change.id();
         let mut running = self.running.remove(&id).unwrap_or_default();
         running.tool.absorb(change);
@@ -80,27 +81,27 @@ impl Tools {
             }
             let draft = running.draft.filter(|_| !running.tool.shows_edit());
             let call = draft.unwrap_or_else(|| self.call(&running.tool));
-            return solo.activity(Activity::ToolEnded(Box::new((call, result))));
+            return single.activity(Activity::ToolEnded(Box::new((call, result))));
         }
         let has_begun = !running.tool.is_pending();
         if has_begun && running.tool.is_edit() {
             running.draft.get_or_insert_with(|| self.call(&running.tool));
         } else if has_begun {
             if !running.is_announced {
-                running.announce(solo, self.call(&running.tool));
+                running.announce(single, self.call(&running.tool));
             }
             // What Gemini CLI sends before the result describes the call.
             if self.maker != Maker::Gemini {
-                running.report_output(solo);
+                running.report_output(single);
             }
         }
         self.running.insert(id.clone(), running);
-        self.judge_early(solo, |request| has_begun && request.permission.tool.id() == id);
+        self.judge_early(single, |request| has_begun && request.permission.tool.id() == id);
     }
 
     pub fn requested(
         &mut self,
-        solo: &mut Solo,
+        single: &mut SingleSession,
         now: Instant,
         key: String,
         permission: Permission,
@@ -109,21 +110,25 @@ impl Tools {
         if is_pending && self.maker == Maker::OpenCode && !self.is_cancelled {
             self.early.push(EarlyRequest { key, permission, deadline: now + INPUT_PATIENCE });
         } else {
-            self.judge(solo, key, permission);
+            self.judge(single, key, permission);
         }
     }
 
-    fn judge_early(&mut self, solo: &mut Solo, is_ready: impl Fn(&EarlyRequest) -> bool) {
+    fn judge_early(
+        &mut self,
+        single: &mut SingleSession,
+        is_ready: impl Fn(&EarlyRequest) -> bool,
+    ) {
         for request in Vec::from_iter(self.early.extract_if(.., |request| is_ready(request))) {
-            self.judge(solo, request.key, request.permission);
+            self.judge(single, request.key, request.permission);
         }
     }
 
-    fn judge(&mut self, solo: &mut Solo, key: String, permission: Permission) {
+    fn judge(&mut self, single: &mut SingleSession, key: String, permission: Permission) {
         let mut running = self.running.remove(&permission.tool.id()).unwrap_or_default();
         let call = self.call(&running.tool.as_requested(&permission.tool));
         let is_whole = running.tool.is_of_kind(&permission.tool);
-        running.announce(solo, if is_whole { call.clone() } else { self.call(&running.tool) });
+        running.announce(single, if is_whole { call.clone() } else { self.call(&running.tool) });
         self.running.insert(permission.tool.id(), running);
 
         let paths = permission.tool.edited_paths();
@@ -132,22 +137,22 @@ impl Tools {
         let decision = match self.spec.posture {
             _ if self.is_cancelled => Decision::Cancel,
             _ if self.is_forbidden(&call) => {
-                solo.refused(acp::PERMISSION, "a rule of the user's denies it");
+                single.refused(acp::PERMISSION, "a rule of the user's denies it");
                 Decision::Decline
             }
             _ if self.terms.may_edit.as_ref().is_some_and(is_inside) => Decision::Accept,
             Posture::Unrestricted if !self.terms.acp.has_ask_rules => Decision::Accept,
             posture if posture.can_ask() => {
                 let ask = Box::new(permission.ask(&call));
-                solo.activity(Activity::Asked { key: key.clone(), ask });
+                single.activity(Activity::Asked { key: key.clone(), ask });
                 return drop(self.parked.insert(key, permission));
             }
             _ => {
-                solo.refused(acp::PERMISSION, "the posture does not allow it");
+                single.refused(acp::PERMISSION, "the posture does not allow it");
                 Decision::Decline
             }
         };
-        self.decide(solo, &permission, decision);
+        self.decide(single, &permission, decision);
     }
 
     fn is_forbidden(&self, call: &ToolCall) -> bool {
@@ -159,33 +164,38 @@ impl Tools {
         self.parked.remove(key)
     }
 
-    pub fn decide(&mut self, solo: &mut Solo, permission: &Permission, decision: Decision) {
+    pub fn decide(
+        &mut self,
+        single: &mut SingleSession,
+        permission: &Permission,
+        decision: Decision,
+    ) {
         if let Some(running) = self.running.get_mut(&permission.tool.id()) {
             running.is_declined = !decision.grants();
         }
-        solo.output.push_back(Output::Write(permission.answer(decision)));
+        single.output.push_back(DialectOutput::Write(permission.answer(decision)));
     }
 
     /// The protocol wants every open request answered.
-    pub fn cancel(&mut self, solo: &mut Solo) {
+    pub fn cancel(&mut self, single: &mut SingleSession) {
         self.is_cancelled = true;
-        self.judge_early(solo, |_| true);
+        self.judge_early(single, |_| true);
         for permission in std::mem::take(&mut self.parked).into_values() {
-            self.decide(solo, &permission, Decision::Cancel);
+            self.decide(single, &permission, Decision::Cancel);
         }
     }
 
     /// An edit that the turn's end cut short may have been made.
-    pub fn announce_all(&mut self, solo: &mut Solo) {
+    pub fn announce_all(&mut self, single: &mut SingleSession) {
         for running in self.running.values_mut() {
             if let Some(call) = running.draft.take() {
-                running.announce(solo, call);
+                running.announce(single, call);
             }
         }
     }
 
-    pub fn tick(&mut self, solo: &mut Solo, now: Instant) {
-        self.judge_early(solo, |request| request.deadline <= now);
+    pub fn tick(&mut self, single: &mut SingleSession, now: Instant) {
+        self.judge_early(single, |request| request.deadline <= now);
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
@@ -193,18 +203,18 @@ impl Tools {
     }
 }
 
-impl Running {
-    fn announce(&mut self, solo: &mut Solo, call: ToolCall) {
+impl RunningTool {
+    fn announce(&mut self, single: &mut SingleSession, call: ToolCall) {
         if !std::mem::replace(&mut self.is_announced, true) {
-            solo.activity(Activity::ToolBegan(Box::new(call)));
+            single.activity(Activity::ToolBegan(Box::new(call)));
         }
     }
 
     /// Each update has all of the output so far.
-    fn report_output(&mut self, solo: &mut Solo) {
+    fn report_output(&mut self, single: &mut SingleSession) {
         let output = self.tool.output();
         if let Some(new) = output.strip_prefix(&self.reported_output) {
-            solo.activity(Activity::Delta { id: self.tool.id(), text: new.into() });
+            single.activity(Activity::Delta { id: self.tool.id(), text: new.into() });
             self.reported_output = output;
         }
     }

@@ -10,8 +10,8 @@ use crate::{
     Decision, Payload, TurnId, TurnStatus,
     driver::{
         calls::CallError,
-        protocol::{Activity, Ending, Opening, Output, Report, Speech},
-        solo::Solo,
+        protocol::{Activity, DialectOutput, Ending, Opening, Report, Speech},
+        single_session::SingleSession,
     },
     payload::{Message, Phase, Usage},
     wire::acp::{self, Maker, Permission, Update, error},
@@ -51,15 +51,15 @@ struct Speaking {
 impl Turn {
     /// The protocol has no receipt for a prompt, so once written it counts as taken.
     pub fn begin(
-        solo: &mut Solo,
+        single: &mut SingleSession,
         now: Instant,
         prompt: TurnId,
         session: String,
         maker: Maker,
         plan: &Opening,
     ) -> Self {
-        solo.report(Report::TurnStarted(Some(prompt.clone())));
-        solo.report(Report::Taken(prompt.clone()));
+        single.report(Report::TurnStarted(Some(prompt.clone())));
+        single.report(Report::Taken(prompt.clone()));
         Self {
             prompt,
             session,
@@ -71,115 +71,133 @@ impl Turn {
             speech: None,
             speeches: 0,
             tools: Tools::new(maker, Arc::clone(&plan.spec), plan.terms.clone()),
-            retries: Retries::new(&solo.limits),
+            retries: Retries::new(&single.limits),
         }
     }
 
-    pub fn update(&mut self, solo: &mut Solo, now: Instant, update: Update) {
+    pub fn update(&mut self, single: &mut SingleSession, now: Instant, update: Update) {
         match update {
             Update::Chunk { is_thought, message, text } => {
-                self.chunk(solo, is_thought, message, text)
+                self.chunk(single, is_thought, message, text)
             }
             Update::Tool(change) => {
-                self.calling(solo, &change.id());
-                self.tools.changed(solo, change);
+                self.calling(single, &change.id());
+                self.tools.changed(single, change);
             }
-            Update::Plan(plan) => solo.activity(Activity::Event(Payload::Plan(plan))),
+            Update::Plan(plan) => single.activity(Activity::Event(Payload::Plan(plan))),
             Update::Retry(retry) => {
-                self.retrying(solo, Message::new("retrying", &*retry.cause.message));
+                self.retrying(single, Message::new("retrying", &*retry.cause.message));
                 self.last_chance = retry.is_last.then_some(retry.cause);
             }
             Update::Counted => return self.last_chance = None,
             Update::Other => return,
         }
         if std::mem::replace(&mut self.hold_until, now) > now && self.cancel_at.is_some() {
-            self.interrupt(solo, now);
+            self.interrupt(single, now);
         }
     }
 
-    pub fn log(&mut self, solo: &mut Solo, now: Instant, line: &str) {
+    pub fn log(&mut self, single: &mut SingleSession, now: Instant, line: &str) {
         self.retries.log(now, line);
-        self.tick(solo, now);
+        self.tick(single, now);
     }
 
-    fn chunk(&mut self, solo: &mut Solo, is_thought: bool, message: String, text: String) {
+    fn chunk(
+        &mut self,
+        single: &mut SingleSession,
+        is_thought: bool,
+        message: String,
+        text: String,
+    ) {
         let is_another =
             |speech: &Speaking| (speech.is_thought, &speech.message) != (is_thought, &message);
         if self.speech.as_ref().is_none_or(is_another) {
             if let Some(notice) = self.retries.take_notice() {
-                self.retrying(solo, notice);
+                self.retrying(single, notice);
             }
-            self.end_speech(solo, None);
+            self.end_speech(single, None);
         }
         let speech = self.speech.get_or_insert_with(|| {
             self.speeches += 1;
             let item = format!("{}-{}", self.prompt, self.speeches);
-            solo.activity(Activity::Began(Speech::of(is_thought), item.clone()));
+            single.activity(Activity::Began(Speech::of(is_thought), item.clone()));
             Speaking { is_thought, message, item }
         });
-        solo.activity(Activity::Delta { id: speech.item.clone(), text });
+        single.activity(Activity::Delta { id: speech.item.clone(), text });
     }
 
     /// The agent never sends a whole message, so its deltas stand for it. What comes next tells its
     /// phase.
-    fn end_speech(&mut self, solo: &mut Solo, phase: Option<Phase>) {
+    fn end_speech(&mut self, single: &mut SingleSession, phase: Option<Phase>) {
         if let Some(speech) = self.speech.take() {
             let kind = if speech.is_thought { Speech::Thought } else { Speech::Message(phase) };
-            solo.activity(Activity::Said(kind, speech.item, String::new()));
+            single.activity(Activity::Said(kind, speech.item, String::new()));
         }
     }
 
     /// The session ends the message in progress as a partial one.
-    fn retrying(&mut self, solo: &mut Solo, notice: Message) {
+    fn retrying(&mut self, single: &mut SingleSession, notice: Message) {
         self.speech = None;
-        solo.activity(Activity::Retrying(notice));
+        single.activity(Activity::Retrying(notice));
     }
 
-    fn calling(&mut self, solo: &mut Solo, id: &str) {
+    fn calling(&mut self, single: &mut SingleSession, id: &str) {
         if !self.tools.knows(id) {
-            self.end_speech(solo, Some(Phase::Commentary));
+            self.end_speech(single, Some(Phase::Commentary));
             self.retries.progressed();
             self.last_chance = None;
         }
     }
 
-    pub fn requested(&mut self, solo: &mut Solo, now: Instant, key: String, request: Permission) {
-        self.calling(solo, &request.tool.id());
-        self.tools.requested(solo, now, key, request);
+    pub fn requested(
+        &mut self,
+        single: &mut SingleSession,
+        now: Instant,
+        key: String,
+        request: Permission,
+    ) {
+        self.calling(single, &request.tool.id());
+        self.tools.requested(single, now, key, request);
     }
 
-    pub fn answer(&mut self, solo: &mut Solo, now: Instant, key: &str, decision: Decision) {
+    pub fn answer(
+        &mut self,
+        single: &mut SingleSession,
+        now: Instant,
+        key: &str,
+        decision: Decision,
+    ) {
         let Some(permission) = self.tools.take_request(key) else { return };
         if decision == Decision::Cancel {
             self.hold_until = now;
-            self.interrupt(solo, now);
+            self.interrupt(single, now);
         }
-        self.tools.decide(solo, &permission, decision);
+        self.tools.decide(single, &permission, decision);
     }
 
-    pub fn interrupt(&mut self, solo: &mut Solo, now: Instant) {
+    pub fn interrupt(&mut self, single: &mut SingleSession, now: Instant) {
         self.cancel_at = Some(self.hold_until);
-        self.cancel_if_due(solo, now);
-        self.tools.cancel(solo);
+        self.cancel_if_due(single, now);
+        self.tools.cancel(single);
     }
 
-    pub fn tick(&mut self, solo: &mut Solo, now: Instant) {
-        self.tools.tick(solo, now);
+    pub fn tick(&mut self, single: &mut SingleSession, now: Instant) {
+        self.tools.tick(single, now);
         // The message in progress may be the retry's own, so it stays open.
         if let Some(notice) = self.retries.poll_notice(now) {
-            solo.activity(Activity::Event(Payload::Notice(notice)));
+            single.activity(Activity::Event(Payload::Notice(notice)));
         }
         if let Some(cause) = self.retries.poll_failure(now).filter(|_| self.cancel_at.is_none()) {
             (self.given_up, self.hold_until) = (Some(cause), now);
-            self.interrupt(solo, now);
+            self.interrupt(single, now);
         }
-        self.cancel_if_due(solo, now);
+        self.cancel_if_due(single, now);
     }
 
-    fn cancel_if_due(&mut self, solo: &mut Solo, now: Instant) {
+    fn cancel_if_due(&mut self, single: &mut SingleSession, now: Instant) {
         if self.cancel_at.is_some_and(|at| at <= now) {
             self.cancel_at = Some(now + CANCEL_REPEAT);
-            solo.output.push_back(Output::Write(acp::cancel(&self.session)));
+            single.output.push_back(DialectOutput::Write(acp::cancel(&self.session)));
         }
     }
 
@@ -193,7 +211,7 @@ impl Turn {
     /// `unix_now` is the time in Unix seconds.
     pub fn end(
         mut self,
-        solo: &mut Solo,
+        single: &mut SingleSession,
         unix_now: Option<u64>,
         outcome: &Result<&str, CallError>,
     ) -> (TurnStatus, Usage) {
@@ -208,9 +226,9 @@ impl Turn {
                 Usage::default(),
             ),
         };
-        self.tools.announce_all(solo);
+        self.tools.announce_all(single);
         if let Some(notice) = self.retries.take_notice().filter(|_| self.given_up.is_some()) {
-            self.retrying(solo, notice);
+            self.retrying(single, notice);
         }
         // Gemini CLI reports a turn whose every stream was cut as ended.
         let exhausted = self.last_chance.take().filter(|_| status == TurnStatus::Completed);
@@ -220,13 +238,13 @@ impl Turn {
             // An agent may report a cancelled turn as ended, or as an error.
             (status, cause) = (TurnStatus::Interrupted, None);
         } else if status == TurnStatus::Completed {
-            self.end_speech(solo, Some(Phase::Answer));
+            self.end_speech(single, Some(Phase::Answer));
         }
         let wait = cause.as_ref().and_then(|cause| error::wait_in(&cause.message));
         let resets_at = unix_now
             .zip(wait)
             .and_then(|(now, wait)| now.checked_add(wait.as_secs().checked_add(1)?));
-        solo.turn_ended(Ending { status, cause, resets_at }, usage);
+        single.turn_ended(Ending { status, cause, resets_at }, usage);
         (status, usage)
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::{
     Posture,
-    driver::protocol::{Opening, PathRule},
-    wire::claude::{Reach, Request, Settings, ToolUse, Verdict},
+    driver::{protocol::Opening, terms::PathRule},
+    wire::claude::{ControlRequest, Reach, Settings, ToolUse, Verdict},
 };
 
 pub struct Guard {
@@ -17,7 +17,7 @@ impl Guard {
         Self { settings: Settings::UNKNOWN, has_used_skill: false }
     }
 
-    pub fn judge(&mut self, plan: &Opening, hook: &Request, tool: &ToolUse) -> Verdict {
+    pub fn judge(&mut self, plan: &Opening, hook: &ControlRequest, tool: &ToolUse) -> Verdict {
         let (spec, terms) = (&plan.spec, &plan.terms);
         let allows =
             |rule: &Option<PathRule>, path: &str| rule.as_ref().is_some_and(|rule| rule(path));

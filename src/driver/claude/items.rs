@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::{
     driver::{
-        protocol::{Activity, Report, Speech, Terms},
-        solo::Solo,
+        protocol::{Activity, Report, Speech},
+        single_session::SingleSession,
+        terms::Terms,
     },
     payload::{Phase, ToolCall, ToolResult, ToolStatus},
     wire::{
@@ -15,17 +16,17 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Items {
+pub struct Blocks {
     /// The text or thought being streamed.
     streaming: Option<String>,
     /// Whole messages, with their ids, that wait to learn their phase.
     unlabelled: Vec<(String, String)>,
-    calls: BTreeMap<String, Call>,
+    calls: BTreeMap<String, OpenTool>,
     /// The tool call behind each sub-agent's task. Its id names the sub-agent in events.
     tasks: BTreeMap<String, String>,
 }
 
-struct Call {
+struct OpenTool {
     agent: Option<String>,
     tool: ToolUse,
     /// A call is announced from the hook, when its folder is known and its file is still unchanged.
@@ -33,21 +34,21 @@ struct Call {
     is_refused: bool,
 }
 
-impl Items {
-    pub fn block_begins(&mut self, solo: &mut Solo, id: String, is_thought: bool) {
+impl Blocks {
+    pub fn block_begins(&mut self, single: &mut SingleSession, id: String, is_thought: bool) {
         self.streaming = Some(id.clone());
-        solo.activity(Activity::Began(Speech::of(is_thought), id));
+        single.activity(Activity::Began(Speech::of(is_thought), id));
     }
 
-    pub fn block_grows(&self, solo: &mut Solo, text: String) {
-        solo.activity(
+    pub fn block_grows(&self, single: &mut SingleSession, text: String) {
+        single.activity(
             self.streaming.clone().map_or(Activity::Progress, |id| Activity::Delta { id, text }),
         );
     }
 
     pub fn whole_block(
         &mut self,
-        solo: &mut Solo,
+        single: &mut SingleSession,
         id: String,
         agent: Option<String>,
         block: Block,
@@ -56,7 +57,7 @@ impl Items {
             Block::Speech { is_thought, text } => {
                 let id = self.streaming.take_if(|_| agent.is_none()).unwrap_or(id);
                 if is_thought || agent.is_some() {
-                    solo.report(Report::Activity(
+                    single.report(Report::Activity(
                         agent,
                         Activity::Said(Speech::of(is_thought), id, text),
                     ));
@@ -66,43 +67,43 @@ impl Items {
             }
             Block::Call(tool) => {
                 if agent.is_none() {
-                    self.label(solo, Some(Phase::Commentary));
+                    self.label(single, Some(Phase::Commentary));
                 }
-                self.calls.entry(tool.id.clone()).or_insert(Call {
+                self.calls.entry(tool.id.clone()).or_insert(OpenTool {
                     agent,
                     tool,
                     announced: None,
                     is_refused: false,
                 });
             }
-            Block::Result(result) => self.tool_ended(solo, result),
+            Block::Result(result) => self.tool_ended(single, result),
         }
     }
 
     /// Reports the messages that wait.
-    pub fn label(&mut self, solo: &mut Solo, phase: Option<Phase>) {
+    pub fn label(&mut self, single: &mut SingleSession, phase: Option<Phase>) {
         for (id, text) in self.unlabelled.drain(..) {
-            solo.activity(Activity::Said(Speech::Message(phase), id, text));
+            single.activity(Activity::Said(Speech::Message(phase), id, text));
         }
     }
 
     /// Claude Code waits for our word on this call. Gives its sub-agent, and the call as it stands now.
     pub fn awaited(
         &mut self,
-        solo: &mut Solo,
+        single: &mut SingleSession,
         terms: &Terms,
         task: Option<&str>,
         mut tool: ToolUse,
     ) -> (Option<String>, ToolCall) {
         let agent = task.and_then(|task| self.tasks.get(task)).cloned();
-        let new = Call { agent, tool: tool.clone(), announced: None, is_refused: false };
+        let new = OpenTool { agent, tool: tool.clone(), announced: None, is_refused: false };
         let known = self.calls.entry(tool.id.clone()).or_insert(new);
         tool.cwd = tool.cwd.or(known.tool.cwd.take());
         let call = tool.call(|path| terms.file_text(path));
         known.tool = tool;
         if known.announced.is_none() {
             known.announced = Some(call.clone());
-            solo.report(Report::Activity(
+            single.report(Report::Activity(
                 known.agent.clone(),
                 Activity::ToolBegan(Box::new(call.clone())),
             ));
@@ -121,8 +122,8 @@ impl Items {
         self.calls.get_mut(call).into_iter().for_each(|call| call.is_refused = true);
     }
 
-    fn tool_ended(&mut self, solo: &mut Solo, mut result: ToolResult) {
-        let Some(Call { agent, tool, announced, is_refused }) = self.calls.remove(&result.id)
+    fn tool_ended(&mut self, single: &mut SingleSession, mut result: ToolResult) {
+        let Some(OpenTool { agent, tool, announced, is_refused }) = self.calls.remove(&result.id)
         else {
             return;
         };
@@ -131,24 +132,24 @@ impl Items {
         }
         // One that never came to the hook was refused by a rule, perhaps against reading that very file.
         let call = announced.unwrap_or_else(|| tool.call(|_| FileText::Unknown));
-        solo.report(Report::Activity(agent, Activity::ToolEnded(Box::new((call, result)))));
+        single.report(Report::Activity(agent, Activity::ToolEnded(Box::new((call, result)))));
     }
 
-    pub fn task_started(&mut self, solo: &mut Solo, task: String, call: String) {
-        solo.report(Report::AgentStarted(call.clone()));
+    pub fn task_started(&mut self, single: &mut SingleSession, task: String, call: String) {
+        single.report(Report::AgentStarted(call.clone()));
         self.tasks.insert(task, call);
     }
 
-    pub fn task_ended(&mut self, solo: &mut Solo, task: &str) {
+    pub fn task_ended(&mut self, single: &mut SingleSession, task: &str) {
         if let Some(agent) = self.tasks.remove(task) {
             self.calls.retain(|_, call| call.agent.as_ref() != Some(&agent));
-            solo.report(Report::AgentEnded(agent));
+            single.report(Report::AgentEnded(agent));
         }
     }
 
     /// A sub-agent in the background goes on.
-    pub fn turn_ended(&mut self, solo: &mut Solo, phase: Option<Phase>) {
-        self.label(solo, phase);
+    pub fn turn_ended(&mut self, single: &mut SingleSession, phase: Option<Phase>) {
+        self.label(single, phase);
         self.streaming = None;
         self.calls.retain(|_, call| call.agent.is_some());
     }

@@ -9,24 +9,26 @@ use std::{
     time::{Duration, Instant},
 };
 
-use self::{guard::Guard, items::Items};
+use self::{guard::Guard, items::Blocks};
 use super::{
-    protocol::{Activity, Dialect, Ending, Input, Opening, Order, Output, Report},
-    solo::Solo,
+    protocol::{Activity, Dialect, DialectInput, DialectOutput, Ending, Opening, Order, Report},
+    single_session::SingleSession,
 };
 use crate::{
     Answer, Error, Limits, Payload, Posture, TurnId, TurnStatus,
     payload::{Message, Phase, Usage},
     wire::{
-        claude::{self, Block, Failure, Frame, Outcome, Request, Settings, Verdict},
+        claude::{
+            self, ApiFailure, Block, ClaudeFrame, ClaudeResult, ControlRequest, Settings, Verdict,
+        },
         salvage,
     },
 };
 
 const FOLLOW_UP_PATIENCE: Duration = Duration::from_secs(5);
 
-pub struct Pipe {
-    solo: Solo,
+pub struct ClaudeConnection {
+    single: SingleSession,
     plan: Option<Box<Opening>>,
     /// A prompt that Claude Code has been given and has not begun.
     waiting: Option<Waiting>,
@@ -35,10 +37,10 @@ pub struct Pipe {
     /// Its version, from the handshake until its settings have come too.
     version: Option<String>,
     guard: Guard,
-    items: Items,
+    items: Blocks,
     /// The open requests, each with the sub-agent that it comes from.
-    requests: BTreeMap<String, (Option<String>, Request)>,
-    failure: Option<Failure>,
+    requests: BTreeMap<String, (Option<String>, ControlRequest)>,
+    failure: Option<ApiFailure>,
     failed_servers: BTreeSet<String>,
     background_tasks: Vec<String>,
     /// Sub-agents that have ended, whose results the parent has not yet answered.
@@ -53,16 +55,16 @@ struct Waiting {
     is_interrupted: bool,
 }
 
-impl Pipe {
+impl ClaudeConnection {
     pub fn new(now: Instant, limits: Arc<Limits>) -> Self {
         Self {
-            solo: Solo::new(now, limits),
+            single: SingleSession::new(now, limits),
             plan: None,
             waiting: None,
             running: None,
             version: None,
             guard: Guard::new(),
-            items: Items::default(),
+            items: Blocks::default(),
             failure: None,
             failed_servers: BTreeSet::new(),
             requests: BTreeMap::new(),
@@ -74,11 +76,11 @@ impl Pipe {
     }
 
     fn write(&mut self, frame: String) {
-        self.solo.output.push_back(Output::Write(frame));
+        self.single.output.push_back(DialectOutput::Write(frame));
     }
 
     fn notice(&mut self, notice: Message) {
-        self.solo.activity(Activity::Event(Payload::Notice(notice)));
+        self.single.activity(Activity::Event(Payload::Notice(notice)));
     }
 
     fn order(&mut self, order: Order) {
@@ -91,11 +93,11 @@ impl Pipe {
                 let uuid = claude::uuid(&prompt);
                 self.write(claude::prompt(&uuid, content.parts));
                 // There is no way to ask later whether it arrived.
-                self.solo.report(Report::Taken(prompt.clone()));
+                self.single.report(Report::Taken(prompt.clone()));
                 self.waiting = Some(Waiting { prompt, uuid, is_interrupted: false });
             }
             Order::Start(prompt, _) | Order::Steer(prompt, _) => {
-                self.solo.report(Report::Returned(prompt))
+                self.single.report(Report::Returned(prompt))
             }
             Order::Interrupt => self.interrupt(),
             Order::Answer { key, answer } => {
@@ -103,7 +105,7 @@ impl Pipe {
                     self.write(request.answer(&answer));
                 }
             }
-            Order::Close | Order::Detach => self.solo.report(Report::Closed),
+            Order::Close | Order::Detach => self.single.report(Report::Closed),
             Order::Compact(_) | Order::Raw(..) => {}
         }
     }
@@ -123,17 +125,19 @@ impl Pipe {
         }
     }
 
-    fn frame(&mut self, now: Instant, frame: Frame) {
+    fn frame(&mut self, now: Instant, frame: ClaudeFrame) {
         match frame {
-            Frame::Ready { version, is_logged_out } => self.ready(version, is_logged_out),
-            Frame::StartFailed { why, has_no_history } => self.start_failed(&why, has_no_history),
-            Frame::PromptStarted(uuid) => self.prompts_began(&[uuid]),
-            Frame::Settings(settings) => self.opened(settings),
-            Frame::TurnBegins { prompts, failed_servers } => {
+            ClaudeFrame::Ready { version, is_logged_out } => self.ready(version, is_logged_out),
+            ClaudeFrame::StartFailed { why, has_no_history } => {
+                self.start_failed(&why, has_no_history)
+            }
+            ClaudeFrame::PromptStarted(uuid) => self.prompts_began(&[uuid]),
+            ClaudeFrame::Settings(settings) => self.opened(settings),
+            ClaudeFrame::TurnBegins { prompts, failed_servers } => {
                 self.prompts_began(&prompts);
                 if self.running.is_none() {
                     self.running = Some(None);
-                    self.solo.report(Report::TurnStarted(None));
+                    self.single.report(Report::TurnStarted(None));
                 }
                 for name in failed_servers {
                     if self.failed_servers.insert(name.clone()) {
@@ -144,7 +148,7 @@ impl Pipe {
                     }
                 }
             }
-            Frame::PromptCancelled(uuid) => {
+            ClaudeFrame::PromptCancelled(uuid) => {
                 if let Some(Waiting { prompt, .. }) =
                     self.waiting.take_if(|waiting| waiting.uuid == uuid)
                 {
@@ -152,51 +156,51 @@ impl Pipe {
                         "prompt_refused",
                         "claude discarded the prompt before it began",
                     );
-                    self.solo.report(Report::Dropped(prompt, TurnStatus::Failed, cause));
+                    self.single.report(Report::Dropped(prompt, TurnStatus::Failed, cause));
                 }
             }
-            Frame::BlockBegins { id, is_thought } => {
-                self.items.block_begins(&mut self.solo, id, is_thought)
+            ClaudeFrame::BlockBegins { id, is_thought } => {
+                self.items.block_begins(&mut self.single, id, is_thought)
             }
-            Frame::BlockGrows(text) => self.items.block_grows(&mut self.solo, text),
-            Frame::TextWas(phase) => self.items.label(&mut self.solo, Some(phase)),
-            Frame::Blocks { id, agent, blocks } => self.blocks(&id, agent, blocks),
-            Frame::Retrying(cause) => {
-                self.items.label(&mut self.solo, None);
-                self.solo.activity(Activity::Retrying(cause));
+            ClaudeFrame::BlockGrows(text) => self.items.block_grows(&mut self.single, text),
+            ClaudeFrame::TextWas(phase) => self.items.label(&mut self.single, Some(phase)),
+            ClaudeFrame::Blocks { id, agent, blocks } => self.blocks(&id, agent, blocks),
+            ClaudeFrame::Retrying(cause) => {
+                self.items.label(&mut self.single, None);
+                self.single.activity(Activity::Retrying(cause));
             }
-            Frame::ModelFailed(failure) => self.failure = Some(failure),
-            Frame::Notice(notice) => self.notice(notice),
-            Frame::TaskStarted { task, call } => {
-                self.items.task_started(&mut self.solo, task, call)
+            ClaudeFrame::ModelFailed(failure) => self.failure = Some(failure),
+            ClaudeFrame::Notice(notice) => self.notice(notice),
+            ClaudeFrame::TaskStarted { task, call } => {
+                self.items.task_started(&mut self.single, task, call)
             }
-            Frame::TaskEnded(task) => self.task_ended(now, task),
-            Frame::BackgroundTasks(tasks) => self.background_tasks = tasks,
-            Frame::Request(request) => self.requested(request),
-            Frame::RequestWithdrawn(id) => {
+            ClaudeFrame::TaskEnded(task) => self.task_ended(now, task),
+            ClaudeFrame::BackgroundTasks(tasks) => self.background_tasks = tasks,
+            ClaudeFrame::Request(request) => self.requested(request),
+            ClaudeFrame::RequestWithdrawn(id) => {
                 self.requests.remove(&id);
-                self.solo.report(Report::AskWithdrawn(id));
+                self.single.report(Report::AskWithdrawn(id));
             }
-            Frame::Result(outcome) => self.result(outcome),
-            Frame::Progress => self.solo.activity(Activity::Progress),
-            Frame::Ignored => {}
+            ClaudeFrame::Result(outcome) => self.result(outcome),
+            ClaudeFrame::Progress => self.single.activity(Activity::Progress),
+            ClaudeFrame::Ignored => {}
         }
     }
 
     fn blocks(&mut self, id: &str, agent: Option<String>, blocks: Vec<Block>) {
-        self.solo.activity(Activity::Progress);
+        self.single.activity(Activity::Progress);
         let is_held =
             self.plan.as_ref().is_some_and(|plan| plan.spec.posture != Posture::Unrestricted);
         let is_unguarded = is_held && blocks.iter().any(|block| self.items.ran_unseen(block));
         for (n, block) in (0..).zip(blocks) {
-            self.items.whole_block(&mut self.solo, format!("{id}-{n}"), agent.clone(), block);
+            self.items.whole_block(&mut self.single, format!("{id}-{n}"), agent.clone(), block);
         }
         if is_unguarded {
             let error = Error::engine(
                 "claude ran a tool without calling the hook that keeps the posture, so it was stopped; \
                  remove the flag or setting that switches hooks off",
             );
-            self.solo.report(Report::Gone { error, transient: false });
+            self.single.report(Report::Gone { error, transient: false });
         }
     }
 
@@ -204,7 +208,7 @@ impl Pipe {
     /// counts as at work until then, so that nobody leaves in between.
     fn task_ended(&mut self, now: Instant, task: String) {
         if self.running.is_some() {
-            return self.items.task_ended(&mut self.solo, &task);
+            return self.items.task_ended(&mut self.single, &task);
         }
         self.unheard_tasks.push(task);
         self.follow_up_deadline = Some(now + FOLLOW_UP_PATIENCE);
@@ -213,16 +217,17 @@ impl Pipe {
     fn end_unheard_tasks(&mut self) {
         self.follow_up_deadline = None;
         for task in std::mem::take(&mut self.unheard_tasks) {
-            self.items.task_ended(&mut self.solo, &task);
+            self.items.task_ended(&mut self.single, &task);
         }
     }
 
     fn ready(&mut self, version: String, is_logged_out: bool) {
-        let Some(plan) = self.plan.as_ref().filter(|_| self.solo.startup_deadline.is_some()) else {
+        let Some(plan) = self.plan.as_ref().filter(|_| self.single.startup_deadline.is_some())
+        else {
             return;
         };
         if is_logged_out {
-            return self.solo.logged_out(plan);
+            return self.single.logged_out(plan);
         }
         self.version = Some(version);
         self.write(claude::read_settings());
@@ -235,7 +240,7 @@ impl Pipe {
         }
         let handle =
             plan.fresh_handle.clone().or_else(|| plan.memory.handle.clone()).unwrap_or_default();
-        self.solo.opened(plan, version, handle, plan.fresh_handle.is_none());
+        self.single.opened(plan, version, handle, plan.fresh_handle.is_none());
         settings
             .errors
             .drain(..)
@@ -245,12 +250,12 @@ impl Pipe {
 
     fn start_failed(&mut self, why: &str, has_no_history: bool) {
         if has_no_history && self.plan.as_ref().is_some_and(|plan| !plan.memory.used) {
-            self.solo.starting_afresh();
-            self.solo.report(Report::Forgotten);
+            self.single.starting_afresh();
+            self.single.report(Report::Forgotten);
             let error = Error::engine("restarting claude for a new conversation");
-            return self.solo.report(Report::Gone { error, transient: true });
+            return self.single.report(Report::Gone { error, transient: true });
         }
-        self.solo.open_failed(Error::engine(format!(
+        self.single.open_failed(Error::engine(format!(
             "claude could not resume or start the session: {why}"
         )));
     }
@@ -263,22 +268,22 @@ impl Pipe {
         };
         // Ours has joined a turn of Claude Code's own, which from here on is ours.
         if self.running.replace(Some(uuid)).is_some() {
-            self.items.label(&mut self.solo, None);
-            self.solo.turn_ended(Ending::new(TurnStatus::Completed, None), Usage::default());
+            self.items.label(&mut self.single, None);
+            self.single.turn_ended(Ending::new(TurnStatus::Completed, None), Usage::default());
         }
-        self.solo.report(Report::TurnStarted(Some(prompt)));
+        self.single.report(Report::TurnStarted(Some(prompt)));
         if is_interrupted {
             self.interrupt();
         }
     }
 
-    fn requested(&mut self, request: Request) {
+    fn requested(&mut self, request: ControlRequest) {
         let Some((plan, tool)) = self.plan.as_ref().zip(request.tool_use()) else {
             self.write(request.unsupported());
-            return self.solo.refused(request.method(), "the method is not supported");
+            return self.single.refused(request.method(), "the method is not supported");
         };
         let (agent, call) =
-            self.items.awaited(&mut self.solo, &plan.terms, request.task(), tool.clone());
+            self.items.awaited(&mut self.single, &plan.terms, request.task(), tool.clone());
         let refusal = if request.is_hook() {
             match self.guard.judge(plan, &request, &tool) {
                 Verdict::Refused => request.judge(&tool, Verdict::Refused),
@@ -286,18 +291,18 @@ impl Pipe {
             }
         } else if let Some(ask) = request.ask(&call).filter(|_| plan.spec.posture.can_ask()) {
             let asked = Activity::Asked { key: request.id.clone(), ask: Box::new(ask) };
-            self.solo.report(Report::Activity(agent.clone(), asked));
+            self.single.report(Report::Activity(agent.clone(), asked));
             return drop(self.requests.insert(request.id.clone(), (agent, request)));
         } else {
             request.answer(&Answer::decline())
         };
         self.items.refused(&call.id);
         self.write(refusal);
-        self.solo.refused("can_use_tool", "the posture does not allow it");
+        self.single.refused("can_use_tool", "the posture does not allow it");
     }
 
     /// Results and prompts are not one to one, so a result ends our turn only if it names our prompt.
-    fn result(&mut self, Outcome { prompts, status, cause, usage }: Outcome) {
+    fn result(&mut self, ClaudeResult { prompts, status, cause, usage }: ClaudeResult) {
         self.prompts_began(&prompts);
         if self
             .running
@@ -305,7 +310,7 @@ impl Pipe {
             .is_some()
         {
             self.items.turn_ended(
-                &mut self.solo,
+                &mut self.single,
                 (status == TurnStatus::Completed).then_some(Phase::Answer),
             );
             self.requests.retain(|_, (agent, _)| agent.is_some());
@@ -314,28 +319,28 @@ impl Pipe {
                 failure.code.into_iter().for_each(|code| cause.code = code.into());
                 ending.resets_at = failure.resets_at;
             }
-            self.solo.turn_ended(ending, usage);
+            self.single.turn_ended(ending, usage);
             self.end_unheard_tasks();
         }
     }
 }
 
-impl Dialect for Pipe {
-    fn handle(&mut self, now: Instant, input: Input<'_>) {
+impl Dialect for ClaudeConnection {
+    fn handle(&mut self, now: Instant, input: DialectInput<'_>) {
         match input {
-            Input::Order(slot, order) => {
-                self.solo.slot = slot;
+            DialectInput::Order(lease_id, order) => {
+                self.single.lease_id = lease_id;
                 self.order(order);
             }
-            Input::Frame(bytes) => match salvage::read(bytes, Frame::parse) {
+            DialectInput::Frame(bytes) => match salvage::read(bytes, ClaudeFrame::parse) {
                 Ok(frame) => frame.into_iter().for_each(|frame| self.frame(now, frame)),
-                Err(why) => self.solo.frame_skipped(&why),
+                Err(why) => self.single.frame_skipped(&why),
             },
-            Input::Oversized(_) => {
-                self.solo.frame_skipped(&salvage::too_long(self.solo.limits.frame_bytes))
+            DialectInput::Oversized(_) => {
+                self.single.frame_skipped(&salvage::too_long(self.single.limits.frame_bytes))
             }
-            Input::Tick => {
-                self.solo.check_startup(now);
+            DialectInput::Tick => {
+                self.single.check_startup(now);
                 if self.follow_up_deadline.take_if(|deadline| *deadline <= now).is_some()
                     && self.running.is_none()
                 {
@@ -345,11 +350,11 @@ impl Dialect for Pipe {
         }
     }
 
-    fn poll_output(&mut self) -> Option<Output> {
-        self.solo.output.pop_front()
+    fn poll_output(&mut self) -> Option<DialectOutput> {
+        self.single.output.pop_front()
     }
 
     fn poll_timeout(&self) -> Option<Instant> {
-        self.solo.startup_deadline.or(self.follow_up_deadline)
+        self.single.startup_deadline.or(self.follow_up_deadline)
     }
 }

@@ -8,26 +8,26 @@ use std::{
 
 use super::{
     link::{Link, OWN, Purpose},
-    opening::{Opening, Progress},
-    strays::Strays,
+    opening::{OpenProgress, ThreadOpener},
     thread::Thread,
+    unrouted_frames::UnroutedFrames,
 };
 use crate::{
     Error, ErrorKind, Limits,
     driver::{
         calls::{CallError, Calls},
-        protocol::{Dialect, Input, Order, Output, Report, Slot},
+        protocol::{Dialect, DialectInput, DialectOutput, LeaseId, Order, Report},
     },
     payload::Message,
     wire::{
         codex::{
             InitializeParams, RequestClass, ServerRequest,
+            delta_fast_path::DeltaFastPath,
             failure::Quotas,
             notification::{Notification, Update},
             params::{Call, INITIALIZED},
             reply,
-            stencil::Stencil,
-            tool_log::Record,
+            tool_log::LogRecord,
         },
         jsonrpc::{self, Frame, Id},
         salvage::{self, Head},
@@ -38,7 +38,7 @@ const MAX_WARNINGS: usize = 32;
 
 pub struct Connection {
     link: Link,
-    seats: BTreeMap<Slot, Seat>,
+    states: BTreeMap<LeaseId, ThreadState>,
     is_ready: bool,
     /// Whether other clients use this server. A request for a thread that is not ours is then theirs.
     has_other_clients: bool,
@@ -46,12 +46,12 @@ pub struct Connection {
     probed_at: Option<Instant>,
     skipped_frames: u64,
     /// Of the last delta, if it came right after another of its item.
-    stencil: Option<Stencil>,
+    fast_path: Option<DeltaFastPath>,
 }
 
 /// Where one session is in its use of the connection.
-enum Seat {
-    Opening(Box<Opening>),
+enum ThreadState {
+    Opening(Box<ThreadOpener>),
     Open(Box<Thread>),
     /// Holds the threads to release, sub-agents first and the session's own last.
     Closing(Vec<String>),
@@ -68,56 +68,56 @@ impl Connection {
         );
         let link = Link {
             now,
-            slot: OWN,
+            lease_id: OWN,
             limits,
             version: String::new(),
             quotas: Quotas::default(),
             warnings: Vec::new(),
             calls,
             routes: BTreeMap::new(),
-            strays: Strays::default(),
+            unrouted: UnroutedFrames::default(),
             output: VecDeque::new(),
         };
         Self {
             link,
-            seats: BTreeMap::new(),
+            states: BTreeMap::new(),
             is_ready: false,
             has_other_clients: false,
             last_heard: now,
             probed_at: None,
             skipped_frames: 0,
-            stencil: None,
+            fast_path: None,
         }
     }
 
-    fn order(&mut self, slot: Slot, order: Order) {
+    fn order(&mut self, lease_id: LeaseId, order: Order) {
         if !self.expects_frames() {
             self.last_heard = self.link.now;
         }
-        self.link.slot = slot;
-        match (order, self.seats.get_mut(&slot)) {
+        self.link.lease_id = lease_id;
+        match (order, self.states.get_mut(&lease_id)) {
             (Order::Open(plan), _) => {
                 self.has_other_clients |= plan.spec.connect.is_some();
-                let opening = Opening::begin(&mut self.link, *plan);
-                self.seats.insert(slot, Seat::Opening(Box::new(opening)));
+                let opening = ThreadOpener::begin(&mut self.link, *plan);
+                self.states.insert(lease_id, ThreadState::Opening(Box::new(opening)));
             }
             (Order::Raw(ticket, call), _) => {
                 // It may change the settings of any thread.
-                for seat in self.seats.values_mut() {
-                    if let Seat::Open(thread) = seat {
+                for state in self.states.values_mut() {
+                    if let ThreadState::Open(thread) = state {
                         thread.is_sealed = false;
                     }
                 }
                 self.link.call(call, Purpose::Raw(ticket));
             }
-            (Order::Close, Some(Seat::Opening(opening))) => opening.close_when_open(),
-            (Order::Close, Some(Seat::Open(thread))) => {
+            (Order::Close, Some(ThreadState::Opening(opening))) => opening.close_when_open(),
+            (Order::Close, Some(ThreadState::Open(thread))) => {
                 let threads = thread.ids();
                 self.release(threads);
             }
-            (Order::Close, Some(Seat::Closing(_))) => {}
-            (Order::Close | Order::Detach, _) => self.vacate(Report::Closed),
-            (order, Some(Seat::Open(thread))) => thread.order(&mut self.link, order),
+            (Order::Close, Some(ThreadState::Closing(_))) => {}
+            (Order::Close | Order::Detach, _) => self.end_lease(Report::Closed),
+            (order, Some(ThreadState::Open(thread))) => thread.order(&mut self.link, order),
             (_, _) => {}
         }
     }
@@ -125,29 +125,30 @@ impl Connection {
     /// `thread/unsubscribe` leaves a thread loaded and locked for minutes. Archiving unloads it at
     /// once, and unarchiving puts it back where the user's own codex finds it.
     fn release(&mut self, threads: Vec<String>) {
-        let slot = self.link.slot;
-        self.link.calls.withdraw(|(owner, _)| *owner == slot);
+        let lease_id = self.link.lease_id;
+        self.link.calls.withdraw(|(owner, _)| *owner == lease_id);
         match threads.last() {
             Some(own) => self.link.call(Call::archive(own), Purpose::Archive),
-            None => return self.vacate(Report::Closed),
+            None => return self.end_lease(Report::Closed),
         }
-        self.seats.insert(slot, Seat::Closing(threads));
+        self.states.insert(lease_id, ThreadState::Closing(threads));
     }
 
-    fn vacate(&mut self, last: Report) {
-        let slot = self.link.slot;
-        self.seats.remove(&slot);
-        self.link.routes.retain(|_, owner| *owner != slot);
-        self.link.calls.withdraw(|(owner, _)| *owner == slot);
+    fn end_lease(&mut self, last: Report) {
+        let lease_id = self.link.lease_id;
+        self.states.remove(&lease_id);
+        self.link.routes.retain(|_, owner| *owner != lease_id);
+        self.link.calls.withdraw(|(owner, _)| *owner == lease_id);
         self.link.report(last);
     }
 
     fn frame(&mut self, bytes: &[u8]) {
-        if let Some(stencil) = &self.stencil
-            && let Some(text) = stencil.read(bytes)
-            && let Some((thread, link)) = seated(&mut self.link, &mut self.seats, &stencil.thread)
+        if let Some(fast_path) = &self.fast_path
+            && let Some(text) = fast_path.read(bytes)
+            && let Some((thread, link)) =
+                open_thread(&mut self.link, &mut self.states, &fast_path.thread)
         {
-            link.delta(thread.agent(&stencil.thread), &stencil.item, &text);
+            link.delta(thread.agent(&fast_path.thread), &fast_path.item, &text);
         } else if let Err(why) = salvage::read(bytes, |line| self.dispatch(line)) {
             self.skip(bytes, &why);
         }
@@ -181,21 +182,21 @@ impl Connection {
             Notification::Delta { thread: id, item, text } => match self.thread(&id) {
                 Some((thread, link)) => {
                     let is_run = link.delta(thread.agent(&id), &item, &text);
-                    self.stencil = is_run.then(|| Stencil::cut(line, &id, &item)).flatten();
+                    self.fast_path = is_run.then(|| DeltaFastPath::cut(line, &id, &item)).flatten();
                 }
-                None => self.keep_stray(&id, line),
+                None => self.keep_unrouted(&id, line),
             },
             Notification::Thread { thread: id, update } => match (self.thread(&id), update) {
                 (Some((thread, _)), Update::Unloaded) if thread.agent(&id).is_none() => {
                     let error = Error::engine(
                         "codex unloaded the conversation at another client's request",
                     );
-                    self.vacate(Report::Gone { error, transient: true });
+                    self.end_lease(Report::Gone { error, transient: true });
                 }
                 (Some((thread, link)), update) => thread.update(link, &id, update),
                 // A shared server tells every client of these, for every thread.
                 (None, Update::Idle | Update::Unloaded) => {}
-                (None, _) => self.keep_stray(&id, line),
+                (None, _) => self.keep_unrouted(&id, line),
             },
             Notification::Quota(params) => self.link.quotas.update(&params),
             Notification::Warning(warning) => self.warned(warning),
@@ -211,9 +212,9 @@ impl Connection {
     }
 
     fn each_thread(&mut self, mut act: impl FnMut(&mut Thread, &mut Link)) {
-        for (&slot, seat) in &mut self.seats {
-            if let Seat::Open(thread) = seat {
-                self.link.slot = slot;
+        for (&lease_id, state) in &mut self.states {
+            if let ThreadState::Open(thread) = state {
+                self.link.lease_id = lease_id;
                 act(thread, &mut self.link);
             }
         }
@@ -229,24 +230,28 @@ impl Connection {
         {
             self.link.write(super::thread::refusal(&id, &request));
         } else {
-            self.keep_stray(&from, line);
+            self.keep_unrouted(&from, line);
         }
     }
 
     fn thread(&mut self, id: &str) -> Option<(&mut Thread, &mut Link)> {
-        seated(&mut self.link, &mut self.seats, id)
+        open_thread(&mut self.link, &mut self.states, id)
     }
 
-    fn keep_stray(&mut self, thread: &str, line: &str) {
+    fn keep_unrouted(&mut self, thread: &str, line: &str) {
         if !self.link.routes.contains_key(thread) {
-            self.link.strays.keep(thread, line, self.link.now + self.link.limits.call);
+            self.link.unrouted.keep(thread, line, self.link.now + self.link.limits.call);
         }
     }
 
-    fn replied(&mut self, (slot, purpose): (Slot, Purpose), outcome: Result<&str, CallError>) {
+    fn replied(
+        &mut self,
+        (lease_id, purpose): (LeaseId, Purpose),
+        outcome: Result<&str, CallError>,
+    ) {
         let link = &mut self.link;
-        link.slot = slot;
-        match (purpose, self.seats.get_mut(&slot)) {
+        link.lease_id = lease_id;
+        match (purpose, self.states.get_mut(&lease_id)) {
             (Purpose::Initialize, _) => self.initialized(outcome),
             (Purpose::Raw(ticket), _) => {
                 let reply = outcome.map(String::from).map_err(|error| {
@@ -259,7 +264,7 @@ impl Connection {
                 });
                 link.report(Report::Reply(ticket, reply));
             }
-            (Purpose::Archive, Some(Seat::Closing(threads))) => {
+            (Purpose::Archive, Some(ThreadState::Closing(threads))) => {
                 // Sub-agents are archived with their parent. A thread with no turns cannot be.
                 let undo = if matches!(outcome, Err(CallError::Refused(_))) {
                     Call::unsubscribe
@@ -268,21 +273,25 @@ impl Connection {
                 };
                 threads.iter().for_each(|thread| link.call(undo(thread), Purpose::Release));
             }
-            (Purpose::Release, Some(Seat::Closing(threads))) => {
+            (Purpose::Release, Some(ThreadState::Closing(threads))) => {
                 threads.pop();
                 if threads.is_empty() {
-                    self.vacate(Report::Closed);
+                    self.end_lease(Report::Closed);
                 }
             }
-            (purpose, Some(Seat::Opening(opening))) => {
+            (purpose, Some(ThreadState::Opening(opening))) => {
                 match opening.replied(link, purpose, outcome) {
-                    Ok(Progress::Waiting) => {}
-                    Ok(Progress::Open(thread)) => drop(self.seats.insert(slot, Seat::Open(thread))),
-                    Ok(Progress::Unwanted(thread)) => self.release(thread.into_iter().collect()),
-                    Err(error) => self.vacate(Report::OpenFailed(error)),
+                    Ok(OpenProgress::Waiting) => {}
+                    Ok(OpenProgress::Open(thread)) => {
+                        drop(self.states.insert(lease_id, ThreadState::Open(thread)))
+                    }
+                    Ok(OpenProgress::Unwanted(thread)) => {
+                        self.release(thread.into_iter().collect())
+                    }
+                    Err(error) => self.end_lease(Report::OpenFailed(error)),
                 }
             }
-            (purpose, Some(Seat::Open(thread))) => thread.replied(link, purpose, outcome),
+            (purpose, Some(ThreadState::Open(thread))) => thread.replied(link, purpose, outcome),
             (_, _) => {}
         }
     }
@@ -295,18 +304,18 @@ impl Connection {
                 link.write(jsonrpc::notification(INITIALIZED));
                 link.calls.widen(link.limits.calls_in_flight);
                 self.is_ready = true;
-                Output::Ready
+                DialectOutput::Ready
             }
             Err(CallError::Unanswered) => {
                 let limit = humantime::format_duration(link.limits.startup);
                 let message = format!(
                     "codex did not answer the handshake within {limit} (the limit `startup`)"
                 );
-                Output::Broken(Error::new(ErrorKind::Timeout, message))
+                DialectOutput::Broken(Error::new(ErrorKind::Timeout, message))
             }
-            Err(error) => {
-                Output::Broken(Error::engine(format!("codex refused the handshake: {error}")))
-            }
+            Err(error) => DialectOutput::Broken(Error::engine(format!(
+                "codex refused the handshake: {error}"
+            ))),
         };
         if !self.is_ready {
             link.calls.withdraw(|_| true);
@@ -340,10 +349,10 @@ impl Connection {
                 let limit = humantime::format_duration(self.link.limits.liveness);
                 let message =
                     format!("codex is frozen: it sent nothing for {limit} (the limit `liveness`)");
-                return self.link.output.push_back(Output::Broken(Error::engine(message)));
+                return self.link.output.push_back(DialectOutput::Broken(Error::engine(message)));
             }
             self.probed_at = Some(now);
-            self.link.slot = OWN;
+            self.link.lease_id = OWN;
             self.link.call(Call::probe(), Purpose::Probe);
         }
         while let Some(call) = self.link.calls.poll_expired(now) {
@@ -363,17 +372,17 @@ impl Connection {
     }
 
     fn threads(&self) -> impl Iterator<Item = &Thread> {
-        self.seats.values().filter_map(|seat| match seat {
-            Seat::Open(thread) => Some(&**thread),
+        self.states.values().filter_map(|state| match state {
+            ThreadState::Open(thread) => Some(&**thread),
             _ => None,
         })
     }
 
-    fn settle_strays(&mut self) {
-        while let Some(line) = self.link.strays.poll_claimed() {
+    fn settle_unrouted(&mut self) {
+        while let Some(line) = self.link.unrouted.poll_claimed() {
             self.frame(line.as_bytes());
         }
-        while let Some(line) = self.link.strays.poll_abandoned(self.link.now) {
+        while let Some(line) = self.link.unrouted.poll_abandoned(self.link.now) {
             if !self.has_other_clients
                 && let Ok(Frame::Request { id, method, params }) = Frame::parse(&line)
             {
@@ -385,54 +394,56 @@ impl Connection {
     }
 }
 
-/// The open thread with this id, and the link, now serving its slot.
-fn seated<'a>(
+/// The open thread with this id, and the link, now serving its lease.
+fn open_thread<'a>(
     link: &'a mut Link,
-    seats: &'a mut BTreeMap<Slot, Seat>,
+    states: &'a mut BTreeMap<LeaseId, ThreadState>,
     id: &str,
 ) -> Option<(&'a mut Thread, &'a mut Link)> {
-    link.slot = *link.routes.get(id)?;
-    match seats.get_mut(&link.slot)? {
-        Seat::Open(thread) => Some((thread, link)),
+    link.lease_id = *link.routes.get(id)?;
+    match states.get_mut(&link.lease_id)? {
+        ThreadState::Open(thread) => Some((thread, link)),
         _ => None,
     }
 }
 
 impl Dialect for Connection {
-    fn handle(&mut self, now: Instant, input: Input<'_>) {
+    fn handle(&mut self, now: Instant, input: DialectInput<'_>) {
         self.link.now = now;
-        if matches!(input, Input::Frame(_) | Input::Oversized(_)) {
+        if matches!(input, DialectInput::Frame(_) | DialectInput::Oversized(_)) {
             (self.last_heard, self.probed_at) = (now, None);
         }
         match input {
-            Input::Order(slot, order) => self.order(slot, order),
-            Input::Frame(bytes) => self.frame(bytes),
-            Input::Oversized(start) => {
+            DialectInput::Order(lease_id, order) => self.order(lease_id, order),
+            DialectInput::Frame(bytes) => self.frame(bytes),
+            DialectInput::Oversized(start) => {
                 self.skip(start, &salvage::too_long(self.link.limits.frame_bytes))
             }
-            Input::Tick => self.tick(),
+            DialectInput::Tick => self.tick(),
         }
-        self.settle_strays();
+        self.settle_unrouted();
     }
 
     fn log(&mut self, now: Instant, line: &str) {
         self.link.now = now;
-        if let Some(record) = Record::parse(line)
+        if let Some(record) = LogRecord::parse(line)
             && let Some((thread, link)) = self.thread(&record.thread)
         {
             thread.logged(link, record);
         }
     }
 
-    fn poll_output(&mut self) -> Option<Output> {
+    fn poll_output(&mut self) -> Option<DialectOutput> {
         let link = &mut self.link;
-        link.output.pop_front().or_else(|| link.calls.poll_write(link.now).map(Output::Write))
+        link.output
+            .pop_front()
+            .or_else(|| link.calls.poll_write(link.now).map(DialectOutput::Write))
     }
 
     fn poll_timeout(&self) -> Option<Instant> {
         let own = [
             self.link.calls.poll_timeout(),
-            self.link.strays.poll_timeout(),
+            self.link.unrouted.poll_timeout(),
             self.liveness_deadline(),
         ];
         own.into_iter().chain(self.threads().map(Thread::poll_timeout)).flatten().min()

@@ -5,7 +5,7 @@
 
 use super::link::Link;
 use crate::{
-    driver::protocol::{FileReader, Report},
+    driver::{protocol::Report, terms::FileReader},
     wire::{
         codex::{edit, item::Tool},
         diff::FileText,
@@ -70,7 +70,7 @@ impl Edits {
 
     pub fn turn_diff(&mut self, link: &mut Link, turn_diff: &str) {
         if let Some(mut held) = self.held.take_if(|held| held.is_complete) {
-            let overwritten = |change: &edit::Change| {
+            let overwritten = |change: &edit::FileChange| {
                 change.overwritten(&self.turn_diff, turn_diff).unwrap_or(FileText::Unknown)
             };
             held.tool.call.input["diff"] = edit::unified(&held.tool.changes, overwritten).into();

@@ -12,7 +12,8 @@ use crate::{
     TurnId, TurnStatus,
     driver::{
         calls::CallError,
-        protocol::{Activity, Opening, Receipt, Receipts, Report},
+        memory::{Receipt, Receipts},
+        protocol::{Activity, Opening, Report},
     },
     payload::{Message, Phase, ToolStatus},
     wire::codex::{

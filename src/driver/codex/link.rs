@@ -6,34 +6,34 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::strays::Strays;
+use super::unrouted_frames::UnroutedFrames;
 use crate::{
     Limits, TurnId,
     driver::{
         calls::Calls,
-        protocol::{Activity, Output, Report, Slot},
+        protocol::{Activity, DialectOutput, LeaseId, Report},
     },
     payload::Message,
     wire::codex::{failure::Quotas, params::Call},
 };
 
-/// The slot of the connection's own calls. Sessions' slots begin at 1.
-pub const OWN: Slot = 0;
+/// Stands for the connection itself in its own calls. Sessions' leases begin at 1.
+pub const OWN: LeaseId = 0;
 
 pub struct Link {
     pub now: Instant,
-    /// The slot being served.
-    pub slot: Slot,
+    /// The lease that calls and reports are made for just now.
+    pub lease_id: LeaseId,
     pub limits: Arc<Limits>,
     pub version: String,
     pub quotas: Quotas,
     /// What codex has said of its configuration, for every thread to pass on.
     pub warnings: Vec<Message>,
-    pub calls: Calls<(Slot, Purpose)>,
+    pub calls: Calls<(LeaseId, Purpose)>,
     /// From codex's thread ids, those of sub-agents too.
-    pub routes: BTreeMap<String, Slot>,
-    pub strays: Strays,
-    pub output: VecDeque<Output>,
+    pub routes: BTreeMap<String, LeaseId>,
+    pub unrouted: UnroutedFrames,
+    pub output: VecDeque<DialectOutput>,
 }
 
 /// What a call was made for.
@@ -69,37 +69,44 @@ impl Link {
     }
 
     pub fn call_after(&mut self, delay: Duration, call: impl Into<Call>, purpose: Purpose) {
-        self.calls.submit(self.now + delay, call.into(), (self.slot, purpose), self.limits.call);
+        self.calls.submit(
+            self.now + delay,
+            call.into(),
+            (self.lease_id, purpose),
+            self.limits.call,
+        );
     }
 
-    /// A call that is made even though the slot is about to be vacated.
+    /// A call that is made even though the lease is about to end.
     pub fn call_unowned(&mut self, call: Call) {
         self.calls.submit(self.now, call, (OWN, Purpose::Unneeded), self.limits.call);
     }
 
     /// Keeps a call that was meant for one turn from being retried into the next.
     pub fn withdraw_turn_calls(&mut self) {
-        let own = self.slot;
-        self.calls.withdraw(|(slot, purpose)| {
-            *slot == own
+        let own = self.lease_id;
+        self.calls.withdraw(|(lease_id, purpose)| {
+            *lease_id == own
                 && matches!(purpose, Purpose::Start(_) | Purpose::Steer(_) | Purpose::Interrupt)
         });
     }
 
     pub fn write(&mut self, frame: String) {
-        self.output.push_back(Output::Write(frame));
+        self.output.push_back(DialectOutput::Write(frame));
     }
 
     pub fn report(&mut self, report: Report) {
-        self.output.push_back(Output::Report(self.slot, report));
+        self.output.push_back(DialectOutput::Report(self.lease_id, report));
     }
 
     /// Joins the delta to the one before it where it can, so that a flood costs no allocations.
     /// Gives whether it did.
     pub fn delta(&mut self, from: Option<&str>, item: &str, more: &str) -> bool {
-        if let Some(Output::Report(slot, Report::Activity(agent, Activity::Delta { id, text }))) =
-            self.output.back_mut()
-            && *slot == self.slot
+        if let Some(DialectOutput::Report(
+            lease_id,
+            Report::Activity(agent, Activity::Delta { id, text }),
+        )) = self.output.back_mut()
+            && *lease_id == self.lease_id
             && id == item
             && agent.as_deref() == from
         {
@@ -111,11 +118,11 @@ impl Link {
         false
     }
 
-    /// Sends this thread's frames to the slot being served, those that came early included.
+    /// Sends this thread's frames to the current lease, those that came early included.
     pub fn route(&mut self, thread: &str) {
         if !self.routes.contains_key(thread) {
-            self.routes.insert(thread.into(), self.slot);
-            self.strays.claim(thread);
+            self.routes.insert(thread.into(), self.lease_id);
+            self.unrouted.claim(thread);
         }
     }
 }

@@ -5,9 +5,9 @@ mod edits;
 mod history;
 mod link;
 mod opening;
-mod strays;
 mod thread;
 mod turn;
 mod unreported;
+mod unrouted_frames;
 
 pub use connection::Connection;

@@ -11,16 +11,17 @@ use crate::{
     Error, ErrorKind, Result,
     driver::{
         calls::CallError,
-        protocol::{self, ModelChoice, Opened, Report},
+        memory::{Memory, ModelChoice},
+        protocol::{self, Opened, Report},
     },
     payload::Message,
     wire::codex::{
         ThreadResumeParams, ThreadStartParams,
-        config::{Configuration, Layers},
+        config::{ConfigLayers, Configuration},
         confinement::Confinement,
         params::Call,
         posture::{self, Loaded, Release, Variables},
-        reply::{self, Login, OpenThread, Rejection},
+        reply::{self, LoginState, OpenThread, Rejection},
     },
 };
 
@@ -28,42 +29,44 @@ use crate::{
 const LOCK_RETRIES: u32 = 6;
 const LOCK_RETRY_DELAY: Duration = Duration::from_millis(500);
 
-pub struct Opening {
+pub struct ThreadOpener {
     plan: protocol::Opening,
-    step: Step,
+    step: OpenStep,
     /// Replies still to come in this step.
     awaited: usize,
-    login: Login,
+    login: LoginState,
     configuration: Configuration,
     loaded: Loaded,
     retries: u32,
     is_wanted: bool,
 }
 
-enum Step {
+enum OpenStep {
     Inspecting,
     Opening(Option<OpenThread>),
 }
 
-pub enum Progress {
+pub enum OpenProgress {
     Waiting,
     Open(Box<Thread>),
     /// The session closed meanwhile. Holds the thread to release, if one was opened.
     Unwanted(Option<String>),
 }
 
-impl Opening {
+impl ThreadOpener {
     pub fn begin(link: &mut Link, plan: protocol::Opening) -> Self {
         link.call(Call::read_account(), Purpose::Account);
         link.call(Call::read_config(&plan.spec.cwd.to_string_lossy()), Purpose::Configuration);
         // A resume puts our folder in the place of the thread's own.
         let adopted = plan.memory.handle.as_ref().filter(|_| plan.memory.is_newly_adopted());
-        adopted.iter().for_each(|handle| link.call(Call::read_thread(handle), Purpose::Origin));
+        if let Some(handle) = adopted {
+            link.call(Call::read_thread(handle), Purpose::Origin);
+        }
         Self {
             awaited: 2 + usize::from(adopted.is_some()),
             plan,
-            step: Step::Inspecting,
-            login: Login::NotNeeded,
+            step: OpenStep::Inspecting,
+            login: LoginState::NotNeeded,
             configuration: Configuration::default(),
             loaded: Loaded::default(),
             retries: 0,
@@ -80,7 +83,7 @@ impl Opening {
         link: &mut Link,
         purpose: Purpose,
         outcome: Result<&str, CallError>,
-    ) -> Result<Progress> {
+    ) -> Result<OpenProgress> {
         self.awaited = self.awaited.saturating_sub(1);
         match (purpose, outcome) {
             (Purpose::Account, Ok(result)) => self.login = reply::login(result),
@@ -102,28 +105,30 @@ impl Opening {
                     link.call(Call::list_mcp_servers(&thread.id), Purpose::Servers);
                     self.awaited += 1;
                 }
-                self.step = Step::Opening(Some(thread));
+                self.step = OpenStep::Opening(Some(thread));
             }
             (Purpose::Open, Err(error)) => self.rejected(link, error)?,
             _ => {}
         }
         if self.awaited > 0 {
-            return Ok(Progress::Waiting);
+            return Ok(OpenProgress::Waiting);
         }
-        match std::mem::replace(&mut self.step, Step::Opening(None)) {
-            Step::Inspecting if self.is_wanted => self.inspected(link).map(|()| Progress::Waiting),
-            Step::Opening(Some(thread)) if self.is_wanted => self.opened(link, thread),
-            Step::Opening(thread) => Ok(Progress::Unwanted(thread.map(|thread| thread.id))),
-            Step::Inspecting => Ok(Progress::Unwanted(None)),
+        match std::mem::replace(&mut self.step, OpenStep::Opening(None)) {
+            OpenStep::Inspecting if self.is_wanted => {
+                self.inspected(link).map(|()| OpenProgress::Waiting)
+            }
+            OpenStep::Opening(Some(thread)) if self.is_wanted => self.opened(link, thread),
+            OpenStep::Opening(thread) => Ok(OpenProgress::Unwanted(thread.map(|thread| thread.id))),
+            OpenStep::Inspecting => Ok(OpenProgress::Unwanted(None)),
         }
     }
 
-    fn layers(&self) -> Layers<'_> {
-        Layers::new(&self.plan.spec, &self.configuration, &self.plan.terms.profile)
+    fn layers(&self) -> ConfigLayers<'_> {
+        ConfigLayers::new(&self.plan.spec, &self.configuration, &self.plan.terms.profile)
     }
 
     fn inspected(&mut self, link: &mut Link) -> Result<()> {
-        if self.login == Login::Missing && self.layers().uses_default_provider() {
+        if self.login == LoginState::Missing && self.layers().uses_default_provider() {
             return Err(Error::new(
                 ErrorKind::LoggedOut,
                 "codex is not logged in; run `codex login`",
@@ -147,7 +152,7 @@ impl Opening {
         let settings = posture::settings(&layers, &confinement, release, &variables);
         let call = match (&memory.handle, &memory.fork_of) {
             (Some(handle), _) => {
-                link.strays.discard(handle);
+                link.unrouted.discard(handle);
                 ThreadResumeParams::new(handle, settings).into()
             }
             (None, Some(source)) => Call::fork(source, settings),
@@ -171,7 +176,7 @@ impl Opening {
         match rejection {
             // Codex stores a thread only once it has had a turn, so there is nothing to lose.
             Rejection::NoHistory if !memory.used && may_retry => {
-                *memory = protocol::Memory::default();
+                *memory = Memory::default();
                 self.request_thread(link, Duration::ZERO);
             }
             // We died between the two calls that release a thread.
@@ -195,7 +200,7 @@ impl Opening {
         Ok(())
     }
 
-    fn opened(&mut self, link: &mut Link, thread: OpenThread) -> Result<Progress> {
+    fn opened(&mut self, link: &mut Link, thread: OpenThread) -> Result<OpenProgress> {
         let protocol::Opening { spec, memory, .. } = &self.plan;
         if link.routes.contains_key(&thread.id) {
             let message =
@@ -245,6 +250,6 @@ impl Opening {
         open.is_sealed = thread.is_sealed && sandbox == thread.sandbox && spec.connect.is_none();
         open.unreported.remote_file = thread.file.clone().filter(|_| spec.connect.is_some());
         open.pick_up(link, &self.plan, thread.is_active, thread.file);
-        Ok(Progress::Open(Box::new(open)))
+        Ok(OpenProgress::Open(Box::new(open)))
     }
 }

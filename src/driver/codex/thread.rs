@@ -17,7 +17,8 @@ use crate::{
     Answer, Ask, AskType, Decision, Payload, SessionSpec, TurnId, TurnStatus,
     driver::{
         calls::CallError,
-        protocol::{Activity, Ending, ModelChoice, Opening, Order, Receipts, Report, Speech},
+        memory::{ModelChoice, Receipts},
+        protocol::{Activity, Ending, Opening, Order, Report, Speech},
     },
     payload::{Diff, Message, Phase, Refusal, Usage},
     wire::{
@@ -61,14 +62,14 @@ pub struct Thread {
     pub(super) last_ended: Option<String>,
     pub(super) edits: Edits,
     pub(super) unreported: Unreported,
-    agents: BTreeMap<String, Agent>,
+    agents: BTreeMap<String, SubAgent>,
     requests: BTreeMap<String, (Id, ServerRequest)>,
     warnings: HashSet<String>,
     skipped_frames: u64,
 }
 
 #[derive(Default)]
-struct Agent {
+struct SubAgent {
     is_resting: bool,
     used: Usage,
     reported: Usage,
@@ -143,7 +144,9 @@ impl Thread {
             Purpose::Rollout => self.rollout_replied(link, outcome),
             Purpose::EndCommands => self.complete_ending(link),
             Purpose::Quotas => {
-                outcome.into_iter().for_each(|result| link.quotas.read(result));
+                if let Ok(result) = outcome {
+                    link.quotas.read(result);
+                }
                 self.complete_ending(link)
             }
             Purpose::UnreportedCalls(thread) => {
@@ -226,9 +229,8 @@ impl Thread {
         if is_model_output && !is_complete && agent.is_none() {
             self.model_responded(link);
         }
-        let speech = |kind, id, text| match is_complete {
-            true => Activity::Said(kind, id, text),
-            false => Activity::Began(kind, id),
+        let speech = |kind, id, text| {
+            if is_complete { Activity::Said(kind, id, text) } else { Activity::Began(kind, id) }
         };
         let activity = match item {
             Item::UserMessage { .. } | Item::Other => Activity::Progress,
@@ -270,9 +272,10 @@ impl Thread {
     pub fn request(&mut self, link: &mut Link, from: &str, id: Id, request: ServerRequest) {
         let agent = self.agent(from).map(String::from);
         self.edits.asked(link, request.item());
-        let ask = match self.requests.len() < MAX_REQUESTS {
-            true => request.ask(&self.spec.answerable),
-            false => Err("too many asks are open"),
+        let ask = if self.requests.len() < MAX_REQUESTS {
+            request.ask(&self.spec.answerable)
+        } else {
+            Err("too many asks are open")
         };
         let activity = match ask {
             Ok(ask) => {
@@ -318,7 +321,7 @@ impl Thread {
     pub(super) fn adopt_agent(&mut self, link: &mut Link, thread: &str) -> bool {
         let is_new = thread != self.id && !link.routes.contains_key(thread);
         if is_new {
-            self.agents.insert(thread.into(), Agent::default());
+            self.agents.insert(thread.into(), SubAgent::default());
             link.route(thread);
         }
         is_new
@@ -361,9 +364,10 @@ impl Thread {
     /// A sub-agent outlives its parent's interrupt.
     fn interrupt_agents(&mut self, link: &mut Link) {
         for (thread, agent) in &self.agents {
-            match agent.is_resting {
-                true => link.call(Call::end_commands(thread), Purpose::Unneeded),
-                false => link.call(TurnInterruptParams::new(thread, ""), Purpose::Unneeded),
+            if agent.is_resting {
+                link.call(Call::end_commands(thread), Purpose::Unneeded)
+            } else {
+                link.call(TurnInterruptParams::new(thread, ""), Purpose::Unneeded)
             }
         }
     }

@@ -12,7 +12,8 @@ use crate::{
     Payload, TurnId, TurnStatus,
     driver::{
         calls::CallError,
-        protocol::{Activity, Ending, ModelChoice, Receipt, Report, carry},
+        memory::{ModelChoice, Receipt},
+        protocol::{Activity, Ending, Report, carry},
     },
     payload::Message,
     vocabulary::{Content, Part},
@@ -40,7 +41,7 @@ pub struct Turn {
     pub is_taken: bool,
     /// Whether codex has said that the thread is idle.
     pub seems_over: bool,
-    /// Looks at history that settled nothing.
+    /// How many history reads have not shown whether the turn ended.
     pub doubts: u32,
     pub interrupt: Interrupt,
     /// An ending that overtook the reply.

@@ -14,8 +14,8 @@ use crate::{
     },
     payload::{Message, ToolCall, ToolResult},
     wire::codex::{
-        rollout_calls::{self, Found},
-        tool_log::{News, Record},
+        rollout_calls::{self, TurnCalls},
+        tool_log::{LogRecord, News},
     },
 };
 
@@ -24,7 +24,7 @@ const REMEMBERED: usize = 1024;
 
 #[derive(Default)]
 pub struct Unreported {
-    calls: VecDeque<(String, Known)>,
+    calls: VecDeque<(String, CallSource)>,
     /// Calls that wait for the frames that were sent before they were logged, each with its sub-agent.
     waiting: Vec<(Option<String>, ToolCall, ToolResult)>,
     /// On a remote server, whose log we do not get: codex's file for the thread.
@@ -32,7 +32,7 @@ pub struct Unreported {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Known {
+enum CallSource {
     HasItem,
     Denied,
     FromLog,
@@ -42,9 +42,9 @@ impl Unreported {
     /// Notes that a call has an item. False if the log's account of it has been reported instead.
     pub fn has_item(&mut self, id: &str) -> bool {
         self.waiting.retain(|(_, call, _)| call.id != id);
-        let is_new = self.known(id) != Some(Known::FromLog);
+        let is_new = self.known(id) != Some(CallSource::FromLog);
         if is_new {
-            self.note(id, Known::HasItem);
+            self.note(id, CallSource::HasItem);
         }
         is_new
     }
@@ -57,15 +57,15 @@ impl Unreported {
     }
 
     fn report(&mut self, link: &mut Link, agent: Option<String>, tool: (ToolCall, ToolResult)) {
-        self.note(&tool.0.id, Known::FromLog);
+        self.note(&tool.0.id, CallSource::FromLog);
         link.report(Report::Activity(agent, Activity::ToolEnded(Box::new(tool))));
     }
 
-    fn known(&self, id: &str) -> Option<Known> {
+    fn known(&self, id: &str) -> Option<CallSource> {
         self.calls.iter().rfind(|(other, _)| other == id).map(|(_, known)| *known)
     }
 
-    fn note(&mut self, id: &str, known: Known) {
+    fn note(&mut self, id: &str, known: CallSource) {
         if self.calls.len() == REMEMBERED {
             self.calls.pop_front();
         }
@@ -90,9 +90,9 @@ impl Thread {
         outcome: Result<&str, CallError>,
     ) {
         let agent = self.agent(thread);
-        let Found { calls, gap } = match outcome {
+        let TurnCalls { calls, gap } = match outcome {
             Ok(result) => rollout_calls::read(result, &self.spec.cwd),
-            Err(error) => Found { calls: Vec::new(), gap: Some(error.to_string()) },
+            Err(error) => TurnCalls { calls: Vec::new(), gap: Some(error.to_string()) },
         };
         for tool in calls {
             if self.unreported.known(&tool.0.id).is_none() {
@@ -108,12 +108,12 @@ impl Thread {
         }
     }
 
-    pub fn logged(&mut self, link: &mut Link, Record { thread, call: id, news }: Record) {
+    pub fn logged(&mut self, link: &mut Link, LogRecord { thread, call: id, news }: LogRecord) {
         let agent = self.agent(&thread).map(String::from);
         let unreported = &mut self.unreported;
         let (call, result) = match (news, unreported.known(&id)) {
-            (News::Denied, None) => return unreported.note(&id, Known::Denied),
-            (News::Command(logged), Some(Known::Denied)) => {
+            (News::Denied, None) => return unreported.note(&id, CallSource::Denied),
+            (News::Command(logged), Some(CallSource::Denied)) => {
                 return unreported.report(link, agent, logged.command(&id, &self.spec.cwd));
             }
             (News::Command(logged), None) if logged.is_rejected() => {

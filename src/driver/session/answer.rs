@@ -6,10 +6,10 @@ use crate::payload::{Phase, Text};
 
 #[derive(Default)]
 pub struct TurnAnswer {
-    pieces: Vec<Piece>,
+    pieces: Vec<AnswerPiece>,
 }
 
-struct Piece {
+struct AnswerPiece {
     id: String,
     text: String,
     /// Whether it counts only until the next message.
@@ -21,7 +21,7 @@ impl TurnAnswer {
     pub fn add(&mut self, message: &Text) {
         if message.phase != Some(Phase::Commentary) {
             self.pieces.retain(|piece| !piece.is_provisional);
-            self.pieces.push(Piece {
+            self.pieces.push(AnswerPiece {
                 id: message.id.clone(),
                 text: message.text.clone(),
                 is_provisional: message.phase.is_none(),
@@ -42,7 +42,8 @@ impl TurnAnswer {
     /// Its pieces, with an empty line between them.
     pub fn take(&mut self) -> Option<String> {
         // Under a schema each piece is a whole object, and the last supersedes the others.
-        let is_object = |piece: &Piece| serde_json::from_str::<Map<_, _>>(&piece.text).is_ok();
+        let is_object =
+            |piece: &AnswerPiece| serde_json::from_str::<Map<_, _>>(&piece.text).is_ok();
         if self.pieces.len() > 1 && self.pieces.iter().all(is_object) {
             self.pieces.drain(..self.pieces.len() - 1);
         }

@@ -23,7 +23,7 @@ const MAX_OPEN: usize = 1024;
 
 pub struct Items {
     limits: Arc<Limits>,
-    open: Vec<Item>,
+    open: Vec<OpenItem>,
     /// Fingerprints of the ids and texts that have had their final event, in this turn and the last.
     finished: [HashSet<u64>; 2],
     /// What the model has said since its last complete response.
@@ -33,10 +33,10 @@ pub struct Items {
     pub answer: TurnAnswer,
 }
 
-struct Item {
+struct OpenItem {
     id: String,
     scope: Scope,
-    body: Body,
+    body: ItemBody,
     /// Bytes heard, and how many of them deltas have accounted for.
     heard: u64,
     published: u64,
@@ -45,7 +45,7 @@ struct Item {
     has_gap: bool,
 }
 
-enum Body {
+enum ItemBody {
     Speech(Speech, String),
     Tool { tool: String, diff: Option<String>, output: Capture, unpublished: Tail },
 }
@@ -64,7 +64,7 @@ impl Items {
 
     pub fn begin_speech(&mut self, scope: Scope, kind: Speech, id: String, out: &mut Outbox) {
         if self.find(&scope, &id).is_none() {
-            self.insert(scope, id, Body::Speech(kind, String::new()), out);
+            self.insert(scope, id, ItemBody::Speech(kind, String::new()), out);
         }
     }
 
@@ -73,7 +73,7 @@ impl Items {
             return;
         }
         self.response_ended(&scope);
-        let body = Body::Tool {
+        let body = ItemBody::Tool {
             tool: call.tool.clone(),
             diff: call.input["diff"].as_str().map(String::from),
             output: Capture::new(self.limits.tool_output_bytes),
@@ -83,12 +83,12 @@ impl Items {
         out.event(scope, Payload::ToolCall(call));
     }
 
-    fn insert(&mut self, scope: Scope, id: String, body: Body, out: &mut Outbox) {
+    fn insert(&mut self, scope: Scope, id: String, body: ItemBody, out: &mut Outbox) {
         if self.open.len() >= MAX_OPEN {
             let oldest = self.open.remove(0);
             self.close(oldest, None, out);
         }
-        self.open.push(Item {
+        self.open.push(OpenItem {
             id,
             scope,
             body,
@@ -133,9 +133,9 @@ impl Items {
         if self.finished[0].contains(&fingerprint(&text)) && self.find(&scope, &id).is_none() {
             return;
         }
-        let begins_it = |item: &&Item| {
+        let begins_it = |item: &&OpenItem| {
             item.scope == scope
-                && matches!(&item.body, Body::Speech(Speech::Message(_), so_far) if text.starts_with(so_far))
+                && matches!(&item.body, ItemBody::Speech(Speech::Message(_), so_far) if text.starts_with(so_far))
         };
         let id = self.open.iter().find(begins_it).map_or(id, |item| item.id.clone());
         self.said(scope, Speech::Message(phase), id, text, out);
@@ -158,17 +158,17 @@ impl Items {
     }
 
     /// Gives the item its final event: the engine's, or else what was heard of it.
-    fn close(&mut self, mut item: Item, ending: Option<Final>, out: &mut Outbox) {
+    fn close(&mut self, mut item: OpenItem, ending: Option<Final>, out: &mut Outbox) {
         item.publish(out);
-        let Item { id, scope, body, published, .. } = item;
+        let OpenItem { id, scope, body, published, .. } = item;
         let replaced = (published > 0).then(|| Record::DeltasReplaced(scope.clone(), id.clone()));
         self.finished[0].insert(fingerprint(&(&scope.agent, &id)));
         let payload = match (body, ending) {
-            (Body::Tool { output, .. }, Some(Final::Tool(result))) => {
+            (ItemBody::Tool { output, .. }, Some(Final::Tool(result))) => {
                 let output = output.finish(result.output, self.limits.tool_output_bytes);
                 Payload::ToolResult(ToolResult { output, ..result })
             }
-            (Body::Tool { output, .. }, _) => {
+            (ItemBody::Tool { output, .. }, _) => {
                 let output = output.into_text();
                 Payload::ToolResult(ToolResult {
                     id,
@@ -177,7 +177,7 @@ impl Items {
                     exit_code: None,
                 })
             }
-            (Body::Speech(kind, heard), ending) => {
+            (ItemBody::Speech(kind, heard), ending) => {
                 let (text, phase, partial) = match ending {
                     Some(Final::Text(text, phase)) => {
                         (if text.is_empty() { heard } else { text }, phase, false)
@@ -256,7 +256,7 @@ impl Items {
             None => None,
         };
         ask.tool_call = item.map(|item| item.id.clone());
-        if let Some(Item { body: Body::Tool { diff, .. }, .. }) = item {
+        if let Some(OpenItem { body: ItemBody::Tool { diff, .. }, .. }) = item {
             ask.diff = ask.diff.take().or_else(|| diff.clone());
         }
     }
@@ -320,7 +320,7 @@ impl Items {
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.open.iter().filter_map(Item::due).min()
+        self.open.iter().filter_map(OpenItem::due).min()
     }
 
     fn find(&self, scope: &Scope, id: &str) -> Option<usize> {
@@ -338,20 +338,20 @@ enum Final {
     Tool(ToolResult),
 }
 
-impl Item {
+impl OpenItem {
     fn tool(&self) -> Option<&str> {
         match &self.body {
-            Body::Tool { tool, .. } => Some(tool),
-            Body::Speech(..) => None,
+            ItemBody::Tool { tool, .. } => Some(tool),
+            ItemBody::Speech(..) => None,
         }
     }
 
     fn hear(&mut self, text: &str) {
         match &mut self.body {
             // A thought has no delta events; it is kept in case the turn is cut.
-            Body::Speech(Speech::Thought, heard) => return heard.push_str(text),
-            Body::Speech(Speech::Message(_), heard) => heard.push_str(text),
-            Body::Tool { output, unpublished, .. } => {
+            ItemBody::Speech(Speech::Thought, heard) => return heard.push_str(text),
+            ItemBody::Speech(Speech::Message(_), heard) => heard.push_str(text),
+            ItemBody::Tool { output, unpublished, .. } => {
                 output.push(text);
                 unpublished.push(text);
             }
@@ -380,10 +380,12 @@ impl Item {
             }
         };
         let payload = match &mut self.body {
-            Body::Speech(kind, heard) => {
+            ItemBody::Speech(kind, heard) => {
                 Payload::TextDelta(delta(heard[self.published as usize..].into(), kind.phase()))
             }
-            Body::Tool { unpublished, .. } => Payload::ToolDelta(delta(unpublished.take(), None)),
+            ItemBody::Tool { unpublished, .. } => {
+                Payload::ToolDelta(delta(unpublished.take(), None))
+            }
         };
         self.published = self.heard;
         out.event(self.scope.clone(), payload);

@@ -3,10 +3,14 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Output, Session,
-    link::{Link, Phase},
+    SessionMachine, SessionOutput,
+    engine_state::{EnginePhase, EngineState, InDoubt},
 };
-use crate::{Error, ErrorKind, Payload, TurnStatus, driver::protocol::Order, payload::ResolvedBy};
+use crate::{
+    Error, ErrorKind, Payload, TurnStatus,
+    driver::protocol::Order,
+    payload::{Lifecycle, ResolvedBy},
+};
 
 /// How long a stop waits for the engine to end the turn before it ends the engine's hold anyway.
 const STOP_GRACE: Duration = Duration::from_secs(4);
@@ -14,7 +18,7 @@ const STOP_GRACE: Duration = Duration::from_secs(4);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Departure {
     Stay,
-    /// Once the queue has run up to the horizon.
+    /// Once the queue has run as far as `run_through`.
     Release,
     /// The same, once no sub-agent is at work.
     AfterAgents,
@@ -28,19 +32,19 @@ pub struct Stop {
     pub deadline: Instant,
 }
 
-impl Session {
+impl SessionMachine {
     pub(super) fn close(&mut self, reason: &'static str) {
         // A turn of the engine's own, or a sub-agent, may still be at work.
         if self.is_open() && (self.running.is_some() || !self.agents.is_empty()) {
             self.out.order(Order::Interrupt);
         }
-        (self.link.phase, self.interrupt_deadline) = (Phase::Closing { reason }, None);
+        (self.engine.phase, self.interrupt_deadline) = (EnginePhase::Closing { reason }, None);
         self.out.order(Order::Close);
     }
 
     pub(super) fn leave(&mut self) {
         if self.is_remote() && self.sent.is_some() {
-            self.link.phase = Phase::Detaching;
+            self.engine.phase = EnginePhase::Detaching;
             self.out.order(Order::Detach);
         } else {
             self.close("shutdown");
@@ -48,23 +52,27 @@ impl Session {
     }
 
     pub(super) fn closed(&mut self) {
-        let reason = match std::mem::replace(&mut self.link, Link::down()).phase {
-            Phase::Closing { reason } => reason,
+        let reason = match std::mem::replace(&mut self.engine, EngineState::down()).phase {
+            EnginePhase::Closing { reason } => reason,
             _ => {
                 self.keep_remote_turn();
-                return self.record_stopped(true, "shutdown");
+                return self.record_stopped(Lifecycle::Stopped {
+                    expected: true,
+                    reason: "shutdown".into(),
+                });
             }
         };
-        self.out.0.push_back(Output::Sweep);
+        self.out.0.push_back(SessionOutput::Sweep);
         if self.is_live {
             self.end_everything(
                 TurnStatus::Interrupted,
                 None,
                 ResolvedBy::TurnEnd,
-                reason != "shutdown",
+                if reason == "shutdown" { InDoubt::Keep } else { InDoubt::End },
             );
         }
-        self.record_stopped(reason != "unresponsive", reason);
+        let expected = reason != "unresponsive";
+        self.record_stopped(Lifecycle::Stopped { expected, reason: reason.into() });
     }
 
     pub(super) fn interrupt_ignored(&mut self) {
@@ -98,12 +106,12 @@ impl Session {
 
     pub(super) fn release(&mut self, through: i64, departure: Departure) {
         if self.departure != Departure::Shutdown {
-            (self.horizon, self.departure) = (through, departure);
+            (self.run_through, self.departure) = (through, departure);
         }
     }
 
     pub(super) fn shut_down(&mut self, now: Instant) {
-        (self.horizon, self.departure) = (0, Departure::Shutdown);
+        (self.run_through, self.departure) = (0, Departure::Shutdown);
         if self.is_open() && !self.is_remote() {
             self.wind_down(now);
         }

@@ -2,14 +2,15 @@
 //!
 //! It keeps the promise that every accepted prompt gets one `turn_result` and every ask one
 //! `approval_resolved`. Its methods are spread by subject: `queue` (what to send next), `turn`
-//! (what the engine reports), `link` (having an engine, and losing it) and `leaving` (giving it up).
+//! (what the engine reports), `engine_state` (having an engine, and losing it) and `leaving`
+//! (giving it up).
 
 mod answer;
 mod asks;
 pub mod capture;
+mod engine_state;
 mod items;
 mod leaving;
-mod link;
 mod output;
 mod queue;
 mod turn;
@@ -23,18 +24,18 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 pub use asks::Parked;
-pub use output::{Delivery, Output, Record, Scope};
-pub use queue::{Job, Pending};
+pub use output::{Delivery, Record, Scope, SessionOutput};
+pub use queue::{Pending, PromptKind};
 
 use self::{
     asks::Asks,
+    engine_state::EngineState,
     items::Items,
     leaving::{Departure, Stop},
-    link::Link,
     output::Outbox,
-    turn::Running,
+    turn::RunningTurn,
 };
-use super::protocol::{Memory, Report};
+use super::{memory::Memory, protocol::Report};
 use crate::{
     Answer, ApprovalPolicy, AskId, Limits, Payload, SessionSpec, TurnId, payload::Message,
 };
@@ -42,10 +43,10 @@ use crate::{
 /// Call [`new`](Self::new), [`replay`](Self::replay) for each event since the checkpoint, and
 /// [`recover`](Self::recover). Then [`handle`](Self::handle) inputs, draining
 /// [`poll_output`](Self::poll_output) after each batch, until [`is_finished`](Self::is_finished).
-pub struct Session {
+pub struct SessionMachine {
     setup: Setup,
     memory: Memory,
-    link: Link,
+    engine: EngineState,
     /// Whether the transcript's last `lifecycle` event says `started`.
     is_live: bool,
     queue: VecDeque<Pending>,
@@ -53,7 +54,7 @@ pub struct Session {
     sent: Option<Pending>,
     /// A steering prompt that the engine may have.
     steer: Option<Pending>,
-    running: Option<Running>,
+    running: Option<RunningTurn>,
     /// The turn that late events belong to, and its approval policy.
     latest: (Option<TurnId>, ApprovalPolicy),
     /// The same for each sub-agent at work.
@@ -61,13 +62,13 @@ pub struct Session {
     items: Items,
     asks: Asks,
     /// The last place in the queue that this process is to run.
-    horizon: i64,
+    run_through: i64,
     stop: Option<Stop>,
     departure: Departure,
     /// Someone wants the engine for something other than a prompt.
-    is_summoned: bool,
+    is_open_wanted: bool,
     /// Why we are interrupting the turn, when it is to count as failed.
-    verdict: Option<Message>,
+    interrupt_cause: Option<Message>,
     last_activity: Instant,
     interrupt_deadline: Option<Instant>,
     stale_asks_deadline: Option<Instant>,
@@ -86,9 +87,9 @@ pub struct Setup {
     pub epoch: (Instant, SystemTime),
 }
 
-/// What the store holds of a session's unfinished business.
+/// What the last owner of a session left in the store.
 #[derive(Clone, Default)]
-pub struct Stored {
+pub struct Unfinished {
     pub memory: Memory,
     pub is_live: bool,
     /// Prompts that were sent and have no result.
@@ -98,10 +99,10 @@ pub struct Stored {
     pub asks: Vec<Parked>,
 }
 
-pub enum Input {
+pub enum SessionInput {
     Queued(Pending),
     /// A command and its number in the inbox.
-    Command(i64, Command),
+    Command(i64, InboxCommand),
     /// Runs the queue.
     Drive,
     /// Runs the queue up to this place, then leaves.
@@ -111,7 +112,7 @@ pub enum Input {
     /// Leaves at once.
     Shutdown,
     /// Opens the conversation now.
-    Summon,
+    OpenNow,
     Report(Report),
     Tick,
 }
@@ -119,7 +120,7 @@ pub enum Input {
 /// What any process can put in a session's inbox.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
-pub enum Command {
+pub enum InboxCommand {
     Answer {
         ask: AskId,
         answer: Answer,
@@ -135,8 +136,8 @@ pub enum Command {
     Proceed,
 }
 
-impl Session {
-    pub fn new(setup: Setup, stored: Stored) -> Self {
+impl SessionMachine {
+    pub fn new(setup: Setup, stored: Unfinished) -> Self {
         let (mut steers, mut sent): (Vec<_>, Vec<_>) =
             stored.in_flight.into_iter().partition(|prompt| prompt.delivery == Delivery::Steered);
         let sent = sent.pop();
@@ -145,22 +146,22 @@ impl Session {
             sent.as_ref().filter(|prompt| prompt.has_started).map(|prompt| prompt.turn.clone());
         let running = stored.engine_turn.or(started);
         Self {
-            link: Link::down(),
+            engine: EngineState::down(),
             is_live: stored.is_live,
             queue: VecDeque::new(),
             sent,
             steer: steers.pop(),
             latest: (running.clone().or(stored.memory.last_taken.clone()), policy),
-            running: running.map(Running::new),
+            running: running.map(RunningTurn::new),
             memory: stored.memory,
             agents: BTreeMap::new(),
             items: Items::new(setup.limits.clone()),
             asks: Asks::stored(stored.asks),
-            horizon: 0,
+            run_through: 0,
             stop: None,
             departure: Departure::Stay,
-            is_summoned: false,
-            verdict: None,
+            is_open_wanted: false,
+            interrupt_cause: None,
             last_activity: setup.epoch.0,
             interrupt_deadline: None,
             stale_asks_deadline: None,
@@ -176,33 +177,39 @@ impl Session {
 
     /// Takes one batch of inputs. Nothing is sent until all of them are in, so that an interrupt or
     /// a stop that is already waiting comes before the prompt that it is for.
-    pub fn handle(&mut self, now: Instant, inputs: impl IntoIterator<Item = Input>) {
+    pub fn handle(&mut self, now: Instant, inputs: impl IntoIterator<Item = SessionInput>) {
         for input in inputs {
             match input {
-                Input::Queued(prompt) => self.enqueue(prompt),
-                Input::Command(number, command) => self.command(now, number, command),
-                Input::Drive if self.departure == Departure::Shutdown => {}
-                Input::Drive => (self.horizon, self.departure) = (i64::MAX, Departure::Stay),
-                Input::Release(through) => self.release(through, Departure::Release),
-                Input::ReleaseAfterAgents(through) => self.release(through, Departure::AfterAgents),
-                Input::Shutdown => self.shut_down(now),
-                Input::Summon => (self.is_summoned, self.last_activity) = (!self.is_open(), now),
-                Input::Report(report) => self.report(now, report),
-                Input::Tick => self.tick(now),
+                SessionInput::Queued(prompt) => self.enqueue(prompt),
+                SessionInput::Command(number, command) => self.command(now, number, command),
+                SessionInput::Drive if self.departure == Departure::Shutdown => {}
+                SessionInput::Drive => {
+                    (self.run_through, self.departure) = (i64::MAX, Departure::Stay)
+                }
+                SessionInput::Release(through) => self.release(through, Departure::Release),
+                SessionInput::ReleaseAfterAgents(through) => {
+                    self.release(through, Departure::AfterAgents)
+                }
+                SessionInput::Shutdown => self.shut_down(now),
+                SessionInput::OpenNow => {
+                    (self.is_open_wanted, self.last_activity) = (!self.is_open(), now)
+                }
+                SessionInput::Report(report) => self.report(now, report),
+                SessionInput::Tick => self.tick(now),
             }
         }
         self.advance(now);
     }
 
-    fn command(&mut self, now: Instant, number: i64, command: Command) {
+    fn command(&mut self, now: Instant, number: i64, command: InboxCommand) {
         match command {
-            Command::Answer { ask, answer } => {
+            InboxCommand::Answer { ask, answer } => {
                 self.last_activity = now;
                 return self.asks.answer(number, &ask, answer, &mut self.out);
             }
-            Command::Stop { through } => return self.begin_stop(now, number, through),
-            Command::Interrupt { turn } => self.interrupt(now, turn),
-            Command::Proceed => self.lift_hold(),
+            InboxCommand::Stop { through } => return self.begin_stop(now, number, through),
+            InboxCommand::Interrupt { turn } => self.interrupt(now, turn),
+            InboxCommand::Proceed => self.lift_hold(),
         }
         self.out.record(Record::Handled(number));
     }
@@ -224,7 +231,7 @@ impl Session {
         }
     }
 
-    pub fn poll_output(&mut self) -> Option<Output> {
+    pub fn poll_output(&mut self) -> Option<SessionOutput> {
         self.out.0.pop_front()
     }
 
@@ -235,7 +242,7 @@ impl Session {
             self.stale_asks_deadline,
             self.silence_deadline(),
             self.interrupt_deadline,
-            self.link_deadline(),
+            self.engine_deadline(),
         ];
         timers.into_iter().flatten().min()
     }

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 
 use crate::{
     AskId, Payload, TurnId,
-    driver::protocol::{Memory, Order},
+    driver::{memory::Memory, protocol::Order},
     payload::Message,
 };
 
 /// Every record in a batch is committed before any of its orders is carried out.
-pub enum Output {
+pub enum SessionOutput {
     Record(Record),
     /// [`Order::Open`] is given to a connection from the pool; the others to the one in use.
     Order(Order),
@@ -63,11 +63,11 @@ impl From<&TurnId> for Scope {
 }
 
 #[derive(Default)]
-pub struct Outbox(pub VecDeque<Output>);
+pub struct Outbox(pub VecDeque<SessionOutput>);
 
 impl Outbox {
     pub fn record(&mut self, record: Record) {
-        self.0.push_back(Output::Record(record));
+        self.0.push_back(SessionOutput::Record(record));
     }
 
     pub fn event(&mut self, scope: impl Into<Scope>, payload: Payload) {
@@ -79,6 +79,6 @@ impl Outbox {
     }
 
     pub fn order(&mut self, order: Order) {
-        self.0.push_back(Output::Order(order));
+        self.0.push_back(SessionOutput::Order(order));
     }
 }

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use super::{Delivery, Output, Record, Session};
+use super::{Delivery, Record, SessionMachine, SessionOutput};
 use crate::{
     ApprovalPolicy, Limits, Payload, TurnId, TurnResult, TurnStatus,
-    driver::protocol::{Hold, Order},
+    driver::{memory::Hold, protocol::Order},
     payload::Message,
 };
 
@@ -18,7 +18,7 @@ pub struct Pending {
     pub turn: TurnId,
     /// Its place in the queue. Places begin at 1 and only rise.
     pub position: i64,
-    pub job: Job,
+    pub kind: PromptKind,
     pub approve: ApprovalPolicy,
     pub delivery: Delivery,
     /// Whether the transcript has its `turn_start`.
@@ -28,18 +28,18 @@ pub struct Pending {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Job {
+pub enum PromptKind {
     Prompt,
     Steer,
     Compact,
 }
 
 impl Pending {
-    pub fn new(turn: TurnId, position: i64, job: Job, approve: ApprovalPolicy) -> Self {
+    pub fn new(turn: TurnId, position: i64, kind: PromptKind, approve: ApprovalPolicy) -> Self {
         Self {
             turn,
             position,
-            job,
+            kind,
             approve,
             delivery: Delivery::Queued,
             has_started: false,
@@ -49,7 +49,7 @@ impl Pending {
     }
 }
 
-impl Session {
+impl SessionMachine {
     pub(super) fn enqueue(&mut self, prompt: Pending) {
         self.queue.push_back(prompt);
         self.explain_hold();
@@ -59,7 +59,7 @@ impl Session {
     pub(super) fn has_next(&self) -> bool {
         self.memory.hold.is_none()
             && self.stop.is_none()
-            && self.queue.front().is_some_and(|next| next.position <= self.horizon)
+            && self.queue.front().is_some_and(|next| next.position <= self.run_through)
     }
 
     pub fn has_flight(&self) -> bool {
@@ -68,7 +68,8 @@ impl Session {
 
     pub(super) fn dispatch(&mut self, now: Instant) {
         if self.is_steerable()
-            && let Some(index) = self.queue.iter().position(|prompt| prompt.job == Job::Steer)
+            && let Some(index) =
+                self.queue.iter().position(|prompt| prompt.kind == PromptKind::Steer)
             && let Some(mut steer) = self.queue.remove(index)
         {
             // From here on an ask may be the steering prompt's, which has not agreed to anything.
@@ -77,7 +78,7 @@ impl Session {
             }
             steer.delivery = Delivery::Steered;
             self.out.record(Record::Delivery(steer.turn.clone(), steer.delivery));
-            self.out.0.push_back(Output::Send { turn: steer.turn.clone(), as_steer: true });
+            self.out.0.push_back(SessionOutput::Send { turn: steer.turn.clone(), as_steer: true });
             self.steer = Some(steer);
         }
         if self.running.is_some() || self.has_flight() || !self.has_next() {
@@ -87,9 +88,11 @@ impl Session {
         next.delivery = Delivery::Sent;
         next.tries += 1;
         self.out.record(Record::Delivery(next.turn.clone(), next.delivery));
-        self.out.0.push_back(match next.job {
-            Job::Compact => Output::Order(Order::Compact(next.turn.clone())),
-            Job::Prompt | Job::Steer => Output::Send { turn: next.turn.clone(), as_steer: false },
+        self.out.0.push_back(match next.kind {
+            PromptKind::Compact => SessionOutput::Order(Order::Compact(next.turn.clone())),
+            PromptKind::Prompt | PromptKind::Steer => {
+                SessionOutput::Send { turn: next.turn.clone(), as_steer: false }
+            }
         });
         let is_interrupted = next.is_interrupted;
         self.sent = Some(next);
@@ -101,8 +104,9 @@ impl Session {
 
     /// Only one prompt is ever in doubt, so that after a crash an unnamed message can only be that one.
     fn is_steerable(&self) -> bool {
-        let is_under_way =
-            |prompt: &Pending| prompt.delivery == Delivery::Taken && prompt.job != Job::Compact;
+        let is_under_way = |prompt: &Pending| {
+            prompt.delivery == Delivery::Taken && prompt.kind != PromptKind::Compact
+        };
         self.running.as_ref().is_some_and(|running| running.is_heard)
             && self.sent.as_ref().is_none_or(is_under_way)
             && self.steer.is_none()
@@ -123,7 +127,7 @@ impl Session {
         } else {
             (self.running, self.interrupt_deadline) = (None, None);
         }
-        if let Some(cause) = self.verdict.take_if(|_| self.running.is_none()) {
+        if let Some(cause) = self.interrupt_cause.take_if(|_| self.running.is_none()) {
             return self.end_turn(turn, TurnStatus::Failed, Some(cause));
         }
         if prompt.tries >= MAX_TRIES {
@@ -134,8 +138,8 @@ impl Session {
                 Some(Message::new("not_delivered", message)),
             );
         }
-        if prompt.job == Job::Steer {
-            prompt.job = Job::Prompt;
+        if prompt.kind == PromptKind::Steer {
+            prompt.kind = PromptKind::Prompt;
             self.out.notice(
                 turn,
                 "steer_queued",

@@ -2,14 +2,14 @@
 
 use std::time::Instant;
 
-use super::{Delivery, Job, Record, Scope, Session, leaving::Departure};
+use super::{Delivery, PromptKind, Record, Scope, SessionMachine, leaving::Departure};
 use crate::{
     AskId, Payload, TurnId, TurnResult, TurnStatus,
     driver::protocol::{Activity, Ending, Report},
     payload::{Message, Origin, ResolvedBy, TurnStart, Usage},
 };
 
-pub struct Running {
+pub struct RunningTurn {
     pub turn: TurnId,
     /// Whether this connection has confirmed it. One restored from the store has not been.
     pub is_heard: bool,
@@ -18,13 +18,13 @@ pub struct Running {
     last_diff: String,
 }
 
-impl Running {
+impl RunningTurn {
     pub fn new(turn: TurnId) -> Self {
         Self { turn, is_heard: false, usage_before: None, last_diff: String::new() }
     }
 }
 
-impl Session {
+impl SessionMachine {
     pub(super) fn report(&mut self, now: Instant, report: Report) {
         // Retries that never get through are silence too.
         if !matches!(report, Report::Activity(_, Activity::Retrying(_))) {
@@ -60,33 +60,38 @@ impl Session {
     }
 
     fn turn_started(&mut self, prompt: Option<TurnId>) {
-        let (turn, origin) =
-            match self.sent.as_mut().filter(|sent| Some(&sent.turn) == prompt.as_ref()) {
-                Some(sent) => {
-                    self.latest.1 = sent.approve;
-                    let origin =
-                        if sent.job == Job::Compact { Origin::Engine } else { Origin::Prompt };
-                    (
-                        sent.turn.clone(),
-                        (!std::mem::replace(&mut sent.has_started, true)).then_some(origin),
-                    )
-                }
-                None => (TurnId::trusted(self.mint("t")), Some(Origin::Engine)),
-            };
+        let (turn, origin) = match self
+            .sent
+            .as_mut()
+            .filter(|sent| Some(&sent.turn) == prompt.as_ref())
+        {
+            Some(sent) => {
+                self.latest.1 = sent.approve;
+                let origin =
+                    if sent.kind == PromptKind::Compact { Origin::Engine } else { Origin::Prompt };
+                (
+                    sent.turn.clone(),
+                    (!std::mem::replace(&mut sent.has_started, true)).then_some(origin),
+                )
+            }
+            None => (TurnId::trusted(self.mint("t")), Some(Origin::Engine)),
+        };
         if let Some(origin) = origin {
             self.out.event(&turn, Payload::TurnStart(TurnStart { origin }));
         }
         self.latest.0 = Some(turn.clone());
         let running = self.running.take().filter(|running| running.turn == turn);
-        self.running =
-            Some(Running { is_heard: true, ..running.unwrap_or_else(|| Running::new(turn)) });
+        self.running = Some(RunningTurn {
+            is_heard: true,
+            ..running.unwrap_or_else(|| RunningTurn::new(turn))
+        });
     }
 
     fn taken(&mut self, turn: TurnId) {
         let Some(sent) = self.sent.as_mut().filter(|sent| sent.turn == turn) else { return };
         sent.delivery = Delivery::Taken;
         self.out.record(Record::Delivery(turn.clone(), Delivery::Taken));
-        if sent.job != Job::Compact {
+        if sent.kind != PromptKind::Compact {
             self.remember(|memory| memory.last_taken = Some(turn));
         }
     }
@@ -182,8 +187,10 @@ impl Session {
         {
             self.remember(|memory| memory.used = true);
         }
-        if let Some(verdict) = self.verdict.take().filter(|_| status == TurnStatus::Interrupted) {
-            (status, cause) = (TurnStatus::Failed, Some(verdict));
+        if let Some(interrupt_cause) =
+            self.interrupt_cause.take().filter(|_| status == TurnStatus::Interrupted)
+        {
+            (status, cause) = (TurnStatus::Failed, Some(interrupt_cause));
         }
         let is_limit =
             |cause: &Message| [Message::QUOTA_SPENT, Message::RATE_LIMITED].contains(&&*cause.code);
@@ -220,7 +227,7 @@ impl Session {
         self.asks.close(|scope| *scope == own, ResolvedBy::TurnEnd, &mut self.out);
         self.out.event(turn, Payload::TurnResult(result));
         if self.running.is_none() && self.sent.as_ref().is_none_or(|sent| !sent.is_interrupted) {
-            (self.interrupt_deadline, self.verdict) = (None, None);
+            (self.interrupt_deadline, self.interrupt_cause) = (None, None);
         }
         if self.items.is_empty() && self.running.is_none() {
             self.out.record(Record::Checkpoint);
@@ -256,7 +263,7 @@ impl Session {
             return self.give_up_on_agents(&cause.message);
         }
         self.out.event(self.current_scope(), Payload::Error(cause.clone()));
-        self.verdict = Some(cause);
+        self.interrupt_cause = Some(cause);
         self.interrupt_flight(now);
     }
 

@@ -8,12 +8,12 @@ use std::{collections::HashMap, time::Duration};
 use serde_json::Value;
 
 use super::{
-    model_engine::Engine,
+    model_engine::ModelEngine,
     sim::{Sim, spec},
 };
 use crate::{
     Answer, ApprovalPolicy, Error, Event, Payload, TurnStatus,
-    driver::session::{Input, Job},
+    driver::session::{PromptKind, SessionInput},
     payload::ResolvedBy,
 };
 
@@ -21,11 +21,11 @@ const STEPS: usize = 400;
 
 struct World {
     sim: Sim,
-    engine: Engine,
+    engine: ModelEngine,
     random: fastrand::Rng,
     is_remote: bool,
     connection: u32,
-    prompts: Vec<(String, Job)>,
+    prompts: Vec<(String, PromptKind)>,
     accepts_read: usize,
 }
 
@@ -54,7 +54,7 @@ impl World {
         let random = fastrand::Rng::with_seed(seed);
         Self {
             sim,
-            engine: Engine::default(),
+            engine: ModelEngine::default(),
             random,
             is_remote,
             connection: 0,
@@ -67,17 +67,17 @@ impl World {
         let (sim, random) = (&mut self.sim, &mut self.random);
         match random.u16(..400) {
             0..10 => {
-                let (id, job) = (
+                let (id, kind) = (
                     format!("p{}", self.prompts.len()),
-                    if random.u8(..4) == 0 { Job::Steer } else { Job::Prompt },
+                    if random.u8(..4) == 0 { PromptKind::Steer } else { PromptKind::Prompt },
                 );
                 sim.send(
                     &id,
                     &id,
-                    job,
+                    kind,
                     if random.bool() { ApprovalPolicy::Ask } else { ApprovalPolicy::Accept },
                 );
-                self.prompts.push((id, job));
+                self.prompts.push((id, kind));
             }
             10..13 => drop(sim.db.post_interrupt(&sim.session, None).unwrap()),
             13 => drop(sim.db.post_stop(&sim.session).unwrap()),
@@ -137,9 +137,10 @@ impl World {
 
     fn assert_recorded(&mut self, frame: &Value) {
         if let Some(prompt) = frame["params"]["clientUserMessageId"].as_str() {
-            let (mail, _) = self.sim.db.mail(&self.sim.session, Default::default()).unwrap();
-            let is_queued = |input: &Input| matches!(input, Input::Queued(waiting) if waiting.turn.as_str() == prompt);
-            assert!(!mail.iter().any(is_queued), "{prompt} was sent while recorded as queued");
+            let (stored, _) =
+                self.sim.db.inputs_after(&self.sim.session, Default::default()).unwrap();
+            let is_queued = |input: &SessionInput| matches!(input, SessionInput::Queued(waiting) if waiting.turn.as_str() == prompt);
+            assert!(!stored.iter().any(is_queued), "{prompt} was sent while recorded as queued");
         } else if frame["result"]["decision"] == "accept" {
             self.accepts_read += 1;
             let is_answer = |event: &&Event| matches!(event.payload(), Payload::ApprovalResolved(end) if matches!(end.by, ResolvedBy::User | ResolvedBy::Policy));
@@ -202,7 +203,9 @@ impl World {
             statuses.push(result.status);
         }
         let places = history.iter().filter_map(|id| {
-            self.prompts.iter().position(|(prompt, job)| prompt == id && *job == Job::Prompt)
+            self.prompts
+                .iter()
+                .position(|(prompt, kind)| prompt == id && *kind == PromptKind::Prompt)
         });
         assert!(places.is_sorted(), "prompts are out of order; {context}");
         statuses

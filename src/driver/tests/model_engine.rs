@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 const THREAD: &str = "thread";
 
 #[derive(Default)]
-pub struct Engine {
+pub struct ModelEngine {
     /// Frames that we have not read yet.
     pub sent: VecDeque<Value>,
     /// Survives the process.
@@ -17,12 +17,12 @@ pub struct Engine {
     rollout: Vec<Value>,
     /// Prompts that a death took out of the memory again, perhaps after they were reported.
     pub forgotten: Vec<Value>,
-    running: Option<Running>,
+    running: Option<ModelTurn>,
     serial: u32,
 }
 
 #[derive(Default)]
-struct Running {
+struct ModelTurn {
     id: String,
     is_started: bool,
     is_ours: bool,
@@ -34,7 +34,7 @@ struct Running {
     request: Option<Value>,
 }
 
-impl Engine {
+impl ModelEngine {
     /// The prompts that the model remembers, in order.
     pub fn prompts(&self) -> Vec<&str> {
         self.rollout
@@ -55,7 +55,7 @@ impl Engine {
 
     fn lose_last_line(&mut self) {
         // A thread whose first turn is gone cannot be resumed, which is another test's matter.
-        let can_lose = |turn: &&mut Running| turn.is_started && self.rollout.len() > 1;
+        let can_lose = |turn: &&mut ModelTurn| turn.is_started && self.rollout.len() > 1;
         let Some(turn) = self.running.as_mut().filter(can_lose) else { return };
         let payload = &self.rollout.pop().unwrap()["payload"];
         match payload["type"].as_str() {
@@ -86,7 +86,7 @@ impl Engine {
             Err(message) => json!({"id": id, "error": {"code": -32600, "message": message}}),
         });
         match (method, &self.running) {
-            ("thread/resume", Some(Running { request: Some(request), .. })) => {
+            ("thread/resume", Some(ModelTurn { request: Some(request), .. })) => {
                 self.sent.push_back(request.clone())
             }
             ("turn/interrupt", Some(turn))
@@ -132,11 +132,11 @@ impl Engine {
             }
             ("turn/start", None) => {
                 let waiting = [params["clientUserMessageId"].clone()].into();
-                self.running = Some(Running {
+                self.running = Some(ModelTurn {
                     id: fresh.clone(),
                     is_ours: true,
                     waiting,
-                    ..Running::default()
+                    ..ModelTurn::default()
                 });
                 json!({"turn": {"id": fresh}})
             }
@@ -166,7 +166,7 @@ impl Engine {
 
     pub fn start_own_turn(&mut self) {
         if self.running.is_none() && !self.history.is_empty() {
-            self.running = Some(Running { id: self.fresh("turn"), ..Running::default() });
+            self.running = Some(ModelTurn { id: self.fresh("turn"), ..ModelTurn::default() });
         }
     }
 

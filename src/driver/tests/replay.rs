@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use serde_json::{Value, json};
 
 use super::sim::{Sim, spec};
-use crate::{Answer, ApprovalPolicy, Error, Payload, driver::session::Job};
+use crate::{Answer, ApprovalPolicy, Error, Payload, driver::session::PromptKind};
 
 type Recording = Vec<(bool, Value)>;
 
@@ -30,7 +30,7 @@ fn replay(recording: &Recording, mut alter: impl FnMut(Value) -> Vec<Value>) -> 
     sim.send(
         "t_recorded",
         start.1["params"]["input"][0]["text"].as_str().unwrap(),
-        Job::Prompt,
+        PromptKind::Prompt,
         ApprovalPolicy::Ask,
     );
     for (is_ours, frame) in recording {
@@ -109,7 +109,7 @@ fn no_damage_panics_or_leaves_a_turn_or_an_ask_without_its_one_ending() {
             });
             sim.disconnect(Error::engine("gone"), false);
             while sim.skip_to_deadline().is_some()
-                || sim.db.has_business(&sim.session, i64::MAX).unwrap()
+                || sim.db.has_work(&sim.session, i64::MAX).unwrap()
             {
                 sim.settle();
             }

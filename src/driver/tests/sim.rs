@@ -12,15 +12,16 @@ use crate::{
     ApprovalPolicy, Error, Event, Family, Limits, Payload, Posture, SessionSpec, TurnId,
     driver::{
         codex::Connection,
-        protocol::{self, Dialect, Memory, Order, Report},
-        session::{Input, Job, Output, Record, Scope, Session, Setup},
+        memory::Memory,
+        protocol::{self, Dialect, Order, Report},
+        session::{PromptKind, Record, Scope, SessionInput, SessionMachine, SessionOutput, Setup},
     },
     payload,
     store::{Db, NewSession, NewTurn, Seen, SessionRef},
     vocabulary::{Content, Part},
 };
 
-const SLOT: u64 = 1;
+const LEASE: u64 = 1;
 
 pub struct Sim {
     pub db: Db,
@@ -30,7 +31,7 @@ pub struct Sim {
     pub written: VecDeque<Value>,
     /// Counts the connections, so that an engine can tell a new one.
     pub connections: u32,
-    machine: Session,
+    machine: SessionMachine,
     connection: Option<Connection>,
     orders: VecDeque<Order>,
     reports: VecDeque<Report>,
@@ -82,12 +83,12 @@ impl Sim {
     }
 
     /// Stores a prompt whose turn id is `id`.
-    pub fn send(&mut self, id: &str, text: &str, job: Job, approve: ApprovalPolicy) {
+    pub fn send(&mut self, id: &str, text: &str, kind: PromptKind, approve: ApprovalPolicy) {
         let input = payload::Input { text: text.into(), attachments: Vec::new(), key: None };
         let turn = NewTurn {
             id: TurnId::trusted(id),
             key: None,
-            job,
+            kind,
             approve,
             content: Content {
                 parts: vec![Part::Text { text: text.into() }],
@@ -122,21 +123,26 @@ impl Sim {
         }
     }
 
-    /// Gives the session its mail and up to `reports` reports, and commits what it records.
+    /// Gives the session its stored inputs and up to `reports` reports, and commits what it records.
     pub fn step_session(&mut self, reports: usize) {
-        let (mail, seen) = self.db.mail(&self.session, self.seen).unwrap();
+        let (stored, seen) = self.db.inputs_after(&self.session, self.seen).unwrap();
         self.seen = seen;
-        let reports = self.reports.drain(..reports.min(self.reports.len())).map(Input::Report);
+        let reports =
+            self.reports.drain(..reports.min(self.reports.len())).map(SessionInput::Report);
         self.machine.handle(
             self.now,
-            [Input::Drive].into_iter().chain(mail).chain(reports).chain([Input::Tick]),
+            [SessionInput::Drive]
+                .into_iter()
+                .chain(stored)
+                .chain(reports)
+                .chain([SessionInput::Tick]),
         );
 
         let mut records = Vec::new();
         while let Some(output) = self.machine.poll_output() {
             match output {
-                Output::Record(record) => records.push(record),
-                Output::Send { turn, as_steer } => {
+                SessionOutput::Record(record) => records.push(record),
+                SessionOutput::Send { turn, as_steer } => {
                     let content = self.db.content(&turn).unwrap();
                     self.orders.push_back(if as_steer {
                         Order::Steer(turn, content)
@@ -144,14 +150,14 @@ impl Sim {
                         Order::Start(turn, content)
                     });
                 }
-                Output::Order(order @ Order::Open(_)) => {
+                SessionOutput::Order(order @ Order::Open(_)) => {
                     self.connection = Some(Connection::new(self.now, Arc::default()));
                     self.connections += 1;
                     self.written.clear();
                     self.orders = [order].into();
                 }
-                Output::Order(order) => self.orders.push_back(order),
-                Output::Sweep => {}
+                SessionOutput::Order(order) => self.orders.push_back(order),
+                SessionOutput::Sweep => {}
             }
         }
         for record in &records {
@@ -171,31 +177,31 @@ impl Sim {
     /// Gives the connection up to `count` orders.
     pub fn step_connection(&mut self, count: usize) {
         for order in Vec::from_iter(self.orders.drain(..count.min(self.orders.len()))) {
-            self.feed(protocol::Input::Order(SLOT, order));
+            self.feed(protocol::DialectInput::Order(LEASE, order));
         }
-        self.feed(protocol::Input::Tick);
+        self.feed(protocol::DialectInput::Tick);
     }
 
     pub fn receive(&mut self, frame: &str) {
         self.trace.push(format!("< {frame:.200}"));
-        self.feed(protocol::Input::Frame(frame.as_bytes()));
+        self.feed(protocol::DialectInput::Frame(frame.as_bytes()));
     }
 
-    fn feed(&mut self, input: protocol::Input<'_>) {
+    fn feed(&mut self, input: protocol::DialectInput<'_>) {
         let Some(connection) = &mut self.connection else { return };
         connection.handle(self.now, input);
         while let Some(output) = self.connection.as_mut().and_then(Connection::poll_output) {
             match output {
-                protocol::Output::Write(frame) => {
+                protocol::DialectOutput::Write(frame) => {
                     self.trace.push(format!("> {frame:.200}"));
                     self.written.push_back(serde_json::from_str(&frame).unwrap());
                 }
-                protocol::Output::Report(_, report) => {
+                protocol::DialectOutput::Report(_, report) => {
                     self.connection.take_if(|_| report.is_last());
                     self.reports.push_back(report);
                 }
-                protocol::Output::Broken(error) => self.disconnect(error, false),
-                protocol::Output::Ready => {}
+                protocol::DialectOutput::Broken(error) => self.disconnect(error, false),
+                protocol::DialectOutput::Ready => {}
             }
         }
     }
@@ -239,7 +245,7 @@ impl Sim {
     }
 }
 
-fn claim(db: &mut Db, session: &SessionRef, now: Instant, owner: u32) -> Session {
+fn claim(db: &mut Db, session: &SessionRef, now: Instant, owner: u32) -> SessionMachine {
     let claim = db.claim(session).unwrap().unwrap();
     let setup = Setup {
         spec: Arc::new(claim.spec),
@@ -249,7 +255,7 @@ fn claim(db: &mut Db, session: &SessionRef, now: Instant, owner: u32) -> Session
         seed: format!("{owner}x"),
         epoch: (now, SystemTime::UNIX_EPOCH),
     };
-    let mut machine = Session::new(setup, claim.stored);
+    let mut machine = SessionMachine::new(setup, claim.stored);
     for event in db.events(session, claim.checkpoint, usize::MAX).unwrap() {
         machine.replay(
             Scope { turn: event.turn.clone(), agent: event.agent.clone() },

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use super::sim::{Sim, spec};
 use crate::{
     ApprovalPolicy, Limits, Payload,
-    driver::{calls::Calls, session::Job},
+    driver::{calls::Calls, session::PromptKind},
     wire::{codex::params::Call, jsonrpc::Id},
 };
 
 fn prompted() -> Sim {
     let mut sim = Sim::new(spec());
-    sim.send("t", "hello", Job::Prompt, ApprovalPolicy::Ask);
+    sim.send("t", "hello", PromptKind::Prompt, ApprovalPolicy::Ask);
     sim.settle();
     sim
 }

@@ -9,15 +9,15 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{Front, replica::Row};
+use super::{Front, replica::Revisioned};
 use crate::{
     SessionStatus, Stats,
     hub::{
         layout,
-        records::{AWAY_AFTER, Phase, Registration},
+        records::{AWAY_AFTER, HostPhase, Registration},
     },
     server::{
-        backend::Call,
+        backend::ApiCall,
         bodies::Where,
         problem::{Problem, Reply},
     },
@@ -26,7 +26,7 @@ use crate::{
 const WELCOME_INTERVAL: Duration = Duration::from_millis(500);
 const ASKED_AT_ONCE: usize = 256;
 
-pub struct Known {
+pub struct KnownHost {
     pub name: String,
     pub is_online: bool,
     pub registration: Registration,
@@ -40,8 +40,8 @@ pub struct Load {
     pub sessions: usize,
 }
 
-pub fn is_online(row: &Row<Registration>) -> bool {
-    row.value.phase != Phase::Stopped && row.age() < AWAY_AFTER
+pub fn is_online(row: &Revisioned<Registration>) -> bool {
+    row.value.phase != HostPhase::Stopped && row.age() < AWAY_AFTER
 }
 
 pub fn unknown(name: &str) -> Problem {
@@ -49,7 +49,7 @@ pub fn unknown(name: &str) -> Problem {
 }
 
 impl Front {
-    pub(super) async fn known_hosts(&self) -> Reply<Vec<Known>> {
+    pub(super) async fn known_hosts(&self) -> Reply<Vec<KnownHost>> {
         tokio::try_join!(self.hosts.refresh(), self.sessions.refresh())?;
         let mut loads = HashMap::<String, Load>::new();
         self.sessions.read(|table| {
@@ -59,7 +59,7 @@ impl Front {
                 load.working += usize::from(entry.info.status != SessionStatus::Idle);
             }
         });
-        let know = |(name, row): (&String, &Row<Registration>)| Known {
+        let know = |(name, row): (&String, &Revisioned<Registration>)| KnownHost {
             name: name.clone(),
             is_online: is_online(row),
             registration: row.value.clone(),
@@ -74,11 +74,11 @@ impl Front {
     }
 
     pub(super) async fn list_hosts(&self) -> Reply<Value> {
-        let describe = |Known { name, is_online, registration: host, load }| {
+        let describe = |KnownHost { name, is_online, registration: host, load }| {
             json!({
                 "name": name,
                 "online": is_online,
-                "draining": is_online && host.phase == Phase::Draining,
+                "draining": is_online && host.phase == HostPhase::Draining,
                 "labels": host.labels,
                 "capacity": host.capacity,
                 "working": load.working,
@@ -121,8 +121,8 @@ impl Front {
 
     /// A host that is away counts as its last heartbeat had it.
     pub(super) async fn stats(&self) -> Reply<Value> {
-        let ask = async |host: Known| {
-            let fresh = self.ask_if_here(&host.name, "", &Call::Stats).await;
+        let ask = async |host: KnownHost| {
+            let fresh = self.ask_if_here(&host.name, "", &ApiCall::Stats).await;
             fresh
                 .and_then(|stats| serde_json::from_value(stats.ok()?).ok())
                 .unwrap_or(host.registration.stats)

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{Front, hosts::unknown, sessions::summary};
 use crate::{
-    hub::{bus::Presence, records::Entry},
+    hub::{bus::Presence, records::SessionEntry},
     server::{
         bodies::{LIST_PAGE, Page, bad_cursor, page_length},
         problem::Reply,
@@ -21,7 +21,7 @@ use crate::{
 /// A session's place in a list: when it was made, its number on its host, and that host.
 type Place<'a> = (u128, u64, &'a str);
 
-fn place<'a>(host: &'a str, entry: &Entry) -> Place<'a> {
+fn place<'a>(host: &'a str, entry: &SessionEntry) -> Place<'a> {
     let created = entry.info.created.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     (created.as_millis(), entry.info.number, host)
 }
@@ -103,8 +103,8 @@ impl Front {
         &self,
         page: &Page,
         limit: usize,
-        is_wanted: impl Fn(Place, &Entry) -> bool,
-    ) -> Reply<Vec<(String, Entry)>> {
+        is_wanted: impl Fn(Place, &SessionEntry) -> bool,
+    ) -> Reply<Vec<(String, SessionEntry)>> {
         tokio::try_join!(self.hosts.refresh(), self.sessions.refresh())?;
         // A relative folder starts from each host's first one.
         let folders: HashMap<_, _> = self.hosts.read(|table| {
@@ -128,7 +128,7 @@ impl Front {
         if let Some(host) = page.host.as_ref().filter(|_| folders.is_empty()) {
             return Err(unknown(host));
         }
-        let is_there = |host: &str, entry: &Entry| {
+        let is_there = |host: &str, entry: &SessionEntry| {
             folders
                 .get(host)
                 .is_some_and(|folder| folder.as_ref().is_none_or(|cwd| *cwd == entry.info.cwd))

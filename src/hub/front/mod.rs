@@ -27,13 +27,13 @@ use super::{
     Nats,
     bus::Bus,
     layout::{self, Storage},
-    records::{Record, Registration},
+    records::{Registration, SessionRecord},
 };
 use crate::{
     Error, Event, Result, SessionId,
     server::{
         Server,
-        backend::{Backend, Call, Cursor, Feed},
+        backend::{ApiCall, Backend, Cursor, Feed},
         problem::Reply,
     },
 };
@@ -134,7 +134,7 @@ impl fmt::Debug for JoinedHub {
 struct Front {
     bus: Bus,
     hosts: Replica<Registration>,
-    sessions: Replica<Record>,
+    sessions: Replica<SessionRecord>,
     commands: Stream,
     events: Stream,
     /// The host of each session that this hub is placing, so that a burst is spread too.
@@ -143,25 +143,26 @@ struct Front {
 }
 
 impl Front {
-    async fn answer(self: &Arc<Self>, call: Call) -> Reply<Value> {
+    async fn answer(self: &Arc<Self>, call: ApiCall) -> Reply<Value> {
         match call {
-            Call::Hosts => self.list_hosts().await,
-            Call::ForgetHost(name) => self.forget_host(&name).await,
-            Call::Engines(place) => self.engines(place).await,
-            Call::Stats => self.stats().await,
-            Call::Sessions(page) => self.list_sessions(page).await,
-            Call::Approvals(page) => self.list_approvals(page).await,
-            Call::Create(_) | Call::Repair(_) => self.place(call).await,
-            Call::Models(..) | Call::Install(..) | Call::Repository(_) | Call::Plan(_) => {
-                self.forward(call).await
-            }
-            Call::Session { id, owner, act } => self.act(&id, owner, act).await,
+            ApiCall::Hosts => self.list_hosts().await,
+            ApiCall::ForgetHost(name) => self.forget_host(&name).await,
+            ApiCall::Engines(place) => self.engines(place).await,
+            ApiCall::Stats => self.stats().await,
+            ApiCall::Sessions(page) => self.list_sessions(page).await,
+            ApiCall::Approvals(page) => self.list_approvals(page).await,
+            ApiCall::Create(_) | ApiCall::Repair(_) => self.place(call).await,
+            ApiCall::Models(..)
+            | ApiCall::Install(..)
+            | ApiCall::Repository(_)
+            | ApiCall::Plan(_) => self.forward(call).await,
+            ApiCall::Session { id, owner, act } => self.act(&id, owner, act).await,
         }
     }
 }
 
 impl Backend for Arc<Front> {
-    fn call(&self, call: Call) -> BoxFuture<'_, Reply<Value>> {
+    fn call(&self, call: ApiCall) -> BoxFuture<'_, Reply<Value>> {
         self.calls.track_future(self.answer(call)).boxed()
     }
 

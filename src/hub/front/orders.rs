@@ -14,14 +14,14 @@ use crate::{
     hub::{
         bus::{Presence, encode, unavailable},
         layout,
-        parcel::Parcel,
-        records::{DONE, Order, Reminder, Ticket},
+        message_body::MessageBody,
+        records::{DONE, HostOrder, Reminder, Ticket},
     },
+    plumbing::random,
     server::{
-        backend::{Act, Call},
+        backend::{Act, ApiCall},
         problem::{Problem, Reply},
     },
-    service::shared::random,
 };
 
 /// Longer than a host itself waits for an engine.
@@ -30,8 +30,8 @@ const INSTALL: Duration = Duration::from_secs(20 * 60);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// An order, and the place where its reply will come.
-pub struct Parcelled {
-    pub order: Order,
+pub struct OutgoingOrder {
+    pub order: HostOrder,
     host: String,
     replies: Subscriber,
     /// Sent while we wait, since a call or a reply is lost with the connection that carries it.
@@ -40,20 +40,20 @@ pub struct Parcelled {
 }
 
 /// Why there is no reply.
-pub enum Silence {
+pub enum NoReply {
     /// The host has gone away, or takes too long.
     Unanswered,
     /// The host is done, and what it said did not get here.
     Lost,
 }
 
-fn changes_nothing(call: &Call) -> bool {
+fn changes_nothing(call: &ApiCall) -> bool {
     match call {
-        Call::Session { act, .. } => {
+        ApiCall::Session { act, .. } => {
             matches!(act, Act::Show | Act::Turn(_) | Act::Attend | Act::Verdict)
         }
-        Call::Repository(change) => change.engine.is_none() && change.auto_approve.is_none(),
-        call => matches!(call, Call::Models(..) | Call::Plan(_) | Call::Stats),
+        ApiCall::Repository(change) => change.engine.is_none() && change.auto_approve.is_none(),
+        call => matches!(call, ApiCall::Models(..) | ApiCall::Plan(_) | ApiCall::Stats),
     }
 }
 
@@ -67,7 +67,7 @@ pub fn away(host: &str) -> Problem {
 
 impl Front {
     /// `shelf` is that of the session, if the call is for one.
-    pub(super) async fn order(&self, host: &str, shelf: &str, call: &Call) -> Reply<Value> {
+    pub(super) async fn order(&self, host: &str, shelf: &str, call: &ApiCall) -> Reply<Value> {
         if self.bus.ping(host).await != Presence::Here {
             return Err(self.unreachable(host));
         }
@@ -83,11 +83,11 @@ impl Front {
             self.store(&sent, "call").await?;
             "; the command is stored, and takes effect once it does"
         };
-        let patience = if matches!(call, Call::Install(..)) { INSTALL } else { CALL };
+        let patience = if matches!(call, ApiCall::Install(..)) { INSTALL } else { CALL };
         self.reply(&mut sent, patience).await.map_err(|silence| {
             let message = match silence {
-                Silence::Unanswered => format!("the host {host} does not answer{fate}"),
-                Silence::Lost => {
+                NoReply::Unanswered => format!("the host {host} does not answer{fate}"),
+                NoReply::Lost => {
                     format!("the host {host} has dealt with this call, but its reply was lost")
                 }
             };
@@ -100,7 +100,7 @@ impl Front {
         &self,
         host: &str,
         shelf: &str,
-        call: &Call,
+        call: &ApiCall,
     ) -> Option<Reply<Value>> {
         if !self.is_online(host) {
             return None;
@@ -111,9 +111,10 @@ impl Front {
     }
 
     pub(super) fn unreachable(&self, host: &str) -> Problem {
-        match self.bus.is_connected() {
-            true => away(host),
-            false => unavailable("answer", "this hub has lost its connection").into(),
+        if self.bus.is_connected() {
+            away(host)
+        } else {
+            unavailable("answer", "this hub has lost its connection").into()
         }
     }
 
@@ -121,11 +122,11 @@ impl Front {
         &self,
         host: &str,
         shelf: &str,
-        call: &Call,
+        call: &ApiCall,
         prompt: Option<(SessionId, TurnId)>,
-    ) -> Reply<Parcelled> {
+    ) -> Reply<OutgoingOrder> {
         let (id, reply_to) = (random(), self.bus.client.new_inbox());
-        let parcel = self.bus.objects(host).pack(format!("{shelf}call-{id}"), call).await?;
+        let body = self.bus.objects(host).pack(format!("{shelf}call-{id}"), call).await?;
         let replies = self
             .bus
             .client
@@ -133,17 +134,18 @@ impl Front {
             .await
             .map_err(|error| unavailable("subscribe", error))?;
         let order =
-            Order { ticket: Ticket { id, reply_to, shelf: shelf.into(), prompt }, call: parcel };
-        let reminder = match changes_nothing(call) {
-            true => encode(&order),
-            false => encode(&Reminder { awaited: order.ticket.id.clone() }),
+            HostOrder { ticket: Ticket { id, reply_to, shelf: shelf.into(), prompt }, call: body };
+        let reminder = if changes_nothing(call) {
+            encode(&order)
+        } else {
+            encode(&Reminder { awaited: order.ticket.id.clone() })
         };
-        Ok(Parcelled { order, host: host.into(), replies, reminder })
+        Ok(OutgoingOrder { order, host: host.into(), replies, reminder })
     }
 
     pub(super) async fn store(
         &self,
-        Parcelled { order, host, .. }: &Parcelled,
+        OutgoingOrder { order, host, .. }: &OutgoingOrder,
         subject: &str,
     ) -> Reply<()> {
         self.bus.publish(&layout::commands(host, subject), &order.ticket.id, order).await.map_err(
@@ -156,31 +158,32 @@ impl Front {
 
     pub(super) async fn reply(
         &self,
-        sent: &mut Parcelled,
+        sent: &mut OutgoingOrder,
         patience: Duration,
-    ) -> Result<Reply<Value>, Silence> {
+    ) -> Result<Reply<Value>, NoReply> {
         let remind = async {
             loop {
                 sleep(PING_INTERVAL).await;
                 match self.bus.knock(&sent.host, sent.reminder.clone()).await {
-                    Ok(answer) if answer == DONE => return Silence::Lost,
-                    Err(Presence::Gone) => return Silence::Unanswered,
+                    Ok(answer) if answer == DONE => return NoReply::Lost,
+                    Err(Presence::Gone) => return NoReply::Unanswered,
                     _ => {}
                 }
             }
         };
         let message = tokio::select! {
             biased;
-            message = sent.replies.next() => message.ok_or(Silence::Unanswered)?,
-            silence = timeout(patience, remind) => return Err(silence.unwrap_or(Silence::Unanswered)),
+            message = sent.replies.next() => message.ok_or(NoReply::Unanswered)?,
+            silence = timeout(patience, remind) => return Err(silence.unwrap_or(NoReply::Unanswered)),
         };
         // Tells the host that the caller learns of it.
         let _ =
-            self.bus.client.publish(message.reply.ok_or(Silence::Lost)?, Default::default()).await;
-        let parcel: Parcel = serde_json::from_slice(&message.payload).map_err(|_| Silence::Lost)?;
+            self.bus.client.publish(message.reply.ok_or(NoReply::Lost)?, Default::default()).await;
+        let body: MessageBody =
+            serde_json::from_slice(&message.payload).map_err(|_| NoReply::Lost)?;
         let objects = self.bus.objects(&sent.host);
-        let outcome = objects.open(&parcel).await;
-        objects.discard(&parcel).await;
+        let outcome = objects.open(&body).await;
+        objects.discard(&body).await;
         Ok(outcome.unwrap_or_else(|error| Err(error.into())))
     }
 }

@@ -12,20 +12,20 @@ use serde_json::{Value, json};
 
 use super::{
     Front,
-    hosts::{Known, unknown},
+    hosts::{KnownHost, unknown},
     orders::away,
 };
 use crate::{
     Family, Posture, SessionId,
     hub::{
         bus::encode,
-        records::{Phase, Record},
+        records::{HostPhase, SessionRecord},
     },
+    plumbing::{lock, random},
     server::{
-        backend::Call,
+        backend::ApiCall,
         problem::{Problem, Reply},
     },
-    service::shared::{lock, random},
 };
 
 /// Only a host knows whether a folder exists, so one that seems to fit may refuse.
@@ -36,7 +36,7 @@ const REASONS_SHOWN: usize = 10;
 
 /// What a call needs of a host.
 #[derive(Default)]
-struct Wish<'a> {
+struct HostNeeds<'a> {
     host: Option<&'a String>,
     labels: Option<&'a BTreeMap<String, String>>,
     folder: Option<&'a Path>,
@@ -46,11 +46,11 @@ struct Wish<'a> {
     needs_room: bool,
 }
 
-impl<'a> Wish<'a> {
-    fn of(call: &'a Call) -> Self {
+impl<'a> HostNeeds<'a> {
+    fn of(call: &'a ApiCall) -> Self {
         let at = |host: &'a Option<String>| Self { host: host.as_ref(), ..Self::default() };
         match call {
-            Call::Create(new) => Self {
+            ApiCall::Create(new) => Self {
                 labels: new.labels.as_ref(),
                 folder: Some(&new.cwd),
                 engine: new.engine.clone().or(Some(Family::CODEX)),
@@ -58,22 +58,24 @@ impl<'a> Wish<'a> {
                 needs_room: true,
                 ..at(&new.host)
             },
-            Call::Plan(new) | Call::Repair(new) => Self {
+            ApiCall::Plan(new) | ApiCall::Repair(new) => Self {
                 folder: Some(&new.cwd),
                 is_repair: true,
-                needs_room: matches!(call, Call::Repair(_)),
+                needs_room: matches!(call, ApiCall::Repair(_)),
                 ..at(&new.host)
             },
-            Call::Repository(change) => {
+            ApiCall::Repository(change) => {
                 Self { folder: Some(&change.cwd), is_repair: true, ..at(&change.host) }
             }
-            Call::Models(engine, place) => Self { engine: Some(engine.clone()), ..at(&place.host) },
-            Call::Install(_, consent) => at(&consent.host),
+            ApiCall::Models(engine, place) => {
+                Self { engine: Some(engine.clone()), ..at(&place.host) }
+            }
+            ApiCall::Install(_, consent) => at(&consent.host),
             _ => Self::default(),
         }
     }
 
-    fn check(&self, known: &Known) -> Reply<()> {
+    fn check(&self, known: &KnownHost) -> Reply<()> {
         let (host, no_host) = (&known.registration, |why| Err(Problem::new(503, "no_host", why)));
         if let Some((key, value)) = self
             .labels
@@ -87,7 +89,7 @@ impl<'a> Wish<'a> {
         }
         if !known.is_online {
             Err(Problem { message: "is away".into(), ..away("") })
-        } else if self.needs_room && host.phase == Phase::Draining {
+        } else if self.needs_room && host.phase == HostPhase::Draining {
             Err(Problem::new(503, "shut_down", "is draining, and takes no new work"))
         } else if self.needs_room && known.load.working >= host.capacity {
             no_host(format!("is full: its --capacity is {} sessions at work", host.capacity))
@@ -97,7 +99,7 @@ impl<'a> Wish<'a> {
     }
 
     /// Only a guess, to choose by. A host that is named judges for itself.
-    fn check_policy(&self, Known { registration: host, .. }: &Known) -> Reply<()> {
+    fn check_policy(&self, KnownHost { registration: host, .. }: &KnownHost) -> Reply<()> {
         let too_narrow = || {
             Err(Problem::forbidden(
                 "posture_not_allowed",
@@ -140,7 +142,7 @@ impl<'a> Wish<'a> {
     }
 
     /// At least one. If they do not seem to allow the folder, this also gives the error for that.
-    fn fitting(mut self, mut hosts: Vec<Known>) -> Reply<(Vec<Known>, Option<Problem>)> {
+    fn fitting(mut self, mut hosts: Vec<KnownHost>) -> Reply<(Vec<KnownHost>, Option<Problem>)> {
         if let Some(name) = self.host {
             hosts.retain(|host| host.name == *name);
             hosts.first().ok_or_else(|| unknown(name))?;
@@ -180,10 +182,10 @@ fn none_fits(misfits: &[(String, Problem)]) -> Problem {
 }
 
 impl Front {
-    pub(super) async fn forward(&self, call: Call) -> Reply<Value> {
-        let (hosts, doubt) = Wish::of(&call).fitting(self.known_hosts().await?)?;
+    pub(super) async fn forward(&self, call: ApiCall) -> Reply<Value> {
+        let (hosts, doubt) = HostNeeds::of(&call).fitting(self.known_hosts().await?)?;
         match &hosts[..] {
-            [host, others @ ..] if others.is_empty() || matches!(call, Call::Models(..)) => {
+            [host, others @ ..] if others.is_empty() || matches!(call, ApiCall::Models(..)) => {
                 self.order(&host.name, "", &call).await
             }
             _ => Err(doubt.unwrap_or_else(|| {
@@ -193,14 +195,14 @@ impl Front {
     }
 
     /// Makes a session or a repair.
-    pub(super) async fn place(&self, mut call: Call) -> Reply<Value> {
-        let (mut hosts, doubt) = Wish::of(&call).fitting(self.known_hosts().await?)?;
+    pub(super) async fn place(&self, mut call: ApiCall) -> Reply<Value> {
+        let (mut hosts, doubt) = HostNeeds::of(&call).fitting(self.known_hosts().await?)?;
         let id = match &mut call {
-            Call::Create(new) => {
+            ApiCall::Create(new) => {
                 new.labels = None;
                 new.id.get_or_insert_with(|| SessionId::trusted(format!("s_{}", random())))
             }
-            Call::Repair(new) => {
+            ApiCall::Repair(new) => {
                 new.id.get_or_insert_with(|| SessionId::trusted(format!("r_{}", random())))
             }
             _ => return self.forward(call).await,
@@ -238,10 +240,10 @@ impl Front {
     }
 
     /// It counts as having one more session for as long as the name is held.
-    fn take_least_loaded(&self, hosts: &mut Vec<Known>) -> Option<Arc<str>> {
+    fn take_least_loaded(&self, hosts: &mut Vec<KnownHost>) -> Option<Arc<str>> {
         let mut placing = lock(&self.placing);
         let under_way = Vec::from_iter(placing.iter().filter_map(|name| name.upgrade()));
-        let shares = |host: &Known| {
+        let shares = |host: &KnownHost| {
             let coming = under_way.iter().filter(|name| ***name == host.name).count();
             [host.load.working, host.load.sessions]
                 .map(|count| (count + coming) * 1_000_000 / host.registration.capacity.max(1))
@@ -254,7 +256,7 @@ impl Front {
 
     /// Gives the id to the host, for all hubs. `None` if it had been given to that host already.
     pub(super) async fn claim(&self, id: &SessionId, host: &str) -> Reply<Option<u64>> {
-        let (bucket, value) = (&self.sessions.bucket, encode(&Record::Claim(host.into())));
+        let (bucket, value) = (&self.sessions.bucket, encode(&SessionRecord::Claim(host.into())));
         // The caller has seen that it has no session.
         let is_abandoned = |entry: &kv::Entry| {
             SystemTime::from(entry.created).elapsed().unwrap_or_default() > CLAIM_LIFE

@@ -9,16 +9,16 @@ use futures::TryStreamExt;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Front, sessions::Found};
+use super::{Front, sessions::LocatedSession};
 use crate::{
     Error, ErrorKind, SessionId, TurnId,
     hub::{bus::Presence, layout},
+    plumbing::random,
     server::{
-        backend::{Act, Call},
+        backend::{Act, ApiCall},
         bodies::NewPrompt,
         problem::Reply,
     },
-    service::shared::random,
 };
 
 /// After this, the caller is told that the prompt waits.
@@ -27,7 +27,7 @@ const DELIVERY: Duration = Duration::from_secs(20);
 impl Front {
     pub(super) async fn prompt(
         &self,
-        found @ Found { address, .. }: &Found,
+        found @ LocatedSession { address, .. }: &LocatedSession,
         mut prompt: Box<NewPrompt>,
     ) -> Reply<Value> {
         let (host, id) = (&address.host, &address.id);
@@ -36,7 +36,7 @@ impl Front {
         if !is_here {
             self.check_waiting(found, &turn, &prompt).await?;
         }
-        let call = Call::Session { id: id.clone(), owner: None, act: Act::Prompt(prompt) };
+        let call = ApiCall::Session { id: id.clone(), owner: None, act: Act::Prompt(prompt) };
         let mut sent =
             self.prepare(host, &address.shelf(), &call, Some((id.clone(), turn.clone()))).await?;
         // The subject alone tells which prompts wait, and in what order.
@@ -49,7 +49,7 @@ impl Front {
     /// The host makes the other checks when it is back, and ends a turn that fails them.
     async fn check_waiting(
         &self,
-        Found { address, entry }: &Found,
+        LocatedSession { address, entry }: &LocatedSession,
         turn: &TurnId,
         prompt: &NewPrompt,
     ) -> Reply<()> {

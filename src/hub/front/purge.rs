@@ -12,7 +12,7 @@ use crate::{
     hub::{
         bus::Presence,
         layout::{self, Address},
-        records::Record,
+        records::SessionRecord,
     },
     server::problem::{Problem, Reply},
 };
@@ -25,8 +25,10 @@ impl Front {
         loop {
             sleep(INTERVAL).await;
             let forgotten: Vec<_> = self.sessions.read(|table| {
-                let rows =
-                    table.rows.iter().filter(|(_, row)| matches!(row.value, Record::Forgotten));
+                let rows = table
+                    .rows
+                    .iter()
+                    .filter(|(_, row)| matches!(row.value, SessionRecord::Forgotten));
                 rows.filter_map(|(key, _)| Address::from_key(key)).collect()
             });
             for address in forgotten {
@@ -46,7 +48,7 @@ impl Front {
             let is_reused =
                 table.find(&address.id).is_some_and(|found| found.address.key() != address.key());
             let row = table.rows.get(address.id.as_str()).filter(|_| !is_reused)?;
-            matches!(&row.value, Record::Claim(host) if *host == address.host)
+            matches!(&row.value, SessionRecord::Claim(host) if *host == address.host)
                 .then_some(row.revision)
         });
         if claim.is_some() {
@@ -71,8 +73,8 @@ impl Front {
         self.purge_subject(&self.commands, &layout::commands(name, ">")).await?;
         self.purge_subject(&self.events, &layout::events(name, ">")).await?;
         let keys: Vec<_> = self.sessions.read(|table| {
-            let is_its = |key: &str, record: &Record| match record {
-                Record::Claim(host) if !key.contains('.') => host == name,
+            let is_its = |key: &str, record: &SessionRecord| match record {
+                SessionRecord::Claim(host) if !key.contains('.') => host == name,
                 _ => key.split('.').nth(1) == Some(name),
             };
             table

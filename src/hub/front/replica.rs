@@ -31,10 +31,10 @@ pub struct Replica<T> {
 
 pub struct Table<T> {
     revision: u64,
-    pub rows: BTreeMap<String, Row<T>>,
+    pub rows: BTreeMap<String, Revisioned<T>>,
 }
 
-pub struct Row<T> {
+pub struct Revisioned<T> {
     pub value: T,
     pub revision: u64,
     written: SystemTime,
@@ -57,13 +57,15 @@ impl<T: DeserializeOwned> Table<T> {
         self.revision = self.revision.max(revision);
         // A deletion has no value.
         match serde_json::from_slice(&message.payload) {
-            Ok(value) => self.rows.insert(key.into(), Row { value, revision, written, heard }),
+            Ok(value) => {
+                self.rows.insert(key.into(), Revisioned { value, revision, written, heard })
+            }
             Err(_) => self.rows.remove(key),
         };
     }
 }
 
-impl<T> Row<T> {
+impl<T> Revisioned<T> {
     /// By our own clock where that is possible, since the server's may differ.
     pub fn age(&self) -> Duration {
         self.heard

@@ -9,51 +9,57 @@ use crate::{
     SessionId, SessionStatus, TurnId,
     hub::{
         layout::Address,
-        records::{Entry, Record},
+        records::{SessionEntry, SessionRecord},
     },
     server::{
-        backend::{Act, Call},
+        backend::{Act, ApiCall},
         local::verdict,
         problem::{Problem, Reply},
     },
 };
 
-pub struct Found {
+pub struct LocatedSession {
     pub address: Address,
-    pub entry: Entry,
+    pub entry: SessionEntry,
 }
 
-impl Table<Record> {
+impl Table<SessionRecord> {
     /// Each with its host.
-    pub fn sessions(&self) -> impl Iterator<Item = (&str, &Entry)> {
+    pub fn sessions(&self) -> impl Iterator<Item = (&str, &SessionEntry)> {
         self.rows.iter().filter_map(|(key, row)| self.session(key, &row.value))
     }
 
-    pub fn find(&self, id: &SessionId) -> Option<Found> {
+    pub fn find(&self, id: &SessionId) -> Option<LocatedSession> {
         let rows = self.rows.range(format!("{id}.")..format!("{id}/"));
         let sessions = rows.filter_map(|(key, row)| Some((key, self.session(key, &row.value)?.1)));
         let (key, entry) = sessions.max_by_key(|(_, entry)| entry.info.number)?;
-        Some(Found { address: Address::from_key(key)?, entry: entry.clone() })
+        Some(LocatedSession { address: Address::from_key(key)?, entry: entry.clone() })
     }
 
     /// The key says whose it is, since a host's permissions bind only that.
-    fn session<'a>(&self, key: &'a str, record: &'a Record) -> Option<(&'a str, &'a Entry)> {
-        let (Record::Session(entry), mut parts) = (record, key.split('.')) else { return None };
+    fn session<'a>(
+        &self,
+        key: &'a str,
+        record: &'a SessionRecord,
+    ) -> Option<(&'a str, &'a SessionEntry)> {
+        let (SessionRecord::Session(entry), mut parts) = (record, key.split('.')) else {
+            return None;
+        };
         let (id, host) = (parts.next()?, parts.next()?);
-        let is_anothers = matches!(self.rows.get(id).map(|row| &row.value), Some(Record::Claim(owner)) if owner != host);
+        let is_anothers = matches!(self.rows.get(id).map(|row| &row.value), Some(SessionRecord::Claim(owner)) if owner != host);
         (id == entry.info.id.as_str() && !is_anothers).then_some((host, entry))
     }
 }
 
 impl Front {
-    pub(super) async fn find(&self, id: &SessionId) -> Reply<Found> {
+    pub(super) async fn find(&self, id: &SessionId) -> Reply<LocatedSession> {
         if let Some(found) = self.sessions.read(|table| table.find(id)) {
             return Ok(found);
         }
         self.find_fresh(id).await
     }
 
-    async fn find_fresh(&self, id: &SessionId) -> Reply<Found> {
+    async fn find_fresh(&self, id: &SessionId) -> Reply<LocatedSession> {
         self.sessions.refresh().await?;
         let missing = || Problem::new(404, "not_found", format!("there is no session {id}"));
         self.sessions.read(|table| table.find(id)).ok_or_else(missing)
@@ -67,7 +73,7 @@ impl Front {
     ) -> Reply<Value> {
         let found = self.find(id).await?;
         let (host, shelf) = (&found.address.host, found.address.shelf());
-        let call = Call::Session { id: id.clone(), owner, act: act.clone() };
+        let call = ApiCall::Session { id: id.clone(), owner, act: act.clone() };
         match act {
             Act::Prompt(prompt) => self.prompt(&found, prompt).await,
             Act::Show => match self.ask_if_here(host, &shelf, &call).await {
@@ -109,7 +115,7 @@ impl Front {
     }
 
     async fn show_away(&self, id: &SessionId) -> Reply<Value> {
-        let Found { address, entry } = self.find_fresh(id).await?;
+        let LocatedSession { address, entry } = self.find_fresh(id).await?;
         let undelivered =
             self.undelivered(&address.host, Some(id)).await?.remove(id).unwrap_or_default();
         let pending = self.pending(&address.host, &entry).await?;
@@ -119,7 +125,7 @@ impl Front {
         Ok(shown)
     }
 
-    pub(super) async fn pending(&self, host: &str, entry: &Entry) -> Reply<Value> {
+    pub(super) async fn pending(&self, host: &str, entry: &SessionEntry) -> Reply<Value> {
         match self.bus.objects(host).open(&entry.pending).await {
             Err(error) if error.kind() == crate::ErrorKind::NotFound => {
                 Ok(json!({"asks": [], "queue": []}))
@@ -130,9 +136,9 @@ impl Front {
 
     async fn turn(
         self: &Arc<Self>,
-        found @ Found { address, .. }: &Found,
+        found @ LocatedSession { address, .. }: &LocatedSession,
         turn: &TurnId,
-        call: &Call,
+        call: &ApiCall,
     ) -> Reply<Value> {
         let (host, shelf) = (&address.host, address.shelf());
         let answer = self.ask_if_here(host, &shelf, call).await;
@@ -163,7 +169,7 @@ impl Front {
 /// A session as its host last showed it, with the prompts that wait for that host.
 pub fn summary(
     host: &str,
-    Entry { info, .. }: &Entry,
+    SessionEntry { info, .. }: &SessionEntry,
     is_online: bool,
     undelivered: usize,
 ) -> Value {

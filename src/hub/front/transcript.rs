@@ -10,7 +10,7 @@ use futures::{FutureExt, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{Front, sessions::Found};
+use super::{Front, sessions::LocatedSession};
 use crate::{
     Error, ErrorKind, Event, Payload, Result, TurnId,
     hub::{bus::unavailable, layout::Address, records::Batch},
@@ -29,12 +29,12 @@ pub struct Transcript {
 }
 
 /// A batch and its place in the stream. One that cannot be read counts as empty.
-struct Stored {
+struct StoredBatch {
     place: u64,
     batch: Option<Batch>,
 }
 
-struct Reader {
+struct TranscriptReader {
     transcript: Transcript,
     /// The next place to read from, and the last that is known to have a batch of this session.
     next: u64,
@@ -44,7 +44,7 @@ struct Reader {
 }
 
 impl Transcript {
-    pub fn new(front: &Arc<Front>, Found { address, entry }: &Found) -> Self {
+    pub fn new(front: &Arc<Front>, LocatedSession { address, entry }: &LocatedSession) -> Self {
         Self { front: front.clone(), address: address.clone(), epoch: entry.epoch.clone() }
     }
 
@@ -116,7 +116,7 @@ impl Transcript {
     }
 
     /// Bisects the stream for the first batch with an event after `after`.
-    async fn reader(&self, after: u64) -> Result<Reader> {
+    async fn reader(&self, after: u64) -> Result<TranscriptReader> {
         let newest = self.get(None).await?;
         let last = newest.as_ref().map_or(0, |stored| stored.place);
         let (mut low, mut high) = match newest {
@@ -131,11 +131,17 @@ impl Transcript {
                 _ => high = middle,
             }
         }
-        Ok(Reader { transcript: self.clone(), next: low, last, after, ready: Default::default() })
+        Ok(TranscriptReader {
+            transcript: self.clone(),
+            next: low,
+            last,
+            after,
+            ready: Default::default(),
+        })
     }
 
     /// The first batch from this place on, or else the newest.
-    async fn get(&self, from: Option<u64>) -> Result<Option<Stored>> {
+    async fn get(&self, from: Option<u64>) -> Result<Option<StoredBatch>> {
         let (front, subject) = (&self.front, self.address.events(&self.epoch));
         let get = || async {
             let request = front.events.raw_message_builder();
@@ -149,20 +155,20 @@ impl Transcript {
             }
         };
         let message = front.bus.patiently("give events", get).await?;
-        Ok(message.map(|message| Stored {
+        Ok(message.map(|message| StoredBatch {
             place: message.sequence,
             batch: serde_json::from_slice(&message.payload).ok(),
         }))
     }
 }
 
-impl Stored {
+impl StoredBatch {
     fn last_seq(&self) -> u64 {
         self.batch.as_ref().map_or(u64::MAX, |batch| batch.last_seq)
     }
 }
 
-impl Reader {
+impl TranscriptReader {
     /// `None` at the end of what is known to be stored.
     async fn next(&mut self) -> Result<Option<Event>> {
         loop {
@@ -172,7 +178,8 @@ impl Reader {
             } else if self.next > self.last {
                 return Ok(None);
             }
-            let Some(Stored { place, batch }) = self.transcript.get(Some(self.next)).await? else {
+            let Some(StoredBatch { place, batch }) = self.transcript.get(Some(self.next)).await?
+            else {
                 return Ok(None);
             };
             if let Some(batch) = batch.filter(|batch| batch.last_seq > self.after) {

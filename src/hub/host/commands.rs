@@ -15,20 +15,20 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Link, under_way::Begun};
+use super::{Membership, under_way::Begun};
 use crate::{
     ErrorKind, Result, SessionId, TurnId, TurnResult, TurnStatus,
     hub::{
         bus::{PAUSE, REQUEST, encode, unavailable},
         layout,
-        records::{DONE, Order, Reminder, Ticket},
+        records::{DONE, HostOrder, Reminder, Ticket},
     },
     payload::Message,
+    plumbing::random,
     server::{
-        backend::{Act, Backend, Call},
+        backend::{Act, ApiCall, Backend},
         problem::{Problem, Reply},
     },
-    service::shared::random,
 };
 
 /// How long a crash holds the next command up. One that takes longer only comes again.
@@ -37,7 +37,7 @@ const PULL: Duration = Duration::from_secs(3);
 /// How long a reply waits for the mirror, so that the caller can read what it has caused.
 const MIRRORING: Duration = Duration::from_secs(2);
 
-pub struct Intake {
+pub struct OrderIntake {
     consumer: PullConsumer,
     calls: Subscriber,
 }
@@ -45,16 +45,16 @@ pub struct Intake {
 /// What is left to do of a command that has been acknowledged. It holds no text of a user's.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Duty {
+enum RemainingWork {
     /// The call is kept only if it can be made again without harm.
-    Call(Ticket, Option<Call>),
+    Call(Ticket, Option<ApiCall>),
     /// A prompt that did not become the turn that the hub named.
     Refusal(Ticket, Reply<Value>),
 }
 
-impl Link {
-    pub(super) async fn open_intake(self: &Arc<Self>) -> Result<Intake> {
-        let (name, bus) = (self.site.name(), &self.site.bus);
+impl Membership {
+    pub(super) async fn open_intake(self: &Arc<Self>) -> Result<OrderIntake> {
+        let (name, bus) = (self.context.name(), &self.context.bus);
         let config = pull::Config {
             durable_name: Some(name.into()),
             filter_subject: layout::commands(name, ">"),
@@ -70,16 +70,18 @@ impl Link {
             .subscribe(layout::calls(name))
             .await
             .map_err(|error| unavailable("subscribe", error))?;
-        Ok(Intake { consumer, calls })
+        Ok(OrderIntake { consumer, calls })
     }
 
     /// Finishes what the last process left.
     pub(super) async fn do_duties(&self) -> Result<()> {
-        let name = self.site.name();
-        for duty in self.site.store(|db| db.duties()).await? {
-            match duty {
-                Duty::Refusal(ticket, outcome) => self.refuse(ticket, outcome, String::new()).await,
-                Duty::Call(ticket, call) => {
+        let name = self.context.name();
+        for remaining in self.context.store(|db| db.duties()).await? {
+            match remaining {
+                RemainingWork::Refusal(ticket, outcome) => {
+                    self.refuse(ticket, outcome, String::new()).await
+                }
+                RemainingWork::Call(ticket, call) => {
                     let message = format!(
                         "the host {name} restarted during this call, which may have taken effect"
                     );
@@ -92,14 +94,14 @@ impl Link {
 
     pub(super) async fn serve(
         self: &Arc<Self>,
-        Intake { consumer, mut calls }: Intake,
+        OrderIntake { consumer, mut calls }: OrderIntake,
         closing: &CancellationToken,
     ) {
         let answer_calls = async {
             while let Some(Some(message)) = closing.run_until_cancelled(calls.next()).await {
                 // Another host could aim a consumer of its own here, but such messages keep their subject.
-                if *message.subject == layout::calls(self.site.name()) {
-                    self.site.tasks.spawn(self.clone().answer(message));
+                if *message.subject == layout::calls(self.context.name()) {
+                    self.context.tasks.spawn(self.clone().answer(message));
                 }
             }
             drop(calls);
@@ -123,12 +125,12 @@ impl Link {
                 Ok(Reminder { awaited }) if self.is_done_with(&awaited).await => DONE,
                 _ => &[],
             };
-            let _ = self.site.bus.client.publish(inbox, answer.into()).await;
+            let _ = self.context.bus.client.publish(inbox, answer.into()).await;
         }
-        if let Ok(Order { ticket, call }) = serde_json::from_slice(&message.payload)
-            && let Some(_begun) = self.site.under_way.begin(&ticket.id)
+        if let Ok(HostOrder { ticket, call }) = serde_json::from_slice(&message.payload)
+            && let Some(_begun) = self.context.under_way.begin(&ticket.id)
         {
-            let objects = self.site.bus.objects(self.site.name());
+            let objects = self.context.bus.objects(self.context.name());
             let opened = objects.open(&call).await;
             objects.discard(&call).await;
             let outcome = self.call(opened.map_err(Problem::from)).await;
@@ -139,39 +141,40 @@ impl Link {
     /// The store is asked first, because a command is under way before the store has it.
     async fn is_done_with(&self, command: &str) -> bool {
         let id = command.to_owned();
-        self.site.store(move |db| db.has_taken(&id)).await.unwrap_or(false)
-            && !self.site.under_way.has(command)
+        self.context.store(move |db| db.has_taken(&id)).await.unwrap_or(false)
+            && !self.context.under_way.has(command)
     }
 
     /// Returns once the store has the command.
     async fn take(self: &Arc<Self>, message: &jetstream::Message) -> Result<()> {
-        let Ok(Order { ticket, call: parcel }) = serde_json::from_slice(&message.payload) else {
+        let Ok(HostOrder { ticket, call: body }) = serde_json::from_slice(&message.payload) else {
             tracing::warn!("dropped a message on {} that is no command", message.subject);
             return Ok(());
         };
         let id = ticket.id.clone();
-        if self.site.store(move |db| db.has_taken(&id)).await? {
+        if self.context.store(move |db| db.has_taken(&id)).await? {
             return Ok(());
         }
-        let call = match self.site.bus.objects(self.site.name()).open::<Call>(&parcel).await {
+        let call = match self.context.bus.objects(self.context.name()).open::<ApiCall>(&body).await
+        {
             Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
             call => call.map_err(Problem::from),
         };
-        let (host, begun) = (self.clone(), self.site.under_way.begin(&ticket.id));
+        let (host, begun) = (self.clone(), self.context.under_way.begin(&ticket.id));
         if ticket.prompt.is_some() {
             self.take_prompt(ticket, call, begun).await?;
         } else {
             let repeatable = call.as_ref().ok().and_then(repeatable);
-            self.note(&ticket, Some(Duty::Call(ticket.clone(), repeatable))).await?;
+            self.note(&ticket, Some(RemainingWork::Call(ticket.clone(), repeatable))).await?;
             let host = self.clone();
-            self.site.tasks.spawn(async move {
+            self.context.tasks.spawn(async move {
                 host.carry_out(ticket, call).await;
                 drop(begun);
             });
         }
-        self.site
-            .tasks
-            .spawn(async move { host.site.bus.objects(host.site.name()).discard(&parcel).await });
+        self.context.tasks.spawn(async move {
+            host.context.bus.objects(host.context.name()).discard(&body).await
+        });
         Ok(())
     }
 
@@ -179,25 +182,26 @@ impl Link {
     async fn take_prompt(
         self: &Arc<Self>,
         ticket: Ticket,
-        call: Reply<Call>,
+        call: Reply<ApiCall>,
         begun: Option<Begun>,
     ) -> Result<()> {
         let text = match &call {
-            Ok(Call::Session { act: Act::Prompt(prompt), .. }) => prompt.text.clone(),
+            Ok(ApiCall::Session { act: Act::Prompt(prompt), .. }) => prompt.text.clone(),
             _ => None,
         };
-        let outcome = async { self.site.local.call(call?).await }.await;
+        let outcome = async { self.context.local.call(call?).await }.await;
         let (host, turn) = (self.clone(), ticket.prompt.as_ref().map(|(_, turn)| turn.as_str()));
         if outcome.as_ref().is_ok_and(|accepted| accepted["turn"].as_str() == turn) {
             self.note(&ticket, None).await?;
-            self.site.tasks.spawn(async move {
+            self.context.tasks.spawn(async move {
                 host.mirrored(ticket.prompt.as_ref().map(|(session, _)| session)).await;
                 host.reply(&ticket, &outcome).await;
                 drop(begun);
             });
         } else {
-            self.note(&ticket, Some(Duty::Refusal(ticket.clone(), outcome.clone()))).await?;
-            self.site.tasks.spawn(async move {
+            self.note(&ticket, Some(RemainingWork::Refusal(ticket.clone(), outcome.clone())))
+                .await?;
+            self.context.tasks.spawn(async move {
                 host.refuse(ticket, outcome, text.unwrap_or_default()).await;
                 drop(begun);
             });
@@ -223,8 +227,11 @@ impl Link {
                 ),
             };
             let ids = [turn, TurnId::trusted(format!("t_{}", random()))];
-            text.truncate(text.floor_char_boundary(self.site.service.limits().prompt_chars));
-            match self.site.store(move |db| db.refuse(&db.find(&session)?, ids, text, result)).await
+            text.truncate(text.floor_char_boundary(self.context.service.limits().prompt_chars));
+            match self
+                .context
+                .store(move |db| db.refuse(&db.find(&session)?, ids, text, result))
+                .await
             {
                 Err(error) if error.kind() != ErrorKind::NotFound => {
                     return tracing::warn!("a refused prompt ends at the next start: {error}");
@@ -235,29 +242,29 @@ impl Link {
         self.finish(&ticket).await;
     }
 
-    async fn carry_out(&self, ticket: Ticket, call: Reply<Call>) {
+    async fn carry_out(&self, ticket: Ticket, call: Reply<ApiCall>) {
         let outcome = self.call(call).await;
-        if outcome.as_ref().is_ok() || !self.site.service.shared.closing.is_cancelled() {
+        if outcome.as_ref().is_ok() || !self.context.service.is_shutting_down() {
             self.finish(&ticket).await;
         }
         self.reply(&ticket, &outcome).await;
     }
 
-    async fn call(&self, call: Reply<Call>) -> Reply<Value> {
+    async fn call(&self, call: Reply<ApiCall>) -> Reply<Value> {
         let call = call?;
-        let (session, is_install) = (call.session().cloned(), matches!(call, Call::Install(..)));
+        let (session, is_install) = (call.session().cloned(), matches!(call, ApiCall::Install(..)));
         let makes_session = matches!(
             call,
-            Call::Create(_) | Call::Repair(_) | Call::Session { act: Act::Fork, .. }
+            ApiCall::Create(_) | ApiCall::Repair(_) | ApiCall::Session { act: Act::Fork, .. }
         );
-        if self.site.is_draining() && (makes_session || is_install) {
+        if self.context.is_draining() && (makes_session || is_install) {
             return Err(Problem::new(
                 503,
                 "shut_down",
-                format!("the host {} is draining, and takes no new work", self.site.name()),
+                format!("the host {} is draining, and takes no new work", self.context.name()),
             ));
         }
-        let outcome = self.site.local.call(call).await;
+        let outcome = self.context.local.call(call).await;
         if is_install {
             self.registry.beat().await?;
         } else if session.is_some() {
@@ -272,20 +279,20 @@ impl Link {
 
     /// Gives whether a hub has passed it on.
     async fn reply(&self, ticket: &Ticket, outcome: &Reply<Value>) -> bool {
-        let (bus, name) = (&self.site.bus, format!("{}reply-{}", ticket.shelf, ticket.id));
-        let objects = bus.objects(self.site.name());
-        let Ok(parcel) = objects.pack(name, outcome).await else { return false };
-        let request = Request::new().payload(encode(&parcel)).timeout(Some(REQUEST));
+        let (bus, name) = (&self.context.bus, format!("{}reply-{}", ticket.shelf, ticket.id));
+        let objects = bus.objects(self.context.name());
+        let Ok(body) = objects.pack(name, outcome).await else { return false };
+        let request = Request::new().payload(encode(&body)).timeout(Some(REQUEST));
         let is_heard = bus.client.send_request(ticket.reply_to.clone(), request).await.is_ok();
         if !is_heard {
-            objects.discard(&parcel).await;
+            objects.discard(&body).await;
         }
         is_heard
     }
 
-    async fn note(&self, ticket: &Ticket, duty: Option<Duty>) -> Result<()> {
+    async fn note(&self, ticket: &Ticket, remaining: Option<RemainingWork>) -> Result<()> {
         let id = ticket.id.clone();
-        self.site.store(move |db| db.note_command(&id, duty.as_ref())).await
+        self.context.store(move |db| db.note_command(&id, remaining.as_ref())).await
     }
 
     async fn finish(&self, ticket: &Ticket) {
@@ -306,13 +313,13 @@ async fn pull(consumer: &PullConsumer) -> Option<jetstream::Message> {
 }
 
 /// These end work, and must not be lost: the queue would run on after a restart.
-fn repeatable(call: &Call) -> Option<Call> {
+fn repeatable(call: &ApiCall) -> Option<ApiCall> {
     match call {
-        Call::Session {
+        ApiCall::Session {
             id,
             act: act @ (Act::Stop | Act::Forget | Act::Interrupt(Some(_))),
             ..
-        } => Some(Call::Session { id: id.clone(), owner: None, act: act.clone() }),
+        } => Some(ApiCall::Session { id: id.clone(), owner: None, act: act.clone() }),
         _ => None,
     }
 }

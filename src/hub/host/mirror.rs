@@ -15,16 +15,16 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio::{sync::watch, time::sleep};
 
-use super::Site;
+use super::HostContext;
 use crate::{
     Error, ErrorKind, Event, Result, Session, SessionId, SessionInfo, SessionStatus,
     hub::{
         bus::encode,
         layout::{self, Address},
-        records::{Batch, Entry, Record},
+        records::{Batch, SessionEntry, SessionRecord},
     },
+    plumbing::lock,
     server::local::pending,
-    service::shared::lock,
     store::{Mirrored, is_full_page},
 };
 
@@ -33,31 +33,31 @@ const AT_ONCE: usize = 32;
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub struct Mirror {
-    site: Arc<Site>,
+    context: Arc<HostContext>,
     epoch: String,
     sessions: kv::Store,
-    wishes: AtomicU64,
-    progress: watch::Sender<Progress>,
+    requests: AtomicU64,
+    progress: watch::Sender<MirrorProgress>,
     /// What was last written of each running session, so that its deltas do not write it again.
     shown: Mutex<HashMap<u64, (SessionInfo, Value)>>,
 }
 
 #[derive(Default)]
-struct Progress {
-    /// How many wishes to catch up came before the last round began.
-    wishes: u64,
+struct MirrorProgress {
+    /// How many requests to catch up came before the last round began.
+    requests: u64,
     behind: HashSet<SessionId>,
 }
 
 impl Mirror {
-    pub async fn new(site: Arc<Site>, epoch: String) -> Result<Self> {
-        let sessions = site.bus.bucket(layout::SESSIONS).await?;
-        layout::prepare_objects(&site.bus, site.name()).await?;
+    pub async fn new(context: Arc<HostContext>, epoch: String) -> Result<Self> {
+        let sessions = context.bus.bucket(layout::SESSIONS).await?;
+        layout::prepare_objects(&context.bus, context.name()).await?;
         Ok(Self {
-            site,
+            context,
             epoch,
             sessions,
-            wishes: 0.into(),
+            requests: 0.into(),
             progress: Default::default(),
             shown: Default::default(),
         })
@@ -65,10 +65,10 @@ impl Mirror {
 
     /// Returns once NATS has what the store has now of one session, or of all.
     pub async fn catch_up(&self, session: Option<&SessionId>) {
-        let wish = self.wishes.fetch_add(1, Ordering::SeqCst);
-        self.site.service.shared.store.watchers.any.notify_one();
-        let is_done = |progress: &Progress| {
-            progress.wishes > wish
+        let request = self.requests.fetch_add(1, Ordering::SeqCst);
+        self.context.service.signal_change();
+        let is_done = |progress: &MirrorProgress| {
+            progress.requests > request
                 && session.map_or(progress.behind.is_empty(), |id| !progress.behind.contains(id))
         };
         let _ = self.progress.subscribe().wait_for(is_done).await;
@@ -77,16 +77,16 @@ impl Mirror {
     pub async fn run(&self) -> Infallible {
         let (mut behind, mut seen) = (BTreeMap::new(), 0);
         loop {
-            let wishes = self.wishes.load(Ordering::SeqCst);
+            let requests = self.requests.load(Ordering::SeqCst);
             if let Err(error) = self.round(&mut behind, &mut seen).await {
                 tracing::warn!("events wait to be mirrored: {error}");
                 sleep(AFTER_FAILURE).await;
                 continue;
             }
             let ids = behind.values().map(|cursor| cursor.id.clone());
-            self.progress.send_replace(Progress { wishes, behind: ids.collect() });
+            self.progress.send_replace(MirrorProgress { requests, behind: ids.collect() });
             if behind.is_empty() {
-                self.site.service.shared.store.watchers.any.notified().await;
+                self.context.service.any_change().await;
             }
         }
     }
@@ -94,21 +94,24 @@ impl Mirror {
     /// `seen` is our place in the store's feed of changes.
     async fn round(&self, behind: &mut BTreeMap<u64, Mirrored>, seen: &mut i64) -> Result<()> {
         let after = *seen;
-        for cursor in self.site.store(move |db| db.unmirrored(after)).await? {
+        for cursor in self.context.store(move |db| db.unmirrored(after)).await? {
             *seen = cursor.changed.max(*seen);
             behind.insert(cursor.number, cursor);
         }
         let steps = Vec::from_iter(behind.values_mut().map(|cursor| self.step(cursor)));
         let outcomes: Vec<_> = stream::iter(steps).buffer_unordered(AT_ONCE).collect().await;
         let cursors = Vec::from_iter(behind.values().cloned());
-        self.site.store(move |db| db.advance_mirror(&cursors)).await?;
+        self.context.store(move |db| db.advance_mirror(&cursors)).await?;
         behind.retain(|_, cursor| !cursor.is_level);
         outcomes.into_iter().collect()
     }
 
     async fn step(&self, cursor: &mut Mirrored) -> Result<()> {
-        let address =
-            Address { host: self.site.name().into(), id: cursor.id.clone(), number: cursor.number };
+        let address = Address {
+            host: self.context.name().into(),
+            id: cursor.id.clone(),
+            number: cursor.number,
+        };
         if !cursor.is_forgotten {
             match self.copy(&address, cursor).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => cursor.is_forgotten = true,
@@ -117,23 +120,23 @@ impl Mirror {
         }
         lock(&self.shown).remove(&cursor.number);
         if cursor.is_begun {
-            self.put(&address, &Record::Forgotten).await?;
+            self.put(&address, &SessionRecord::Forgotten).await?;
         }
         cursor.is_level = true;
         Ok(())
     }
 
     async fn copy(&self, address: &Address, cursor: &mut Mirrored) -> Result<()> {
-        let session = self.site.service.session(&cursor.id).await?;
+        let session = self.context.service.session(&cursor.id).await?;
         let events = session.transcript(cursor.seq, BATCH).await?;
         // Read later and written first, so whoever has seen an event finds its effect in the lists.
         let info = session.info().await?;
         if info.number != cursor.number {
             return Err(Error::new(ErrorKind::NotFound, "its id has gone to a newer session"));
-        } else if self.site.settings.policy.covers(&info.cwd) {
+        } else if self.context.settings.policy.covers(&info.cwd) {
             if !cursor.is_begun {
                 let begun = cursor.clone();
-                self.site.store(move |db| db.begin_mirror(&begun)).await?;
+                self.context.store(move |db| db.begin_mirror(&begun)).await?;
                 cursor.is_begun = true;
             }
             self.show(address, &session, info).await?;
@@ -153,14 +156,18 @@ impl Mirror {
         let is_running = info.status == SessionStatus::Running;
         if lock(&self.shown).remove(&address.number).as_ref() != Some(&gist) {
             let pending = self
-                .site
+                .context
                 .bus
                 .objects(&address.host)
                 .pack(address.shelf() + "pending", &gist.1)
                 .await?;
             self.put(
                 address,
-                &Record::Session(Box::new(Entry { info, pending, epoch: self.epoch.clone() })),
+                &SessionRecord::Session(Box::new(SessionEntry {
+                    info,
+                    pending,
+                    epoch: self.epoch.clone(),
+                })),
             )
             .await?;
         }
@@ -168,9 +175,9 @@ impl Mirror {
         Ok(())
     }
 
-    async fn put(&self, address: &Address, record: &Record) -> Result<()> {
+    async fn put(&self, address: &Address, record: &SessionRecord) -> Result<()> {
         let (key, value) = (address.key(), encode(record));
-        self.site
+        self.context
             .bus
             .patiently("store a session", || self.sessions.put(&key, value.clone()))
             .await
@@ -181,7 +188,7 @@ impl Mirror {
     async fn append(&self, address: &Address, events: &[Event]) -> Result<Option<u64>> {
         let (Some(first), Some(last)) = (events.first(), events.last()) else { return Ok(None) };
         let (bus, name) = (
-            &self.site.bus,
+            &self.context.bus,
             format!("{}{}-{}-{}", address.shelf(), self.epoch, first.seq(), last.seq()),
         );
         let batch = Batch {

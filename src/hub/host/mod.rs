@@ -13,17 +13,17 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{commands::Intake, mirror::Mirror, registry::Registry, under_way::UnderWay};
+use self::{commands::OrderIntake, mirror::Mirror, registry::Registry, under_way::UnderWay};
 use super::{
     Nats,
     bus::Bus,
     layout,
-    records::{HEARTBEAT, Phase},
+    records::{HEARTBEAT, HostPhase},
 };
 use crate::{
     Error, ErrorKind, Result, Service,
+    plumbing::random,
     server::{Policy, local::Local},
-    service::shared::random,
     store::{Db, files::private_file},
 };
 
@@ -66,8 +66,8 @@ impl Host {
         let local = Local::new(service.clone(), self.policy.clone(), self.name.clone())?;
         let bus = Bus::connect(nats, layout::host_inbox(&self.name)).await?;
         let (process, phase, tasks) =
-            (random(), watch::Sender::new(Phase::Stopped), TaskTracker::new());
-        let site = Arc::new(Site {
+            (random(), watch::Sender::new(HostPhase::Stopped), TaskTracker::new());
+        let context = Arc::new(HostContext {
             service: service.clone(),
             local,
             bus,
@@ -77,12 +77,12 @@ impl Host {
             tasks,
             under_way: UnderWay::default(),
         });
-        let (link, intake) = Link::open(&site).await?;
-        link.do_duties().await?;
-        site.local.resume_queues().await?;
-        site.enter(Phase::Running);
-        link.registry.beat().await?;
-        Ok(JoinedHost { link, intake, _lock: lock })
+        let (membership, intake) = Membership::open(&context).await?;
+        membership.do_duties().await?;
+        context.local.resume_queues().await?;
+        context.enter(HostPhase::Running);
+        membership.registry.beat().await?;
+        Ok(JoinedHost { membership, intake, _lock: lock })
     }
 }
 
@@ -102,67 +102,67 @@ fn lock_folder(service: &Service) -> Result<Option<File>> {
 }
 
 /// What all parts of a host work with.
-struct Site {
+struct HostContext {
     settings: Host,
     service: Service,
     local: Local,
     bus: Bus,
     /// Names this process to other holders of the name.
     process: String,
-    phase: watch::Sender<Phase>,
+    phase: watch::Sender<HostPhase>,
     /// The calls under way.
     tasks: TaskTracker,
     under_way: UnderWay,
 }
 
-impl Site {
+impl HostContext {
     fn name(&self) -> &str {
         &self.settings.name
     }
 
-    fn enter(&self, phase: Phase) {
+    fn enter(&self, phase: HostPhase) {
         self.phase.send_replace(phase);
     }
 
     fn is_draining(&self) -> bool {
-        *self.phase.borrow() == Phase::Draining
+        *self.phase.borrow() == HostPhase::Draining
     }
 
     async fn store<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.service.shared.store.run(job).await
+        self.service.in_store(job).await
     }
 }
 
 /// What lasts for as long as NATS keeps the host's registration.
-struct Link {
-    site: Arc<Site>,
+struct Membership {
+    context: Arc<HostContext>,
     registry: Registry,
     mirror: Mirror,
 }
 
-impl Link {
-    async fn open(site: &Arc<Site>) -> Result<(Arc<Self>, Intake)> {
-        layout::prepare(&site.bus, Default::default()).await?;
-        let registry = Registry::claim(site.clone()).await?;
-        let mirror = Mirror::new(site.clone(), registry.epoch.clone()).await?;
-        let link = Arc::new(Self { site: site.clone(), registry, mirror });
-        link.open_intake().await.map(|intake| (link, intake))
+impl Membership {
+    async fn open(context: &Arc<HostContext>) -> Result<(Arc<Self>, OrderIntake)> {
+        layout::prepare(&context.bus, Default::default()).await?;
+        let registry = Registry::claim(context.clone()).await?;
+        let mirror = Mirror::new(context.clone(), registry.epoch.clone()).await?;
+        let membership = Arc::new(Self { context: context.clone(), registry, mirror });
+        membership.open_intake().await.map(|intake| (membership, intake))
     }
 
     /// Works until `closing`, and shuts the service down. It fails only if the registration is lost.
-    async fn run(self: Arc<Self>, intake: Intake, closing: &CancellationToken) -> Result<()> {
-        let site = &self.site;
+    async fn run(self: Arc<Self>, intake: OrderIntake, closing: &CancellationToken) -> Result<()> {
+        let context = &self.context;
         let work = async {
             self.serve(intake, closing).await;
-            site.service.shutdown().await;
-            site.tasks.close();
+            context.service.shutdown().await;
+            context.tasks.close();
             let farewell = async {
-                site.tasks.wait().await;
+                context.tasks.wait().await;
                 self.mirror.catch_up(None).await;
-                site.enter(Phase::Stopped);
+                context.enter(HostPhase::Stopped);
                 self.registry.beat().await
             };
             let _ = timeout(LAST_WORDS, farewell).await;
@@ -178,8 +178,8 @@ impl Link {
 /// A host that has its name, ready to run.
 #[must_use]
 pub struct JoinedHost {
-    link: Arc<Link>,
-    intake: Intake,
+    membership: Arc<Membership>,
+    intake: OrderIntake,
     _lock: Option<File>,
 }
 
@@ -190,32 +190,35 @@ impl JoinedHost {
     /// turns the policy's [`drain`](Policy::drain), and shuts the service down. It does the same,
     /// and fails, if another host has taken its name.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
-        let (site, closing, displaced) =
-            (self.link.site.clone(), CancellationToken::new(), CancellationToken::new());
+        let (context, closing, displaced) =
+            (self.membership.context.clone(), CancellationToken::new(), CancellationToken::new());
         let lifetime = async {
             displaced.run_until_cancelled(stop).await;
-            site.enter(Phase::Draining);
-            site.local.drain().await;
+            context.enter(HostPhase::Draining);
+            context.local.drain().await;
             closing.cancel();
         };
         let work = async {
-            let (_on_failure, mut opened) = (displaced.drop_guard_ref(), (self.link, self.intake));
+            let (_on_failure, mut opened) =
+                (displaced.drop_guard_ref(), (self.membership, self.intake));
             while let Err(loss) = opened.0.run(opened.1, &closing).await {
                 tracing::warn!("registering again: {loss}");
-                let Some(again) = closing.run_until_cancelled(reopen(&site)).await else { break };
+                let Some(again) = closing.run_until_cancelled(reopen(&context)).await else {
+                    break;
+                };
                 opened = again?;
             }
             Ok(())
         };
         let ((), outcome) = tokio::join!(lifetime, work);
-        site.service.shutdown().await;
+        context.service.shutdown().await;
         outcome
     }
 }
 
-async fn reopen(site: &Arc<Site>) -> Result<(Arc<Link>, Intake)> {
+async fn reopen(context: &Arc<HostContext>) -> Result<(Arc<Membership>, OrderIntake)> {
     loop {
-        match Link::open(site).await {
+        match Membership::open(context).await {
             Err(error) if error.kind() != ErrorKind::Conflict => tracing::warn!("{error}"),
             outcome => return outcome,
         }
@@ -225,6 +228,6 @@ async fn reopen(site: &Arc<Site>) -> Result<(Arc<Link>, Intake)> {
 
 impl fmt::Debug for JoinedHost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("JoinedHost").field(&self.link.site.name()).finish()
+        f.debug_tuple("JoinedHost").field(&self.membership.context.name()).finish()
     }
 }

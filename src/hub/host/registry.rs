@@ -6,7 +6,7 @@ use async_nats::jetstream::kv;
 use bytes::Bytes;
 use tokio::{sync::Mutex, time::timeout};
 
-use super::Site;
+use super::HostContext;
 use crate::{
     Error, ErrorKind, Result,
     hub::{
@@ -14,23 +14,23 @@ use crate::{
         layout,
         records::{AWAY_AFTER, HEARTBEAT, Registration},
     },
-    service::shared::random,
-    store::Standing,
+    plumbing::random,
+    store::HostIdentity,
 };
 
 pub struct Registry {
-    site: Arc<Site>,
+    context: Arc<HostContext>,
     bucket: kv::Store,
     pub epoch: String,
     /// Each write names the revision before it, so two processes cannot both keep the name.
-    standing: Mutex<Standing>,
+    host_identity: Mutex<HostIdentity>,
 }
 
 impl Registry {
-    pub async fn claim(site: Arc<Site>) -> Result<Self> {
-        let (name, bus) = (site.name(), &site.bus);
+    pub async fn claim(context: Arc<HostContext>) -> Result<Self> {
+        let (name, bus) = (context.name(), &context.bus);
         let bucket = bus.bucket(layout::HOSTS).await?;
-        let last = site.store(|db| db.standing(random())).await?;
+        let last = context.store(|db| db.host_identity(random())).await?;
 
         let conflict = |message| Err(Error::new(ErrorKind::Conflict, message));
         let (entry, old_name) = (find(bus, &bucket, name).await?, &last.name);
@@ -38,7 +38,7 @@ impl Registry {
         let is_recent = entry.as_ref().is_some_and(|entry| {
             SystemTime::from(entry.created).elapsed().unwrap_or_default() < AWAY_AFTER
         });
-        let is_anothers = holder.as_ref().is_some_and(|holder| holder.process != site.process);
+        let is_anothers = holder.as_ref().is_some_and(|holder| holder.process != context.process);
         match bus.ping(name).await {
             Presence::Here => return conflict(taken(name)),
             Presence::Silent if is_anothers && is_recent => return conflict(taken(name)),
@@ -65,14 +65,16 @@ impl Registry {
         let is_whole =
             holder.is_some_and(|holder| holder.epoch == last.epoch) && revision >= last.revision;
         let epoch = if is_whole { last.epoch } else { random() };
-        let standing = Standing { id: last.id, name: name.into(), epoch: epoch.clone(), revision };
-        let registry = Self { site: site.clone(), bucket, epoch, standing: standing.into() };
+        let host_identity =
+            HostIdentity { id: last.id, name: name.into(), epoch: epoch.clone(), revision };
+        let registry =
+            Self { context: context.clone(), bucket, epoch, host_identity: host_identity.into() };
         registry.beat().await.map(|()| registry)
     }
 
     /// Beats, and at once when the phase changes. Returns only once the registration is lost.
     pub async fn keep(&self) -> Error {
-        let mut phase = self.site.phase.subscribe();
+        let mut phase = self.context.phase.subscribe();
         loop {
             match self.beat().await {
                 Err(error) if error.kind() == ErrorKind::Conflict => return error,
@@ -84,17 +86,18 @@ impl Registry {
     }
 
     pub async fn beat(&self) -> Result<()> {
-        let mut standing = self.standing.lock().await;
-        let (value, known) = (encode(&self.registration(&standing).await?), standing.revision);
-        standing.revision =
-            self.site.bus.patiently("take a heartbeat", || self.write(&value, known)).await??;
-        let stored = standing.clone();
-        self.site.store(move |db| db.set_standing(&stored)).await
+        let mut host_identity = self.host_identity.lock().await;
+        let (value, known) =
+            (encode(&self.registration(&host_identity).await?), host_identity.revision);
+        host_identity.revision =
+            self.context.bus.patiently("take a heartbeat", || self.write(&value, known)).await??;
+        let stored = host_identity.clone();
+        self.context.store(move |db| db.set_host_identity(&stored)).await
     }
 
     /// A write whose answer was lost may have been stored, so a failure is looked into.
     async fn write(&self, value: &Bytes, known: u64) -> Result<Result<u64>, async_nats::Error> {
-        let name = self.site.name();
+        let name = self.context.name();
         let failure = match self.bucket.update(name, value.clone(), known).await {
             Ok(revision) => return Ok(Ok(revision)),
             Err(failure) => failure,
@@ -105,7 +108,7 @@ impl Registry {
             _ if revision == known => return Err(failure.into()),
             Some(holder)
                 if revision > known
-                    && (&holder.process, &holder.epoch) == (&self.site.process, &self.epoch) =>
+                    && (&holder.process, &holder.epoch) == (&self.context.process, &self.epoch) =>
             {
                 return Ok(Ok(self.bucket.update(name, value.clone(), revision).await?));
             }
@@ -115,12 +118,12 @@ impl Registry {
         Ok(Err(Error::new(ErrorKind::Conflict, loss)))
     }
 
-    async fn registration(&self, standing: &Standing) -> Result<Registration> {
-        let Site { settings, service, local, process, phase, .. } = &*self.site;
+    async fn registration(&self, host_identity: &HostIdentity) -> Result<Registration> {
+        let HostContext { settings, service, local, process, phase, .. } = &*self.context;
         let stats = service.stats().await?;
         Ok(Registration {
-            store: standing.id.clone(),
-            epoch: standing.epoch.clone(),
+            store: host_identity.id.clone(),
+            epoch: host_identity.epoch.clone(),
             process: process.clone(),
             phase: *phase.borrow(),
             labels: settings.labels.clone(),

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use crate::service::shared::lock;
+use crate::plumbing::lock;
 
 #[derive(Clone, Default)]
 pub struct UnderWay(Arc<Mutex<HashSet<String>>>);

@@ -59,6 +59,9 @@ impl Local {
     fn narrowed(&self, page: &Page, limit: usize) -> Reply<Listing> {
         self.here(page.host.clone())?;
         let folder = page.cwd.as_deref().map(|cwd| self.policy.folder(cwd)).transpose()?;
-        Ok(folder.iter().fold(self.listing(limit), Listing::in_folder))
+        Ok(match folder {
+            Some(folder) => self.listing(limit).in_folder(folder),
+            None => self.listing(limit),
+        })
     }
 }

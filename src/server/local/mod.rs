@@ -10,12 +10,12 @@ mod sessions;
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture};
 use serde_json::{Value, json};
 
-use self::{nesting::Worked, owners::Owners};
+use self::{nesting::ActiveFolders, owners::RepairOwners};
 #[cfg(feature = "hub")]
 pub use self::{repairs::verdict, sessions::pending};
 use super::{
     Policy,
-    backend::{Backend, Call, Cursor, Feed},
+    backend::{ApiCall, Backend, Cursor, Feed},
     problem::{Problem, Reply},
 };
 use crate::{EngineInfo, Error, Event, Listing, Result, Service, Session, SessionId, SessionInfo};
@@ -26,8 +26,8 @@ pub struct Local {
     name: String,
     /// Read once for its postures: asking the service looks for each program on disk.
     families: Vec<EngineInfo>,
-    owners: Owners,
-    worked: Worked,
+    owners: RepairOwners,
+    worked: ActiveFolders,
     installing: tokio::sync::Mutex<()>,
 }
 
@@ -38,11 +38,11 @@ impl Local {
         }
         Ok(Self {
             families: service.engines(),
-            owners: Owners::new(policy.owner_grace),
+            owners: RepairOwners::new(policy.owner_grace),
             service,
             policy,
             name,
-            worked: Worked::default(),
+            worked: ActiveFolders::default(),
             installing: Default::default(),
         })
     }
@@ -69,29 +69,29 @@ impl Local {
         Ok(())
     }
 
-    async fn answer(&self, call: Call) -> Reply<Value> {
+    async fn answer(&self, call: ApiCall) -> Reply<Value> {
         match call {
-            Call::Hosts => Ok(json!({"hosts": [self.describe()]})),
-            Call::ForgetHost(name) => {
+            ApiCall::Hosts => Ok(json!({"hosts": [self.describe()]})),
+            ApiCall::ForgetHost(name) => {
                 self.here(Some(name))?;
                 Err(Problem::new(409, "conflict", "this host is the server itself"))
             }
-            Call::Engines(place) => {
+            ApiCall::Engines(place) => {
                 self.here(place.host).map(|()| json!({"engines": self.engines()}))
             }
-            Call::Models(engine, place) => {
+            ApiCall::Models(engine, place) => {
                 self.here(place.host)?;
                 Ok(json!({"models": self.service.models(&engine).await?}))
             }
-            Call::Install(engine, consent) => self.install(&engine, consent).await,
-            Call::Stats => Ok(json!(self.service.stats().await?)),
-            Call::Sessions(page) => self.sessions(page).await,
-            Call::Approvals(page) => self.approvals(page).await,
-            Call::Create(new) => self.create(*new).await,
-            Call::Repository(change) => self.repository(change).await,
-            Call::Plan(new) => Ok(json!(self.plan(*new).await?)),
-            Call::Repair(new) => self.repair(*new).await,
-            Call::Session { id, owner, act } => self.act(&id, owner.as_deref(), act).await,
+            ApiCall::Install(engine, consent) => self.install(&engine, consent).await,
+            ApiCall::Stats => Ok(json!(self.service.stats().await?)),
+            ApiCall::Sessions(page) => self.sessions(page).await,
+            ApiCall::Approvals(page) => self.approvals(page).await,
+            ApiCall::Create(new) => self.create(*new).await,
+            ApiCall::Repository(change) => self.repository(change).await,
+            ApiCall::Plan(new) => Ok(json!(self.plan(*new).await?)),
+            ApiCall::Repair(new) => self.repair(*new).await,
+            ApiCall::Session { id, owner, act } => self.act(&id, owner.as_deref(), act).await,
         }
     }
 
@@ -131,7 +131,7 @@ pub fn summary(info: &SessionInfo, host: &str, is_online: bool) -> Value {
 }
 
 impl Backend for Local {
-    fn call(&self, call: Call) -> BoxFuture<'_, Reply<Value>> {
+    fn call(&self, call: ApiCall) -> BoxFuture<'_, Reply<Value>> {
         self.answer(call).boxed()
     }
 

@@ -18,14 +18,14 @@ use crate::{
 };
 
 /// Held until the work that a session is being given shows in its status.
-pub type Claim = Arc<()>;
+pub type Reservation = Arc<()>;
 
 /// The sessions that may still have an engine, by folder.
 #[derive(Default)]
-pub struct Worked(Mutex<HashMap<PathBuf, HashMap<SessionId, Claim>>>);
+pub struct ActiveFolders(Mutex<HashMap<PathBuf, HashMap<SessionId, Reservation>>>);
 
 impl Local {
-    pub(super) async fn claim_folder(&self, info: &SessionInfo) -> Reply<Vec<Claim>> {
+    pub(super) async fn claim_folder(&self, info: &SessionInfo) -> Reply<Vec<Reservation>> {
         // Below it nothing writes, and above it there is no boundary to keep.
         if self.policy.max_posture != Posture::WorkspaceWrite {
             return Ok(Vec::new());
@@ -67,7 +67,12 @@ impl Local {
     }
 
     /// Releasing ends the commands that it left in the background.
-    async fn release_if_idle(&self, id: &SessionId, claim: &Claim, folder: &Path) -> Reply<()> {
+    async fn release_if_idle(
+        &self,
+        id: &SessionId,
+        claim: &Reservation,
+        folder: &Path,
+    ) -> Reply<()> {
         let session = match self.service.session(id).await {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             session => session?,

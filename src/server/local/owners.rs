@@ -10,19 +10,19 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{
     RepairRun, SessionId, SessionInfo, SessionStatus,
+    plumbing::lock,
     server::{
         gate::is_same_secret,
         problem::{Problem, Reply},
     },
-    service::shared::lock,
 };
 
-pub struct Owners {
+pub struct RepairOwners {
     grace: Duration,
-    claims: Arc<Mutex<HashMap<SessionId, Claim>>>,
+    claims: Arc<Mutex<HashMap<SessionId, RepairOwnership>>>,
 }
 
-struct Claim {
+struct RepairOwnership {
     secret: String,
     /// When it is aborted, unless it is detached.
     deadline: Option<Instant>,
@@ -30,7 +30,7 @@ struct Claim {
     is_shown: bool,
 }
 
-impl Owners {
+impl RepairOwners {
     pub fn new(grace: Duration) -> Self {
         Self { grace, claims: Arc::default() }
     }
@@ -39,7 +39,7 @@ impl Owners {
     pub fn adopt(&self, run: &RepairRun, is_detached: bool) -> String {
         let (run, claims, secret) =
             (run.clone(), self.claims.clone(), uuid::Uuid::new_v4().simple().to_string());
-        let claim = Claim {
+        let claim = RepairOwnership {
             secret: secret.clone(),
             deadline: (!is_detached).then(|| Instant::now() + self.grace),
             is_shown: false,

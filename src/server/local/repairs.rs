@@ -47,16 +47,36 @@ impl Local {
         let mut repair = config
             .into_iter()
             .fold(Repair::new(folder), |repair, (key, value)| repair.config(key, value));
-        repair = new.id.into_iter().fold(repair, Repair::id);
-        repair = new.dir.into_iter().fold(repair, Repair::dir);
-        repair = new.command.into_iter().fold(repair, Repair::command);
-        repair = new.profile.into_iter().fold(repair, Repair::profile);
-        repair = new.request.into_iter().fold(repair, Repair::request);
-        repair = new.ci_run.into_iter().fold(repair, Repair::ci_run);
-        repair = new.ci_log.into_iter().fold(repair, Repair::ci_log_text);
-        repair = new.engine.into_iter().fold(repair, Repair::engine);
-        repair = new.auto_approve.into_iter().fold(repair, Repair::auto_approve);
-        repair = new.attempts.into_iter().fold(repair, Repair::attempts);
+        if let Some(id) = new.id {
+            repair = repair.id(id);
+        }
+        if let Some(dir) = new.dir {
+            repair = repair.dir(dir);
+        }
+        if let Some(command) = new.command {
+            repair = repair.command(command);
+        }
+        if let Some(profile) = new.profile {
+            repair = repair.profile(profile);
+        }
+        if let Some(request) = new.request {
+            repair = repair.request(request);
+        }
+        if let Some(ci_run) = new.ci_run {
+            repair = repair.ci_run(ci_run);
+        }
+        if let Some(ci_log) = new.ci_log {
+            repair = repair.ci_log_text(ci_log);
+        }
+        if let Some(engine) = new.engine {
+            repair = repair.engine(engine);
+        }
+        if let Some(auto_approve) = new.auto_approve {
+            repair = repair.auto_approve(auto_approve);
+        }
+        if let Some(attempts) = new.attempts {
+            repair = repair.attempts(attempts);
+        }
         let switches = [
             (new.conflicts, Repair::conflicts as fn(_) -> _),
             (new.interactive, Repair::interactive),

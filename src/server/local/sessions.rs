@@ -56,9 +56,15 @@ impl Local {
             profile: new.profile,
         };
         let mut spec = self.amendment(&engine, settings)?(SessionSpec::new(engine, folder));
-        spec = new.id.into_iter().fold(spec, SessionSpec::id);
-        spec = new.adopt.into_iter().fold(spec, SessionSpec::adopt);
-        spec = answerable.into_iter().fold(spec, SessionSpec::can_answer);
+        if let Some(id) = new.id {
+            spec = spec.id(id);
+        }
+        if let Some(adopt) = new.adopt {
+            spec = spec.adopt(adopt);
+        }
+        for ask_type in answerable {
+            spec = spec.can_answer(ask_type);
+        }
         for tool in new.tools.unwrap_or_default() {
             spec = spec.tool(HostTool::new(tool.name, tool.description, tool.input_schema));
         }
@@ -191,14 +197,28 @@ impl Local {
         let cwd = change.cwd.map(|folder| self.policy.folder(&folder)).transpose()?;
         let added = change.add_dirs.iter().flatten().map(|folder| self.policy.folder(folder));
         let added = added.collect::<Reply<Vec<_>>>()?;
-        Ok(move |mut spec| {
-            spec = cwd.into_iter().fold(spec, SessionSpec::cwd);
-            spec = added.into_iter().fold(spec, SessionSpec::add_dir);
-            spec = change.network.into_iter().fold(spec, SessionSpec::network);
-            spec = change.profile.into_iter().fold(spec, SessionSpec::profile);
-            spec = change.posture.into_iter().fold(spec, SessionSpec::posture);
-            spec = change.model.into_iter().fold(spec, SessionSpec::model);
-            spec = change.instructions.into_iter().fold(spec, SessionSpec::instructions);
+        Ok(move |mut spec: SessionSpec| {
+            if let Some(cwd) = cwd {
+                spec = spec.cwd(cwd);
+            }
+            for folder in added {
+                spec = spec.add_dir(folder);
+            }
+            if let Some(network) = change.network {
+                spec = spec.network(network);
+            }
+            if let Some(profile) = change.profile {
+                spec = spec.profile(profile);
+            }
+            if let Some(posture) = change.posture {
+                spec = spec.posture(posture);
+            }
+            if let Some(model) = change.model {
+                spec = spec.model(model);
+            }
+            if let Some(instructions) = change.instructions {
+                spec = spec.instructions(instructions);
+            }
             config.into_iter().fold(spec, |spec: SessionSpec, (key, value)| spec.config(key, value))
         })
     }
@@ -234,13 +254,28 @@ fn prompt(new: NewPrompt) -> Reply<Prompt> {
         })?;
         prompt = prompt.attach(Attachment::new(name, bytes));
     }
-    prompt = new.id.into_iter().fold(prompt, Prompt::id);
-    prompt = new.key.into_iter().fold(prompt, Prompt::key);
-    prompt = new.mode.into_iter().fold(prompt, Prompt::mode);
-    prompt = new.approve.into_iter().fold(prompt, Prompt::approve);
-    prompt = new.model.into_iter().fold(prompt, Prompt::model);
-    prompt = new.effort.into_iter().fold(prompt, Prompt::effort);
-    Ok(new.output_schema.into_iter().fold(prompt, Prompt::output_schema))
+    if let Some(id) = new.id {
+        prompt = prompt.id(id);
+    }
+    if let Some(key) = new.key {
+        prompt = prompt.key(key);
+    }
+    if let Some(mode) = new.mode {
+        prompt = prompt.mode(mode);
+    }
+    if let Some(approve) = new.approve {
+        prompt = prompt.approve(approve);
+    }
+    if let Some(model) = new.model {
+        prompt = prompt.model(model);
+    }
+    if let Some(effort) = new.effort {
+        prompt = prompt.effort(effort);
+    }
+    if let Some(schema) = new.output_schema {
+        prompt = prompt.output_schema(schema);
+    }
+    Ok(prompt)
 }
 
 fn answer(new: NewAnswer) -> Reply<Answer> {

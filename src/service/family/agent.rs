@@ -7,7 +7,7 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{AUDIO, IMAGES, Login, Protocol, Row, stance};
+use super::{AUDIO, FamilyRow, IMAGES, LoginCommands, Protocol, posture_settings};
 use crate::{Family, Posture, driver::acp::AcpTerms};
 
 /// Describes an agent that speaks the Agent Client Protocol on stdio, for
@@ -65,7 +65,7 @@ pub fn terms() -> AcpTerms {
     AcpTerms { clock: unix.map(|time| (Instant::now(), time.as_secs())), ..AcpTerms::default() }
 }
 
-impl Row {
+impl FamilyRow {
     pub fn of_agent(family: Family, agent: AcpAgent) -> Self {
         let declines = "There is no sandbox. Whatever this agent asks to do is declined, but whatever it does without asking is not stopped.";
         let parks = "There is no sandbox. Whatever this agent does without asking is not stopped.";
@@ -81,12 +81,12 @@ impl Row {
             media: [IMAGES, AUDIO].concat(),
             abilities: &[],
             postures: vec![
-                stance(Posture::ReadLocal, "", Some(declines)),
-                stance(Posture::Ask, "", Some(parks)),
-                stance(Posture::Unrestricted, "", None),
+                posture_settings(Posture::ReadLocal, "", Some(declines)),
+                posture_settings(Posture::Ask, "", Some(parks)),
+                posture_settings(Posture::Unrestricted, "", None),
             ],
             is_enforced: false,
-            login: Login { check: Vec::new(), command: agent.login },
+            login: LoginCommands { check: Vec::new(), command: agent.login },
         }
     }
 }

@@ -10,7 +10,10 @@ use std::{
 
 use serde_json::{Map, Value, json};
 
-use super::{Ability, IMAGES, Login, Protocol, Row, Stance, files::LaunchFiles, stance, words};
+use super::{
+    Ability, FamilyRow, IMAGES, LoginCommands, PostureSettings, Protocol, files::LaunchFiles,
+    posture_settings, words,
+};
 use crate::{
     Family, Posture, Result, SessionSpec,
     driver::protocol::Opening,
@@ -25,16 +28,16 @@ const WEB_TOOLS: &str = "WebFetch,WebSearch";
 
 /// With `--ignore-persisted-trust`, Claude Code takes a project's instructions and its deny and ask
 /// rules, and nothing that allows or starts anything. It remembers none of the flags on resume.
-pub fn row() -> Row {
+pub fn row() -> FamilyRow {
     let no_commands =
         "Claude Code has no sandbox here, so it may edit the workspace and run no command.";
     let asks_first = "Claude Code has no sandbox here. It asks before each edit and each command, except those \
                       that it takes for read-only, and an accepted command can do anything.";
     let no_additions = "--disable-slash-commands --strict-mcp-config";
-    let narrow = |posture, mode: &str, note| -> Stance {
-        stance(posture, &format!("{no_additions} --permission-mode {mode}"), note)
+    let narrow = |posture, mode: &str, note| -> PostureSettings {
+        posture_settings(posture, &format!("{no_additions} --permission-mode {mode}"), note)
     };
-    Row {
+    FamilyRow {
         family: Family::CLAUDE,
         binary: "claude".into(),
         home_variable: Some(HOME_VARIABLE),
@@ -53,11 +56,11 @@ pub fn row() -> Row {
             narrow(Posture::Converse, "manual", None),
             narrow(Posture::ReadLocal, "manual", None),
             narrow(Posture::WorkspaceWrite, "acceptEdits", Some(no_commands)),
-            stance(Posture::Ask, "--permission-mode manual", Some(asks_first)),
-            stance(Posture::Unrestricted, "--permission-mode bypassPermissions", None),
+            posture_settings(Posture::Ask, "--permission-mode manual", Some(asks_first)),
+            posture_settings(Posture::Unrestricted, "--permission-mode bypassPermissions", None),
         ],
         is_enforced: true,
-        login: Login { check: Vec::new(), command: Some("claude auth login".into()) },
+        login: LoginCommands { check: Vec::new(), command: Some("claude auth login".into()) },
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{AUDIO, Ability, IMAGES, Login, Protocol, Row, stance, words};
+use super::{AUDIO, Ability, FamilyRow, IMAGES, LoginCommands, Protocol, posture_settings, words};
 use crate::{
     Error, Family, Posture, Result,
     driver::protocol::Opening,
@@ -17,10 +17,10 @@ use crate::{
     wire::codex::tool_log,
 };
 
-pub fn row() -> Row {
+pub fn row() -> FamilyRow {
     use Ability::*;
     use Posture::*;
-    Row {
+    FamilyRow {
         family: Family::CODEX,
         binary: "codex".into(),
         home_variable: Some("CODEX_HOME"),
@@ -45,10 +45,10 @@ pub fn row() -> Row {
             Profile,
         ],
         postures: [Converse, ReadLocal, WorkspaceWrite, Ask, Unrestricted]
-            .map(|posture| stance(posture, "", None))
+            .map(|posture| posture_settings(posture, "", None))
             .into(),
         is_enforced: true,
-        login: Login { check: Vec::new(), command: Some("codex login".into()) },
+        login: LoginCommands { check: Vec::new(), command: Some("codex login".into()) },
     }
 }
 

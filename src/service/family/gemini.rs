@@ -12,9 +12,9 @@ use std::{
 };
 
 use super::{
-    Ability, AcpAgent, Row,
+    Ability, AcpAgent, FamilyRow,
     files::{self, LaunchFiles},
-    relocate, stance,
+    posture_settings, relocate,
 };
 use crate::{
     Error, ErrorKind, Family, Posture, Result, SessionSpec,
@@ -38,7 +38,7 @@ const SYSTEM_SETTINGS: &str = if cfg!(target_os = "macos") {
     "/etc/gemini-cli/settings.json"
 };
 
-pub fn row() -> Row {
+pub fn row() -> FamilyRow {
     let tools_only = "Gemini CLI has no sandbox here: its policies only choose its tools, and in a trusted folder your own hooks and extensions still load.";
     let no_commands =
         "Gemini CLI has no sandbox here, so it may edit the workspace and run no command.";
@@ -52,19 +52,19 @@ pub fn row() -> Row {
         .env("GEMINI_CLI_NO_RELAUNCH", "true")
         .npm("@google/gemini-cli")
         .login("gemini");
-    Row {
+    FamilyRow {
         home_variable: Some("GEMINI_CLI_HOME"),
         prepare: |launch, opening| Box::pin(async { prepare(launch, opening) }),
         abilities: &[Ability::AddDirs, Ability::Network],
         postures: vec![
-            stance(Posture::Converse, narrow, Some(tools_only)),
-            stance(Posture::ReadLocal, narrow, Some(tools_only)),
-            stance(Posture::WorkspaceWrite, narrow, Some(no_commands)),
-            stance(Posture::Ask, "--approval-mode default", Some(asks_first)),
-            stance(Posture::Unrestricted, "--approval-mode yolo", None),
+            posture_settings(Posture::Converse, narrow, Some(tools_only)),
+            posture_settings(Posture::ReadLocal, narrow, Some(tools_only)),
+            posture_settings(Posture::WorkspaceWrite, narrow, Some(no_commands)),
+            posture_settings(Posture::Ask, "--approval-mode default", Some(asks_first)),
+            posture_settings(Posture::Unrestricted, "--approval-mode yolo", None),
         ],
         is_enforced: true,
-        ..Row::of_agent(Family::GEMINI, agent)
+        ..FamilyRow::of_agent(Family::GEMINI, agent)
     }
 }
 

@@ -18,7 +18,8 @@ use crate::{
     EngineInfo, Error, ErrorKind, Family, Limits, Posture, PostureInfo, Result, SessionSpec,
     driver::{
         self,
-        protocol::{Dialect, Opening, PathRule, Terms},
+        protocol::{Dialect, Opening},
+        terms::{PathRule, Terms},
     },
     process::Launch,
 };
@@ -26,7 +27,7 @@ use crate::{
 const IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const AUDIO: [&str; 4] = ["audio/wav", "audio/mpeg", "audio/mp4", "audio/ogg"];
 
-pub struct Row {
+pub struct FamilyRow {
     pub family: Family,
     pub binary: String,
     /// The variable that moves its home folder.
@@ -40,10 +41,10 @@ pub struct Row {
     /// The media types that it carries, besides text.
     pub media: Vec<&'static str>,
     pub abilities: &'static [Ability],
-    pub postures: Vec<Stance>,
+    pub postures: Vec<PostureSettings>,
     /// Whether a sandbox or our choice of its tools holds it to a posture.
     pub is_enforced: bool,
-    pub login: Login,
+    pub login: LoginCommands,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -91,20 +92,20 @@ impl Ability {
 }
 
 /// How a family keeps one posture. Codex's dialect works these out for itself.
-pub struct Stance {
+pub struct PostureSettings {
     pub posture: Posture,
     pub arguments: Vec<String>,
     pub note: Option<&'static str>,
 }
 
-pub struct Login {
+pub struct LoginCommands {
     /// Arguments that exit with 0 when it is logged in. Codex is asked through its protocol instead.
     #[cfg_attr(not(feature = "doctor"), allow(dead_code))]
     pub check: Vec<String>,
     pub command: Option<String>,
 }
 
-pub fn built_in() -> Vec<Arc<Row>> {
+pub fn built_in() -> Vec<Arc<FamilyRow>> {
     [codex::row(), claude::row(), opencode::row(), gemini::row()].map(Arc::new).into()
 }
 
@@ -112,11 +113,15 @@ fn words(text: &str) -> Vec<String> {
     text.split_whitespace().map(String::from).collect()
 }
 
-fn stance(posture: Posture, arguments: &str, note: Option<&'static str>) -> Stance {
-    Stance { posture, arguments: words(arguments), note }
+fn posture_settings(
+    posture: Posture,
+    arguments: &str,
+    note: Option<&'static str>,
+) -> PostureSettings {
+    PostureSettings { posture, arguments: words(arguments), note }
 }
 
-impl Row {
+impl FamilyRow {
     /// The variable that names its binary.
     pub fn binary_variable(&self) -> String {
         format!("TURNWIRE_{}_BIN", self.family.as_str().to_uppercase().replace('-', "_"))
@@ -131,9 +136,9 @@ impl Row {
     }
 
     pub fn info(&self, installed: bool) -> EngineInfo {
-        let posture = |stance: &Stance| PostureInfo {
-            posture: stance.posture,
-            note: stance.note.map(String::from),
+        let posture = |posture_settings: &PostureSettings| PostureInfo {
+            posture: posture_settings.posture,
+            note: posture_settings.note.map(String::from),
             enforced: self.is_enforced,
         };
         EngineInfo {
@@ -146,16 +151,23 @@ impl Row {
         }
     }
 
-    pub fn stance(&self, posture: Posture) -> Result<&Stance> {
-        self.postures.iter().find(|stance| stance.posture == posture).ok_or_else(|| {
-            let kept: Vec<_> = self.postures.iter().map(|stance| stance.posture.as_str()).collect();
-            let message = format!(
-                "{} cannot keep the posture {posture}; it has: {}",
-                self.family,
-                kept.join(", ")
-            );
-            Error::new(ErrorKind::Unsupported, message)
-        })
+    pub fn posture_settings(&self, posture: Posture) -> Result<&PostureSettings> {
+        self.postures
+            .iter()
+            .find(|posture_settings| posture_settings.posture == posture)
+            .ok_or_else(|| {
+                let kept: Vec<_> = self
+                    .postures
+                    .iter()
+                    .map(|posture_settings| posture_settings.posture.as_str())
+                    .collect();
+                let message = format!(
+                    "{} cannot keep the posture {posture}; it has: {}",
+                    self.family,
+                    kept.join(", ")
+                );
+                Error::new(ErrorKind::Unsupported, message)
+            })
     }
 
     pub fn terms(&self, spec: &SessionSpec) -> Result<Terms> {
@@ -165,7 +177,7 @@ impl Row {
         Ok(Terms {
             sandbox: "none".into(),
             approval_policy: if posture == Posture::Ask { "on-request" } else { "never" }.into(),
-            note: self.stance(posture)?.note.map(String::from),
+            note: self.posture_settings(posture)?.note.map(String::from),
             mode: None,
             began_in: None,
             profile: Default::default(),
@@ -197,8 +209,8 @@ impl Row {
     pub fn dialect(&self, now: Instant, limits: Arc<Limits>) -> Box<dyn Dialect> {
         match self.protocol {
             Protocol::AppServer => Box::new(driver::codex::Connection::new(now, limits)),
-            Protocol::StreamJson => Box::new(driver::claude::Pipe::new(now, limits)),
-            Protocol::Acp => Box::new(driver::acp::Client::new(now, limits)),
+            Protocol::StreamJson => Box::new(driver::claude::ClaudeConnection::new(now, limits)),
+            Protocol::Acp => Box::new(driver::acp::AcpConnection::new(now, limits)),
         }
     }
 }

@@ -11,7 +11,7 @@ use std::{
 use serde::Deserialize;
 
 use super::files::LaunchFiles;
-use crate::{Error, Result, driver::protocol::Opening, process::Launch, service::shared::random};
+use crate::{Error, Result, driver::protocol::Opening, plumbing::random, process::Launch};
 
 /// `launch` is the session's own.
 pub async fn opencode(launch: &Launch, opening: &mut Opening) -> Result<()> {

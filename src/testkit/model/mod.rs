@@ -16,8 +16,8 @@ use std::{
 
 pub use self::request::ModelRequest;
 pub(super) use self::request::list;
-use self::{request::Api, response::Response, script::Step};
-use super::account::{self, Backend};
+use self::{request::Api, response::Response, script::ScriptStep};
+use super::account::{self, ChatGptBackend};
 
 const MAX_HEAD_BYTES: u64 = 64 << 10;
 /// The first byte of a TLS handshake.
@@ -62,16 +62,16 @@ const TLS_RECORD: u8 = 0x16;
 #[derive(Debug)]
 pub struct ScriptedModel {
     address: SocketAddr,
-    state: Arc<State>,
+    state: Arc<ModelState>,
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct ModelState {
     requests: Mutex<Vec<ModelRequest>>,
     refused: Mutex<Vec<String>>,
     cues: Mutex<Vec<(String, String)>>,
     tls: OnceLock<Arc<rustls::ServerConfig>>,
-    backend: Mutex<Backend>,
+    backend: Mutex<ChatGptBackend>,
     is_stopped: AtomicBool,
 }
 
@@ -143,7 +143,7 @@ impl Drop for ScriptedModel {
     }
 }
 
-fn accept(mut client: TcpStream, state: &State) -> io::Result<()> {
+fn accept(mut client: TcpStream, state: &ModelState) -> io::Result<()> {
     client.set_nodelay(true)?;
     let mut first = [0];
     client.peek(&mut first)?;
@@ -157,7 +157,7 @@ fn accept(mut client: TcpStream, state: &State) -> io::Result<()> {
     client.flush()
 }
 
-fn serve(client: &mut dyn Client, state: &State) -> io::Result<()> {
+fn serve(client: &mut dyn Client, state: &ModelState) -> io::Result<()> {
     let (target, body) = read_request(client)?;
     let (body, is_logged_in) = (serde_json::from_slice(&body).ok(), target.contains(account::PATH));
     match (Api::of(&target), body) {
@@ -170,7 +170,7 @@ fn serve(client: &mut dyn Client, state: &State) -> io::Result<()> {
             let request = ModelRequest { api, body: Arc::new(body), is_logged_in };
             lock(&state.requests).push(request.clone());
             let steps = script::remaining(&request, &lock(&state.cues));
-            if let Some(Step::Fail { resets_at, .. }) = steps.first() {
+            if let Some(ScriptStep::Fail { resets_at, .. }) = steps.first() {
                 lock(&state.backend).quota_resets_at = *resets_at;
             }
             Response::new(client, &request).play(steps)

@@ -38,7 +38,7 @@ pub struct ModelRequest {
     pub(super) is_logged_in: bool,
 }
 
-pub enum Entry {
+pub enum HistoryEntry {
     /// What a person wrote, and the number of the message that holds it.
     Typed(usize, String),
     ToolOutput(String),
@@ -54,8 +54,8 @@ impl ModelRequest {
     /// Gemini CLI join neighbouring messages, so for them each block of text counts as one.
     pub fn user_messages(&self) -> Vec<String> {
         let typed = |entry| match entry {
-            Entry::Typed(_, text) => Some(text),
-            Entry::ToolOutput(_) => None,
+            HistoryEntry::Typed(_, text) => Some(text),
+            HistoryEntry::ToolOutput(_) => None,
         };
         self.entries().into_iter().filter_map(typed).collect()
     }
@@ -113,9 +113,9 @@ impl ModelRequest {
         )
     }
 
-    pub(super) fn entries(&self) -> Vec<Entry> {
+    pub(super) fn entries(&self) -> Vec<HistoryEntry> {
         let output = |value: &Value| {
-            Entry::ToolOutput(value.as_str().map_or_else(|| value.to_string(), String::from))
+            HistoryEntry::ToolOutput(value.as_str().map_or_else(|| value.to_string(), String::from))
         };
         let mut entries = Vec::new();
         for (number, message) in self.messages().iter().enumerate() {
@@ -142,13 +142,11 @@ impl ModelRequest {
                     .chain(parts.iter().filter_map(|part| part["text"].as_str()));
                 let typed: Vec<_> = texts.filter(|text| !is_injected(text)).collect();
                 match self.api {
-                    Api::Messages | Api::Gemini => entries.extend(
-                        typed
-                            .iter()
-                            .map(|text| Entry::Typed(number, text.trim_end_matches('\n').into())),
-                    ),
+                    Api::Messages | Api::Gemini => entries.extend(typed.iter().map(|text| {
+                        HistoryEntry::Typed(number, text.trim_end_matches('\n').into())
+                    })),
                     _ if typed.is_empty() => {}
-                    _ => entries.push(Entry::Typed(number, typed.join("\n"))),
+                    _ => entries.push(HistoryEntry::Typed(number, typed.join("\n"))),
                 }
             }
         }

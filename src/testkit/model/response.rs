@@ -4,7 +4,7 @@ use std::{io, thread, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{Client, ModelRequest, request::Api, script::Step};
+use super::{Client, ModelRequest, request::Api, script::ScriptStep};
 
 const THOUGHT: &str = "Let me think.";
 
@@ -21,17 +21,18 @@ impl<'a> Response<'a> {
         Self { client, api: request.api, has_phases: request.is_logged_in, block: 0 }
     }
 
-    pub fn play(&mut self, steps: Vec<Step>) -> io::Result<()> {
+    pub fn play(&mut self, steps: Vec<ScriptStep>) -> io::Result<()> {
         match steps.first() {
-            Some(Step::Fail { status, code, resets_at }) => {
+            Some(ScriptStep::Fail { status, code, resets_at }) => {
                 return refuse(self.client, *status, code, *resets_at);
             }
-            Some(Step::Reject { status, headers, body }) => {
+            Some(ScriptStep::Reject { status, headers, body }) => {
                 return whole(self.client, *status, headers, body);
             }
             _ => {}
         }
-        let phase = if steps.iter().any(Step::is_call) { "commentary" } else { "final_answer" };
+        let phase =
+            if steps.iter().any(ScriptStep::is_call) { "commentary" } else { "final_answer" };
         let phase = self.has_phases.then_some(phase);
         self.client.write_all(
             b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n",
@@ -50,21 +51,21 @@ impl<'a> Response<'a> {
         for step in steps {
             has_called = step.is_call();
             match step {
-                Step::Say(text) => self.message(phase, [text].into_iter(), Duration::ZERO)?,
-                Step::SayAs(phase, text) => {
+                ScriptStep::Say(text) => self.message(phase, [text].into_iter(), Duration::ZERO)?,
+                ScriptStep::SayAs(phase, text) => {
                     self.message(Some(phase), [text].into_iter(), Duration::ZERO)?
                 }
-                Step::Stream(count, pause) => {
+                ScriptStep::Stream(count, pause) => {
                     self.message(phase, (0..count).map(|n| format!("{n} ")), pause)?
                 }
-                Step::Think => self.think()?,
-                Step::Search(query) => self.search(&query)?,
-                Step::Call { tool, arguments } => self.call(&tool, &arguments.to_string())?,
-                Step::JavaScript(source) => {
+                ScriptStep::Think => self.think()?,
+                ScriptStep::Search(query) => self.search(&query)?,
+                ScriptStep::Call { tool, arguments } => self.call(&tool, &arguments.to_string())?,
+                ScriptStep::JavaScript(source) => {
                     self.item("done", &json!({"type": "custom_tool_call", "call_id": fresh_id("call"), "name": "exec", "input": source}))?;
                 }
-                Step::Hang => return self.client.read(&mut [0]).map(drop),
-                Step::Abort { code, message } => {
+                ScriptStep::Hang => return self.client.read(&mut [0]).map(drop),
+                ScriptStep::Abort { code, message } => {
                     let error = json!({"type": code, "code": code, "message": message});
                     return match self.api {
                         Api::Responses => self.emit(
@@ -74,7 +75,9 @@ impl<'a> Response<'a> {
                         _ => self.emit("error", json!({"error": error})),
                     };
                 }
-                Step::Cut | Step::Fail { .. } | Step::Reject { .. } => return Ok(()),
+                ScriptStep::Cut | ScriptStep::Fail { .. } | ScriptStep::Reject { .. } => {
+                    return Ok(());
+                }
             }
             if has_called {
                 break;

@@ -4,10 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use super::request::{Api, Entry, ModelRequest};
+use super::request::{Api, HistoryEntry, ModelRequest};
 use crate::testkit::account::unix_seconds;
 
-pub enum Step {
+pub enum ScriptStep {
     Say(String),
     /// A message with this phase, in codex's words.
     SayAs(&'static str, String),
@@ -39,13 +39,13 @@ pub enum Step {
 
 /// The steps of the newest user message that have not been played. The model keeps no state: each
 /// tool output after that message stands for one call already made.
-pub fn remaining(request: &ModelRequest, cues: &[(String, String)]) -> Vec<Step> {
+pub fn remaining(request: &ModelRequest, cues: &[(String, String)]) -> Vec<ScriptStep> {
     let (mut earlier, mut script, mut outputs) = (Vec::new(), None, Vec::new());
     for entry in request.entries() {
         match entry {
-            Entry::ToolOutput(output) => outputs.push(output),
+            HistoryEntry::ToolOutput(output) => outputs.push(output),
             // An attachment comes as a further block of the same message.
-            Entry::Typed(number, text) => {
+            HistoryEntry::Typed(number, text) => {
                 let has_steps = text.lines().any(|line| parse(line, &[], request).is_some());
                 if has_steps || script.as_ref().is_none_or(|(other, _)| *other != number) {
                     earlier.extend(script.replace((number, text)).map(|(_, text)| text));
@@ -58,23 +58,23 @@ pub fn remaining(request: &ModelRequest, cues: &[(String, String)]) -> Vec<Step>
     let script = cues.iter().rfind(|cue| message.contains(&cue.0)).map_or(&message, |cue| &cue.1);
     let mut steps = script.lines().filter_map(|line| parse(line, &earlier, request));
     for _ in &outputs {
-        steps.find(Step::is_call);
+        steps.find(ScriptStep::is_call);
     }
     match (steps.collect::<Vec<_>>(), outputs.last()) {
         (steps, _) if !steps.is_empty() => steps,
-        (_, Some(output)) => vec![Step::Say(format!("result: {output}"))],
-        (_, None) => vec![Step::Say("ok".into())],
+        (_, Some(output)) => vec![ScriptStep::Say(format!("result: {output}"))],
+        (_, None) => vec![ScriptStep::Say("ok".into())],
     }
 }
 
-impl Step {
+impl ScriptStep {
     pub fn is_call(&self) -> bool {
         matches!(self, Self::Call { .. } | Self::JavaScript(_))
     }
 }
 
 /// `STATUS [HEADER=VALUE]... BODY`
-fn rejection(argument: &str) -> Option<Step> {
+fn rejection(argument: &str) -> Option<ScriptStep> {
     let (status, mut body) = argument.split_once(' ')?;
     let mut headers = String::new();
     while let Some((header, rest)) = body.split_once(' ').filter(|_| !body.starts_with(['{', '[']))
@@ -83,29 +83,29 @@ fn rejection(argument: &str) -> Option<Step> {
         headers += &format!("{name}: {value}\r\n");
         body = rest;
     }
-    Some(Step::Reject { status: status.parse().ok()?, headers, body: body.into() })
+    Some(ScriptStep::Reject { status: status.parse().ok()?, headers, body: body.into() })
 }
 
-fn parse(line: &str, earlier: &[String], request: &ModelRequest) -> Option<Step> {
+fn parse(line: &str, earlier: &[String], request: &ModelRequest) -> Option<ScriptStep> {
     let (verb, argument) = line.split_once(':').unwrap_or((line, ""));
     let argument = argument.trim();
     let mut words = argument.split_whitespace();
     match verb {
-        "say" => Some(Step::Say(argument.into())),
-        "comment" => Some(Step::SayAs("commentary", argument.into())),
-        "part" => Some(Step::SayAs("partial_answer", argument.into())),
+        "say" => Some(ScriptStep::Say(argument.into())),
+        "comment" => Some(ScriptStep::SayAs("commentary", argument.into())),
+        "part" => Some(ScriptStep::SayAs("partial_answer", argument.into())),
         "stream" => {
             let count = words.next()?.parse().ok()?;
-            Some(Step::Stream(
+            Some(ScriptStep::Stream(
                 count,
                 Duration::try_from_secs_f64(words.next().unwrap_or("0").parse().ok()?).ok()?,
             ))
         }
-        "think" => Some(Step::Think),
-        "recall" => Some(Step::Say(Value::from(earlier).to_string())),
-        "search" => Some(Step::Search(argument.into())),
-        "js" => Some(Step::JavaScript(argument.into())),
-        "fail" => Some(Step::Fail {
+        "think" => Some(ScriptStep::Think),
+        "recall" => Some(ScriptStep::Say(Value::from(earlier).to_string())),
+        "search" => Some(ScriptStep::Search(argument.into())),
+        "js" => Some(ScriptStep::JavaScript(argument.into())),
+        "fail" => Some(ScriptStep::Fail {
             status: words.next()?.parse().ok()?,
             code: words.next().unwrap_or("scripted").into(),
             resets_at: words.next().and_then(|seconds| {
@@ -113,7 +113,7 @@ fn parse(line: &str, earlier: &[String], request: &ModelRequest) -> Option<Step>
             }),
         }),
         "reject" => rejection(argument),
-        "reroute" => Some(Step::Reject {
+        "reroute" => Some(ScriptStep::Reject {
             status: 200,
             headers: format!("openai-model: {argument}\r\n"),
             body: format!(
@@ -123,10 +123,10 @@ fn parse(line: &str, earlier: &[String], request: &ModelRequest) -> Option<Step>
         }),
         "abort" => {
             let (code, message) = argument.split_once(' ')?;
-            Some(Step::Abort { code: code.into(), message: message.into() })
+            Some(ScriptStep::Abort { code: code.into(), message: message.into() })
         }
-        "cut" => Some(Step::Cut),
-        "hang" => Some(Step::Hang),
+        "cut" => Some(ScriptStep::Cut),
+        "hang" => Some(ScriptStep::Hang),
         _ => {
             let (name, arguments) = tool_call(verb, argument, request.api)?;
             // A tool's namespace depends on the model and the version of codex.
@@ -139,9 +139,9 @@ fn parse(line: &str, earlier: &[String], request: &ModelRequest) -> Option<Step>
             Some(match offered(&name) {
                 None if request.is_logged_in && offered("exec").is_some() => {
                     let name = name.replace('.', "__");
-                    Step::JavaScript(format!("text(await tools.{name}({arguments}))"))
+                    ScriptStep::JavaScript(format!("text(await tools.{name}({arguments}))"))
                 }
-                tool => Step::Call { tool: tool.unwrap_or(name), arguments },
+                tool => ScriptStep::Call { tool: tool.unwrap_or(name), arguments },
             })
         }
     }

@@ -66,7 +66,7 @@ pub fn serve_stand_in(arguments: &[String]) -> io::Result<()> {
         ([command], _) if command == "app-server" => {}
         _ => return Err(io::Error::other("the stand-in takes `app-server` or `--version` alone")),
     }
-    let server = Arc::new(Server { fault, ..Server::default() });
+    let server = Arc::new(StandIn { fault, ..StandIn::default() });
     for line in io::stdin().lock().lines() {
         // Codex gives no reply to a line that does not parse.
         let Ok(frame) = serde_json::from_str::<Value>(&line?) else { continue };
@@ -96,18 +96,18 @@ pub fn serve_stand_in(arguments: &[String]) -> io::Result<()> {
 }
 
 #[derive(Default)]
-struct Server {
+struct StandIn {
     fault: String,
     is_initialized: AtomicBool,
     is_frozen: AtomicBool,
-    threads: Mutex<HashMap<String, Thread>>,
+    threads: Mutex<HashMap<String, StandInThread>>,
     requests: AtomicU64,
     /// The turn that waits for the answer to each of our requests. `None` interrupts it.
     waiting: Mutex<HashMap<String, mpsc::Sender<Option<Value>>>>,
 }
 
 #[derive(Default)]
-struct Thread {
+struct StandInThread {
     /// Its turns as `thread/turns/list` gives them, oldest first.
     history: Vec<Value>,
     running: Option<(String, mpsc::Sender<Option<Value>>)>,
@@ -115,14 +115,14 @@ struct Thread {
     withheld: Option<Value>,
 }
 
-type Outcome = Result<Option<Value>, (i64, String)>;
+type MethodResult = Result<Option<Value>, (i64, String)>;
 
 fn invalid(message: impl Into<String>) -> (i64, String) {
     (INVALID_REQUEST, message.into())
 }
 
-impl Server {
-    fn call(self: &Arc<Self>, id: &Value, method: &str, params: &Value) -> Outcome {
+impl StandIn {
+    fn call(self: &Arc<Self>, id: &Value, method: &str, params: &Value) -> MethodResult {
         strict::check(method, params).map_err(|why| invalid(format!("Invalid request: {why}")))?;
         let was_initialized =
             self.is_initialized.fetch_or(method == "initialize", Ordering::SeqCst);
@@ -166,7 +166,7 @@ impl Server {
     fn call_on_thread(
         &self,
         method: &str,
-        thread: &Thread,
+        thread: &StandInThread,
         params: &Value,
     ) -> Result<Value, (i64, String)> {
         match (method, &thread.running) {
@@ -193,7 +193,9 @@ impl Server {
             .iter_mut()
             .filter(|turn| turn["status"] == "inProgress")
             .for_each(|turn| turn["status"] = "interrupted".into());
-        let thread = threads.entry(id.clone()).or_insert(Thread { history, ..Thread::default() });
+        let thread = threads
+            .entry(id.clone())
+            .or_insert(StandInThread { history, ..StandInThread::default() });
         let status = if thread.running.is_some() { "active" } else { "idle" };
         let sandbox = match params["sandbox"].as_str() {
             Some("workspace-write") => "workspaceWrite",
@@ -206,7 +208,12 @@ impl Server {
         })
     }
 
-    fn start_turn(self: &Arc<Self>, request: &Value, thread_id: &str, params: &Value) -> Outcome {
+    fn start_turn(
+        self: &Arc<Self>,
+        request: &Value,
+        thread_id: &str,
+        params: &Value,
+    ) -> MethodResult {
         let texts: Vec<_> =
             list(&params["input"]).iter().filter_map(|part| part["text"].as_str()).collect();
         let text = texts.join("\n");
@@ -246,7 +253,7 @@ impl Server {
     }
 
     /// Changes a thread, and saves its history.
-    fn record(&self, id: &str, change: impl FnOnce(&mut Thread)) {
+    fn record(&self, id: &str, change: impl FnOnce(&mut StandInThread)) {
         if let Some(thread) = lock(&self.threads).get_mut(id) {
             change(thread);
             history_file(id)

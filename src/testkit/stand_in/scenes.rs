@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Server, line, lock, send, sleep_for_ever, write};
+use super::{StandIn, line, lock, send, sleep_for_ever, write};
 
 const MIB: usize = 1 << 20;
 const WORD: &str = "word ";
@@ -18,7 +18,7 @@ const HOLE: &str = "@@";
 type Signals = (mpsc::Sender<Option<Value>>, mpsc::Receiver<Option<Value>>);
 
 pub struct Stage {
-    server: Arc<Server>,
+    server: Arc<StandIn>,
     thread: String,
     turn: String,
     signals: Signals,
@@ -30,7 +30,7 @@ struct Interrupted;
 type Scene<T = ()> = Result<T, Interrupted>;
 
 impl Stage {
-    pub fn new(server: Arc<Server>, thread: &str, turn: String, signals: Signals) -> Self {
+    pub fn new(server: Arc<StandIn>, thread: &str, turn: String, signals: Signals) -> Self {
         Self { server, thread: thread.into(), turn, signals, items: 0 }
     }
 
@@ -145,12 +145,13 @@ impl Stage {
         self.check_interrupt()?;
         let item = self.begin_command();
         let params = json!({"itemId": item["id"], "command": item["command"], "cwd": item["cwd"]});
-        match needs_approval
+        if needs_approval
             && self.ask("item/commandExecution/requestApproval", params)?["result"]["decision"]
                 != "accept"
         {
-            true => self.end_command(item, "declined", ""),
-            false => self.end_command(item, "completed", LINE),
+            self.end_command(item, "declined", "")
+        } else {
+            self.end_command(item, "completed", LINE)
         }
         Ok(())
     }

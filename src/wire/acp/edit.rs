@@ -104,20 +104,20 @@ fn apply(patch: &str, before: &FileText) -> Option<String> {
                 let range = body.strip_prefix("@ -")?.split(' ').next()?;
                 let (first, count) = range.split_once(',').unwrap_or((range, "1"));
                 let start = first.parse::<usize>().ok()?.saturating_sub((count != "0").into());
-                new.extend(old.get(next..start)?.iter().map(|line| Line::Kept(line)));
+                new.extend(old.get(next..start)?.iter().map(|line| DiffLine::Kept(line)));
                 next = start;
             }
-            "+" => new.push(Line::Added(body, ending)),
+            "+" => new.push(DiffLine::Added(body, ending)),
             " " | "-" => {
                 let whole = old.get(next)?;
                 let bare = whole.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
                 let shared = bare.strip_suffix(body).filter(|start| start.trim().is_empty())?;
                 indent = indent.or((!body.trim().is_empty()).then_some(shared));
-                new.extend((mark == " ").then_some(Line::Kept(whole)));
+                new.extend((mark == " ").then_some(DiffLine::Kept(whole)));
                 next += 1;
             }
             "\\" if previous == "+" => {
-                if let Some(Line::Added(_, ending)) = new.last_mut() {
+                if let Some(DiffLine::Added(_, ending)) = new.last_mut() {
                     *ending = "";
                 }
             }
@@ -125,16 +125,16 @@ fn apply(patch: &str, before: &FileText) -> Option<String> {
         }
         previous = mark;
     }
-    new.extend(old.get(next..)?.iter().map(|line| Line::Kept(line)));
+    new.extend(old.get(next..)?.iter().map(|line| DiffLine::Kept(line)));
     let pieces = new.into_iter().flat_map(|line| match line {
-        Line::Kept(line) => ["", line, ""],
-        Line::Added("", ending) => ["", "", ending],
-        Line::Added(body, ending) => [indent.unwrap_or_default(), body, ending],
+        DiffLine::Kept(line) => ["", line, ""],
+        DiffLine::Added("", ending) => ["", "", ending],
+        DiffLine::Added(body, ending) => [indent.unwrap_or_default(), body, ending],
     });
     Some(pieces.collect())
 }
 
-enum Line<'a> {
+enum DiffLine<'a> {
     Kept(&'a str),
     /// Its text, and what ends it.
     Added(&'a str, &'a str),

@@ -76,7 +76,7 @@ pub fn cancel(session: &str) -> String {
 
 /// What an agent says of itself in the handshake.
 #[derive(Default)]
-pub struct Agent {
+pub struct AgentInfo {
     pub maker: Maker,
     pub version: String,
     pub can_load: bool,
@@ -92,7 +92,7 @@ pub enum Maker {
     Other,
 }
 
-impl Agent {
+impl AgentInfo {
     pub fn read(result: &str) -> Self {
         let result = tree(result);
         Self {

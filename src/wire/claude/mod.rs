@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 pub use self::{
-    request::{Request, Verdict},
+    request::{ControlRequest, Verdict},
     settings::Settings,
     tool::{Reach, ToolUse},
 };
@@ -25,7 +25,7 @@ const SETTINGS: &str = "settings";
 const HANDSHAKE: &str = "handshake";
 
 /// A line from Claude Code.
-pub enum Frame {
+pub enum ClaudeFrame {
     Ready {
         version: String,
         is_logged_out: bool,
@@ -57,7 +57,7 @@ pub enum Frame {
     },
     Retrying(Message),
     /// What the error was that the next result reports.
-    ModelFailed(Failure),
+    ModelFailed(ApiFailure),
     Notice(Message),
     BackgroundTasks(Vec<String>),
     /// A sub-agent or a workflow has begun for the tool call `call`.
@@ -66,9 +66,9 @@ pub enum Frame {
         call: String,
     },
     TaskEnded(String),
-    Request(Request),
+    Request(ControlRequest),
     RequestWithdrawn(String),
-    Result(Outcome),
+    Result(ClaudeResult),
     Progress,
     Ignored,
 }
@@ -79,21 +79,21 @@ pub enum Block {
     Result(ToolResult),
 }
 
-pub struct Failure {
+pub struct ApiFailure {
     /// `None` where the result's status and text say as much.
     pub code: Option<&'static str>,
     /// In Unix seconds.
     pub resets_at: Option<u64>,
 }
 
-pub struct Outcome {
+pub struct ClaudeResult {
     pub prompts: Vec<String>,
     pub status: TurnStatus,
     pub cause: Option<Message>,
     pub usage: Usage,
 }
 
-impl Frame {
+impl ClaudeFrame {
     pub fn parse(line: &str) -> serde_json::Result<Self> {
         let frame: Value = serde_json::from_str(line)?;
         let agent = frame["parent_tool_use_id"].as_str().map(String::from);
@@ -149,7 +149,7 @@ impl Frame {
             ("command_lifecycle", "cancelled") => {
                 Self::PromptCancelled(text(&frame["command_uuid"]))
             }
-            ("control_request", _) => Self::Request(Request {
+            ("control_request", _) => Self::Request(ControlRequest {
                 id: text(&frame["request_id"]),
                 body: frame["request"].clone(),
             }),
@@ -170,12 +170,12 @@ impl Frame {
     }
 }
 
-fn handshake(reply: &Value) -> Frame {
+fn handshake(reply: &Value) -> ClaudeFrame {
     let (about, account) = (&reply["response"], &reply["response"]["account"]);
     if reply["subtype"] != "success" {
-        return Frame::StartFailed { why: text(&reply["error"]), has_no_history: false };
+        return ClaudeFrame::StartFailed { why: text(&reply["error"]), has_no_history: false };
     }
-    Frame::Ready {
+    ClaudeFrame::Ready {
         version: about["claude_code_version"].as_str().unwrap_or("unknown").into(),
         is_logged_out: account["tokenSource"] == "none"
             && account["apiKeySource"].is_null()
@@ -183,17 +183,17 @@ fn handshake(reply: &Value) -> Frame {
     }
 }
 
-fn stream_event(frame: &Value) -> Frame {
+fn stream_event(frame: &Value) -> ClaudeFrame {
     let event = &frame["event"];
     let grown = event["delta"]["text"].as_str().or(event["delta"]["thinking"].as_str());
     match (event["content_block"]["type"].as_str(), grown) {
         (Some(kind @ ("text" | "thinking")), _) => {
-            Frame::BlockBegins { id: text(&frame["uuid"]), is_thought: kind == "thinking" }
+            ClaudeFrame::BlockBegins { id: text(&frame["uuid"]), is_thought: kind == "thinking" }
         }
-        (Some("tool_use"), _) => Frame::TextWas(Phase::Commentary),
-        (_, Some(grown)) => Frame::BlockGrows(grown.into()),
-        _ if event["delta"]["stop_reason"] == "end_turn" => Frame::TextWas(Phase::Answer),
-        _ => Frame::Progress,
+        (Some("tool_use"), _) => ClaudeFrame::TextWas(Phase::Commentary),
+        (_, Some(grown)) => ClaudeFrame::BlockGrows(grown.into()),
+        _ if event["delta"]["stop_reason"] == "end_turn" => ClaudeFrame::TextWas(Phase::Answer),
+        _ => ClaudeFrame::Progress,
     }
 }
 
@@ -241,7 +241,7 @@ fn block(frame: &Value, content: &Value) -> Option<Block> {
     })
 }
 
-fn model_failure(frame: &Value) -> Failure {
+fn model_failure(frame: &Value) -> ApiFailure {
     let code = match (frame["error"].as_str(), frame["api_error"].as_str()) {
         (Some("billing_error"), _) | (_, Some("usage_limit_reached")) => Some(Message::QUOTA_SPENT),
         // A new login does not help with a model that the account may not use.
@@ -249,10 +249,13 @@ fn model_failure(frame: &Value) -> Failure {
         (Some("authentication_failed"), _) => Some(Message::UNAUTHORIZED),
         _ => None,
     };
-    Failure { code, resets_at: frame["api_error_params"]["rate_limit_info"]["resetsAt"].as_u64() }
+    ApiFailure {
+        code,
+        resets_at: frame["api_error_params"]["rate_limit_info"]["resetsAt"].as_u64(),
+    }
 }
 
-fn outcome(result: &Value) -> Outcome {
+fn outcome(result: &Value) -> ClaudeResult {
     let is_aborted =
         result["terminal_reason"].as_str().is_some_and(|reason| reason.starts_with("aborted"));
     // A failed model call still has the subtype `success`.
@@ -275,7 +278,7 @@ fn outcome(result: &Value) -> Outcome {
         .saturating_add(cached);
     let thinking =
         result["usage"]["output_tokens_details"]["thinking_tokens"].as_u64().unwrap_or(0);
-    Outcome {
+    ClaudeResult {
         prompts: prompts(result),
         status,
         cause,

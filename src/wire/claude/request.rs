@@ -23,12 +23,12 @@ pub enum Verdict {
 }
 
 /// A control request from Claude Code.
-pub struct Request {
+pub struct ControlRequest {
     pub id: String,
     pub(super) body: Value,
 }
 
-impl Request {
+impl ControlRequest {
     pub fn method(&self) -> &str {
         self.body["subtype"].as_str().unwrap_or_default()
     }

@@ -40,7 +40,7 @@ impl Configuration {
 }
 
 /// The configuration of one session, before its posture is applied.
-pub struct Layers<'a> {
+pub struct ConfigLayers<'a> {
     pub spec: &'a SessionSpec,
     pub found: &'a Configuration,
     profile: &'a Value,
@@ -50,7 +50,7 @@ pub struct Layers<'a> {
     pub merged: Value,
 }
 
-impl<'a> Layers<'a> {
+impl<'a> ConfigLayers<'a> {
     pub fn new(spec: &'a SessionSpec, found: &'a Configuration, profile: &'a Value) -> Self {
         let mut own = Value::Null;
         for (key, value) in &spec.config {

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     AskForApproval, SandboxMode, TurnStartParams,
-    config::{Layers, Overrides, entries},
+    config::{ConfigLayers, Overrides, entries},
     params::Call,
     posture::Release,
 };
@@ -41,7 +41,7 @@ pub struct Confinement {
 }
 
 impl Confinement {
-    pub fn of(layers: &Layers, release: Release) -> Self {
+    pub fn of(layers: &ConfigLayers, release: Release) -> Self {
         let (spec, config) = (layers.spec, &layers.merged);
         let sandbox = match spec.posture {
             Posture::Converse | Posture::ReadLocal => SandboxMode::ReadOnly,

@@ -9,7 +9,7 @@ use crate::wire::diff::{self, FileText};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Change {
+pub struct FileChange {
     pub path: String,
     kind: Value,
     /// Hunks with no header for an update, and the bare content for an add or a delete.
@@ -17,9 +17,12 @@ pub struct Change {
 }
 
 /// `overwritten` gives what was at the path of a file that is added.
-pub fn unified(changes: &[Change], mut overwritten: impl FnMut(&Change) -> FileText) -> String {
-    let one = |change: &Change| {
-        let Change { path, kind, diff } = change;
+pub fn unified(
+    changes: &[FileChange],
+    mut overwritten: impl FnMut(&FileChange) -> FileText,
+) -> String {
+    let one = |change: &FileChange| {
+        let FileChange { path, kind, diff } = change;
         match kind["type"].as_str() {
             Some("add") => diff::file(path, &overwritten(change), &change.content()),
             Some("delete") => diff::file(path, &change.content(), &FileText::Absent),
@@ -32,7 +35,7 @@ pub fn unified(changes: &[Change], mut overwritten: impl FnMut(&Change) -> FileT
     changes.iter().map(one).collect()
 }
 
-impl Change {
+impl FileChange {
     fn content(&self) -> FileText {
         FileText::Text(self.diff.clone())
     }
@@ -127,7 +130,8 @@ mod tests {
         };
         for _ in 0..300 {
             let (start, middle, end) = (text(), text(), text());
-            let change = Change { path: "/w/d/f".into(), diff: end.clone(), ..Change::default() };
+            let change =
+                FileChange { path: "/w/d/f".into(), diff: end.clone(), ..FileChange::default() };
             let later = turn_diff(&start, &end);
             assert_eq!(
                 change.overwritten(&turn_diff(&start, &middle), &later),

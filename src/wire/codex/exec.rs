@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::{
-    config::{self, Configuration, Layers},
+    config::{self, ConfigLayers, Configuration},
     confinement::Confinement,
     posture::{self, Release},
 };
@@ -34,7 +34,8 @@ impl Exec<'_> {
         let approval = if self.auto_approve { "never" } else { "on-request" };
         let spec = self.spec.clone().network(self.network);
         let found = Configuration { files: self.users_config.clone(), ..Configuration::default() };
-        let confinement = Confinement::of(&Layers::new(&spec, &found, &Value::Null), self.release);
+        let confinement =
+            Confinement::of(&ConfigLayers::new(&spec, &found, &Value::Null), self.release);
         // The flag would drop the permission profile.
         let sandbox = if confinement.has_limits() { "" } else { " --sandbox workspace-write" };
         let fixed = format!(
@@ -50,7 +51,7 @@ impl Exec<'_> {
             self.release.exec_writes_trust().then(|| ("projects", Value::from_iter(untrusted))),
         ];
         let (mut config, unread) = (config::for_repair(self.spec), Configuration::default());
-        let layers = Layers::new(self.spec, &unread, &Value::Null);
+        let layers = ConfigLayers::new(self.spec, &unread, &Value::Null);
         posture::hide_log_variables(&mut config, &layers, self.release, self.replaced_variables);
         confinement.add_profile_for_exec(&mut config);
         let theirs = config.0.iter().map(|(key, value)| (key.as_str(), value.clone()));

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, path::Path};
 
 use serde_json::{Value, json};
 
-use super::tool_log::{News, Record};
+use super::tool_log::{LogRecord, News};
 use crate::payload::{ToolCall, ToolResult};
 
 const TARGET: &str = "codex_otel.log_only: event.name=";
@@ -33,7 +33,8 @@ impl ExecLog {
         if is_result && !line.contains(AFTER_OUTPUT) && self.unfinished.len() < LONGEST_RECORD {
             return None;
         }
-        let Record { call, news, .. } = Record::of(&fields(&std::mem::take(&mut self.unfinished)))?;
+        let LogRecord { call, news, .. } =
+            LogRecord::of(&fields(&std::mem::take(&mut self.unfinished)))?;
         match news {
             News::Denied => keep(&mut self.denied, call),
             News::Command(logged) if self.denied.contains(&call) || logged.is_rejected() => {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    edit::{self, Change},
+    edit::{self, FileChange},
     lenient,
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
 
 /// An item as it stands when it starts or completes.
 #[derive(Clone, Deserialize)]
-#[serde(from = "Fields")]
+#[serde(from = "ItemFields")]
 pub enum Item {
     UserMessage {
         client_id: Option<String>,
@@ -48,13 +48,13 @@ pub struct Tool {
     pub agents: Vec<String>,
     /// Whether it starts those.
     pub is_spawn: bool,
-    pub changes: Vec<Change>,
+    pub changes: Vec<FileChange>,
 }
 
 /// The fields of every type of item at once, so that one pass reads any of them.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Fields {
+struct ItemFields {
     #[serde(rename = "type")]
     kind: String,
     id: String,
@@ -77,7 +77,7 @@ struct Fields {
     #[serde(deserialize_with = "lenient")]
     exit_code: Option<i64>,
     #[serde(deserialize_with = "lenient")]
-    changes: Vec<Change>,
+    changes: Vec<FileChange>,
     #[serde(deserialize_with = "lenient")]
     server: String,
     #[serde(deserialize_with = "lenient")]
@@ -102,8 +102,8 @@ struct Fields {
     activity: Value,
 }
 
-impl From<Fields> for Item {
-    fn from(mut item: Fields) -> Self {
+impl From<ItemFields> for Item {
+    fn from(mut item: ItemFields) -> Self {
         let mut output = std::mem::take(&mut item.aggregated_output);
         let (tool, title, input) = match item.kind.as_str() {
             "userMessage" => return Self::UserMessage { client_id: item.client_id },

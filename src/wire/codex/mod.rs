@@ -3,6 +3,7 @@
 
 pub(crate) mod config;
 pub(crate) mod confinement;
+pub(crate) mod delta_fast_path;
 pub(crate) mod edit;
 #[cfg(feature = "repair")]
 pub(crate) mod exec;
@@ -20,7 +21,6 @@ pub(crate) mod rollout;
 pub(crate) mod rollout_calls;
 #[cfg(feature = "doctor")]
 mod schema;
-pub(crate) mod stencil;
 pub(crate) mod strict_schema;
 pub(crate) mod tool_log;
 

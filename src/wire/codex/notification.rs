@@ -9,7 +9,7 @@ use super::{failure, item::Item, lenient};
 use crate::{
     TurnStatus,
     payload::{Message, Plan, Step, StepStatus, Usage},
-    wire::jsonrpc::{self, Id, Text},
+    wire::jsonrpc::{self, BorrowedText, Id},
 };
 
 pub enum Notification<'a> {
@@ -63,24 +63,24 @@ pub enum Update {
 impl<'a> Notification<'a> {
     pub fn parse(method: &str, params: &'a str) -> serde_json::Result<Self> {
         let mut json = serde_json::Deserializer::from_str(params);
-        Reader::of(method).map_or(Ok(Self::Ignored), |reader| reader.deserialize(&mut json))
+        ParamsReader::of(method).map_or(Ok(Self::Ignored), |reader| reader.deserialize(&mut json))
     }
 
     /// The quick way for a whole line, which nearly every one from codex can take.
     pub fn at_once(line: &'a str) -> Option<Self> {
-        jsonrpc::notification_at_once(line, Reader::of)
+        jsonrpc::notification_at_once(line, ParamsReader::of)
     }
 }
 
 /// How one method's params are read.
-enum Reader {
+enum ParamsReader {
     Delta,
     Quota,
     Warning,
-    Update(fn(Fields) -> Option<Update>),
+    Update(fn(NotificationFields) -> Option<Update>),
 }
 
-impl Reader {
+impl ParamsReader {
     fn of(method: &str) -> Option<Self> {
         Some(Self::Update(match method {
             "item/agentMessage/delta"
@@ -116,9 +116,10 @@ impl Reader {
             },
             "error" => |p| {
                 let cause = failure::cause(&p.error);
-                Some(match p.will_retry {
-                    true => Update::Retrying(Message::new("retrying", cause.message)),
-                    false => Update::Failed(cause),
+                Some(if p.will_retry {
+                    Update::Retrying(Message::new("retrying", cause.message))
+                } else {
+                    Update::Failed(cause)
                 })
             },
             "warning" => |p| Some(Update::Warning(Message::new("engine_warning", p.message))),
@@ -143,13 +144,13 @@ impl Reader {
     }
 }
 
-impl<'a> DeserializeSeed<'a> for Reader {
+impl<'a> DeserializeSeed<'a> for ParamsReader {
     type Value = Notification<'a>;
 
     fn deserialize<D: Deserializer<'a>>(self, params: D) -> Result<Self::Value, D::Error> {
         Ok(match self {
             Self::Delta => {
-                let Delta { thread_id, item_id, delta } = Delta::deserialize(params)?;
+                let DeltaParams { thread_id, item_id, delta } = DeltaParams::deserialize(params)?;
                 Notification::Delta { thread: thread_id.0, item: item_id.0, text: delta.0 }
             }
             Self::Quota => Notification::Quota(Value::deserialize(params)?),
@@ -163,7 +164,7 @@ impl<'a> DeserializeSeed<'a> for Reader {
                 ))
             }
             Self::Update(update) => {
-                let mut fields = Fields::deserialize(params)?;
+                let mut fields = NotificationFields::deserialize(params)?;
                 match (fields.thread_id.take(), update(fields)) {
                     (Some(thread), Some(update)) => Notification::Thread { thread, update },
                     _ => Notification::Ignored,
@@ -175,16 +176,16 @@ impl<'a> DeserializeSeed<'a> for Reader {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Delta<'a> {
+struct DeltaParams<'a> {
     #[serde(borrow)]
-    thread_id: Text<'a>,
-    item_id: Text<'a>,
-    delta: Text<'a>,
+    thread_id: BorrowedText<'a>,
+    item_id: BorrowedText<'a>,
+    delta: BorrowedText<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Fields {
+struct NotificationFields {
     thread_id: Option<String>,
     #[serde(deserialize_with = "lenient")]
     turn_id: String,

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     ThreadSettings,
-    config::{Layers, Overrides, entries},
+    config::{ConfigLayers, Overrides, entries},
     confinement::Confinement,
     tool_log,
 };
@@ -84,7 +84,7 @@ pub struct Variables<'a> {
 
 /// The settings to open a thread with. They are always read-only, and each turn widens them.
 pub fn settings(
-    layers: &Layers,
+    layers: &ConfigLayers,
     confinement: &Confinement,
     release: Release,
     variables: &Variables,
@@ -138,7 +138,7 @@ pub fn settings(
     settings
 }
 
-fn mark_commands(config: &mut Overrides, layers: &Layers, tag: &str) {
+fn mark_commands(config: &mut Overrides, layers: &ConfigLayers, tag: &str) {
     let policy = &layers.merged[POLICY];
     config.set(&[POLICY, "set", tag], "1");
     if list(&policy["include_only"]).next().is_some() {
@@ -151,7 +151,7 @@ fn mark_commands(config: &mut Overrides, layers: &Layers, tag: &str) {
 /// Commands get the user's own values of the variables that [`tool_log`] sets, which are `replaced`.
 pub fn hide_log_variables(
     config: &mut Overrides,
-    layers: &Layers,
+    layers: &ConfigLayers,
     release: Release,
     replaced: &[(String, String)],
 ) {
@@ -175,12 +175,12 @@ fn extended(own: &Value, more: &[&str]) -> Value {
 }
 
 /// A ChatGPT connector acts on the user's accounts, where no sandbox reaches.
-fn has_connectors(layers: &Layers) -> bool {
+fn has_connectors(layers: &ConfigLayers) -> bool {
     layers.spec.posture.can_ask() || layers.own["features"]["apps"] == true
 }
 
 /// Left alone, codex runs a connector's tool unasked unless it is marked as destructive.
-fn ask_about_connectors(config: &mut Overrides, layers: &Layers) {
+fn ask_about_connectors(config: &mut Overrides, layers: &ConfigLayers) {
     fn tighten<'a>(config: &mut Overrides, path: &mut Vec<&'a str>, table: &'a Value, own: &Value) {
         for (key, value) in entries(table) {
             path.push(key);
@@ -200,7 +200,7 @@ fn ask_about_connectors(config: &mut Overrides, layers: &Layers) {
 }
 
 /// Whether plugins may bring MCP servers, which codex's configuration does not list.
-pub fn may_have_plugin_servers(layers: &Layers) -> bool {
+pub fn may_have_plugin_servers(layers: &ConfigLayers) -> bool {
     !matches!(layers.spec.posture, Posture::Converse | Posture::Unrestricted)
         && layers.merged["features"]["plugins"] != false
         && entries(&layers.merged["plugins"]).any(|(_, plugin)| plugin["enabled"] != false)
@@ -215,7 +215,7 @@ pub struct Loaded {
 }
 
 /// Says what reaches past the posture.
-pub fn note(layers: &Layers, confinement: &Confinement, loaded: &Loaded) -> Option<String> {
+pub fn note(layers: &ConfigLayers, confinement: &Confinement, loaded: &Loaded) -> Option<String> {
     let posture = layers.spec.posture;
     let lost = "This codex cannot keep all the limits of your permission profile under this posture; 0.177 can.";
     let mut gaps = Vec::from_iter(confinement.drops_limits().then(|| String::from(lost)));
@@ -263,7 +263,7 @@ struct McpServer {
 
 /// The enabled servers of codex's configuration and the session's. `converse` keeps only those
 /// that the session itself names.
-fn mcp_servers<'a>(layers: &'a Layers) -> BTreeMap<&'a str, McpServer> {
+fn mcp_servers<'a>(layers: &'a ConfigLayers) -> BTreeMap<&'a str, McpServer> {
     let enabled =
         entries(&layers.merged["mcp_servers"]).filter(|(_, server)| server["enabled"] != false);
     let describe = |(name, server): (&'a str, &Value)| {
@@ -285,7 +285,8 @@ mod tests {
         let servers = json!({"theirs": {"command": "x"}, "remote": {"url": "y"}});
         let found =
             Configuration { files: json!({"mcp_servers": servers}), ..Configuration::default() };
-        let (layers, release) = (Layers::new(&spec, &found, &Value::Null), Release::of(version));
+        let (layers, release) =
+            (ConfigLayers::new(&spec, &found, &Value::Null), Release::of(version));
         let variables = Variables { tag: "TAG", replaced: &[] };
         settings(&layers, &Confinement::of(&layers, release), release, &variables).config
     }

@@ -21,18 +21,18 @@ pub fn version(result: &str) -> String {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Login {
+pub enum LoginState {
     NotNeeded,
     Missing,
     With(String),
 }
 
-pub fn login(result: &str) -> Login {
+pub fn login(result: &str) -> LoginState {
     let result = tree(result);
     match (&result["account"], result["requiresOpenaiAuth"].as_bool()) {
-        (Value::Null, Some(true)) => Login::Missing,
-        (Value::Null, _) => Login::NotNeeded,
-        (account, _) => Login::With(text(&account["type"]).unwrap_or_default()),
+        (Value::Null, Some(true)) => LoginState::Missing,
+        (Value::Null, _) => LoginState::NotNeeded,
+        (account, _) => LoginState::With(text(&account["type"]).unwrap_or_default()),
     }
 }
 

@@ -119,13 +119,19 @@ impl ServerRequest {
         use Decision::{Accept, AcceptForSession, Cancel, Decline};
         let params = &self.params;
         let text = |key| params[key].as_str().map(String::from);
-        let declared = |kind, title: String, refusal| match answerable.contains(&kind) {
-            true => Ok(Ask::draft(kind, title, &[Accept, Decline])),
-            false => Err(refusal),
+        let declared = |kind, title: String, refusal| {
+            if answerable.contains(&kind) {
+                Ok(Ask::draft(kind, title, &[Accept, Decline]))
+            } else {
+                Err(refusal)
+            }
         };
-        let offered = |for_session: bool| match for_session {
-            true => &[Accept, AcceptForSession, Decline, Cancel][..],
-            false => &[Accept, Decline, Cancel][..],
+        let offered = |for_session: bool| {
+            if for_session {
+                &[Accept, AcceptForSession, Decline, Cancel][..]
+            } else {
+                &[Accept, Decline, Cancel][..]
+            }
         };
         let message = || text("message").unwrap_or_default();
         let ask = match self.class() {

@@ -26,14 +26,14 @@ pub fn search(file: &str, thread: &str, turn: &str, most_bytes: usize) -> Call {
     Call::new("command/exec", &params)
 }
 
-pub struct Found {
+pub struct TurnCalls {
     pub calls: Vec<(ToolCall, ToolResult)>,
     /// Why there may be more.
     pub gap: Option<String>,
 }
 
 /// Reads the reply to [`search`].
-pub fn read(result: &str, cwd: &Path) -> Found {
+pub fn read(result: &str, cwd: &Path) -> TurnCalls {
     let reply = tree(result);
     let lines = text(&reply["stdout"]);
     let gap = match reply["exitCode"].as_i64() {
@@ -61,7 +61,7 @@ pub fn read(result: &str, cwd: &Path) -> Found {
             }
         }
     }
-    Found { calls, gap }
+    TurnCalls { calls, gap }
 }
 
 /// An output is a text or a list of parts.

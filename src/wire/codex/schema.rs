@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{
     InitializeParams, ServerRequest, ThreadResumeParams, ThreadStartParams, TurnInterruptParams,
     TurnStartParams, UserInput,
-    config::{Configuration, Layers},
+    config::{ConfigLayers, Configuration},
     confinement::Confinement,
     params::Call,
     posture::{self, Release, Variables},
@@ -130,9 +130,10 @@ fn calls(release: Release) -> Vec<Call> {
         .model("m")
         .instructions("i");
     let found = Configuration::default();
-    let confinement = |spec| Confinement::of(&Layers::new(&spec, &found, &Value::Null), release);
+    let confinement =
+        |spec| Confinement::of(&ConfigLayers::new(&spec, &found, &Value::Null), release);
     let (layers, variables) =
-        (Layers::new(&spec, &found, &Value::Null), Variables { tag: "TAG", replaced: &[] });
+        (ConfigLayers::new(&spec, &found, &Value::Null), Variables { tag: "TAG", replaced: &[] });
     let settings = || posture::settings(&layers, &confinement(spec.clone()), release, &variables);
     let mut input = vec![UserInput::Text { text: "t".into() }];
     input.extend(UserInput::media("image/png", b""));

@@ -27,7 +27,7 @@ pub fn switch_on(environment: &mut Environment) -> Vec<(String, String)> {
 }
 
 /// What the log says of one call.
-pub struct Record {
+pub struct LogRecord {
     pub thread: String,
     pub call: String,
     pub news: News,
@@ -46,7 +46,7 @@ pub struct Logged {
     pub(super) output: String,
 }
 
-impl Record {
+impl LogRecord {
     pub fn parse(line: &str) -> Option<Self> {
         Self::of(tree(line).get("fields")?)
     }

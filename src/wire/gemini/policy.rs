@@ -91,9 +91,10 @@ pub fn policies(
         );
         for tool in settings.texts("/tools/confirmationRequired") {
             has_ask_rules = true;
-            match spec.posture.can_ask() {
-                true => bottom.push(rule(tool, "ask_user", 0)),
-                false => top.push(rule(tool, "deny", TOP)),
+            if spec.posture.can_ask() {
+                bottom.push(rule(tool, "ask_user", 0))
+            } else {
+                top.push(rule(tool, "deny", TOP))
             }
         }
     }

@@ -6,7 +6,7 @@ use crate::{payload::Message, wire::acp::error};
 pub const VARIABLES: [(&str, &str); 2] =
     [("OPENCODE_PRINT_LOGS", "1"), ("OPENCODE_LOG_LEVEL", "INFO")];
 
-pub enum Entry {
+pub enum LogEntry {
     /// It is asking the model for the turn's next step.
     Request,
     /// It is asking the model to summarise the conversation.
@@ -19,7 +19,7 @@ pub enum Entry {
     ToolCall,
 }
 
-impl Entry {
+impl LogEntry {
     pub fn parse(line: &str) -> Option<Self> {
         let (head, fields) = line.strip_prefix("timestamp=")?.split_once(" message=")?;
         let (about, error) = fields.split_once(" error.error").unwrap_or((fields, ""));

@@ -39,7 +39,7 @@ const LONGEST_VARIABLE: usize = 127 << 10;
 const TOOLLESS_AGENTS: [&str; 3] = ["title", "summary", "compaction"];
 
 /// What OpenCode no longer finds once the project's configuration is switched off.
-pub struct Found {
+pub struct ProjectFiles {
     /// Paths and URLs.
     pub instructions: Vec<String>,
     pub skill_folders: Vec<String>,
@@ -64,7 +64,7 @@ pub fn environment(
     mut config: Setting,
     layers: &Layers,
     ceiling: &Ceiling,
-    found: Found,
+    found: ProjectFiles,
 ) -> Result<Vec<(&'static str, String)>> {
     let [own, native] =
         [&layers.user, &layers.native].map(|config| config.get("agent").get(default_agent(config)));

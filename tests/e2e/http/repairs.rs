@@ -127,10 +127,7 @@ async fn a_repair_ends_with_its_owner_unless_it_is_detached(lab: &Lab) {
         tokio::time::sleep(2 * GRACE).await;
         assert!(is_at_work().await);
 
-        let onlooker = match shows_secret {
-            true => Some(api.follow(&events(&repair)).await),
-            false => None,
-        };
+        let onlooker = if shows_secret { Some(api.follow(&events(&repair)).await) } else { None };
         drop(following);
         eventually("the agent is gone", async || !is_at_work().await).await;
         let verdict =

@@ -123,8 +123,8 @@ impl Lab {
             r#"model_providers.scripted={{name="scripted",base_url="{}/v1",request_max_retries=0,stream_max_retries=0}}"#,
             self.model().url()
         );
-        let own = match self.family == Family::CODEX {
-            true => [
+        let own = if self.family == Family::CODEX {
+            [
                 "model=scripted",
                 "model_provider=scripted",
                 &provider,
@@ -133,8 +133,9 @@ impl Lab {
             ]
             .into_iter()
             .flat_map(|setting| ["-c", setting])
-            .collect(),
-            false => vec!["--engine", "opencode", "--auto-approve"],
+            .collect()
+        } else {
+            vec!["--engine", "opencode", "--auto-approve"]
         };
         [&["repair"], &own[..], more].concat().into_iter().map(String::from).collect()
     }

@@ -18,7 +18,7 @@ use crate::{
     args,
     exit::{Exit, Failure, Outcome},
     files,
-    form::{self, Fed, Form},
+    form::{self, Form, LineOutcome},
     render::Renderer,
     signals::{self, Signal},
     terminal::{self, BAD, DIM, labelled, paint},
@@ -40,7 +40,7 @@ Type at any time: a message waits for the turn before it.
 
 struct Chat<'a> {
     service: &'a Service,
-    args: args::Chat,
+    args: args::ChatFlags,
     /// Made with the first message, so that a chat with none leaves nothing behind.
     session: Option<Session>,
     events: Option<Events>,
@@ -56,7 +56,7 @@ struct Chat<'a> {
     has_interrupted: bool,
 }
 
-pub async fn chat(service: &Service, args: args::Chat) -> Outcome {
+pub async fn chat(service: &Service, args: args::ChatFlags) -> Outcome {
     if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
         return Err(Failure::usage("chat needs a terminal; in a script, use `turnwire run`"));
     }
@@ -104,7 +104,7 @@ pub async fn chat(service: &Service, args: args::Chat) -> Outcome {
     Ok(Exit::Done)
 }
 
-async fn existing_session(service: &Service, args: &args::Chat) -> Outcome<Option<Session>> {
+async fn existing_session(service: &Service, args: &args::ChatFlags) -> Outcome<Option<Session>> {
     let mut id = args.session.resume.clone();
     if args.continue_last {
         let sessions =
@@ -233,21 +233,22 @@ impl Chat<'_> {
     /// A line that was begun before the open ask appeared never answers it.
     async fn answer_or_send(&mut self, line: &str, began: Instant) -> Outcome<()> {
         if let Some(form) = self.forms.front().filter(|_| began < self.asked_at) {
-            match form::is_decision(line) {
-                true => self.printer.line(&format!(
+            if form::is_decision(line) {
+                self.printer.line(&format!(
                     "{}\n{}",
                     paint(DIM, "That was typed before this ask appeared."),
                     form.prompt()
-                )),
-                false => self.send(line, Mode::Queue).await?,
+                ))
+            } else {
+                self.send(line, Mode::Queue).await?
             }
             return Ok(());
         }
         match self.forms.front_mut().map(|form| (form.feed(line), form.ask.id().clone())) {
-            Some((Fed::Done(answer), ask)) => {
+            Some((LineOutcome::Done(answer), ask)) => {
                 return Ok(self.session()?.answer(&ask, answer).await?);
             }
-            Some((Fed::More, _)) => {}
+            Some((LineOutcome::More, _)) => {}
             _ if line.trim().is_empty() && self.attachments.is_empty() => {}
             _ => self.send(line, Mode::Queue).await?,
         }
@@ -263,8 +264,12 @@ impl Chat<'_> {
             .mode(mode)
             .approve(self.args.approve);
         if mode == Mode::Queue {
-            prompt = self.model.iter().fold(prompt, Prompt::model);
-            prompt = self.effort.iter().fold(prompt, Prompt::effort);
+            if let Some(model) = &self.model {
+                prompt = prompt.model(model);
+            }
+            if let Some(effort) = &self.effort {
+                prompt = prompt.effort(effort);
+            }
         }
         let turn = match &self.session {
             Some(session) => session.send(prompt).await?,

@@ -12,25 +12,27 @@ use std::{
 
 pub use self::sources::Sources;
 pub use super::files::LaunchFiles;
-use super::{Ability, AcpAgent, IMAGES, Login, Row, relocate, stance, words};
+use super::{
+    Ability, AcpAgent, FamilyRow, IMAGES, LoginCommands, posture_settings, relocate, words,
+};
 use crate::{
     Error, ErrorKind, Family, Posture, Result, SessionSpec,
     driver::protocol::Opening,
     process::{Launch, locate},
     wire::{
         diff::FileText,
-        opencode::{self, Ceiling, Found, Setting},
+        opencode::{self, Ceiling, ProjectFiles, Setting},
     },
 };
 
-pub fn row() -> Row {
+pub fn row() -> FamilyRow {
     let tools_only = "OpenCode's permissions are no sandbox: they only choose its tools, and your own plugins and MCP servers still start.";
     let no_commands =
         "OpenCode's permissions are no sandbox, so it may edit the workspace and run no command.";
     let asks_first = "OpenCode's permissions are no sandbox. It asks before each edit and each command, and an accepted command can do anything.";
     let agent = AcpAgent::new("opencode", ["acp"]).npm("opencode-ai").login("opencode auth login");
-    let row = Row::of_agent(Family::OPENCODE, agent);
-    Row {
+    let row = FamilyRow::of_agent(Family::OPENCODE, agent);
+    FamilyRow {
         prepare: |launch, opening| Box::pin(prepare(launch, opening)),
         media: IMAGES.into(),
         abilities: &[
@@ -40,14 +42,14 @@ pub fn row() -> Row {
             Ability::Network,
         ],
         postures: vec![
-            stance(Posture::Converse, "", Some(tools_only)),
-            stance(Posture::ReadLocal, "", Some(tools_only)),
-            stance(Posture::WorkspaceWrite, "", Some(no_commands)),
-            stance(Posture::Ask, "", Some(asks_first)),
-            stance(Posture::Unrestricted, "", None),
+            posture_settings(Posture::Converse, "", Some(tools_only)),
+            posture_settings(Posture::ReadLocal, "", Some(tools_only)),
+            posture_settings(Posture::WorkspaceWrite, "", Some(no_commands)),
+            posture_settings(Posture::Ask, "", Some(asks_first)),
+            posture_settings(Posture::Unrestricted, "", None),
         ],
         is_enforced: true,
-        login: Login { check: words("auth list"), ..row.login },
+        login: LoginCommands { check: words("auth list"), ..row.login },
         ..row
     }
 }
@@ -106,7 +108,7 @@ pub fn configure(
     let mut files = LaunchFiles::new(&launch.environment, tag);
     let native = &sources.layers.native;
     let prompt = native.get("agent").get(opencode::default_agent(native)).get("prompt").as_str();
-    let mut found = Found {
+    let mut found = ProjectFiles {
         instructions: sources.instructions(),
         skill_folders: sources.project_skills(),
         prompt_file: prompt.map(|prompt| files.write("prompt.md", prompt)).transpose()?,

@@ -46,7 +46,7 @@ pub struct Sources {
 type Shareable = Rc<dyn Fn(&Path) -> bool>;
 
 /// Merges each source into the configuration with the project's files, and into the one without.
-struct Reader<'a> {
+struct LayerReader<'a> {
     environment: &'a Environment,
     home: PathBuf,
     user: Setting,
@@ -56,7 +56,7 @@ struct Reader<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Owner {
+enum Author {
     User,
     Project,
 }
@@ -107,7 +107,7 @@ impl Sources {
         );
         project.retain(|_| !is_on(opencode::NO_PROJECT));
 
-        let mut reader = Reader {
+        let mut reader = LayerReader {
             environment,
             home: home.clone(),
             user: Setting::default(),
@@ -116,33 +116,33 @@ impl Sources {
             has_cut_prompt: false,
         };
         // First, because a rule keeps the place that it is first given, and its place decides.
-        reader.add(Owner::User, served.clone());
-        reader.file(Owner::User, &global.join("config.json"))?;
-        reader.files(Owner::User, &global)?;
-        path("OPENCODE_CONFIG").map(|file| reader.file(Owner::User, &file)).transpose()?;
-        project.iter().rev().try_for_each(|folder| reader.files(Owner::Project, folder))?;
-        reader.agents(Owner::User, &global);
+        reader.add(Author::User, served.clone());
+        reader.file(Author::User, &global.join("config.json"))?;
+        reader.files(Author::User, &global)?;
+        path("OPENCODE_CONFIG").map(|file| reader.file(Author::User, &file)).transpose()?;
+        project.iter().rev().try_for_each(|folder| reader.files(Author::Project, folder))?;
+        reader.agents(Author::User, &global);
         let of_project = project
             .iter()
             .filter(|folder| **folder != home)
-            .map(|folder| (Owner::Project, folder.join(".opencode")));
+            .map(|folder| (Author::Project, folder.join(".opencode")));
         let of_user =
             Vec::from_iter([home.join(".opencode")].into_iter().chain(path("OPENCODE_CONFIG_DIR")));
-        for (owner, folder) in
-            of_project.chain(of_user.iter().map(|folder| (Owner::User, folder.clone())))
+        for (author, folder) in
+            of_project.chain(of_user.iter().map(|folder| (Author::User, folder.clone())))
         {
-            reader.files(owner, &folder)?;
-            reader.agents(owner, &folder);
+            reader.files(author, &folder)?;
+            reader.agents(author, &folder);
         }
         let inherited = variable(opencode::CONFIG_VARIABLE).map(OsStr::to_string_lossy);
-        let inherited = inherited.map(|text| reader.substitute(&text, &spec.cwd, Owner::User));
-        reader.add(Owner::User, opencode::content(spec, inherited.as_deref())?);
-        reader.files(Owner::User, Path::new(MANAGED))?;
+        let inherited = inherited.map(|text| reader.substitute(&text, &spec.cwd, Author::User));
+        reader.add(Author::User, opencode::content(spec, inherited.as_deref())?);
+        reader.files(Author::User, Path::new(MANAGED))?;
         // OpenCode ignores this one if it is malformed.
         if let Some(Ok(rules)) =
             variable("OPENCODE_PERMISSION").map(|text| Setting::parse(&text.to_string_lossy()))
         {
-            reader.add(Owner::User, Setting::table([("permission".into(), rules)]));
+            reader.add(Author::User, Setting::table([("permission".into(), rules)]));
         }
         // Again, because an organisation's value beats the user's.
         reader.user.add_layer(served.clone());
@@ -240,32 +240,32 @@ impl Sources {
     }
 }
 
-impl Reader<'_> {
-    fn add(&mut self, owner: Owner, layer: Setting) {
-        if owner == Owner::User {
+impl LayerReader<'_> {
+    fn add(&mut self, author: Author, layer: Setting) {
+        if author == Author::User {
             self.user.add_layer(layer.clone());
         }
         self.native.add_layer(layer);
     }
 
-    fn files(&mut self, owner: Owner, folder: &Path) -> Result<()> {
-        FILES.iter().try_for_each(|name| self.file(owner, &folder.join(name)))
+    fn files(&mut self, author: Author, folder: &Path) -> Result<()> {
+        FILES.iter().try_for_each(|name| self.file(author, &folder.join(name)))
     }
 
-    fn file(&mut self, owner: Owner, path: &Path) -> Result<()> {
+    fn file(&mut self, author: Author, path: &Path) -> Result<()> {
         let Some(written) = files::read(path) else { return Ok(()) };
         let folder = path.parent().unwrap_or(path);
         let parse =
             |text: String| Setting::parse(&text).map_err(|why| files::unreadable(path, &why));
-        let mut layer = parse(self.substitute(&written, folder, Owner::User))?;
-        if owner == Owner::Project {
+        let mut layer = parse(self.substitute(&written, folder, Author::User))?;
+        if author == Author::Project {
             // A project must not send a variable or a file away as part of a URL.
             let is_safe =
                 |entry: &&str| !entry.contains("://") || written.contains(&format!("\"{entry}\""));
             *layer.at(["instructions"]) =
                 Setting::of(Value::from_iter(layer.get("instructions").texts().filter(is_safe)));
             // Nor as part of a prompt.
-            let guarded = parse(self.substitute(&written, folder, owner)).unwrap_or_default();
+            let guarded = parse(self.substitute(&written, folder, author)).unwrap_or_default();
             for kind in ["agent", "mode"] {
                 for name in
                     Vec::from_iter(layer.get(kind).entries().map(|(name, _)| name.to_owned()))
@@ -278,31 +278,31 @@ impl Reader<'_> {
                 }
             }
         }
-        self.add(owner, layer);
+        self.add(author, layer);
         Ok(())
     }
 
-    fn agents(&mut self, owner: Owner, folder: &Path) {
+    fn agents(&mut self, author: Author, folder: &Path) {
         for folder in AGENT_FOLDERS.map(|name| folder.join(name)) {
             for file in matching(&folder, "**/*.md") {
                 let name = file.strip_prefix(&folder).unwrap_or(&file).with_extension("");
                 let markdown = files::read(&file).unwrap_or_default();
-                self.add(owner, Setting::of_agent(&text(name).replace('\\', "/"), &markdown));
+                self.add(author, Setting::of_agent(&text(name).replace('\\', "/"), &markdown));
             }
         }
     }
 
-    /// Puts in the variables and files that `owner` may have, and nothing for the others.
-    fn substitute(&self, text: &str, folder: &Path, owner: Owner) -> String {
+    /// Puts in the variables and files that `author` may have, and nothing for the others.
+    fn substitute(&self, text: &str, folder: &Path, author: Author) -> String {
         let text = opencode::substitute(text, "env", |name| {
-            let value = locate::variable(self.environment, name).filter(|_| owner == Owner::User);
+            let value = locate::variable(self.environment, name).filter(|_| author == Author::User);
             value.unwrap_or_default().to_string_lossy().into()
         });
         opencode::substitute(&text, "file", |name| {
             let path =
                 name.strip_prefix("~/").map_or(folder.join(name), |rest| self.home.join(rest));
             let content =
-                files::read(&path).filter(|_| owner == Owner::User || (self.shared)(&path));
+                files::read(&path).filter(|_| author == Author::User || (self.shared)(&path));
             let quoted = Value::from(content.unwrap_or_default().trim()).to_string();
             quoted[1..quoted.len() - 1].into()
         })

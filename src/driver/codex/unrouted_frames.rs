@@ -1,0 +1,68 @@
+//! Frames for a thread that has no route yet.
+//!
+//! A sub-agent can speak before the item that names it, and a resumed thread before we have read
+//! its history. Such frames wait here, and are replayed once the route exists.
+
+use std::{collections::VecDeque, time::Instant};
+
+const MAX_BYTES: usize = 16 << 20;
+
+#[derive(Default)]
+pub struct UnroutedFrames {
+    waiting: VecDeque<UnroutedFrame>,
+    bytes: usize,
+    claimed: VecDeque<String>,
+}
+
+struct UnroutedFrame {
+    thread: String,
+    frame: String,
+    deadline: Instant,
+}
+
+impl UnroutedFrames {
+    pub fn keep(&mut self, thread: &str, frame: &str, deadline: Instant) {
+        self.bytes += frame.len();
+        self.waiting.push_back(UnroutedFrame {
+            thread: thread.into(),
+            frame: frame.into(),
+            deadline,
+        });
+    }
+
+    pub fn claim(&mut self, thread: &str) {
+        let frames = self.take(thread);
+        self.claimed.extend(frames);
+    }
+
+    /// Forgets what is left over from an earlier use of this thread.
+    pub fn discard(&mut self, thread: &str) {
+        self.take(thread);
+    }
+
+    pub fn poll_claimed(&mut self) -> Option<String> {
+        self.claimed.pop_front()
+    }
+
+    /// A frame that has waited too long, or that there is no room for.
+    pub fn poll_abandoned(&mut self, now: Instant) -> Option<String> {
+        let is_full = self.bytes > MAX_BYTES;
+        let unrouted_frame = self
+            .waiting
+            .pop_front_if(|unrouted_frame| is_full || unrouted_frame.deadline <= now)?;
+        self.bytes -= unrouted_frame.frame.len();
+        Some(unrouted_frame.frame)
+    }
+
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.waiting.front().map(|unrouted_frame| unrouted_frame.deadline)
+    }
+
+    fn take(&mut self, thread: &str) -> Vec<String> {
+        let (taken, kept): (VecDeque<_>, _) =
+            self.waiting.drain(..).partition(|unrouted_frame| unrouted_frame.thread == thread);
+        self.waiting = kept;
+        self.bytes -= taken.iter().map(|unrouted_frame| unrouted_frame.frame.len()).sum::<usize>();
+        taken.into_iter().map(|unrouted_frame| unrouted_frame.frame).collect()
+    }
+}

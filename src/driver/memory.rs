@@ -1,0 +1,81 @@
+//! What a session remembers of the engine's side of the conversation.
+//!
+//! This is a stored format: a key may be added, with a default, and none may change its meaning.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    TurnId,
+    payload::{Message, Usage},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    pub handle: Option<String>,
+    /// The handle to copy when there is none of our own yet.
+    pub fork_of: Option<String>,
+    /// Whether the engine has anything to remember. If so, it is never replaced by a new one.
+    pub used: bool,
+    /// Whether the session's folder has changed since the engine last had the conversation open.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_moved: bool,
+    /// The newest prompt that the engine took.
+    pub last_taken: Option<TurnId>,
+    pub receipts: Receipts,
+    pub hold: Option<Hold>,
+    /// What to go back to after a turn with its own model or effort.
+    pub defaults: Option<ModelChoice>,
+    /// The engine's running total of tokens.
+    pub usage: Option<Usage>,
+}
+
+impl Memory {
+    /// Whether the conversation was begun elsewhere, and has had no prompt from us.
+    pub fn is_newly_adopted(&self) -> bool {
+        self.handle.is_some() && self.used && self.last_taken.is_none()
+    }
+}
+
+/// The engine's word that it has a prompt. Its file may not show that yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub prompt: TurnId,
+    /// The engine's own id for the turn that the prompt is in.
+    pub engine_turn: Option<String>,
+}
+
+/// The last receipt of each of the newest turns. A prompt in doubt comes after all of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Receipts(Vec<Receipt>);
+
+impl Receipts {
+    /// More than one, since a whole turn can die with the engine.
+    const KEPT: usize = 4;
+
+    pub fn add(&mut self, receipt: Receipt) {
+        self.0.retain(|older| older.engine_turn != receipt.engine_turn);
+        self.0.insert(0, receipt);
+        self.0.truncate(Self::KEPT);
+    }
+
+    pub fn newest_first(&self) -> impl Iterator<Item = &Receipt> {
+        self.0.iter()
+    }
+}
+
+/// The queue waits, because the next prompt would fail as the last one did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    /// In Unix seconds.
+    pub until: Option<u64>,
+    pub cause: Message,
+    /// The last place in the queue that has been told.
+    pub told: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModelChoice {
+    pub model: String,
+    pub effort: Option<String>,
+}

@@ -1,0 +1,106 @@
+//! Who runs on this machine, as far as a sweep needs to know. One look serves many sweeps.
+
+use std::{
+    ffi::OsString,
+    fs,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
+
+pub const TAG_PREFIX: &str = "TURNWIRE_TAG_";
+/// Ids wrap around, so an unchanged newest one says nothing of a longer time.
+const LONGEST_REUSE: Duration = Duration::from_millis(50);
+
+static LATEST: Mutex<Option<Arc<ProcessTable>>> = Mutex::new(None);
+
+pub struct ProcessTable {
+    began: Instant,
+    newest_id: Option<String>,
+    /// The living processes, except this one.
+    pub processes: Vec<Process>,
+}
+
+pub struct Process {
+    pub id: Pid,
+    pub parent: Option<Pid>,
+    pub start_time: u64,
+    /// The entries of its environment that are tags.
+    pub tags: Vec<OsString>,
+}
+
+impl ProcessTable {
+    /// One that lacks no process. It may list some that have just ended.
+    pub fn complete() -> Arc<Self> {
+        Self::reusing(|last| {
+            last.began.elapsed() < LONGEST_REUSE
+                && last.newest_id.is_some()
+                && last.newest_id == newest_id()
+        })
+    }
+
+    /// One that begins after this call does.
+    pub fn fresh() -> Arc<Self> {
+        Self::reusing(|_| false)
+    }
+
+    fn reusing(will_do: impl FnOnce(&Self) -> bool) -> Arc<Self> {
+        let asked = Instant::now();
+        let mut latest = LATEST.lock().unwrap_or_else(PoisonError::into_inner);
+        let last = latest.take().filter(|last| last.began > asked || will_do(last));
+        latest.insert(last.unwrap_or_else(|| Arc::new(Self::take()))).clone()
+    }
+
+    fn take() -> Self {
+        let (began, newest_id, mut system) = (Instant::now(), newest_id(), System::new());
+        let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
+        system.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
+        let is_tag =
+            |entry: &&OsString| entry.as_encoded_bytes().starts_with(TAG_PREFIX.as_bytes());
+        let processes = system
+            .processes()
+            .values()
+            .filter(|process| {
+                !matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead)
+            })
+            .filter(|process| process.pid().as_u32() != std::process::id())
+            .map(|process| Process {
+                id: process.pid(),
+                parent: process.parent(),
+                start_time: process.start_time(),
+                tags: process.environ().iter().filter(is_tag).cloned().collect(),
+            });
+        Self { began, newest_id, processes: processes.collect() }
+    }
+}
+
+impl Process {
+    /// Runs `act` on it, unless it has ended or its id has gone to another.
+    pub fn if_still_there(&self, act: impl FnOnce(&sysinfo::Process)) {
+        let (mut system, wanted) = (System::new(), ProcessRefreshKind::nothing().without_tasks());
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[self.id]), true, wanted);
+        system.process(self.id).filter(|found| found.start_time() == self.start_time).map(act);
+    }
+}
+
+/// The id that Linux gave out last. While that stands, nothing has been started.
+fn newest_id() -> Option<String> {
+    fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().last().map(String::from)
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_started_right_after_one_look_is_in_the_next() {
+        for _ in 0..20 {
+            ProcessTable::complete();
+            let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+            let table = ProcessTable::complete();
+            child.kill().and_then(|()| child.wait()).unwrap();
+            assert!(table.processes.iter().any(|process| process.id.as_u32() == child.id()));
+        }
+    }
+}

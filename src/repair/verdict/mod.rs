@@ -1,0 +1,84 @@
+//! Turns what our own checks saw, before and after the agent, into a verdict and its reasons.
+
+pub mod weakening;
+
+use std::path::PathBuf;
+
+use super::{
+    build::Built,
+    changes::{git, ignored::DEPENDENCIES_CHANGED, journal::Change},
+    job::Job,
+    named,
+};
+use crate::payload::{Finding, Verdict};
+
+pub struct Observations<'a> {
+    pub job: &'a Job,
+    pub before: &'a Built,
+    pub after: &'a Built,
+    pub changes: &'a [Change],
+    /// The conflicted files that still have markers.
+    pub unresolved: &'a [PathBuf],
+}
+
+impl Observations<'_> {
+    /// Adds its own findings to those that are known.
+    pub fn judge(&self, findings: &mut Vec<Finding>) -> Verdict {
+        let Self { job, before, after, changes, unresolved } = *self;
+        let (failed_before, fails_now) = (before.failure.is_some(), after.failure.is_some());
+        let has = |codes: &[&str]| findings.iter().any(|finding| codes.contains(&&*finding.code));
+        let has_changes = !changes.is_empty() || has(&[DEPENDENCIES_CHANGED]);
+        // A test suite may print the failures of runs of its own, so this alone proves nothing.
+        let hides_failures =
+            !fails_now && after.failed_tests > 0 && has(&["script_changed", "settings_changed"]);
+        let is_untouched = |path: &&PathBuf| {
+            !unresolved.contains(path)
+                && !changes.iter().any(|change| change.path == path.as_os_str())
+        };
+        let untouched = Vec::from_iter(job.conflicts.iter().filter(is_untouched).cloned());
+        let list = |paths| named(&git::names(paths));
+
+        let (weakening, note) = (Finding::weakening, Finding::note);
+        #[rustfmt::skip]
+        let reasons = [
+            (!fails_now && after.tests < before.tests,
+                weakening("fewer_tests", format!("the build ran {} tests before, and {} now", before.tests, after.tests))),
+            (hides_failures,
+                weakening("failures_ignored", format!("the build passes, but reports {} failed tests", after.failed_tests))),
+            (!unresolved.is_empty(),
+                note("markers_left", format!("conflict markers remain in {}", list(unresolved)))),
+            (!untouched.is_empty(),
+                note("conflict_untouched", format!("no marker shows the conflict in {}, and the agent left it as it was", list(&untouched)))),
+            (!has_changes,
+                note("nothing_changed", "the agent changed no file, unless in a folder that git ignores".into())),
+            (job.profile.is_none(),
+                note("no_local_check", "there is no local build to check the change with".into())),
+            (job.profile.is_some() && !failed_before && !fails_now,
+                note("passed_before", "the build passed before too, so it does not show that the change works".into())),
+            (!failed_before && fails_now,
+                note("build_broken", "the build passed before the agent's changes, and fails with them".into())),
+            (failed_before && fails_now && !job.is_build_alone(),
+                note("build_still_fails", "the local build failed before, and still does".into())),
+            (job.ci.is_some(),
+                note("cloud_unverified", "the result in CI is unverified until you push".into())),
+        ];
+        findings.extend(
+            reasons.into_iter().filter_map(|(applies, finding)| applies.then_some(finding)),
+        );
+
+        if !unresolved.is_empty() || fails_now && (job.is_build_alone() || !failed_before) {
+            Verdict::StillFailing
+        } else if fails_now || !failed_before {
+            // A build that failed all along says nothing about a request.
+            Verdict::Unverified
+        } else if findings.iter().any(|finding| finding.weakens) {
+            Verdict::ChecksWeakened
+        } else if !has_changes {
+            Verdict::Flaky
+        } else if !untouched.is_empty() {
+            Verdict::Unverified
+        } else {
+            Verdict::Fixed
+        }
+    }
+}

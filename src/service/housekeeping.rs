@@ -1,0 +1,56 @@
+//! What a service does unasked: hears other processes, settles the sessions of those that die, and prunes.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use tokio_util::sync::CancellationToken;
+
+use super::shared::Shared;
+use crate::{Error, Result};
+
+/// How soon another process's commit is noticed.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// Polls between two rounds of housekeeping.
+const POLLS_A_ROUND: u32 = 20;
+
+/// Ends when the service has shut down or been dropped.
+pub async fn run(service: Weak<Shared>) {
+    for count in (1..=POLLS_A_ROUND).cycle() {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        let Some(shared) = service.upgrade().filter(|shared| !shared.closed.is_cancelled()) else {
+            return;
+        };
+        let round = async {
+            if shared.config.data_dir.is_some() {
+                shared
+                    .store
+                    .run(|db| db.poll_changes())
+                    .await?
+                    .into_iter()
+                    .for_each(|key| shared.actors.wake(key));
+            }
+            if count == POLLS_A_ROUND {
+                shared.store.watchers.drop_unwatched();
+                shared.settle_orphans().await?;
+                shared.store.run(|db| db.prune(false)).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        if let Err(error) = round.await {
+            tracing::debug!("housekeeping failed: {error}");
+        }
+    }
+}
+
+impl Shared {
+    /// Starts an actor for each session whose owner died. Each token is cancelled once its session is settled.
+    pub async fn settle_orphans(self: &Arc<Self>) -> Result<Vec<CancellationToken>> {
+        let orphans = self.store.run(|db| db.orphans()).await?;
+        Ok(orphans
+            .iter()
+            .map(|session| self.actors.notify(self, session, |_| {}).settled.clone())
+            .collect())
+    }
+}

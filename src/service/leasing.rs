@@ -1,0 +1,84 @@
+//! Works out which engine a session needs, and takes a lease on it from the pool.
+
+use std::sync::Arc;
+
+use super::{
+    config::CONNECT_TOKEN,
+    intake, launch,
+    pool::{Lease, Target},
+    shared::Shared,
+    shut_down,
+};
+use crate::{
+    Error, ErrorKind, Result, SessionSpec, driver::protocol::Opening, process::locate,
+    transport::Endpoint, vocabulary::Environment,
+};
+
+impl Shared {
+    /// A lease on an engine that fits `spec`, for requests that need no conversation.
+    pub fn lease(&self, spec: &SessionSpec) -> Result<Lease> {
+        Ok(self.pool.lease(self.config.row(&spec.family)?, self.target(spec)?))
+    }
+
+    /// The same for the conversation of `opening`, whose terms it completes.
+    pub async fn lease_for(&self, spec: &SessionSpec, opening: &mut Opening) -> Result<Lease> {
+        let (row, mut target) = (self.config.row(&spec.family)?, self.target(spec)?);
+        opening.spec = Arc::new(intake::in_force((*opening.spec).clone()));
+        if let Target::Local(launch) = target {
+            // The folder may have gone since the session was made.
+            intake::folder(&spec.cwd).map_err(|error| {
+                Error::invalid(format!("{error}; if the folder has moved, resume with --cwd"))
+            })?;
+            let work = tokio::time::timeout(
+                self.limits.startup,
+                launch::for_session(launch, row, opening),
+            );
+            let late = |_| {
+                let message = format!(
+                    "{} did not give its settings or its conversation within the limit `startup`",
+                    row.binary
+                );
+                Error::new(ErrorKind::Timeout, message)
+            };
+            let outcome = self.closing.run_until_cancelled(work).await.ok_or_else(shut_down)?;
+            target = Target::Local(outcome.map_err(late)??);
+        }
+        Ok(self.pool.lease(row, target))
+    }
+
+    fn target(&self, spec: &SessionSpec) -> Result<Target> {
+        if self.closing.is_cancelled() {
+            return Err(shut_down());
+        }
+        Ok(match &spec.connect {
+            Some(url) => Target::Remote(Endpoint { url: url.clone(), token: self.token(spec)? }),
+            None => {
+                let row = self.config.row(&spec.family)?;
+                Target::Local(self.config.launch(row, own_environment(spec)?)?)
+            }
+        })
+    }
+
+    fn token(&self, spec: &SessionSpec) -> Result<Option<String>> {
+        let Some(file) = &spec.token_file else {
+            let environment = spec.environment.as_ref().unwrap_or(&self.config.environment);
+            return Ok(locate::variable(environment, CONNECT_TOKEN)
+                .map(|token| token.to_string_lossy().trim().into()));
+        };
+        let bytes = std::fs::read(file).map_err(|error| {
+            Error::invalid(format!("cannot read the token in {}: {error}", file.display()))
+        })?;
+        Ok(Some(encoding_rs::UTF_8.decode(&bytes).0.trim().into()))
+    }
+}
+
+/// Fails if the session's own environment is not at hand. Ours could have another account, or secrets
+/// that the session must not see.
+pub fn own_environment(spec: &SessionSpec) -> Result<Option<&Environment>> {
+    if spec.has_own_environment && spec.environment.is_none() {
+        return Err(Error::invalid(
+            "this session runs in an environment of its own, which is never stored; give it again with `Session::amend`",
+        ));
+    }
+    Ok(spec.environment.as_ref())
+}
