@@ -15,6 +15,13 @@ use super::{
 
 pub const TURNWIRE: &str = env!("CARGO_BIN_EXE_turnwire");
 
+/// The last release's program.
+pub fn released() -> PathBuf {
+    let program = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("target/released/debug/turnwire");
+    assert!(program.exists(), "{} is missing; scripts/released builds it", program.display());
+    program
+}
+
 #[derive(Debug)]
 pub struct Finished {
     pub code: Option<i32>,
@@ -58,6 +65,10 @@ impl Lab {
 
     pub async fn cli(&self, arguments: &[&str]) -> Finished {
         finish(self.command(TURNWIRE).args(arguments).spawn().unwrap()).await
+    }
+
+    pub async fn released_cli(&self, arguments: &[&str]) -> Finished {
+        finish(self.command(released()).args(arguments).spawn().unwrap()).await
     }
 
     pub async fn cli_with_stdin(&self, arguments: &[&str], input: &[u8]) -> Finished {
