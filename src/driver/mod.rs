@@ -1,6 +1,6 @@
 //! Pure state machines. They are told the time and say what should happen; `service` does it.
 //!
-//! A [`session::Session`] is the same for every engine. It gives [`protocol::Order`]s to a
+//! A [`session::SessionMachine`] is the same for every engine. It gives [`protocol::Order`]s to a
 //! [`protocol::Dialect`], which owns one connection that many sessions may share, and hears
 //! [`protocol::Report`]s back.
 
@@ -9,6 +9,7 @@ mod calls;
 pub mod claude;
 pub mod codex;
 pub mod memory;
+pub mod pace;
 pub mod protocol;
 pub mod session;
 mod single_session;

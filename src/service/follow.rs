@@ -14,7 +14,8 @@ use futures::{
 };
 use tokio::sync::watch;
 
-use super::{pace::Pace, shared::Shared, shut_down};
+use super::{shared::Shared, shut_down};
+use crate::driver::pace::Pace;
 use crate::{
     Error, Event, Result, TurnId,
     store::{Db, SessionRef, is_full_page},

@@ -21,7 +21,6 @@ pub(crate) mod intake;
 pub(crate) mod launch;
 mod leasing;
 mod owner;
-mod pace;
 pub(crate) mod pool;
 mod recorder;
 mod session;

@@ -1,4 +1,4 @@
-//! Runs a session that this process owns: feeds its machine, records, then sends.
+//! Runs a session that this process owns: feeds its machine, and carries out the steps that it gives.
 
 use std::{
     collections::HashMap,
@@ -12,7 +12,6 @@ use super::{
     actor::{Mailbox, RawRequest, Role},
     engine::sleep_until,
     family::LaunchFiles,
-    pace::Pace,
     pool::Lease,
     shared::{Shared, stored_tag},
 };
@@ -20,11 +19,11 @@ use crate::{
     Error, ErrorKind, Event, Payload, Result,
     driver::{
         protocol::{Order, Report},
-        session::{Record, Scope, SessionInput, SessionMachine, SessionOutput, Setup},
+        session::{Moment, Scope, SessionInput, SessionMachine, Setup, Step},
     },
     plumbing::{lock, random},
     process::sweep::ProcessTree,
-    store::{Claim, Commit, Seen, SessionRef},
+    store::{Claim, Db, Seen, SessionRef},
     transport::Endpoint,
 };
 
@@ -41,10 +40,6 @@ struct Owner<'a> {
     tree: ProcessTree,
     lease: Option<Lease>,
     inputs: Vec<SessionInput>,
-    /// What waits for the next commit, in a flood.
-    records: Vec<Record>,
-    owes_announcement: bool,
-    commits: Pace,
     seen: Seen,
     raw_requests: Vec<RawRequest>,
     replies: HashMap<u64, oneshot::Sender<Result<String>>>,
@@ -77,20 +72,16 @@ pub async fn run(
         limits: shared.limits.clone(),
         tag,
         seed: random(),
-        epoch: (Instant::now(), SystemTime::now()),
     };
     let mut owner = Owner {
         shared,
         session,
         mailbox,
-        machine: SessionMachine::new(setup, stored),
+        machine: SessionMachine::new(now(), setup, stored),
         is_remote,
         tree,
         lease: None,
         inputs: Vec::new(),
-        records: Vec::new(),
-        owes_announcement: false,
-        commits: Pace::new(Instant::now()),
         seen: Seen::default(),
         raw_requests: Vec::new(),
         replies: HashMap::new(),
@@ -115,12 +106,10 @@ impl Owner<'_> {
                 is_closing = true;
                 self.inputs.push(SessionInput::Shutdown);
             }
-            let now = Instant::now();
-            if self.machine.poll_timeout().is_some_and(|time| time <= now) {
-                self.inputs.push(SessionInput::Tick);
+            for step in self.machine.handle(now(), self.inputs.drain(..)) {
+                self.carry_out(step).await?;
             }
-            self.machine.handle(now, self.inputs.drain(..));
-            if self.act(now).await? {
+            if self.machine.is_finished() {
                 return Ok(());
             }
             self.mailbox.settled.cancel();
@@ -128,8 +117,6 @@ impl Owner<'_> {
             if !self.inputs.is_empty() {
                 continue;
             }
-            let commit_at = self.has_backlog().then(|| self.commits.wait_until(now).unwrap_or(now));
-            let deadline = self.machine.poll_timeout().into_iter().chain(commit_at).min();
             tokio::select! {
                 biased;
                 () = self.mailbox.wake.notified() => self.read_inbox().await?,
@@ -138,7 +125,7 @@ impl Owner<'_> {
                     self.hear(reports);
                 }
                 () = self.shared.closing.cancelled(), if !is_closing => {}
-                () = sleep_until(deadline) => {}
+                () = sleep_until(self.machine.poll_timeout()) => {}
             }
         }
     }
@@ -211,61 +198,21 @@ impl Owner<'_> {
         }
     }
 
-    /// Commits what the machine recorded, then carries out its orders. True if it is finished.
-    async fn act(&mut self, now: Instant) -> Result<bool> {
-        let mut actions = Vec::new();
-        let mut is_urgent = !self.raw_requests.is_empty();
-        while let Some(output) = self.machine.poll_output() {
-            match output {
-                SessionOutput::Record(record) => {
-                    is_urgent |= !matches!(record, Record::Event(..) | Record::DeltasReplaced(..));
-                    self.records.push(record);
-                }
-                SessionOutput::Sweep => self.tree.end(Duration::ZERO).await,
-                action => actions.push(action),
+    async fn carry_out(&mut self, step: Step) -> Result<()> {
+        match step {
+            Step::Sweep => self.tree.end(Duration::ZERO).await,
+            Step::Commit(records, kind) => {
+                let session = self.session.clone();
+                self.shared.store.run(move |db| db.commit(&session, records, kind)).await?;
             }
+            Step::SendPrompt(turn, order) => {
+                let load = move |db: &mut Db| db.content(&turn).map(|content| order(turn, content));
+                let order = self.shared.store.run(load).await?;
+                self.order(order).await;
+            }
+            Step::Order(order) => self.order(order).await,
         }
-        let is_finished = self.machine.is_finished();
-        let kind = match self.commits.wait_until(now) {
-            _ if is_finished => Some(Commit::Last),
-            // Even in a flood, what an order follows from is committed first.
-            Some(_) if !is_urgent => {
-                (!actions.is_empty() && !self.records.is_empty()).then_some(Commit::Quiet)
-            }
-            _ => self.has_backlog().then_some(Commit::Announced),
-        };
-        if let Some(kind) = kind {
-            self.owes_announcement = kind == Commit::Quiet;
-            if !self.owes_announcement {
-                self.commits.step(now);
-            }
-            let (session, records) = (self.session.clone(), std::mem::take(&mut self.records));
-            self.shared.store.run(move |db| db.commit(&session, records, kind)).await?;
-        }
-        for action in actions {
-            match action {
-                SessionOutput::Send { turn, as_steer } => {
-                    let (turn, content) = self
-                        .shared
-                        .store
-                        .run(move |db| db.content(&turn).map(|content| (turn, content)))
-                        .await?;
-                    self.order(if as_steer {
-                        Order::Steer(turn, content)
-                    } else {
-                        Order::Start(turn, content)
-                    })
-                    .await;
-                }
-                SessionOutput::Order(order) => self.order(order).await,
-                SessionOutput::Record(_) | SessionOutput::Sweep => {}
-            }
-        }
-        Ok(is_finished)
-    }
-
-    fn has_backlog(&self) -> bool {
-        self.owes_announcement || !self.records.is_empty()
+        Ok(())
     }
 
     async fn order(&mut self, mut order: Order) {
@@ -331,6 +278,10 @@ impl Owner<'_> {
         // If this fails too, our own next claim does the same.
         let _ = self.shared.store.run(move |db| db.abandon(&session)).await;
     }
+}
+
+fn now() -> Moment {
+    Moment { instant: Instant::now(), wall: SystemTime::now() }
 }
 
 async fn next_reports(lease: &mut Option<Lease>) -> Vec<Report> {

@@ -11,18 +11,9 @@ use super::{
 };
 use crate::{
     Payload, Result, TurnId,
-    driver::session::{Delivery, Record, Scope},
+    driver::session::{CommitKind, Delivery, Record, Scope},
     payload::{Lifecycle, ResolvedBy},
 };
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Commit {
-    /// Followers and the feed of changes are not told, which halves its cost. Another must follow.
-    Quiet,
-    Announced,
-    /// The session is unowned afterwards.
-    Last,
-}
 
 impl Db {
     /// Commits all of `records` or none.
@@ -30,9 +21,9 @@ impl Db {
         &mut self,
         session: &SessionRef,
         records: Vec<Record>,
-        kind: Commit,
+        kind: CommitKind,
     ) -> Result<()> {
-        let leave = kind == Commit::Last;
+        let leave = kind == CommitKind::Last;
         let marks_as_sent = |record: &Record| {
             matches!(record, Record::Delivery(_, Delivery::Sent | Delivery::Steered))
         };
@@ -58,13 +49,13 @@ impl Db {
             for record in records {
                 replaced.extend(apply(db, session, &mut transcript, record)?);
             }
-            if kind != Commit::Quiet {
+            if kind != CommitKind::Quiet {
                 transcript.finish()?;
             }
             Ok(replaced)
         })?;
         self.replaced.extend(replaced);
-        if kind != Commit::Quiet {
+        if kind != CommitKind::Quiet {
             self.watchers.wake(session.key);
         }
         Ok(())

@@ -29,8 +29,8 @@ use tokio::sync::{mpsc, oneshot};
 
 #[cfg(feature = "hub")]
 pub use self::hosting::{HostIdentity, Mirrored};
+use self::{events::Replaced, ownership::Owners};
 pub use self::{
-    commit::Commit,
     events::is_full_page,
     inbox::Seen,
     ownership::Claim,
@@ -38,7 +38,6 @@ pub use self::{
     turns::{NewTurn, TurnRef},
     watchers::Watchers,
 };
-use self::{events::Replaced, ownership::Owners};
 use crate::{Error, ErrorKind, Result};
 
 const JOB_QUEUE: usize = 256;

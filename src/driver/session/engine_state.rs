@@ -5,9 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{
-    Delivery, PromptKind, Record, Scope, SessionMachine, SessionOutput, leaving::Departure,
-};
+use super::{Delivery, PromptKind, Record, Scope, SessionMachine, leaving::Departure};
 use crate::{
     Error, Payload, TurnId, TurnStatus,
     driver::protocol::{Opened, Opening, Order},
@@ -59,7 +57,7 @@ impl SessionMachine {
     /// Settles what the previous owner left. `crashed` says that it did not leave in order.
     pub fn recover(&mut self, crashed: bool) {
         if crashed && !self.is_remote() {
-            self.out.0.push_back(SessionOutput::Sweep);
+            self.out.sweep();
         }
         let cause =
             Message::new("crash", "the process that was running this turn ended before it did");
@@ -114,7 +112,7 @@ impl SessionMachine {
                     && let Some(stop) = self.stop.take()
                 {
                     self.is_open_wanted = false;
-                    self.out.0.push_back(SessionOutput::Sweep);
+                    self.out.sweep();
                     stop.commands
                         .into_iter()
                         .for_each(|command| self.out.record(Record::Handled(command)));
@@ -246,6 +244,7 @@ impl SessionMachine {
         if is_adopted {
             self.say_where_it_works(began_in);
         }
+        self.out.is_urgent |= self.is_open_wanted;
         (self.is_live, self.is_open_wanted) = (true, false);
         if self.engine.phase == EnginePhase::Opening {
             self.engine.phase = EnginePhase::Open;
@@ -326,7 +325,7 @@ impl SessionMachine {
 
     pub(super) fn gone(&mut self, now: Instant, error: Error, transient: bool) {
         if !self.is_remote() {
-            self.out.0.push_back(SessionOutput::Sweep);
+            self.out.sweep();
         }
         if !self.is_open() {
             return self.open_failed(now, error, transient);

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    SessionMachine, SessionOutput,
+    SessionMachine,
     engine_state::{EnginePhase, EngineState, InDoubt},
 };
 use crate::{
@@ -62,7 +62,7 @@ impl SessionMachine {
                 });
             }
         };
-        self.out.0.push_back(SessionOutput::Sweep);
+        self.out.sweep();
         if self.is_live {
             self.end_everything(
                 TurnStatus::Interrupted,

@@ -1,18 +1,20 @@
 //! The state machine of one session, the same for every engine.
 //!
 //! It keeps the promise that every accepted prompt gets one `turn_result` and every ask one
-//! `approval_resolved`. Its methods are spread by subject: `queue` (what to send next), `turn`
-//! (what the engine reports), `engine_state` (having an engine, and losing it) and `leaving`
-//! (giving it up).
+//! `approval_resolved`. Its methods are spread by subject: `queue` and `hold` (what to send next),
+//! `turn` (what the engine reports), `engine_state` (having an engine, and losing it), `leaving`
+//! (giving it up) and `steps` (the order in which things are recorded and sent).
 
 mod answer;
 mod asks;
 pub mod capture;
 mod engine_state;
+mod hold;
 mod items;
 mod leaving;
 mod output;
 mod queue;
+mod steps;
 mod turn;
 
 use std::{
@@ -24,8 +26,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 pub use asks::Parked;
-pub use output::{Delivery, Record, Scope, SessionOutput};
+pub use output::{Delivery, Record, Scope};
 pub use queue::{Pending, PromptKind};
+pub use steps::{CommitKind, Step};
 
 use self::{
     asks::Asks,
@@ -33,6 +36,7 @@ use self::{
     items::Items,
     leaving::{Departure, Stop},
     output::Outbox,
+    steps::Commits,
     turn::RunningTurn,
 };
 use super::{memory::Memory, protocol::Report};
@@ -41,10 +45,13 @@ use crate::{
 };
 
 /// Call [`new`](Self::new), [`replay`](Self::replay) for each event since the checkpoint, and
-/// [`recover`](Self::recover). Then [`handle`](Self::handle) inputs, draining
-/// [`poll_output`](Self::poll_output) after each batch, until [`is_finished`](Self::is_finished).
+/// [`recover`](Self::recover). Then [`handle`](Self::handle) inputs and carry out the steps that it
+/// gives, until [`is_finished`](Self::is_finished). With no input, come back at
+/// [`poll_timeout`](Self::poll_timeout).
 pub struct SessionMachine {
     setup: Setup,
+    /// The time of the latest batch.
+    now: Moment,
     memory: Memory,
     engine: EngineState,
     /// Whether the transcript's last `lifecycle` event says `started`.
@@ -74,6 +81,7 @@ pub struct SessionMachine {
     stale_asks_deadline: Option<Instant>,
     minted: u64,
     out: Outbox,
+    commits: Commits,
 }
 
 pub struct Setup {
@@ -83,8 +91,13 @@ pub struct Setup {
     pub transport: &'static str,
     /// Random text that makes the ids minted by this machine unique.
     pub seed: String,
-    /// One moment on both clocks.
-    pub epoch: (Instant, SystemTime),
+}
+
+/// One moment on both clocks. Deadlines use the first, and the engine's reset times the second.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub instant: Instant,
+    pub wall: SystemTime,
 }
 
 /// What the last owner of a session left in the store.
@@ -111,10 +124,9 @@ pub enum SessionInput {
     ReleaseAfterAgents(i64),
     /// Leaves at once.
     Shutdown,
-    /// Opens the conversation now.
+    /// Opens the conversation and commits what is held back, for a raw request.
     OpenNow,
     Report(Report),
-    Tick,
 }
 
 /// What any process can put in a session's inbox.
@@ -137,7 +149,7 @@ pub enum InboxCommand {
 }
 
 impl SessionMachine {
-    pub fn new(setup: Setup, stored: Unfinished) -> Self {
+    pub fn new(now: Moment, setup: Setup, stored: Unfinished) -> Self {
         let (mut steers, mut sent): (Vec<_>, Vec<_>) =
             stored.in_flight.into_iter().partition(|prompt| prompt.delivery == Delivery::Steered);
         let sent = sent.pop();
@@ -162,12 +174,14 @@ impl SessionMachine {
             departure: Departure::Stay,
             is_open_wanted: false,
             interrupt_cause: None,
-            last_activity: setup.epoch.0,
+            last_activity: now.instant,
             interrupt_deadline: None,
             stale_asks_deadline: None,
             minted: 0,
             out: Outbox::default(),
+            commits: Commits::new(now.instant),
             setup,
+            now,
         }
     }
 
@@ -177,7 +191,14 @@ impl SessionMachine {
 
     /// Takes one batch of inputs. Nothing is sent until all of them are in, so that an interrupt or
     /// a stop that is already waiting comes before the prompt that it is for.
-    pub fn handle(&mut self, now: Instant, inputs: impl IntoIterator<Item = SessionInput>) {
+    #[must_use]
+    pub fn handle(
+        &mut self,
+        moment: Moment,
+        inputs: impl IntoIterator<Item = SessionInput>,
+    ) -> Vec<Step> {
+        self.now = moment;
+        let now = moment.instant;
         for input in inputs {
             match input {
                 SessionInput::Queued(prompt) => self.enqueue(prompt),
@@ -192,13 +213,15 @@ impl SessionMachine {
                 }
                 SessionInput::Shutdown => self.shut_down(now),
                 SessionInput::OpenNow => {
-                    (self.is_open_wanted, self.last_activity) = (!self.is_open(), now)
+                    (self.is_open_wanted, self.last_activity) = (!self.is_open(), now);
+                    self.out.is_urgent = true;
                 }
                 SessionInput::Report(report) => self.report(now, report),
-                SessionInput::Tick => self.tick(now),
             }
         }
+        self.tick(now);
         self.advance(now);
+        self.take_steps(now)
     }
 
     fn command(&mut self, now: Instant, number: i64, command: InboxCommand) {
@@ -217,9 +240,7 @@ impl SessionMachine {
     fn tick(&mut self, now: Instant) {
         let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
         self.items.tick(now, &mut self.out);
-        if is_due(self.hold_deadline()) {
-            self.lift_hold();
-        }
+        self.lift_hold_if_over();
         if self.stale_asks_deadline.take_if(|deadline| *deadline <= now).is_some() {
             self.asks.close_stale(&mut self.out);
         }
@@ -231,10 +252,6 @@ impl SessionMachine {
         }
     }
 
-    pub fn poll_output(&mut self) -> Option<SessionOutput> {
-        self.out.0.pop_front()
-    }
-
     pub fn poll_timeout(&self) -> Option<Instant> {
         let timers = [
             self.items.poll_timeout(),
@@ -243,6 +260,7 @@ impl SessionMachine {
             self.silence_deadline(),
             self.interrupt_deadline,
             self.engine_deadline(),
+            self.commit_deadline(),
         ];
         timers.into_iter().flatten().min()
     }

@@ -1,26 +1,11 @@
-//! What a session asks its actor to do.
+//! What a session's machine wants recorded and sent, collected until its next steps are taken.
 
-use std::collections::VecDeque;
-
+use super::steps::{PromptOrder, Step};
 use crate::{
     AskId, Payload, TurnId,
     driver::{memory::Memory, protocol::Order},
     payload::Message,
 };
-
-/// Every record in a batch is committed before any of its orders is carried out.
-pub enum SessionOutput {
-    Record(Record),
-    /// [`Order::Open`] is given to a connection from the pool; the others to the one in use.
-    Order(Order),
-    /// Loads a prompt from the store and gives it to the connection.
-    Send {
-        turn: TurnId,
-        as_steer: bool,
-    },
-    /// Ends every process with the session's tag, before the batch is committed.
-    Sweep,
-}
 
 pub enum Record {
     Event(Scope, Payload),
@@ -63,11 +48,26 @@ impl From<&TurnId> for Scope {
 }
 
 #[derive(Default)]
-pub struct Outbox(pub VecDeque<SessionOutput>);
+pub struct Outbox {
+    pub(super) records: Vec<Record>,
+    pub(super) sends: Vec<Step>,
+    pub(super) needs_sweep: bool,
+    /// Whether the records must be committed now, even in a flood.
+    pub(super) is_urgent: bool,
+}
 
 impl Outbox {
     pub fn record(&mut self, record: Record) {
-        self.0.push_back(SessionOutput::Record(record));
+        self.is_urgent |= !matches!(record, Record::Event(..) | Record::DeltasReplaced(..));
+        self.records.push(record);
+    }
+
+    pub fn sweep(&mut self) {
+        self.needs_sweep = true;
+    }
+
+    pub fn send_prompt(&mut self, turn: &TurnId, order: PromptOrder) {
+        self.sends.push(Step::SendPrompt(turn.clone(), order));
     }
 
     pub fn event(&mut self, scope: impl Into<Scope>, payload: Payload) {
@@ -79,6 +79,6 @@ impl Outbox {
     }
 
     pub fn order(&mut self, order: Order) {
-        self.0.push_back(SessionOutput::Order(order));
+        self.sends.push(Step::Order(order));
     }
 }

@@ -1,11 +1,10 @@
 //! The queue of prompts: what is sent next, what comes back, and what an interrupt is for.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Instant;
 
-use super::{Delivery, Record, SessionMachine, SessionOutput};
+use super::{Delivery, Record, SessionMachine};
 use crate::{
-    ApprovalPolicy, Limits, Payload, TurnId, TurnResult, TurnStatus,
-    driver::{memory::Hold, protocol::Order},
+    ApprovalPolicy, Payload, TurnId, TurnResult, TurnStatus, driver::protocol::Order,
     payload::Message,
 };
 
@@ -78,7 +77,7 @@ impl SessionMachine {
             }
             steer.delivery = Delivery::Steered;
             self.out.record(Record::Delivery(steer.turn.clone(), steer.delivery));
-            self.out.0.push_back(SessionOutput::Send { turn: steer.turn.clone(), as_steer: true });
+            self.out.send_prompt(&steer.turn, Order::Steer);
             self.steer = Some(steer);
         }
         if self.running.is_some() || self.has_flight() || !self.has_next() {
@@ -88,12 +87,12 @@ impl SessionMachine {
         next.delivery = Delivery::Sent;
         next.tries += 1;
         self.out.record(Record::Delivery(next.turn.clone(), next.delivery));
-        self.out.0.push_back(match next.kind {
-            PromptKind::Compact => SessionOutput::Order(Order::Compact(next.turn.clone())),
+        match next.kind {
+            PromptKind::Compact => self.out.order(Order::Compact(next.turn.clone())),
             PromptKind::Prompt | PromptKind::Steer => {
-                SessionOutput::Send { turn: next.turn.clone(), as_steer: false }
+                self.out.send_prompt(&next.turn, Order::Start)
             }
-        });
+        }
         let is_interrupted = next.is_interrupted;
         self.sent = Some(next);
         self.last_activity = now;
@@ -206,65 +205,5 @@ impl SessionMachine {
         if self.sent.is_some() || self.running.is_some() {
             self.interrupt_deadline.get_or_insert(now + self.setup.limits.interrupt);
         }
-    }
-
-    /// Holds the queue if what ended the last turn would end the rest the same way.
-    pub(super) fn hold_after(&mut self, cause: &Message, resets_at: Option<u64>) {
-        let (code, why, resets_at) = match cause.code.as_str() {
-            Message::QUOTA_SPENT => (Message::QUOTA_SPENT, "the usage limit is reached", resets_at),
-            Message::UNAUTHORIZED | "logged_out" => {
-                ("logged_out", "the engine needs a login", None)
-            }
-            _ => return,
-        };
-        if self.queue.is_empty() {
-            return;
-        }
-        let until = resets_at.filter(|seconds| self.instant_of(*seconds).is_some());
-        let date = until.and_then(|seconds| self.date_of(seconds));
-        let when = date.map_or(String::new(), |date| format!("at {date} or "));
-        let explanation = format!(
-            "the queue is held because {why}; it goes on {when}when the session is told to proceed"
-        );
-        let cause = Message::new(code, explanation);
-        self.remember(|memory| memory.hold = Some(Hold { until, cause, told: 0 }));
-        self.explain_hold();
-    }
-
-    fn explain_hold(&mut self) {
-        let Some(mut hold) = self.memory.hold.clone() else { return };
-        for prompt in self.queue.iter() {
-            if prompt.position > hold.told {
-                self.out.notice(&prompt.turn, "queue_held", &*hold.cause.message);
-                hold.told = prompt.position;
-            }
-        }
-        self.remember(|memory| memory.hold = Some(hold));
-    }
-
-    pub(super) fn lift_hold(&mut self) {
-        self.remember(|memory| memory.hold = None);
-    }
-
-    pub(super) fn hold_deadline(&self) -> Option<Instant> {
-        Some(self.instant_of(self.memory.hold.as_ref()?.until?).unwrap_or(self.setup.epoch.0))
-    }
-
-    /// The same times as [`instant_of`](Self::instant_of) takes, in RFC 3339.
-    pub(super) fn date_of(&self, seconds: u64) -> Option<String> {
-        let time = self
-            .instant_of(seconds)
-            .map(|_| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))?;
-        Some(humantime::format_rfc3339_seconds(time).to_string())
-    }
-
-    /// A time in Unix seconds, unless it had passed when this machine began or is absurdly far.
-    fn instant_of(&self, seconds: u64) -> Option<Instant> {
-        let (instant, wall) = self.setup.epoch;
-        let wait = SystemTime::UNIX_EPOCH
-            .checked_add(Duration::from_secs(seconds))?
-            .duration_since(wall)
-            .ok()?;
-        (wait < Limits::NEVER).then(|| instant + wait)
     }
 }

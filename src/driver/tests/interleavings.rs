@@ -1,4 +1,5 @@
-//! Seeded random interleavings of the user, both machines, the engine, the clock and crashes.
+//! Seeded random interleavings of the user, both machines, the engine, the clock, owners that
+//! leave, and crashes between any two steps.
 //!
 //! They hold two rules: nothing is sent before it is recorded, and each prompt and ask ends
 //! exactly once with no prompt lost or doubled. `TURNWIRE_SEEDS` makes a longer run.
@@ -9,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     model_engine::ModelEngine,
-    sim::{Sim, spec},
+    sim::{Sim, Wish, spec},
 };
 use crate::{
     Answer, ApprovalPolicy, Error, Event, Payload, TurnStatus,
@@ -88,9 +89,11 @@ impl World {
                 sim.disconnect(Error::engine("gone"), true);
             }
             18..21 => self.engine.start_own_turn(),
-            21..35 => self.answer_asks(),
-            35..65 => sim.now += Duration::from_millis(random.u64(..300)),
-            65..125 => sim.step_session(random.usize(..4)),
+            21..33 => self.answer_asks(),
+            33 => sim.wish = Wish::Release(random.i64(0..=self.prompts.len() as i64)),
+            34 => sim.wish = Wish::Shutdown,
+            35..60 => sim.pass(Duration::from_millis(random.u64(..300))),
+            60..125 => sim.step_session(random.usize(..4), random.usize(1..4)),
             125..175 => sim.step_connection(random.usize(..3)),
             175..245 => drop(self.engine_reads()),
             245..335 => drop(self.we_read()),

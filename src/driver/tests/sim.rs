@@ -14,7 +14,7 @@ use crate::{
         codex::Connection,
         memory::Memory,
         protocol::{self, Dialect, Order, Report},
-        session::{PromptKind, Record, Scope, SessionInput, SessionMachine, SessionOutput, Setup},
+        session::{Moment, PromptKind, Record, Scope, SessionInput, SessionMachine, Setup, Step},
     },
     payload,
     store::{Db, NewSession, NewTurn, Seen, SessionRef},
@@ -26,12 +26,16 @@ const LEASE: u64 = 1;
 pub struct Sim {
     pub db: Db,
     pub session: SessionRef,
-    pub now: Instant,
+    pub now: Moment,
+    /// What the owning process wants.
+    pub wish: Wish,
     /// Frames that we have written and the engine has not read.
     pub written: VecDeque<Value>,
     /// Counts the connections, so that an engine can tell a new one.
     pub connections: u32,
     machine: SessionMachine,
+    /// What the machine has given, and the owner has not done yet.
+    steps: VecDeque<Step>,
     connection: Option<Connection>,
     orders: VecDeque<Order>,
     reports: VecDeque<Report>,
@@ -39,6 +43,13 @@ pub struct Sim {
     owners: u32,
     /// What happened, for when a test fails.
     pub trace: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wish {
+    Drive,
+    Release(i64),
+    Shutdown,
 }
 
 impl Drop for Sim {
@@ -63,13 +74,16 @@ impl Sim {
             memory: Memory::default(),
             first_event: None,
         };
-        let (session, now) = (db.create(new).unwrap(), Instant::now());
+        let session = db.create(new).unwrap();
+        let now = Moment { instant: Instant::now(), wall: SystemTime::UNIX_EPOCH };
         let machine = claim(&mut db, &session, now, 0);
         let (written, orders, reports) = Default::default();
         Self {
             db,
             session,
             now,
+            wish: Wish::Drive,
+            steps: VecDeque::new(),
             written,
             connections: 0,
             machine,
@@ -101,14 +115,24 @@ impl Sim {
         self.db.accept(&self.session, turn).unwrap();
     }
 
-    /// Everything in memory is lost, and a new owner starts from the store.
+    /// Everything in memory is lost, steps not yet taken too, and a new owner starts from the store.
     pub fn crash(&mut self) {
         self.trace.push("crash".into());
+        self.change_owner();
+    }
+
+    fn change_owner(&mut self) {
         self.owners += 1;
         self.machine = claim(&mut self.db, &self.session, self.now, self.owners);
-        (self.connection, self.seen) = (None, Seen::default());
+        (self.connection, self.seen, self.wish) = (None, Seen::default(), Wish::Drive);
+        self.steps.clear();
         self.orders.clear();
         self.reports.clear();
+    }
+
+    pub fn pass(&mut self, time: Duration) {
+        self.now.instant += time;
+        self.now.wall += time;
     }
 
     pub fn is_connected(&self) -> bool {
@@ -123,55 +147,68 @@ impl Sim {
         }
     }
 
-    /// Gives the session its stored inputs and up to `reports` reports, and commits what it records.
-    pub fn step_session(&mut self, reports: usize) {
+    /// Takes up to `steps` of the machine's steps. If none was left, the machine first gets its stored
+    /// inputs and up to `reports` reports.
+    pub fn step_session(&mut self, reports: usize, steps: usize) {
+        if self.steps.is_empty() {
+            self.feed_machine(reports);
+        }
+        for step in Vec::from_iter(self.steps.drain(..steps.min(self.steps.len()))) {
+            self.carry_out(step);
+        }
+        if self.steps.is_empty() && self.machine.is_finished() {
+            assert!(!self.db.is_owned(&self.session).unwrap(), "the session was not given up");
+            assert!(self.connection.is_none(), "the session left its engine open");
+            self.trace.push(format!("the owner leaves, wishing to {:?}", self.wish));
+            self.change_owner();
+        }
+    }
+
+    fn feed_machine(&mut self, reports: usize) {
         let (stored, seen) = self.db.inputs_after(&self.session, self.seen).unwrap();
         self.seen = seen;
+        let wish = match self.wish {
+            Wish::Drive => SessionInput::Drive,
+            Wish::Release(through) => SessionInput::Release(through),
+            Wish::Shutdown => SessionInput::Shutdown,
+        };
         let reports =
             self.reports.drain(..reports.min(self.reports.len())).map(SessionInput::Report);
-        self.machine.handle(
-            self.now,
-            [SessionInput::Drive]
-                .into_iter()
-                .chain(stored)
-                .chain(reports)
-                .chain([SessionInput::Tick]),
-        );
-
-        let mut records = Vec::new();
-        while let Some(output) = self.machine.poll_output() {
-            match output {
-                SessionOutput::Record(record) => records.push(record),
-                SessionOutput::Send { turn, as_steer } => {
-                    let content = self.db.content(&turn).unwrap();
-                    self.orders.push_back(if as_steer {
-                        Order::Steer(turn, content)
-                    } else {
-                        Order::Start(turn, content)
-                    });
-                }
-                SessionOutput::Order(order @ Order::Open(_)) => {
-                    self.connection = Some(Connection::new(self.now, Arc::default()));
-                    self.connections += 1;
-                    self.written.clear();
-                    self.orders = [order].into();
-                }
-                SessionOutput::Order(order) => self.orders.push_back(order),
-                SessionOutput::Sweep => {}
-            }
-        }
-        for record in &records {
-            if let Record::Event(scope, payload) = record {
-                self.trace.push(format!("  {:?} {:.200}", scope.turn, format!("{payload:?}")));
-            }
-        }
-        if !records.is_empty() {
-            self.db.commit(&self.session, records, crate::store::Commit::Announced).unwrap();
-        }
+        let inputs = [wish].into_iter().chain(stored).chain(reports);
+        self.steps = self.machine.handle(self.now, inputs).into();
         assert!(
-            self.machine.poll_timeout().is_none_or(|time| time > self.now),
+            self.machine.poll_timeout().is_none_or(|time| time > self.now.instant),
             "the session would spin"
         );
+    }
+
+    fn carry_out(&mut self, step: Step) {
+        match step {
+            Step::Sweep => {}
+            Step::Commit(records, kind) => {
+                for record in &records {
+                    if let Record::Event(scope, payload) = record {
+                        self.trace.push(format!(
+                            "  {:?} {:.200}",
+                            scope.turn,
+                            format!("{payload:?}")
+                        ));
+                    }
+                }
+                self.db.commit(&self.session, records, kind).unwrap();
+            }
+            Step::SendPrompt(turn, order) => {
+                let content = self.db.content(&turn).unwrap();
+                self.orders.push_back(order(turn, content));
+            }
+            Step::Order(order @ Order::Open(_)) => {
+                self.connection = Some(Connection::new(self.now.instant, Arc::default()));
+                self.connections += 1;
+                self.written.clear();
+                self.orders = [order].into();
+            }
+            Step::Order(order) => self.orders.push_back(order),
+        }
     }
 
     /// Gives the connection up to `count` orders.
@@ -189,7 +226,7 @@ impl Sim {
 
     fn feed(&mut self, input: protocol::DialectInput<'_>) {
         let Some(connection) = &mut self.connection else { return };
-        connection.handle(self.now, input);
+        connection.handle(self.now.instant, input);
         while let Some(output) = self.connection.as_mut().and_then(Connection::poll_output) {
             match output {
                 protocol::DialectOutput::Write(frame) => {
@@ -208,10 +245,12 @@ impl Sim {
 
     /// Runs both machines until neither has anything to do.
     pub fn settle(&mut self) {
+        self.step_session(0, usize::MAX);
         loop {
+            let wish = self.wish;
             self.step_connection(usize::MAX);
-            self.step_session(usize::MAX);
-            if self.orders.is_empty() && self.reports.is_empty() {
+            self.step_session(usize::MAX, usize::MAX);
+            if self.orders.is_empty() && self.reports.is_empty() && self.wish == wish {
                 return;
             }
         }
@@ -226,8 +265,8 @@ impl Sim {
             .into_iter()
             .chain(connection)
             .min()?
-            .saturating_duration_since(self.now);
-        self.now += wait;
+            .saturating_duration_since(self.now.instant);
+        self.pass(wait);
         self.settle();
         Some(wait)
     }
@@ -245,7 +284,7 @@ impl Sim {
     }
 }
 
-fn claim(db: &mut Db, session: &SessionRef, now: Instant, owner: u32) -> SessionMachine {
+fn claim(db: &mut Db, session: &SessionRef, now: Moment, owner: u32) -> SessionMachine {
     let claim = db.claim(session).unwrap().unwrap();
     let setup = Setup {
         spec: Arc::new(claim.spec),
@@ -253,9 +292,8 @@ fn claim(db: &mut Db, session: &SessionRef, now: Instant, owner: u32) -> Session
         tag: "TURNWIRE_TAG".into(),
         transport: "stdio",
         seed: format!("{owner}x"),
-        epoch: (now, SystemTime::UNIX_EPOCH),
     };
-    let mut machine = SessionMachine::new(setup, claim.stored);
+    let mut machine = SessionMachine::new(now, setup, claim.stored);
     for event in db.events(session, claim.checkpoint, usize::MAX).unwrap() {
         machine.replay(
             Scope { turn: event.turn.clone(), agent: event.agent.clone() },

@@ -103,6 +103,33 @@ fn the_first_delta_goes_at_once_and_later_ones_each_interval() {
 }
 
 #[test]
+fn a_hold_ends_by_the_wall_clock_after_the_machine_has_slept() {
+    const HOUR: Duration = Duration::from_secs(3600);
+    let mut sim = started();
+    sim.send("next", "again", PromptKind::Prompt, ApprovalPolicy::Ask);
+    notify(&mut sim, "turn/started", json!({"turn": {"id": "u"}}));
+    notify(&mut sim, "item/completed", json!({"item": {"type": "userMessage", "clientId": "t"}}));
+    let limit = json!({"primary": {"usedPercent": 100, "resetsAt": 5 * HOUR.as_secs()}});
+    notify(&mut sim, "account/rateLimits/updated", json!({"rateLimits": limit}));
+    let error = json!({"message": "spent", "codexErrorInfo": "usageLimitExceeded"});
+    let turn = json!({"id": "u", "status": "failed", "error": error});
+    notify(&mut sim, "turn/completed", json!({"turn": turn}));
+    while let Some(frame) = sim.written.pop_front() {
+        sim.receive(&json!({"id": frame["id"], "result": {}}).to_string());
+        sim.settle();
+    }
+    let is_held = |sim: &Sim| sim.db.info(&sim.session).unwrap().held.is_some();
+
+    sim.now.wall += 4 * HOUR;
+    sim.skip_to_deadline();
+    assert!(is_held(&sim));
+    sim.now.wall += HOUR;
+    assert_eq!(sim.skip_to_deadline(), Some(Duration::from_secs(10)));
+    assert!(!is_held(&sim));
+    assert_eq!(sim.written[0]["params"]["clientUserMessageId"], "next");
+}
+
+#[test]
 fn calls_past_the_cap_wait_for_a_reply() {
     let (mut calls, now) = (Calls::new(), std::time::Instant::now());
     calls.widen(64);

@@ -1,0 +1,86 @@
+//! Puts what the machine wants in the order that survives a crash: sweep, record, then send.
+
+use std::time::Instant;
+
+use super::{Record, SessionMachine};
+use crate::{
+    TurnId,
+    driver::{pace::Pace, protocol::Order},
+    vocabulary::Content,
+};
+
+/// One thing for the session's owner to do. It must be finished before the next begins.
+pub enum Step {
+    /// Ends every process of the session.
+    Sweep,
+    Commit(Vec<Record>, CommitKind),
+    /// Loads the prompt from the store, and gives it to the connection.
+    SendPrompt(TurnId, PromptOrder),
+    /// [`Order::Open`] is given to a connection from the pool; the others to the one in use.
+    Order(Order),
+}
+
+/// [`Order::Start`] or [`Order::Steer`].
+pub type PromptOrder = fn(TurnId, Content) -> Order;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum CommitKind {
+    /// Followers and the feed of changes are not told, which halves its cost. Another must follow.
+    Quiet,
+    Announced,
+    /// The session is unowned afterwards.
+    Last,
+}
+
+pub struct Commits {
+    pace: Pace,
+    /// The last commit was quiet.
+    owes_announcement: bool,
+}
+
+impl Commits {
+    pub fn new(now: Instant) -> Self {
+        Self { pace: Pace::new(now), owes_announcement: false }
+    }
+}
+
+impl SessionMachine {
+    /// In a flood, events wait for a later commit, unless something is to be sent after them.
+    pub(super) fn take_steps(&mut self, now: Instant) -> Vec<Step> {
+        let may_wait = !self.out.is_urgent && self.commits.pace.wait_until(now).is_some();
+        let kind = if self.is_finished() {
+            Some(CommitKind::Last)
+        } else if may_wait {
+            (!self.out.sends.is_empty() && !self.out.records.is_empty())
+                .then_some(CommitKind::Quiet)
+        } else {
+            self.has_backlog().then_some(CommitKind::Announced)
+        };
+        self.out.is_urgent = false;
+
+        let mut steps = Vec::new();
+        // Whoever reads that the session has stopped must find no process of it.
+        if std::mem::take(&mut self.out.needs_sweep) {
+            steps.push(Step::Sweep);
+        }
+        if let Some(kind) = kind {
+            self.commits.owes_announcement = kind == CommitKind::Quiet;
+            if kind != CommitKind::Quiet {
+                self.commits.pace.step(now);
+            }
+            steps.push(Step::Commit(std::mem::take(&mut self.out.records), kind));
+        }
+        steps.append(&mut self.out.sends);
+        steps
+    }
+
+    /// When the records that a flood has held back are due.
+    pub(super) fn commit_deadline(&self) -> Option<Instant> {
+        let now = self.now.instant;
+        self.has_backlog().then(|| self.commits.pace.wait_until(now).unwrap_or(now))
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.commits.owes_announcement || !self.out.records.is_empty()
+    }
+}
