@@ -56,7 +56,8 @@ pub use service::{AcpAgent, Config, Events, InstallScope, Service, Session, Turn
 pub use service::{Check, Diagnosis, Health};
 pub use vocabulary::{
     Answer, ApprovalPolicy, Ask, AskId, AskOption, AskType, Attachment, Choice, Decision,
-    EngineInfo, Error, ErrorKind, Event, Family, HostTool, Limits, Listing, Mode, Model, Payload,
-    Posture, PostureInfo, Prompt, Question, Result, SessionId, SessionInfo, SessionSpec,
-    SessionStatus, Stats, TurnId, TurnResult, TurnStatus, payload,
+    EngineInfo, Error, ErrorKind, Event, Family, Histogram, HostTool, Limits, Listing, LiveSession,
+    Mode, Model, Owner, Payload, Posture, PostureInfo, Prompt, Question, Result, SessionId,
+    SessionInfo, SessionSpec, SessionStatus, Stats, TurnId, TurnResult, TurnStatus, WaitingFor,
+    payload,
 };

@@ -100,6 +100,8 @@ impl Opening {
 /// Each prompt given to a dialect comes back exactly once, unless the connection goes first: as
 /// `TurnStarted` then `TurnEnded`, as `Merged`, as `Returned` or as `Dropped`.
 pub enum Report {
+    /// The process that the conversation is in from now on. It comes from the service, not a dialect.
+    EnginePid(Option<u32>),
     Opened(Box<Opened>),
     /// All that happened while we were away has been reported.
     CaughtUp,

@@ -65,6 +65,7 @@ impl Bus {
             };
             tracing::debug!("NATS did not {what}: {cause}");
             if began.elapsed() >= if self.is_connected() { PATIENCE } else { REQUEST } {
+                tracing::warn!(error = cause, "NATS did not {what}");
                 return Err(unavailable(what, cause));
             }
             sleep(PAUSE).await;

@@ -20,6 +20,7 @@
 //! ```
 
 mod bus;
+mod call_keys;
 mod front;
 mod host;
 mod layout;

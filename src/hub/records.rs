@@ -1,13 +1,19 @@
 //! What hosts and hubs write to each other. A hub and a host may be of different releases, so keys
 //! are only ever added, with defaults.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::message_body::MessageBody;
-use crate::{Posture, SessionId, SessionInfo, Stats, TurnId};
+use crate::{
+    Posture, SessionId, SessionInfo, Stats, TurnId,
+    server::replies::{EngineDetail, Verbatim},
+};
 
 pub const HEARTBEAT: Duration = Duration::from_secs(3);
 pub const AWAY_AFTER: Duration = Duration::from_secs(12);
@@ -28,8 +34,19 @@ pub struct Registration {
     pub max_posture: Posture,
     pub attachment_bytes: usize,
     pub queued_prompts: usize,
-    pub engines: Vec<Value>,
+    pub engines: Vec<Verbatim<EngineDetail>>,
     pub stats: Stats,
+    /// The keys of calls that it reads and the first release did not. See [`super::call_keys`].
+    #[serde(default)]
+    pub added_keys: BTreeSet<String>,
+}
+
+/// The part of a [`Registration`] that says who has the name. Every release can read it.
+#[derive(Deserialize)]
+pub struct NameHolder {
+    pub store: String,
+    pub epoch: String,
+    pub process: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

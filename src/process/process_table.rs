@@ -4,7 +4,7 @@ use std::{
     ffi::OsString,
     fs,
     sync::{Arc, Mutex, PoisonError},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
@@ -12,11 +12,13 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System,
 pub const TAG_PREFIX: &str = "TURNWIRE_TAG_";
 /// Ids wrap around, so an unchanged newest one says nothing of a longer time.
 const LONGEST_REUSE: Duration = Duration::from_millis(50);
+const RECENT: Duration = Duration::from_millis(200);
 
 static LATEST: Mutex<Option<Arc<ProcessTable>>> = Mutex::new(None);
 
 pub struct ProcessTable {
-    began: Instant,
+    pub began: Instant,
+    pub taken_at: SystemTime,
     newest_id: Option<String>,
     /// The living processes, except this one.
     pub processes: Vec<Process>,
@@ -25,7 +27,13 @@ pub struct ProcessTable {
 pub struct Process {
     pub id: Pid,
     pub parent: Option<Pid>,
+    /// Each has the id of the process that made it. Windows has neither.
+    pub group: Option<Pid>,
+    pub session: Option<Pid>,
+    /// In Unix seconds.
     pub start_time: u64,
+    /// False for Apple's own programs on macOS, and after `env -i`.
+    pub shows_environment: bool,
     /// The entries of its environment that are tags.
     pub tags: Vec<OsString>,
 }
@@ -38,6 +46,11 @@ impl ProcessTable {
                 && last.newest_id.is_some()
                 && last.newest_id == newest_id()
         })
+    }
+
+    /// One that may lack the processes of the last [`RECENT`].
+    pub fn recent() -> Arc<Self> {
+        Self::reusing(|last| last.began.elapsed() < RECENT)
     }
 
     /// One that begins after this call does.
@@ -65,23 +78,52 @@ impl ProcessTable {
                 !matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead)
             })
             .filter(|process| process.pid().as_u32() != std::process::id())
-            .map(|process| Process {
-                id: process.pid(),
-                parent: process.parent(),
-                start_time: process.start_time(),
-                tags: process.environ().iter().filter(is_tag).cloned().collect(),
+            .map(|process| {
+                let [group, session] = group_and_session(process.pid());
+                Process {
+                    id: process.pid(),
+                    parent: process.parent(),
+                    group,
+                    session,
+                    start_time: process.start_time(),
+                    shows_environment: !process.environ().is_empty(),
+                    tags: process.environ().iter().filter(is_tag).cloned().collect(),
+                }
             });
-        Self { began, newest_id, processes: processes.collect() }
+        Self { began, taken_at: SystemTime::now(), newest_id, processes: processes.collect() }
     }
 }
 
 impl Process {
+    /// `group` may be a session too.
+    pub fn is_in(&self, group: Pid) -> bool {
+        [self.group, self.session].contains(&Some(group))
+    }
+
     /// Runs `act` on it, unless it has ended or its id has gone to another.
     pub fn if_still_there(&self, act: impl FnOnce(&sysinfo::Process)) {
         let (mut system, wanted) = (System::new(), ProcessRefreshKind::nothing().without_tasks());
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&[self.id]), true, wanted);
         system.process(self.id).filter(|found| found.start_time() == self.start_time).map(act);
     }
+}
+
+#[cfg(unix)]
+fn group_and_session(process: Pid) -> [Option<Pid>; 2] {
+    use nix::unistd::{self, getpgid, getsid};
+
+    let process = Some(unistd::Pid::from_raw(process.as_u32() as i32));
+    // An id of 0 stands for the caller, and for a group in another namespace.
+    let is_real = |id: &unistd::Pid| id.as_raw() > 0;
+    [getpgid, getsid].map(|find| {
+        let group = find(Some(process.filter(is_real)?)).ok().filter(is_real)?;
+        Some(Pid::from_u32(group.as_raw() as u32))
+    })
+}
+
+#[cfg(not(unix))]
+fn group_and_session(_: Pid) -> [Option<Pid>; 2] {
+    [None; 2]
 }
 
 /// The id that Linux gave out last. While that stands, nothing has been started.

@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
     process::{ExitStatus, Stdio},
     sync::{Arc, Mutex, PoisonError},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use process_wrap::tokio::{ChildWrapper, CommandWrap, KillOnDrop};
@@ -57,7 +57,10 @@ impl Launch {
 
 pub struct Child {
     process: Box<dyn ChildWrapper>,
-    tree: ProcessTree,
+    pid: Option<u32>,
+    /// Until then its id could not go to another process.
+    reaped_at: Option<SystemTime>,
+    pub tree: ProcessTree,
     stderr: Arc<Mutex<VecDeque<u8>>>,
     stderr_reader: JoinHandle<()>,
     stderr_lines: Option<mpsc::Receiver<String>>,
@@ -109,7 +112,15 @@ impl Child {
         let stderr_reader =
             tokio::spawn(drain(process.stderr().take(), Arc::clone(&stderr), sender));
         let tree = ProcessTree::tagged(own_tag);
-        Ok(Self { process, tree, stderr, stderr_reader, stderr_lines: Some(lines) })
+        Ok(Self {
+            pid: process.id(),
+            reaped_at: None,
+            process,
+            tree,
+            stderr,
+            stderr_reader,
+            stderr_lines: Some(lines),
+        })
     }
 
     /// The lines of stderr as they come, for the first who asks.
@@ -117,19 +128,23 @@ impl Child {
         self.stderr_lines.take().unwrap_or_else(|| mpsc::channel(1).1)
     }
 
-    pub async fn exited(&mut self) -> Option<ExitStatus> {
-        self.process.wait().await.ok()
+    pub fn pid(&self) -> Option<u32> {
+        self.pid
     }
 
-    /// Notes the descendants while they can still be told by their parents.
-    pub async fn survey(&mut self) {
-        self.tree.survey().await;
+    pub async fn exited(&mut self) -> Option<ExitStatus> {
+        let status = self.process.wait().await.ok();
+        self.reaped_at.get_or_insert_with(SystemTime::now);
+        status
     }
 
     /// Ends the process if it still runs, and everything that it left. Gives the tail of stderr.
     pub async fn end(mut self) -> String {
         if !matches!(self.process.try_wait(), Ok(Some(_))) {
-            self.survey().await;
+            self.tree.survey().await;
+        }
+        if let Some(pid) = self.pid {
+            self.tree.add_group(pid, self.reaped_at.unwrap_or_else(SystemTime::now));
         }
         // This fails only if the process is already gone.
         let _ = self.process.start_kill();

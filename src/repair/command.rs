@@ -12,13 +12,14 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     payload::{ToolResult, ToolStatus},
     plumbing::random,
-    process::{Child, Launch, sweep::tag_variable},
+    process::{
+        Child, Launch,
+        sweep::{SURVEY_INTERVAL, tag_variable},
+    },
 };
 
 /// How long output may stay open once the tree has been ended. Only an escaped process holds it.
 const SETTLE: Duration = Duration::from_millis(300);
-/// How often the tree is noted, so that a child which drops its tag and its parent is still found.
-const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What every program of one repair shares.
 #[derive(Clone)]
@@ -88,6 +89,10 @@ impl Runner {
 }
 
 impl RunningCommand {
+    pub fn pid(&self) -> Option<u32> {
+        self.child.as_ref()?.pid()
+    }
+
     /// The lines of stderr as they come.
     pub fn take_stderr_lines(&mut self) -> Option<tokio::sync::mpsc::Receiver<String>> {
         self.child.as_mut().map(Child::take_stderr_lines)
@@ -107,7 +112,7 @@ impl RunningCommand {
                 () = sleep_until(self.deadline) => CommandEnd::TimedOut,
                 status = child.exited() => CommandEnd::Exited(status.as_ref().and_then(ExitStatus::code)),
                 () = sleep_until(self.next_survey) => {
-                    child.survey().await;
+                    child.tree.survey().await;
                     self.next_survey = Instant::now() + SURVEY_INTERVAL;
                     return Some(&[]);
                 }

@@ -40,6 +40,7 @@ const NAMED_PATHS: usize = 40;
 
 /// What is remembered for a repository.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct RepairSettings {
     /// The repository's root.

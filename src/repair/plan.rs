@@ -9,6 +9,7 @@ use crate::{Error, Family, Result, payload::Message};
 
 /// A repair that is ready to start. `Display` gives what to show before asking for consent.
 #[derive(Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 #[must_use]
 pub struct RepairPlan {
@@ -32,6 +33,7 @@ pub struct RepairPlan {
     pub prompt: String,
     /// Why no agent could start now. It matters only if the repair comes to need one.
     #[serde(serialize_with = "as_message")]
+    #[cfg_attr(feature = "server", schemars(with = "Option<Message>"))]
     pub problem: Option<Error>,
     #[serde(skip)]
     job: Arc<Job>,

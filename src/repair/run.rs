@@ -31,7 +31,7 @@ use super::{
 };
 use crate::{
     Answer, Ask, AskType, Decision, Error, ErrorKind, Payload, Result, SessionId,
-    driver::protocol::Activity,
+    driver::protocol::{Activity, Report},
     payload::{Diff, Finding, Message, RepairResult, RepairStage, Stage, ToolCall, Verdict},
 };
 
@@ -260,6 +260,7 @@ impl<'a> Run<'a> {
             true => interactive::run(job, prompt, &prefix, self.reporter, &mut self.answers).await,
             false => one_shot::run(job, prompt, &prefix, self.reporter).await,
         };
+        self.reporter.report(Report::EnginePid(None)).await;
         let (changes, findings) = blocking(move || {
             let changes =
                 journal.settle().map_err(|error| unkept("record the agent's changes", &error))?;

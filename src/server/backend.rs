@@ -1,6 +1,7 @@
 //! What the routes need from whatever has the sessions. Calls are data, so they can travel.
 
 use futures::{future::BoxFuture, stream::BoxStream};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -10,7 +11,7 @@ use crate::{AskId, Event, Family, SessionId, TurnId};
 pub type Feed = BoxStream<'static, Reply<Event>>;
 
 pub trait Backend: Send + Sync {
-    /// Gives the body of the response.
+    /// Gives one of the [`replies`](super::replies) as JSON, which a hub passes on as its host wrote it.
     fn call(&self, call: ApiCall) -> BoxFuture<'_, Reply<Value>>;
 
     /// Up to `limit` stored events, in order.
@@ -31,7 +32,7 @@ pub enum Cursor {
     Before(u64),
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ApiCall {
     Hosts,
@@ -43,18 +44,19 @@ pub enum ApiCall {
     Sessions(Page),
     Approvals(Page),
     Create(Box<NewSession>),
-    Repository(Repository),
+    Repository(RepositoryChange),
     Plan(Box<NewRepair>),
     Repair(Box<NewRepair>),
     /// `owner` is the secret of a repair, if the caller gave one.
     Session {
         id: SessionId,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
         owner: Option<String>,
         act: Act,
     },
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Act {
     Show,
@@ -87,16 +89,6 @@ impl ApiCall {
             Self::Create(new) => new.id.as_ref(),
             Self::Repair(new) => new.id.as_ref(),
             _ => None,
-        }
-    }
-
-    /// Whether it begins something that a server on its way out should not.
-    pub fn is_new_work(&self) -> bool {
-        match self {
-            Self::Session { act, .. } => {
-                matches!(act, Act::Prompt(_) | Act::Fork | Act::Compact | Act::Proceed)
-            }
-            call => matches!(call, Self::Install(..) | Self::Create(_) | Self::Repair(_)),
         }
     }
 }

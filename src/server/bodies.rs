@@ -1,7 +1,10 @@
 //! What callers send. An unknown key is refused, so that no option is silently ignored.
+//!
+//! The doc comments here become the descriptions in `openapi.json`.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -13,151 +16,242 @@ const LONGEST_PAGE: usize = 1000;
 
 pub type EngineSettings = BTreeMap<String, Value>;
 
+/// A struct's keys in the order written, which a schema does not keep. Generated clients take a query's
+/// parameters in that order, so a new one goes last.
+pub trait Keys {
+    const KEYS: &[&str];
+}
+
+/// Declares structs whose `optional` fields are each an `Option`, left out of the JSON when absent.
+/// They are sent on to hosts, and an older host refuses a key that it does not know even if it is `null`.
 macro_rules! bodies {
-    ($($(#[$meta:meta])* $name:ident { $($(#[$field_meta:meta])* $field:ident: $kind:ty,)* })*) => {$(
-        $(#[$meta])*
-        #[derive(Clone, Serialize, Deserialize)]
+    ($($(#[$meta:meta])* $name:ident {
+        $(required { $($(#[$required_meta:meta])* $required:ident: $required_type:ty,)* })?
+        $(optional { $($(#[$optional_meta:meta])* $optional:ident: $optional_type:ty,)* })?
+    })*) => {$(
+        #[derive(Clone, Serialize, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
-        pub struct $name { $($(#[$field_meta])* pub $field: $kind,)* }
+        $(#[$meta])*
+        pub struct $name {
+            $($($(#[$required_meta])* pub $required: $required_type,)*)?
+            $($(
+                $(#[$optional_meta])*
+                #[serde(default, skip_serializing_if = "Option::is_none")]
+                pub $optional: Option<$optional_type>,
+            )*)?
+        }
+
+        impl Keys for $name {
+            const KEYS: &[&str] = &[$($(stringify!($required),)*)? $($(stringify!($optional),)*)?];
+        }
     )*};
 }
 
 bodies! {
     NewSession {
-        id: Option<SessionId>,
-        engine: Option<Family>,
-        cwd: PathBuf,
-        host: Option<String>,
-        labels: Option<BTreeMap<String, String>>,
-        posture: Option<Posture>,
-        model: Option<String>,
-        instructions: Option<String>,
-        config: Option<EngineSettings>,
-        tools: Option<Vec<Tool>>,
-        can_answer: Option<Vec<AskType>>,
-        adopt: Option<String>,
-        // An older host refuses a key that it does not know, even with no value.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        add_dirs: Option<Vec<PathBuf>>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        network: Option<bool>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        profile: Option<String>,
+        required {
+            /// A relative folder starts from the first one that is allowed.
+            cwd: PathBuf,
+        }
+        optional {
+            id: SessionId,
+            /// The default is `codex`.
+            engine: Family,
+            /// The host to use; by default any that fits.
+            host: String,
+            /// The labels that the host must have.
+            labels: BTreeMap<String, String>,
+            posture: Posture,
+            model: String,
+            instructions: String,
+            /// Keys of the engine's configuration, from the server's allow-list.
+            config: EngineSettings,
+            tools: Vec<Tool>,
+            /// Those of `form`, `url` and `permissions` that are to be parked instead of refused.
+            can_answer: Vec<AskType>,
+            /// The engine's id for a conversation to continue. It needs --max-posture ask.
+            adopt: String,
+            /// Further folders that a writable posture may write in. Each must be inside the allowed folders.
+            add_dirs: Vec<PathBuf>,
+            /// Opens the network to a writable posture. It needs --max-posture ask.
+            network: bool,
+            /// A codex profile. It needs --max-posture ask.
+            profile: String,
+        }
     }
+    /// A tool that the caller runs. Each call is parked as an ask.
     Tool {
-        name: String,
-        description: String,
-        input_schema: Value,
+        required {
+            name: String,
+            description: String,
+            /// The JSON Schema of its arguments.
+            input_schema: Value,
+        }
     }
+    /// The settings to change. Each means what it does for a new session.
     Amendment {
-        posture: Option<Posture>,
-        #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
-        model: Option<String>,
-        #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
-        instructions: Option<String>,
-        config: Option<EngineSettings>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        cwd: Option<PathBuf>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        add_dirs: Option<Vec<PathBuf>>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        network: Option<bool>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        profile: Option<String>,
+        optional {
+            posture: Posture,
+            #[serde(deserialize_with = "not_null")]
+            #[schemars(with = "String")]
+            model: String,
+            #[serde(deserialize_with = "not_null")]
+            #[schemars(with = "String")]
+            instructions: String,
+            config: EngineSettings,
+            /// Where the session's folder has moved.
+            cwd: PathBuf,
+            add_dirs: Vec<PathBuf>,
+            network: bool,
+            profile: String,
+        }
     }
+    /// It needs a text or an attachment.
     NewPrompt {
-        id: Option<TurnId>,
-        text: Option<String>,
-        attachments: Option<Vec<Upload>>,
-        key: Option<String>,
-        mode: Option<Mode>,
-        approve: Option<ApprovalPolicy>,
-        model: Option<String>,
-        effort: Option<String>,
-        output_schema: Option<Value>,
+        optional {
+            id: TurnId,
+            text: String,
+            attachments: Vec<Upload>,
+            /// Makes a retry harmless.
+            key: String,
+            mode: Mode,
+            approve: ApprovalPolicy,
+            model: String,
+            effort: String,
+            /// The JSON Schema that the answer is to fit.
+            #[schemars(with = "Option<serde_json::Map<String, Value>>")]
+            output_schema: Value,
+        }
     }
     Upload {
-        name: String,
-        /// Base64.
-        data: String,
-        /// Taken, and not believed: the content says what it is.
-        media_type: Option<String>,
+        required {
+            name: String,
+            #[schemars(extend("contentEncoding" = "base64"))]
+            data: String,
+        }
+        optional {
+            /// Ignored: the type is found from the content.
+            media_type: String,
+        }
     }
+    /// It needs one of its keys.
     NewAnswer {
-        decision: Option<Decision>,
-        answers: Option<BTreeMap<String, Chosen>>,
-        content: Option<Value>,
+        optional {
+            decision: Decision,
+            /// By the id of each question.
+            answers: BTreeMap<String, Chosen>,
+            /// A form's object, or a host tool's text.
+            content: Value,
+        }
     }
     NewRepair {
-        id: Option<SessionId>,
-        cwd: PathBuf,
-        host: Option<String>,
-        dir: Option<PathBuf>,
-        command: Option<Vec<String>>,
-        profile: Option<String>,
-        request: Option<String>,
-        #[serde(default)]
-        conflicts: bool,
-        ci_run: Option<String>,
-        /// The log itself, never a path.
-        ci_log: Option<String>,
-        engine: Option<Family>,
-        auto_approve: Option<bool>,
-        attempts: Option<u32>,
-        config: Option<EngineSettings>,
-        #[serde(default)]
-        interactive: bool,
-        #[serde(default)]
-        network: bool,
-        #[serde(default)]
-        check_only: bool,
-        #[serde(default)]
-        detached: bool,
+        required {
+            cwd: PathBuf,
+        }
+        optional {
+            id: SessionId,
+            /// The host to use; by default any that fits.
+            host: String,
+            dir: PathBuf,
+            command: Vec<String>,
+            profile: String,
+            request: String,
+            conflicts: bool,
+            ci_run: String,
+            /// The text of the log, not a path.
+            ci_log: String,
+            engine: Family,
+            auto_approve: bool,
+            #[schemars(range(min = 1, max = 10))]
+            attempts: u32,
+            /// Keys of the engine's configuration, from the server's allow-list.
+            config: EngineSettings,
+            interactive: bool,
+            network: bool,
+            /// Run the build and no agent.
+            check_only: bool,
+            /// Go on with nobody following.
+            detached: bool,
+        }
     }
     /// A repository, and any of its settings to change.
-    Repository {
-        cwd: PathBuf,
-        host: Option<String>,
-        engine: Option<Family>,
-        auto_approve: Option<bool>,
+    RepositoryChange {
+        required {
+            cwd: PathBuf,
+        }
+        optional {
+            /// The host to use; by default any that fits.
+            host: String,
+            engine: Family,
+            auto_approve: bool,
+        }
     }
     Folder {
-        cwd: PathBuf,
-        host: Option<String>,
+        required {
+            cwd: PathBuf,
+        }
+        optional {
+            host: String,
+        }
     }
     Where {
-        host: Option<String>,
+        optional {
+            host: String,
+        }
     }
     Installation {
-        /// The command that the person agreed to.
-        command: String,
-        host: Option<String>,
+        required {
+            /// The `install_command` that the person agreed to.
+            command: String,
+        }
+        optional {
+            /// The host to use; by default any that fits.
+            host: String,
+        }
     }
     Ownership {
-        owner: Option<String>,
+        optional {
+            /// The secret of a running repair.
+            owner: String,
+        }
     }
     Undoing {
-        #[serde(default)]
-        force: bool,
-        owner: Option<String>,
+        optional {
+            /// Overwrite later edits.
+            force: bool,
+            /// Not needed.
+            owner: String,
+        }
     }
     Page {
-        after: Option<String>,
-        limit: Option<usize>,
-        cwd: Option<PathBuf>,
-        host: Option<String>,
+        optional {
+            /// The `next` of the page before.
+            after: String,
+            /// More than 1000 counts as 1000.
+            #[schemars(range(min = 1))]
+            limit: usize,
+            /// Only the sessions of this folder.
+            cwd: PathBuf,
+            host: String,
+        }
     }
     EventPage {
-        after: Option<u64>,
-        /// A number, or `end`.
-        before: Option<String>,
-        limit: Option<usize>,
-        turn: Option<TurnId>,
+        optional {
+            after: u64,
+            /// For a page: the `seq` of an event, or `end`.
+            before: String,
+            /// More than 1000 counts as 1000.
+            #[schemars(range(min = 1))]
+            limit: usize,
+            /// For a stream: only this turn, up to its result.
+            turn: TurnId,
+        }
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "an answer is a string, or a list of strings")]
+#[schemars(inline)]
 pub enum Chosen {
     One(String),
     Several(Vec<String>),
@@ -174,7 +268,7 @@ pub fn bad_cursor() -> Problem {
     Problem::invalid("`after` takes the `next` of the page before")
 }
 
-/// In a change, `null` would ask for the default back, which a conversation cannot have.
+/// In an amendment, `null` would mean "back to the default", which a conversation cannot do.
 fn not_null<'de, D: serde::Deserializer<'de>>(json: D) -> Result<Option<String>, D::Error> {
     String::deserialize(json).map(Some)
 }

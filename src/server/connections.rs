@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::Router;
+use axum::{Router, middleware};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::problem::Problem;
+use super::problem::{Problem, log_refusal};
 
 /// How long a connection may go without a request's headers, idle ones included.
 const HEADERS: Duration = Duration::from_secs(15);
@@ -33,7 +33,8 @@ pub async fn accept(
     let message =
         format!("the server has {limit} connections open, which is its limit (--max-connections)");
     let busy = Problem::new(503, "too_many_connections", message);
-    let refuser = Router::new().fallback(async move || busy);
+    let refuser =
+        Router::new().fallback(async move || busy).layer(middleware::from_fn(log_refusal));
     let (mut served, mut refused) = (JoinSet::new(), JoinSet::new());
     while let Some(accepted) = closed.run_until_cancelled(listener.accept()).await {
         while served.try_join_next().is_some() {}
@@ -48,7 +49,7 @@ pub async fn accept(
             }
             Ok(_) => {}
             Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
+                tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(AFTER_FAILURE).await;
             }
         }

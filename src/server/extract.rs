@@ -1,4 +1,4 @@
-//! Reads the parts of a request, with a [`Problem`] for whatever does not fit.
+//! Reads and describes the parts of a request, with a [`Problem`] for whatever does not fit.
 
 use std::convert::Infallible;
 
@@ -6,16 +6,29 @@ use axum::{
     extract::{self, FromRequest, FromRequestParts, Request},
     http::request::Parts,
 };
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use super::problem::{Problem, Reply};
+use super::{
+    bodies::Keys,
+    openapi::{DescribeInput, Operation},
+    problem::{Problem, Reply},
+};
 
 pub struct Path<T>(pub T);
 pub struct Query<T>(pub T);
 /// A JSON body, whatever its `Content-Type`. No body counts as `{}`.
 pub struct Json<T>(pub T);
+/// The same, but described as a body that may be left out.
+pub struct OptionalJson<T>(pub T);
 /// The secret of a repair's owner, from the header `Turnwire-Owner`.
 pub struct OwnerSecret(pub Option<String>);
+
+/// The headers that ask for a stream of events, and say where to resume it.
+pub struct StreamHeaders {
+    pub wants_stream: bool,
+    pub last_event_id: Option<u64>,
+}
 
 impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
     type Rejection = Problem;
@@ -41,12 +54,7 @@ impl<S: Send + Sync> FromRequestParts<S> for OwnerSecret {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
-        Ok(Self(
-            parts
-                .headers
-                .get("turnwire-owner")
-                .map(|value| String::from_utf8_lossy(value.as_bytes()).into()),
-        ))
+        Ok(Self(header(parts, "turnwire-owner")))
     }
 }
 
@@ -70,5 +78,68 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
         let mut json = serde_json::Deserializer::from_str(text);
         let value = serde_path_to_error::deserialize(&mut json).map_err(|error| unfit(&error))?;
         json.end().map(|()| Self(value)).map_err(|error| unfit(&error))
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for OptionalJson<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Reply<Self> {
+        Json::from_request(request, state).await.map(|json| Self(json.0))
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for StreamHeaders {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
+        let wants_stream =
+            header(parts, "accept").is_some_and(|accepted| accepted.contains("text/event-stream"));
+        let id = header(parts, "last-event-id").filter(|id| wants_stream && !id.is_empty());
+        let last_event_id = id
+            .map(|id| id.parse())
+            .transpose()
+            .map_err(|_| Problem::invalid("Last-Event-ID takes the `seq` of an event"))?;
+        Ok(Self { wants_stream, last_event_id })
+    }
+}
+
+fn header(parts: &Parts, name: &str) -> Option<String> {
+    parts.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into())
+}
+
+impl<T: JsonSchema> DescribeInput for Path<T> {
+    fn describe(operation: &mut Operation) {
+        operation.path::<T>();
+    }
+}
+
+impl<T: JsonSchema + Keys> DescribeInput for Query<T> {
+    fn describe(operation: &mut Operation) {
+        operation.query::<T>();
+    }
+}
+
+impl<T: JsonSchema> DescribeInput for Json<T> {
+    fn describe(operation: &mut Operation) {
+        operation.body::<T>(true);
+    }
+}
+
+impl<T: JsonSchema> DescribeInput for OptionalJson<T> {
+    fn describe(operation: &mut Operation) {
+        operation.body::<T>(false);
+    }
+}
+
+impl DescribeInput for OwnerSecret {
+    fn describe(operation: &mut Operation) {
+        operation.header::<String>("Turnwire-Owner", "The secret of a running repair.");
+    }
+}
+
+impl DescribeInput for StreamHeaders {
+    fn describe(operation: &mut Operation) {
+        operation.header::<u64>("Last-Event-ID", "For a stream. It is used in place of `after`.");
     }
 }

@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use axum::{
     body::{Body, BodyDataStream, HttpBody},
     extract::{Request, State},
-    http::{HeaderName, HeaderValue, Uri, header, request::Parts, uri::Authority},
+    http::{HeaderName, HeaderValue, Method, Uri, header, request::Parts, uri::Authority},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -40,6 +40,8 @@ const HEADERS: [(HeaderName, &str); 4] = [
 
 pub struct Gate {
     listen: Listen,
+    /// The only requests that need no token, by method and path.
+    public: Vec<(Method, String)>,
     large_bodies: Semaphore,
 }
 
@@ -65,8 +67,8 @@ pub async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) 
 }
 
 impl Gate {
-    pub fn new(listen: Listen) -> Self {
-        Self { listen, large_bodies: Semaphore::new(LARGE_BODIES) }
+    pub fn new(listen: Listen, public: Vec<(Method, String)>) -> Self {
+        Self { listen, public, large_bodies: Semaphore::new(LARGE_BODIES) }
     }
 
     async fn admit(
@@ -80,7 +82,8 @@ impl Gate {
         let host = text(header::HOST).unwrap_or_default();
         self.check_host(&host)?;
         text(header::ORIGIN).map(|origin| self.check_origin(&origin, &host)).transpose()?;
-        if !(head.uri.path().starts_with("/v1/") || head.uri.path() == "/metrics") {
+        let asked = if head.method == Method::HEAD { &Method::GET } else { &head.method };
+        if self.public.iter().any(|(method, path)| method == asked && path == head.uri.path()) {
             return Ok((Vec::new(), None));
         }
         self.check_token(text(header::AUTHORIZATION).as_deref())?;

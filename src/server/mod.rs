@@ -12,6 +12,7 @@
 //! # }
 //! ```
 
+mod app;
 pub(crate) mod backend;
 pub(crate) mod bodies;
 mod connections;
@@ -19,9 +20,13 @@ mod extract;
 mod gate;
 pub(crate) mod local;
 mod metrics;
+pub(crate) mod needs;
+mod openapi;
 mod page;
 mod policy;
 pub(crate) mod problem;
+pub(crate) mod replies;
+mod route;
 mod routes;
 mod sse;
 
@@ -152,7 +157,7 @@ impl Server {
         const LAST_WORDS: Duration = Duration::from_secs(1);
         let (draining, closed) = (CancellationToken::new(), CancellationToken::new());
         let limit = self.listen.max_connections;
-        let router = routes::router(backend, self.listen, draining.clone());
+        let router = app::router(backend, self.listen, draining.clone());
         let lifetime = async {
             stop.await;
             draining.cancel();

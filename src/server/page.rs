@@ -1,8 +1,11 @@
-//! The files that need no token: the page, and the description of the API.
+//! The files of the page. They need no token.
 
-use axum::{Router, http::header, routing::get};
+use axum::{
+    http::header,
+    routing::{MethodRouter, get},
+};
 
-use super::routes::App;
+use super::app::App;
 
 macro_rules! files {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../web/", $name))),)*] };
@@ -15,17 +18,17 @@ const PAGE: &[(&str, &str)] = files! {
     "transcript.css" "transcript.js" "verdict.js"
 };
 
-pub fn routes() -> Router<App> {
-    let files = PAGE.iter().copied().chain([("openapi.json", include_str!("openapi.json"))]);
-    files.fold(Router::new(), |router, (name, text)| {
+/// Each with its path.
+pub fn files() -> impl Iterator<Item = (String, MethodRouter<App>)> {
+    PAGE.iter().map(|&(name, text)| {
         let media_type = match name.rsplit('.').next() {
             Some("html") => "text/html; charset=utf-8",
             Some("css") => "text/css; charset=utf-8",
             Some("js") => "text/javascript; charset=utf-8",
             Some("svg") => "image/svg+xml",
-            _ => "application/json",
+            _ => "text/plain; charset=utf-8",
         };
         let path = format!("/{}", name.trim_start_matches("index.html"));
-        router.route(&path, get(async move || ([(header::CONTENT_TYPE, media_type)], text)))
+        (path, get(async move || ([(header::CONTENT_TYPE, media_type)], text)))
     })
 }

@@ -168,14 +168,8 @@ impl Policy {
         Err(Problem::forbidden("posture_not_allowed", message))
     }
 
-    pub(super) fn settings(
-        &self,
-        settings: Option<EngineSettings>,
-        is_repair: bool,
-    ) -> Reply<EngineSettings> {
-        let settings = settings.unwrap_or_default();
-        settings.iter().try_for_each(|(key, value)| self.setting(key, value, is_repair))?;
-        Ok(settings)
+    pub(super) fn settings(&self, settings: &EngineSettings, is_repair: bool) -> Reply<()> {
+        settings.iter().try_for_each(|(key, value)| self.setting(key, value, is_repair))
     }
 
     fn setting(&self, key: &str, value: &Value, is_repair: bool) -> Reply<()> {

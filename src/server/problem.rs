@@ -1,13 +1,16 @@
-//! An error as the API reports it.
+//! An error as the API reports and logs it.
 
 use axum::{
+    Extension,
+    extract::{MatchedPath, Request},
     http::{StatusCode, header},
+    middleware::Next,
     response::{IntoResponse, Response},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
-use crate::{Error, ErrorKind};
+use super::{replies::Failure, route::json};
+use crate::{Error, ErrorKind, payload::Message};
 
 pub type Reply<T> = Result<T, Problem>;
 
@@ -55,11 +58,33 @@ impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         // A message may quote input of any length.
-        let body =
-            json!({"error": {"code": self.code, "message": format!("{:.4000}", self.message)}});
+        let error = Message::new(&self.code, format!("{:.4000}", self.message));
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (status, challenge, [(header::CONTENT_TYPE, "application/json")], body.to_string())
+        (status, challenge, Extension(ProblemCode(self.code)), json(&Failure { error }))
             .into_response()
     }
+}
+
+/// Marks a response as a refusal, for [`log_refusal`].
+#[derive(Clone)]
+struct ProblemCode(String);
+
+/// Logs the route's pattern and the code. The path, the query and the message are left out, because
+/// each may hold a secret or quote a prompt.
+pub async fn log_refusal(request: Request, next: Next) -> Response {
+    let (method, route) =
+        (request.method().clone(), request.extensions().get::<MatchedPath>().cloned());
+    let response = next.run(request).await;
+    if let Some(ProblemCode(code)) = response.extensions().get() {
+        // A client can send any word as the method.
+        let method = &*format!("{:.10}", method.as_str());
+        let (route, status) = (route.as_ref().map(MatchedPath::as_str), response.status().as_u16());
+        if matches!(status, 401 | 403 | 500..) {
+            tracing::warn!(method, route, status, code, "request refused");
+        } else {
+            tracing::info!(method, route, status, code, "request refused");
+        }
+    }
+    response
 }

@@ -1,165 +1,131 @@
-//! The routes, each of which turns a request into a call on the backend.
+//! The table of routes, from which the router and `openapi.json` are both made.
+//!
+//! A route needs the token unless it is `public`. `needs.rs` says what else its call needs.
 
-use std::sync::Arc;
-
-use axum::{
-    Router, extract,
-    http::{Method, StatusCode, Uri, header},
-    middleware,
-    response::{IntoResponse, Response},
-    routing::{MethodRouter, delete, get, post},
-};
-use serde::Serialize;
-use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
+use axum::http::StatusCode;
 
 use super::{
-    Listen,
-    backend::{Act, ApiCall, Backend},
-    bodies::{Folder, Ownership, Repository, Undoing},
-    extract::{Json, OwnerSecret, Path, Query},
-    gate::{self, Gate},
-    metrics, page,
-    problem::{Problem, Reply},
-    sse,
+    app::shutting_down,
+    backend::{Act, ApiCall},
+    bodies::{Folder, Ownership, RepositoryChange, Undoing},
+    extract::{Json, OptionalJson, OwnerSecret, Path, Query},
+    metrics,
+    openapi::{self, PlainText},
+    replies::*,
+    route::{Head, Route, delete, get, json, patch, post},
+    sse::{self, PageOrStream},
 };
-use crate::SessionId;
+use crate::{RepairPlan, SessionId};
 
-pub type State = extract::State<App>;
-
-#[derive(Clone)]
-pub struct App {
-    pub backend: Arc<dyn Backend>,
-    draining: CancellationToken,
+pub fn all() -> impl Iterator<Item = Route> {
+    [overview(), sessions(), repairs()].into_iter().flatten()
 }
 
-pub fn router(backend: Arc<dyn Backend>, listen: Listen, draining: CancellationToken) -> Router {
-    let unknown = async |uri: Uri| {
-        Problem::new(
-            404,
-            "not_found",
-            format!("there is no route {}; /openapi.json lists them", uri.path()),
+#[rustfmt::skip]
+fn overview() -> Vec<Route> {
+    vec![
+        get("/healthz", "health", "Succeeds unless the server is shutting down")
+            .public::<Health>(|is_draining| if is_draining { Err(shutting_down()) } else { Ok(json(&Health { status: "ok" })) }),
+        get("/openapi.json", "describe", "This description")
+            .public::<serde_json::Map<_, _>>(|_| Ok(json(&*openapi::DESCRIPTION))),
+        get("/metrics", "metrics", "Counts in Prometheus's text format")
+            .handled_by::<PlainText, _, _, _>(metrics::serve),
+        get("/v1/hosts", "listHosts", "Where sessions can run")
+            .calls::<Hosts, _, _>(|()| ApiCall::Hosts),
+        delete("/v1/hosts/{name}", "forgetHost", "Frees the name of a hub's host that is away, and purges its sessions and waiting prompts from NATS")
+            .status(StatusCode::NO_CONTENT)
+            .calls::<(), _, _>(|Path(name)| ApiCall::ForgetHost(name)),
+        get("/v1/engines", "listEngines", "What can be driven")
+            .calls::<Engines, _, _>(|Query(place)| ApiCall::Engines(place)),
+        get("/v1/engines/{engine}/models", "listModels", "An engine's catalogue")
+            .calls::<Models, _, _>(|(Path(engine), Query(place))| ApiCall::Models(engine, place)),
+        post("/v1/engines/{engine}/install", "installEngine", "Runs the engine's install command")
+            .calls::<Engines, _, _>(|(Path(engine), Json(consent))| ApiCall::Install(engine, consent)),
+        get("/v1/approvals", "listApprovals", "Every open ask")
+            .calls::<Approvals, _, _>(|Query(page)| ApiCall::Approvals(page)),
+    ]
+}
+
+#[rustfmt::skip]
+fn sessions() -> Vec<Route> {
+    vec![
+        get("/v1/sessions", "listSessions", "Sessions, newest first")
+            .calls::<Sessions, _, _>(|Query(page)| ApiCall::Sessions(page)),
+        post("/v1/sessions", "createSession", "Makes a session; no engine starts until its first prompt")
+            .status(StatusCode::CREATED)
+            .calls::<SessionDetail, _, _>(|Json(new)| ApiCall::Create(new)),
+        get("/v1/sessions/{id}", "getSession", "A session with its open asks")
+            .calls::<SessionDetail, _, _>(|Path(id)| act(id, None, Act::Show)),
+        patch("/v1/sessions/{id}", "amendSession", "Changes the settings of a session that is stopped")
+            .calls::<SessionDetail, _, _>(|(Path(id), Json(change))| act(id, None, Act::Amend(change))),
+        delete("/v1/sessions/{id}", "forgetSession", "Stops a session and deletes its transcript")
+            .status(StatusCode::NO_CONTENT)
+            .calls::<(), _, _>(|(Path(id), OwnerSecret(owner))| act(id, owner, Act::Forget)),
+        post("/v1/sessions/{id}/prompts", "sendPrompt", "Stores a prompt, which then gets exactly one turn_result")
+            .status(StatusCode::ACCEPTED)
+            .calls::<Accepted, _, _>(|(Path(id), Json(prompt))| act(id, None, Act::Prompt(prompt))),
+        post("/v1/sessions/{id}/approvals/{ask}", "answerAsk", "Answers an ask; the first answer wins")
+            .calls::<Done, _, _>(|(Path((id, ask)), OwnerSecret(owner), Json(answer))| act(id, owner, Act::Answer(ask, answer))),
+        get("/v1/sessions/{id}/turns/{turn}", "getTurn", "A turn, and its result once it has one")
+            .calls::<TurnDetail, _, _>(|Path((id, turn))| act(id, None, Act::Turn(turn))),
+        post("/v1/sessions/{id}/turns/{turn}/interrupt", "interruptTurn", "Interrupts one turn, or cancels it if it is queued")
+            .calls::<Done, _, _>(|(Path((id, turn)), OwnerSecret(owner))| act(id, owner, Act::Interrupt(Some(turn)))),
+        get("/v1/sessions/{id}/events", "readEvents", "A page of events or, with Accept: text/event-stream, a stream that follows")
+            .handled_by::<PageOrStream, _, _, _>(sse::events),
+        post("/v1/sessions/{id}/interrupt", "interruptSession", "Ends the current turn; the queue goes on")
+            .commands::<Done>(|| Act::Interrupt(None)),
+        post("/v1/sessions/{id}/stop", "stopSession", "Ends the current turn, the queue and every process")
+            .commands::<Done>(|| Act::Stop),
+        post("/v1/sessions/{id}/fork", "forkSession", "Makes a session with a copy of this one's memory")
+            .status(StatusCode::CREATED)
+            .commands::<SessionDetail>(|| Act::Fork),
+        post("/v1/sessions/{id}/compact", "compactSession", "Queues a turn that summarizes the conversation")
+            .status(StatusCode::ACCEPTED)
+            .commands::<Accepted>(|| Act::Compact),
+        post("/v1/sessions/{id}/proceed", "proceedSession", "Runs what is queued, and lifts a hold")
+            .commands::<Turns>(|| Act::Proceed),
+        post("/v1/sessions/{id}/release", "releaseSession", "Frees the engine once the queue has run")
+            .status(StatusCode::ACCEPTED)
+            .commands::<Done>(|| Act::Release),
+    ]
+}
+
+#[rustfmt::skip]
+fn repairs() -> Vec<Route> {
+    vec![
+        get("/v1/repository", "getRepository", "A repository's repair settings and build profiles")
+            .calls::<RepositoryDetail, _, _>(|Query(Folder { cwd, host })| {
+                ApiCall::Repository(RepositoryChange { cwd, host, engine: None, auto_approve: None })
+            }),
+        patch("/v1/repository", "setRepository", "Changes those settings, and starts nothing")
+            .calls::<RepositoryDetail, _, _>(|Json(change)| ApiCall::Repository(change)),
+        post("/v1/repair-plans", "planRepair", "What a repair would do; it starts nothing")
+            .calls::<RepairPlan, _, _>(|Json(new)| ApiCall::Plan(new)),
+        post("/v1/repairs", "startRepair", "Starts a repair, which is aborted if its owner stops following")
+            .status(StatusCode::CREATED)
+            .calls::<StartedRepair, _, _>(|Json(new)| ApiCall::Repair(new)),
+        get("/v1/repairs/{id}", "getRepair", "A repair, and its result once it has one")
+            .calls::<RepairDetail, _, _>(|(Path(id), OwnerSecret(owner))| act(id, owner, Act::Verdict)),
+        post("/v1/repairs/{id}/cancel", "cancelRepair", "Ends a repair, and returns when its processes are gone")
+            .commands::<RepairDetail>(|| Act::Cancel),
+        post("/v1/repairs/{id}/undo", "undoRepair", "Restores the files that its agent changed")
+            .calls::<Restored, _, _>(|(Path(id), OptionalJson(Undoing { force, owner }))| {
+                act(id, owner, Act::Undo { force: force.unwrap_or_default() })
+            }),
+    ]
+}
+
+fn act(id: SessionId, owner: Option<String>, act: Act) -> ApiCall {
+    ApiCall::Session { id, owner, act }
+}
+
+impl Head {
+    /// For an act with no options. A repair's secret may come in the body or in the header.
+    fn commands<O: schemars::JsonSchema>(self, command: fn() -> Act) -> Route {
+        self.calls::<O, _, _>(
+            move |(Path(id), OwnerSecret(header), OptionalJson(Ownership { owner }))| {
+                act(id, owner.or(header), command())
+            },
         )
-    };
-    let misused = async |method: Method, uri: Uri| {
-        Problem::new(405, "method_not_allowed", format!("{} does not take {method}", uri.path()))
-    };
-    page::routes()
-        .merge(overview())
-        .merge(sessions())
-        .merge(repairs())
-        .fallback(unknown)
-        .method_not_allowed_fallback(misused)
-        .layer(middleware::from_fn_with_state(Arc::new(Gate::new(listen)), gate::guard))
-        .with_state(App { backend, draining })
-}
-
-#[rustfmt::skip]
-fn overview() -> Router<App> {
-    Router::new()
-        .route("/healthz", get(async |app: State| app.require_open().map(|()| to_json(&json!({"status": "ok"})))))
-        .route("/metrics", get(metrics::serve))
-        .route("/v1/hosts", get(async |app: State| app.reply(ApiCall::Hosts).await))
-        .route("/v1/hosts/{name}", delete(async |app: State, Path(name)| app.reply(ApiCall::ForgetHost(name)).await))
-        .route("/v1/engines", get(async |app: State, Query(place)| app.reply(ApiCall::Engines(place)).await))
-        .route("/v1/engines/{engine}/models", get(async |app: State, Path(engine), Query(place)| {
-            app.reply(ApiCall::Models(engine, place)).await
-        }))
-        .route("/v1/engines/{engine}/install", post(async |app: State, Path(engine), Json(consent)| {
-            app.reply(ApiCall::Install(engine, consent)).await
-        }))
-        .route("/v1/approvals", get(async |app: State, Query(page)| app.reply(ApiCall::Approvals(page)).await))
-}
-
-#[rustfmt::skip]
-fn sessions() -> Router<App> {
-    Router::new()
-        .route("/v1/sessions", get(async |app: State, Query(page)| app.reply(ApiCall::Sessions(page)).await)
-            .post(async |app: State, Json(new)| app.reply(ApiCall::Create(new)).await))
-        .route("/v1/sessions/{id}", get(async |app: State, Path(id)| app.act(id, None, Act::Show).await)
-            .patch(async |app: State, Path(id), Json(change)| app.act(id, None, Act::Amend(change)).await)
-            .delete(async |app: State, Path(id), OwnerSecret(owner)| app.act(id, owner, Act::Forget).await))
-        .route("/v1/sessions/{id}/prompts", post(async |app: State, Path(id), Json(prompt)| {
-            app.act(id, None, Act::Prompt(prompt)).await
-        }))
-        .route("/v1/sessions/{id}/events", get(sse::events))
-        .route("/v1/sessions/{id}/approvals/{ask}", post(async |app: State, Path((id, ask)), OwnerSecret(owner), Json(answer)| {
-            app.act(id, owner, Act::Answer(ask, answer)).await
-        }))
-        .route("/v1/sessions/{id}/turns/{turn}", get(async |app: State, Path((id, turn))| {
-            app.act(id, None, Act::Turn(turn)).await
-        }))
-        .route("/v1/sessions/{id}/turns/{turn}/interrupt", post(async |app: State, Path((id, turn)), OwnerSecret(owner)| {
-            app.act(id, owner, Act::Interrupt(Some(turn))).await
-        }))
-        .route("/v1/sessions/{id}/interrupt", command(Act::Interrupt(None)))
-        .route("/v1/sessions/{id}/stop", command(Act::Stop))
-        .route("/v1/sessions/{id}/fork", command(Act::Fork))
-        .route("/v1/sessions/{id}/compact", command(Act::Compact))
-        .route("/v1/sessions/{id}/proceed", command(Act::Proceed))
-        .route("/v1/sessions/{id}/release", command(Act::Release))
-}
-
-#[rustfmt::skip]
-fn repairs() -> Router<App> {
-    Router::new()
-        .route("/v1/repository", get(async |app: State, Query(Folder { cwd, host })| {
-            app.reply(ApiCall::Repository(Repository { cwd, host, engine: None, auto_approve: None })).await
-        }).patch(async |app: State, Json(change)| app.reply(ApiCall::Repository(change)).await))
-        .route("/v1/repair-plans", post(async |app: State, Json(new)| app.reply(ApiCall::Plan(new)).await))
-        .route("/v1/repairs", post(async |app: State, Json(new)| app.reply(ApiCall::Repair(new)).await))
-        .route("/v1/repairs/{id}", get(async |app: State, Path(id), OwnerSecret(owner)| app.act(id, owner, Act::Verdict).await))
-        .route("/v1/repairs/{id}/cancel", command(Act::Cancel))
-        .route("/v1/repairs/{id}/undo", post(async |app: State, Path(id), Json(Undoing { force, owner })| {
-            app.act(id, owner, Act::Undo { force }).await
-        }))
-}
-
-fn command(act: Act) -> MethodRouter<App> {
-    post(async move |app: State, Path(id), OwnerSecret(header), Json(Ownership { owner })| {
-        app.act(id, owner.or(header), act).await
-    })
-}
-
-impl App {
-    async fn act(&self, id: SessionId, owner: Option<String>, act: Act) -> Reply<Response> {
-        self.reply(ApiCall::Session { id, owner, act }).await
     }
-
-    async fn reply(&self, call: ApiCall) -> Reply<Response> {
-        if call.is_new_work() {
-            self.require_open()?;
-        }
-        let status = match call {
-            ApiCall::Create(_) | ApiCall::Repair(_) | ApiCall::Session { act: Act::Fork, .. } => {
-                StatusCode::CREATED
-            }
-            ApiCall::Session { act: Act::Prompt(_) | Act::Compact | Act::Release, .. } => {
-                StatusCode::ACCEPTED
-            }
-            _ => StatusCode::OK,
-        };
-        // A client that hangs up must not leave, say, a repair without its watcher.
-        let backend = self.backend.clone();
-        let body = tokio::spawn(async move { backend.call(call).await })
-            .await
-            .map_err(|_| closing())??;
-        Ok(match body {
-            Value::Null => StatusCode::NO_CONTENT.into_response(),
-            body => (status, to_json(&body)).into_response(),
-        })
-    }
-
-    fn require_open(&self) -> Reply<()> {
-        if self.draining.is_cancelled() { Err(closing()) } else { Ok(()) }
-    }
-}
-
-fn closing() -> Problem {
-    Problem::new(503, "shut_down", "the server is shutting down, and takes no new work")
-}
-
-pub fn to_json(body: &impl Serialize) -> Response {
-    ([(header::CONTENT_TYPE, "application/json")], serde_json::to_vec(body).unwrap_or_default())
-        .into_response()
 }

@@ -4,19 +4,21 @@ use std::{convert::Infallible, time::Duration};
 
 use axum::{
     body::Body,
-    http::{HeaderMap, header},
+    http::header,
     response::{IntoResponse, Response},
 };
 use futures::{FutureExt, StreamExt, stream};
-use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
+    app::App,
     backend::{Act, ApiCall, Cursor, Feed},
     bodies::{EventPage, page_length},
-    extract::{OwnerSecret, Path, Query},
+    extract::{OwnerSecret, Path, Query, StreamHeaders},
+    openapi::{DescribeOutput, Operation},
     problem::{Problem, Reply},
-    routes::{App, State, to_json},
+    replies::{Attendance, Events},
+    route::json,
 };
 use crate::{Event, SessionId, TurnId};
 
@@ -25,27 +27,37 @@ const PAGE: usize = 500;
 const HEARTBEAT: Duration = Duration::from_secs(15);
 const WRITE_BYTES: usize = 64 << 10;
 
+pub struct PageOrStream;
+
+impl DescribeOutput for PageOrStream {
+    fn describe(operation: &mut Operation) {
+        /// Each message's id is the `seq` of an Event, and its data is that Event.
+        #[derive(schemars::JsonSchema)]
+        #[expect(dead_code, reason = "only its schema is used")]
+        struct EventStream(String);
+
+        operation.gives::<Events>("application/json");
+        operation.gives::<EventStream>("text/event-stream");
+    }
+}
+
 pub async fn events(
-    app: State,
-    Path(id): Path<SessionId>,
-    Query(page): Query<EventPage>,
-    OwnerSecret(owner): OwnerSecret,
-    headers: HeaderMap,
+    app: App,
+    (Path(id), Query(page), headers, OwnerSecret(owner)): (
+        Path<SessionId>,
+        Query<EventPage>,
+        StreamHeaders,
+        OwnerSecret,
+    ),
 ) -> Reply<Response> {
-    let text =
-        |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let attend = ApiCall::Session { id: id.clone(), owner, act: Act::Attend };
     let again = attendance(&app, &attend).await?;
-    if !text("accept").is_some_and(|accepted| accepted.contains("text/event-stream")) {
+    if !headers.wants_stream {
         return read_page(&app, id, page).await;
     } else if page.before.is_some() {
         return Err(Problem::invalid("a stream goes forwards, so it takes no `before`"));
     }
-    let resumed = text("last-event-id").filter(|id| !id.is_empty()).map(|id| id.parse());
-    let resumed = resumed
-        .transpose()
-        .map_err(|_| Problem::invalid("Last-Event-ID takes the `seq` of an event"))?;
-    let after = resumed.or(page.after).unwrap_or(0);
+    let after = headers.last_event_id.or(page.after).unwrap_or(0);
     let start = match &page.turn {
         // From the turn's own start, its result is met even by a caller that is past it.
         Some(turn) => {
@@ -61,7 +73,7 @@ pub async fn events(
         turn: page.turn,
         next_beat: Instant::now(),
         attend: again.map(|_| attend),
-        app: app.0,
+        app,
     };
     let writes = stream::unfold(follower, async |mut follower| {
         Some((Ok::<_, Infallible>(follower.next_write().await?), follower))
@@ -72,11 +84,6 @@ pub async fn events(
 }
 
 async fn read_page(app: &App, id: SessionId, page: EventPage) -> Reply<Response> {
-    #[derive(Serialize)]
-    struct PageBody {
-        events: Vec<Event>,
-    }
-
     let cursor = match (page.after, page.before.as_deref()) {
         _ if page.turn.is_some() => {
             return Err(Problem::invalid(
@@ -91,14 +98,15 @@ async fn read_page(app: &App, id: SessionId, page: EventPage) -> Reply<Response>
         ),
         _ => return Err(Problem::invalid("give `after` or `before`, not both")),
     };
-    Ok(to_json(&PageBody {
+    Ok(json(&Events {
         events: app.backend.events(id, cursor, page_length(page.limit, PAGE)?).await?,
     }))
 }
 
 /// Says that the caller follows, and gives how soon a repair wants to hear that again.
 async fn attendance(app: &App, attend: &ApiCall) -> Reply<Option<Duration>> {
-    Ok(app.backend.call(attend.clone()).await?["again_ms"].as_u64().map(Duration::from_millis))
+    let reply = serde_json::from_value(app.backend.call(attend.clone()).await?).ok();
+    Ok(reply.and_then(|Attendance { again_ms }| again_ms).map(Duration::from_millis))
 }
 
 struct SseFollower {

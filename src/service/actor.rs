@@ -9,8 +9,9 @@ use std::{
 
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
-use super::{owner, shared::Shared, shut_down};
+use super::{catch_panic, owner, shared::Shared, shut_down};
 use crate::{
     Error, ErrorKind, Result, plumbing::lock, store::SessionRef, wire::codex::params::Call,
 };
@@ -77,7 +78,11 @@ impl Actors {
         drop(intent);
         mailbox.wake.notify_one();
         if is_new {
-            shared.tasks.spawn(run(shared.clone(), session.clone(), mailbox.clone()));
+            // A span of the highest level is shown with lines of every level.
+            let span = tracing::error_span!(parent: None, "session", id = %session.id);
+            shared
+                .tasks
+                .spawn(run(shared.clone(), session.clone(), mailbox.clone()).instrument(span));
         }
         mailbox
     }
@@ -116,14 +121,14 @@ async fn run(shared: Arc<Shared>, session: SessionRef, mailbox: Arc<Mailbox>) {
     let mut retry = CLAIM_INTERVAL;
     loop {
         lock(&mailbox.intent).has_news = false;
-        let outcome = attend(&shared, &session, &mailbox).await;
+        let outcome = catch_panic("claiming a session", attend(&shared, &session, &mailbox)).await;
         mailbox.settled.cancel();
         let is_over = shared.closing.is_cancelled()
             || outcome.as_ref().is_err_and(|error| {
                 error.kind() == ErrorKind::NotFound || lock(&mailbox.intent).role == Role::Release
             });
         if let Err(error) = &outcome {
-            tracing::warn!(session = %session.id, "{error}");
+            tracing::warn!(error = error.to_string(), "session failed");
             mailbox.fail_raw_requests(error);
             shared.store.watchers.fail(session.key, error.clone());
         }
@@ -147,7 +152,15 @@ async fn run(shared: Arc<Shared>, session: SessionRef, mailbox: Arc<Mailbox>) {
 async fn attend(shared: &Arc<Shared>, session: &SessionRef, mailbox: &Mailbox) -> Result<bool> {
     let named = session.clone();
     match shared.store.run(move |db| db.claim(&named)).await? {
-        Some(claim) => owner::run(shared, session, mailbox, claim).await?,
+        Some(claim) => {
+            let work = owner::run(shared, session, mailbox, claim);
+            if let Err(error) = catch_panic("taking a session over", work).await {
+                let named = session.clone();
+                // If this fails too, our own next claim does the same.
+                let _ = shared.store.run(move |db| db.abandon(&named)).await;
+                return Err(error);
+            }
+        }
         None => {
             let message = format!("session {} is running in another process", session.id);
             mailbox.fail_raw_requests(&Error::new(ErrorKind::Conflict, message));

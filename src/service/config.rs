@@ -30,6 +30,7 @@ pub struct Config {
     pub(crate) limits: Limits,
     pub(crate) environment: Environment,
     pub(crate) frame_log: Option<PathBuf>,
+    pub(crate) owner_name: String,
     pub(crate) families: Vec<Arc<FamilyRow>>,
     binaries: BTreeMap<Family, PathBuf>,
 }
@@ -62,6 +63,7 @@ impl Config {
             limits: Limits::default(),
             environment: std::env::vars_os().collect(),
             frame_log: None,
+            owner_name: program_name().unwrap_or_default(),
             families: family::built_in(),
             binaries: BTreeMap::new(),
         }
@@ -112,6 +114,13 @@ impl Config {
     /// for the engine's. It will hold prompts, answers and configuration.
     pub fn record_frames(mut self, file: impl Into<PathBuf>) -> Self {
         self.frame_log = Some(file.into());
+        self
+    }
+
+    /// What [`Service::live_sessions`](crate::Service::live_sessions) calls this process. The default
+    /// is the name of its program.
+    pub fn owner_name(mut self, name: impl Into<String>) -> Self {
+        self.owner_name = name.into();
         self
     }
 
@@ -236,6 +245,10 @@ impl Config {
 }
 
 /// Leaves out the environment.
+fn program_name() -> Option<String> {
+    Some(std::env::current_exe().ok()?.file_stem()?.to_string_lossy().into())
+}
+
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Config")

@@ -12,6 +12,7 @@ use std::{
 use tokio::{sync::mpsc, time::sleep};
 
 use super::{
+    catch_panic,
     family::FamilyRow,
     pool::{Pool, Target},
 };
@@ -29,13 +30,15 @@ const GATE_PATIENCE: Duration = Duration::from_secs(5);
 pub enum EngineMessage {
     Join(LeaseId, mpsc::Sender<Vec<Report>>),
     Order(LeaseId, Order),
+    Survey,
 }
 
 struct EngineActor {
     pool: Arc<Pool>,
     id: String,
     row: Arc<FamilyRow>,
-    is_local: bool,
+    /// `None` for a remote engine, and until a local one has started.
+    pid: Option<u32>,
     inbox: mpsc::UnboundedReceiver<EngineMessage>,
     holders: BTreeMap<LeaseId, LeaseHolder>,
     start_gate: Option<File>,
@@ -66,7 +69,6 @@ impl From<Error> for EngineFailure {
 enum RelayEnd {
     Drained,
     Disconnected,
-    Broken(Error),
 }
 
 pub async fn run(
@@ -76,22 +78,24 @@ pub async fn run(
     target: Target,
     inbox: mpsc::UnboundedReceiver<EngineMessage>,
 ) {
-    let is_local = matches!(target, Target::Local(_));
     let mut engine = EngineActor {
         pool,
         id,
         row,
-        is_local,
+        pid: None,
         inbox,
         holders: BTreeMap::new(),
         start_gate: None,
         has_shaken_hands: false,
         stderr_lines: mpsc::channel(1).1,
     };
-    let outcome = match target {
-        Target::Local(launch) => engine.run_local(&launch).await,
-        Target::Remote(endpoint) => engine.run_remote(&endpoint).await,
+    let work = async {
+        match target {
+            Target::Local(launch) => engine.run_local(&launch).await,
+            Target::Remote(endpoint) => engine.run_remote(&endpoint).await,
+        }
     };
+    let outcome = catch_panic("starting or ending an engine", work).await;
     engine.finish(outcome.err()).await;
 }
 
@@ -104,10 +108,12 @@ impl EngineActor {
             &self.pool.owner_tag,
             self.pool.limits.frame_bytes,
         );
-        let cannot_start =
-            |error| Error::engine(format!("cannot start {}: {error}", launch.program.display()));
-        let mut stdio = stdio.map_err(cannot_start)?;
-        self.stderr_lines = stdio.take_stderr_lines();
+        let mut stdio = stdio.map_err(|error| {
+            let error = format!("cannot start {}: {error}", launch.program.display());
+            tracing::warn!(error, "engine not started");
+            Error::engine(error)
+        })?;
+        (self.pid, self.stderr_lines) = (stdio.pid(), stdio.take_stderr_lines());
         self.serve(stdio).await
     }
 
@@ -123,6 +129,7 @@ impl EngineActor {
             Ok(Ok(socket)) => self.serve(socket).await,
             Ok(Err(exit)) => Err(self.failure(None, exit)),
             Err(_) => {
+                tracing::warn!(exit = "did not answer", "engine lost");
                 let message = format!("{} did not answer within the limit `startup`", endpoint.url);
                 Err(EngineFailure {
                     error: Error::new(crate::ErrorKind::Timeout, message),
@@ -139,14 +146,18 @@ impl EngineActor {
 
     async fn serve(&mut self, mut transport: impl Transport) -> Result<(), EngineFailure> {
         let mut dialect = self.row.dialect(Instant::now(), self.pool.limits.clone());
-        let cause = match self.relay(&mut transport, &mut *dialect).await {
-            RelayEnd::Drained => {
-                transport.close().await;
-                return Ok(());
-            }
-            RelayEnd::Disconnected => None,
-            RelayEnd::Broken(error) => Some(error),
-        };
+        let cause =
+            match catch_panic("talking to an engine", self.relay(&mut transport, &mut *dialect))
+                .await
+            {
+                Ok(RelayEnd::Drained) => {
+                    transport.close().await;
+                    tracing::info!(pid = self.pid, "engine ended");
+                    return Ok(());
+                }
+                Ok(RelayEnd::Disconnected) => None,
+                Err(error) => Some(error),
+            };
         self.pool.retire(&self.id, usize::MAX);
         let exit = transport.abort().await;
         Err(self.failure(cause, exit))
@@ -156,21 +167,20 @@ impl EngineActor {
         &mut self,
         transport: &mut impl Transport,
         dialect: &mut dyn Dialect,
-    ) -> RelayEnd {
+    ) -> Result<RelayEnd, Error> {
+        tracing::info!(pid = self.pid, "engine started");
         loop {
-            if let Err(error) = self.drain(transport, dialect) {
-                return RelayEnd::Broken(error);
-            }
+            self.drain(transport, dialect)?;
             if self.is_drained() {
-                return RelayEnd::Drained;
+                return Ok(RelayEnd::Drained);
             }
             self.deliver().await;
             tokio::select! {
                 biased;
-                Some(message) = self.inbox.recv() => self.receive(message, dialect),
+                Some(message) = self.inbox.recv() => self.receive(message, transport, dialect).await,
                 has_more = transport.fill() => {
                     if !has_more {
-                        return RelayEnd::Disconnected;
+                        return Ok(RelayEnd::Disconnected);
                     }
                     self.read(transport, dialect);
                 }
@@ -185,13 +195,19 @@ impl EngineActor {
         }
     }
 
-    fn receive(&mut self, message: EngineMessage, dialect: &mut dyn Dialect) {
+    async fn receive(
+        &mut self,
+        message: EngineMessage,
+        transport: &mut impl Transport,
+        dialect: &mut dyn Dialect,
+    ) {
         match message {
+            EngineMessage::Survey => transport.survey().await,
             EngineMessage::Join(lease_id, sender) => self.join(lease_id, sender),
             EngineMessage::Order(lease_id, order) => {
                 let Some(holder) = self.holders.get_mut(&lease_id) else { return };
                 // Exiting frees a local engine's conversations faster than closing them does.
-                holder.is_leaving |= self.is_local && matches!(order, Order::Close);
+                holder.is_leaving |= self.pid.is_some() && matches!(order, Order::Close);
                 if !self.is_drained() {
                     dialect.handle(Instant::now(), DialectInput::Order(lease_id, order));
                 }
@@ -200,8 +216,8 @@ impl EngineActor {
     }
 
     fn join(&mut self, lease_id: LeaseId, sender: mpsc::Sender<Vec<Report>>) {
-        self.holders
-            .insert(lease_id, LeaseHolder { sender, reports: Vec::new(), is_leaving: false });
+        let reports = Vec::from_iter(self.pid.map(|pid| Report::EnginePid(Some(pid))));
+        self.holders.insert(lease_id, LeaseHolder { sender, reports, is_leaving: false });
     }
 
     fn read(&mut self, transport: &mut impl Transport, dialect: &mut dyn Dialect) {
@@ -301,6 +317,9 @@ impl EngineActor {
         cause: Option<Error>,
         ExitReport { what_happened, kind, stderr, transient }: ExitReport,
     ) -> EngineFailure {
+        // Its stderr and the cause's message are left out, because they can quote a prompt.
+        let code = cause.as_ref().map(|cause| cause.kind().as_str());
+        tracing::warn!(pid = self.pid, exit = what_happened, given_up_for = code, "engine lost");
         // An engine that we gave up on after it had worked is worth replacing.
         let transient = transient || cause.is_some() && self.has_shaken_hands;
         let cause = cause

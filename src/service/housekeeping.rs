@@ -7,7 +7,7 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::shared::Shared;
+use super::{catch_panic, shared::Shared};
 use crate::{Error, Result};
 
 /// How soon another process's commit is noticed.
@@ -38,8 +38,10 @@ pub async fn run(service: Weak<Shared>) {
             }
             Ok::<_, Error>(())
         };
-        if let Err(error) = round.await {
-            tracing::debug!("housekeeping failed: {error}");
+        if catch_panic("keeping house", round).await.is_err() {
+            drop(shared);
+            // The store has logged it, and would log it again at every poll.
+            tokio::time::sleep(POLL_INTERVAL * POLLS_A_ROUND).await;
         }
     }
 }

@@ -21,10 +21,12 @@ pub struct Orders(pub(super) mpsc::UnboundedReceiver<EngineMessage>);
 impl Orders {
     /// A session that has gone counts as having closed.
     pub async fn next(&mut self) -> Order {
-        match self.0.recv().await {
-            Some(EngineMessage::Order(_, order)) => order,
-            _ => Order::Close,
+        while let Some(message) = self.0.recv().await {
+            if let EngineMessage::Order(_, order) = message {
+                return order;
+            }
         }
+        Order::Close
     }
 }
 

@@ -24,10 +24,13 @@ mod owner;
 pub(crate) mod pool;
 mod recorder;
 mod session;
+mod session_log;
 mod shared;
 mod turn;
 
-use std::{fmt, sync::Arc};
+use std::{fmt, panic::AssertUnwindSafe, sync::Arc};
+
+use futures::FutureExt;
 
 #[cfg(feature = "doctor")]
 pub use self::doctor::{Check, Diagnosis, Health};
@@ -40,8 +43,8 @@ pub use self::{
     turn::Turn,
 };
 use crate::{
-    EngineInfo, Error, ErrorKind, Family, Limits, Listing, Model, Prompt, Result, SessionId,
-    SessionInfo, SessionSpec, Stats,
+    EngineInfo, Error, ErrorKind, Family, Limits, Listing, LiveSession, Model, Prompt, Result,
+    SessionId, SessionInfo, SessionSpec, Stats,
     wire::codex::{params::Call, reply},
 };
 
@@ -114,7 +117,12 @@ impl Service {
         self.shared.store.run(move |db| db.list(&listing)).await
     }
 
-    /// Counts of sessions, turns, asks and engines.
+    /// Each session that any process is running or that has unfinished turns, newest first.
+    pub async fn live_sessions(&self) -> Result<Vec<LiveSession>> {
+        self.shared.store.run(|db| db.live_sessions()).await
+    }
+
+    /// Counts of sessions, turns, asks, engines and tokens, and the times of turns and commits.
     pub async fn stats(&self) -> Result<Stats> {
         let stored = self.shared.store.run(|db| db.stats()).await?;
         Ok(Stats { engine_processes: self.shared.pool.processes() as u64, ..stored })
@@ -175,4 +183,13 @@ impl fmt::Debug for Service {
 
 pub(crate) fn shut_down() -> Error {
     Error::new(ErrorKind::ShutDown, "the service has shut down")
+}
+
+/// Turns a panic in `work` into an error, so that whoever waits for that work is told.
+async fn catch_panic<T, E: From<Error>>(
+    doing: &str,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    let outcome = AssertUnwindSafe(work).catch_unwind().await;
+    outcome.unwrap_or_else(|_| Err(Error::panicked(ErrorKind::Engine, doing).into()))
 }

@@ -10,9 +10,11 @@ use tokio::sync::oneshot;
 
 use super::{
     actor::{Mailbox, RawRequest, Role},
+    catch_panic,
     engine::sleep_until,
     family::LaunchFiles,
     pool::Lease,
+    session_log::SessionLog,
     shared::{Shared, stored_tag},
 };
 use crate::{
@@ -22,22 +24,27 @@ use crate::{
         session::{Moment, Scope, SessionInput, SessionMachine, Setup, Step},
     },
     plumbing::{lock, random},
-    process::sweep::ProcessTree,
+    process::sweep::{ProcessTree, SURVEY_INTERVAL},
     store::{Claim, Db, Seen, SessionRef},
     transport::Endpoint,
 };
 
 /// A dead owner's engine has seen its stdin close, and may be writing its history out.
 const ORPHAN_PATIENCE: Duration = Duration::from_millis(500);
+/// After a tool call begins. Most have ended by then, and cost no survey.
+const FIRST_SURVEY: Duration = Duration::from_millis(250);
 const REPLAY_PAGE: usize = 1024;
 
-struct Owner<'a> {
+/// The machine of one owned session, with what it needs to reach the store and the engine.
+struct OwnedSession<'a> {
     shared: &'a Arc<Shared>,
     session: &'a SessionRef,
     mailbox: &'a Mailbox,
     machine: SessionMachine,
     is_remote: bool,
     tree: ProcessTree,
+    last_survey: Instant,
+    log: SessionLog,
     lease: Option<Lease>,
     inputs: Vec<SessionInput>,
     seen: Seen,
@@ -46,7 +53,8 @@ struct Owner<'a> {
     tickets: u64,
 }
 
-/// Returns once the session is unowned again. After an error it is left as a crash leaves it.
+/// Returns once the session is unowned again. After an error its engine has let go, and the caller
+/// must give the session up.
 pub async fn run(
     shared: &Arc<Shared>,
     session: &SessionRef,
@@ -54,6 +62,7 @@ pub async fn run(
     claim: Claim,
 ) -> Result<()> {
     let Claim { spec, tag, stored, checkpoint, crashed, dead_owner } = claim;
+    tracing::info!(engine = spec.family.as_str(), after_crash = crashed, "session claimed");
     if let Some(dead_owner) = dead_owner {
         ProcessTree::tagged(&stored_tag(&shared.store, &dead_owner)).end(ORPHAN_PATIENCE).await;
     }
@@ -73,13 +82,16 @@ pub async fn run(
         tag,
         seed: random(),
     };
-    let mut owner = Owner {
+    let log = SessionLog::new(&stored.memory);
+    let mut owner = OwnedSession {
         shared,
         session,
         mailbox,
         machine: SessionMachine::new(now(), setup, stored),
         is_remote,
         tree,
+        last_survey: Instant::now(),
+        log,
         lease: None,
         inputs: Vec::new(),
         seen: Seen::default(),
@@ -87,15 +99,18 @@ pub async fn run(
         replies: HashMap::new(),
         tickets: 0,
     };
-    let outcome = owner.serve(checkpoint, crashed).await;
+    let outcome = catch_panic("running a session", owner.serve(checkpoint, crashed)).await;
     match &outcome {
-        Ok(()) => owner.fail_raw_requests(&Error::engine("the session was stopped")),
+        Ok(()) => {
+            tracing::info!("session released");
+            owner.fail_raw_requests(&Error::engine("the session was stopped"));
+        }
         Err(error) => owner.abandon(error).await,
     }
     outcome
 }
 
-impl Owner<'_> {
+impl OwnedSession<'_> {
     async fn serve(&mut self, checkpoint: u64, crashed: bool) -> Result<()> {
         self.replay(checkpoint).await?;
         self.machine.recover(crashed);
@@ -117,9 +132,11 @@ impl Owner<'_> {
             if !self.inputs.is_empty() {
                 continue;
             }
+            let next_survey = self.next_survey();
             tokio::select! {
                 biased;
                 () = self.mailbox.wake.notified() => self.read_inbox().await?,
+                () = sleep_until(next_survey) => self.survey().await,
                 reports = next_reports(&mut self.lease) => {
                     self.check_admitted(&reports)?;
                     self.hear(reports);
@@ -128,6 +145,22 @@ impl Owner<'_> {
                 () = sleep_until(self.machine.poll_timeout()) => {}
             }
         }
+    }
+
+    /// While a tool runs, its processes are noted, because some can be told only by their group later.
+    fn next_survey(&self) -> Option<Instant> {
+        let began = self.machine.tool_began()?;
+        Some(if self.last_survey < began {
+            began + FIRST_SURVEY
+        } else {
+            self.last_survey + SURVEY_INTERVAL
+        })
+    }
+
+    async fn survey(&mut self) {
+        self.last_survey = Instant::now();
+        self.tree.survey_cheaply().await;
+        self.lease.iter().for_each(Lease::survey);
     }
 
     async fn replay(&mut self, mut after: u64) -> Result<()> {
@@ -202,8 +235,9 @@ impl Owner<'_> {
         match step {
             Step::Sweep => self.tree.end(Duration::ZERO).await,
             Step::Commit(records, kind) => {
-                let session = self.session.clone();
+                let (session, lines) = (self.session.clone(), self.log.lines(&records));
                 self.shared.store.run(move |db| db.commit(&session, records, kind)).await?;
+                lines.into_iter().for_each(|write| write());
             }
             Step::SendPrompt(turn, order) => {
                 let load = move |db: &mut Db| db.content(&turn).map(|content| order(turn, content));
@@ -274,9 +308,6 @@ impl Owner<'_> {
         if !self.is_remote {
             self.tree.end(Duration::ZERO).await;
         }
-        let session = self.session.clone();
-        // If this fails too, our own next claim does the same.
-        let _ = self.shared.store.run(move |db| db.abandon(&session)).await;
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 use super::{
     engine::{self, EngineMessage},
@@ -65,13 +66,10 @@ impl Pool {
         };
         let index = engines.iter().position(fits).unwrap_or_else(|| {
             let (id, (messages, inbox)) = (random(), mpsc::unbounded_channel());
-            self.tasks.spawn(engine::run(
-                self.clone(),
-                id.clone(),
-                row.clone(),
-                target.clone(),
-                inbox,
-            ));
+            let span =
+                tracing::error_span!(parent: None, "engine", id, family = row.family.as_str());
+            let actor = engine::run(self.clone(), id.clone(), row.clone(), target.clone(), inbox);
+            self.tasks.spawn(actor.instrument(span));
             engines.push(PooledEngine { id, target, messages, leases: 0, last_lease_id: 0 });
             engines.len() - 1
         });
@@ -129,6 +127,11 @@ impl Lease {
     /// An engine that has gone drops the order; the last report says so.
     pub fn order(&self, order: Order) {
         let _ = self.messages.send(EngineMessage::Order(self.lease_id, order));
+    }
+
+    /// Has the engine's processes noted, since a command that shows no tag can be told only by descent.
+    pub fn survey(&self) {
+        let _ = self.messages.send(EngineMessage::Survey);
     }
 
     /// All the reports that are waiting, once there are any. Safe to cancel.

@@ -10,7 +10,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     Config, Session,
     actor::Actors,
-    housekeeping,
+    catch_panic, housekeeping,
     pool::{Lease, Pool},
     recorder::Recorder,
     shut_down,
@@ -19,7 +19,7 @@ use crate::{
     Limits, Result, SessionSpec,
     plumbing::{lock, random},
     process::sweep::tag_variable,
-    store::{NewSession, SessionRef, Store},
+    store::{NewSession, SessionRef, Store, User},
     vocabulary::Environment,
 };
 
@@ -52,7 +52,8 @@ impl Shared {
         let owner = random();
         let (limits, tasks) = (Arc::new(config.limits.clone()), TaskTracker::new());
         let recorder = Recorder::open(config.frame_log.as_deref())?;
-        let store = Store::open(config.data_dir.clone(), owner.clone()).await?;
+        let user = User { id: owner.clone(), name: config.owner_name.clone() };
+        let store = Store::open(config.data_dir.clone(), user).await?;
         let shared = Arc::new(Self {
             pool: Arc::new(Pool::new(
                 limits.clone(),
@@ -100,7 +101,10 @@ impl Shared {
         if self.closing.is_cancelled() {
             return Err(shut_down());
         }
-        self.tasks.spawn(work(self.clone())).await.map_err(|_| shut_down())?
+        self.tasks
+            .spawn(catch_panic("carrying out a call", work(self.clone())))
+            .await
+            .map_err(|_| shut_down())?
     }
 
     pub fn set_environment(&self, session: &SessionRef, environment: Option<Environment>) {

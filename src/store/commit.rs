@@ -1,16 +1,16 @@
 //! Writes a batch of a session's records, and keeps the tables that follow from its events.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, params};
 
 use super::{
     Db, Durability, SessionRef, Sql,
     events::{Appender, Replaced},
-    failed, to_json, turns,
+    failed, now_millis, to_json, totals, turns, waits,
 };
 use crate::{
-    Payload, Result, TurnId,
+    Payload, Result, TurnId, TurnStatus,
     driver::session::{CommitKind, Delivery, Record, Scope},
     payload::{Lifecycle, ResolvedBy},
 };
@@ -48,6 +48,9 @@ impl Db {
             let mut replaced = Vec::new();
             for record in records {
                 replaced.extend(apply(db, session, &mut transcript, record)?);
+            }
+            if leave {
+                waits::remove(db, session)?;
             }
             if kind != CommitKind::Quiet {
                 transcript.finish()?;
@@ -91,6 +94,7 @@ fn apply(
         Record::Checkpoint => {
             db.run("UPDATE sessions SET checkpoint = ? WHERE key = ?", [transcript.seq, key])?
         }
+        Record::Wait(wait, since) => waits::set(db, session, &wait, since)?,
         Record::Handled(number) => db.run("DELETE FROM inbox WHERE number = ?", [number])?,
     };
     Ok(None)
@@ -121,17 +125,27 @@ fn follow_event(
             db.run("UPDATE sessions SET live = ? WHERE key = ?", params![is_live, session.key])
         }
         Payload::TurnStart(_) => db.run(
-            "INSERT INTO turns (session, id, job, approve, delivery, started, after_seq, content)
-             VALUES (?, ?, 'engine', 'ask', 'taken', 1, ?, '') ON CONFLICT (id) DO UPDATE SET started = 1",
-            params![session.key, turn, seq - 1],
+            "INSERT INTO turns (session, id, job, approve, delivery, started, started_at, after_seq, content)
+             VALUES (?1, ?2, 'engine', 'ask', 'taken', 1, ?3, ?4, '')
+             ON CONFLICT (id) DO UPDATE SET started = 1, started_at = ?3",
+            params![session.key, turn, now_millis(), seq - 1],
         ),
-        Payload::TurnResult(result) => {
-            let count = "INSERT INTO endings VALUES (?, 1) ON CONFLICT DO UPDATE SET turns = turns + 1";
-            db.run(count, [result.status.as_str()])?;
-            db.run("UPDATE turns SET result_seq = ? WHERE id = ?", params![seq, turn])
-        }
+        Payload::TurnResult(result) => end_turn(db, turn, seq, result.status),
+        Payload::Usage(usage) => totals::TOKENS.update(db, |total| *total = total.plus(*usage)),
         // What the policy decides is never parked.
         Payload::ApprovalResolved(resolution) if resolution.by != ResolvedBy::Policy => db.run("DELETE FROM asks WHERE id = ?", [resolution.id.as_str()]),
         _ => Ok(0),
     }
+}
+
+fn end_turn(db: &Connection, turn: Option<&str>, seq: i64, status: TurnStatus) -> Result<usize> {
+    let sql = "UPDATE turns SET result_seq = ? WHERE id = ? RETURNING started_at";
+    let started_at: Option<i64> = db.one(sql, params![seq, turn], |row| Ok(row.get(0)?))?.flatten();
+    // Nobody knows when a lost turn really ended.
+    if let Some(started_at) = started_at.filter(|_| status != TurnStatus::Lost) {
+        let time = Duration::from_millis(now_millis().saturating_sub(started_at).max(0) as u64);
+        totals::TURN_TIMES.update(db, |times| times.record(time))?;
+    }
+    let count = "INSERT INTO endings VALUES (?, 1) ON CONFLICT DO UPDATE SET turns = turns + 1";
+    db.run(count, [status.as_str()])
 }

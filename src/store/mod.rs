@@ -6,21 +6,27 @@ pub mod files;
 #[cfg(feature = "hub")]
 mod hosting;
 mod inbox;
+mod migrate;
 mod open;
 mod overview;
 mod ownership;
 #[cfg(feature = "repair")]
 mod repairs;
 mod sessions;
+#[cfg(test)]
+mod tests;
+mod totals;
 mod turns;
+mod waits;
 mod watchers;
 
 use std::{
     collections::VecDeque,
+    panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
     sync::Arc,
     thread::JoinHandle,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use rusqlite::{Connection, Params, Row, RowIndex};
@@ -33,12 +39,12 @@ use self::{events::Replaced, ownership::Owners};
 pub use self::{
     events::is_full_page,
     inbox::Seen,
-    ownership::Claim,
+    ownership::{Claim, User},
     sessions::{NewSession, SessionRef},
     turns::{NewTurn, TurnRef},
     watchers::Watchers,
 };
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Histogram, Result};
 
 const JOB_QUEUE: usize = 256;
 
@@ -64,11 +70,11 @@ impl Drop for Joined {
 }
 
 impl Store {
-    /// Opens the store in `folder`, or in memory. `owner` is a random name for this user of it.
-    pub async fn open(folder: Option<PathBuf>, owner: String) -> Result<Self> {
+    /// Opens the store in `folder`, or in memory.
+    pub async fn open(folder: Option<PathBuf>, user: User) -> Result<Self> {
         let (jobs, mut queue) = mpsc::channel::<StoreJob>(JOB_QUEUE);
         let (opened, outcome) = oneshot::channel();
-        let work = move || match Db::open(folder, owner) {
+        let work = move || match Db::open(folder, user) {
             Ok(mut db) => {
                 let _ = opened.send(Ok((db.watchers.clone(), db.identity.clone())));
                 while let Some(job) = queue.blocking_recv() {
@@ -91,8 +97,16 @@ impl Store {
         job: impl FnOnce(&mut Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (done, outcome) = oneshot::channel();
-        self.jobs.send(Box::new(move |db| drop(done.send(job(db))))).await.map_err(failed)?;
-        outcome.await.map_err(failed)?
+        let guarded = move |db: &mut Db| {
+            let outcome = catch_unwind(AssertUnwindSafe(|| job(db)));
+            let _ = done.send(outcome.unwrap_or_else(|_| db.recover_from_panic()));
+        };
+        self.jobs.send(Box::new(guarded)).await.map_err(failed)?;
+        outcome.await.map_err(failed)?.inspect_err(|error| {
+            if error.kind() == ErrorKind::Store {
+                tracing::warn!(error = error.to_string(), "store error");
+            }
+        })
     }
 }
 
@@ -104,6 +118,7 @@ pub struct Db {
     identity: String,
     /// SQLite's count of other processes' commits, and our place in the feed of changes.
     seen: (i64, i64),
+    commit_times: Histogram,
 }
 
 /// Whether a commit must survive a power cut, or only the death of a process.
@@ -122,7 +137,7 @@ impl Db {
         if durability == Durability::Synced {
             self.connection.pragma_update(None, "synchronous", "FULL")?;
         }
-        let db = &self.connection;
+        let (db, began) = (&self.connection, Instant::now());
         // A deferred transaction that turns into a write fails at once under contention. These
         // statements are cached, unlike those of rusqlite's own transactions.
         let outcome = db.run("BEGIN IMMEDIATE", []).and_then(|_| {
@@ -135,7 +150,19 @@ impl Db {
         if durability == Durability::Synced {
             self.connection.pragma_update(None, "synchronous", "NORMAL")?;
         }
+        if outcome.is_ok() {
+            self.commit_times.record(began.elapsed());
+        }
         outcome
+    }
+
+    /// Undoes what a job that panicked left half done, and gives that job's error.
+    fn recover_from_panic<T>(&mut self) -> Result<T> {
+        if !self.connection.is_autocommit() {
+            self.connection.run("ROLLBACK", [])?;
+        }
+        self.connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF")?;
+        Err(Error::panicked(ErrorKind::Store, "using the store"))
     }
 
     /// Wakes the followers of sessions that other processes have changed, and names those sessions.
@@ -218,7 +245,11 @@ fn json_at<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
 }
 
 fn now_millis() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
+    to_millis(SystemTime::now())
+}
+
+fn to_millis(time: SystemTime) -> i64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as i64)
 }
 
 fn time_at(row: &Row, column: impl RowIndex) -> Result<SystemTime> {

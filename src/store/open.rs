@@ -1,4 +1,4 @@
-//! Creates the store, or checks that an existing one is ours and of a format that we know.
+//! Opens the store's file, or makes it.
 
 use std::{
     io,
@@ -11,23 +11,22 @@ use rusqlite::Connection;
 use super::{
     Db, Sql,
     files::{create_private_folder, private_file},
-    ownership::Owners,
+    migrate::migrate,
+    ownership::{Owners, User},
 };
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Histogram, Result};
 
-const FILE_NAME: &str = "store.sqlite";
-const FORMAT: i32 = 1;
-const APPLICATION_ID: i32 = i32::from_be_bytes(*b"twre");
+pub const FILE_NAME: &str = "store.sqlite";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Db {
-    pub fn open(folder: Option<PathBuf>, owner: String) -> Result<Self> {
+    pub fn open(folder: Option<PathBuf>, user: User) -> Result<Self> {
         let Some(folder) = folder else {
             let connection = Connection::open_in_memory()?;
-            prepare(&connection)?;
-            return Self::over(connection, Owners::in_memory(owner));
+            prepare(&connection, None)?;
+            return Self::over(connection, Owners::in_memory(user));
         };
-        Self::open_in(&folder, owner).map_err(|error| {
+        Self::open_in(&folder, user).map_err(|error| {
             Error::new(
                 ErrorKind::Store,
                 format!("cannot open the store in {}: {error}", folder.display()),
@@ -35,7 +34,7 @@ impl Db {
         })
     }
 
-    fn open_in(folder: &Path, owner: String) -> Result<Self, Box<dyn std::error::Error>> {
+    fn open_in(folder: &Path, user: User) -> Result<Self, Box<dyn std::error::Error>> {
         create_private_folder(folder)?;
         // Switching to WAL does not wait for other processes, so they take turns at opening.
         let gate = private_file().open(folder.join("open.lock"))?;
@@ -47,8 +46,8 @@ impl Db {
             _ => {}
         }
         let connection = Connection::open(&path)?;
-        prepare(&connection)?;
-        let db = Self::over(connection, Owners::join(folder.join("owners"), owner)?)?;
+        prepare(&connection, Some(folder))?;
+        let db = Self::over(connection, Owners::join(folder, user)?)?;
         Ok(Self { identity: identity(&path)?, ..db })
     }
 
@@ -62,6 +61,7 @@ impl Db {
             replaced: Default::default(),
             identity: String::new(),
             seen: (-1, changed),
+            commit_times: Histogram::for_commits(),
         })
     }
 }
@@ -85,28 +85,11 @@ fn identity(path: &Path) -> io::Result<String> {
     Ok(format!("{:x}x{:x}", numbers.0, numbers.1))
 }
 
-fn prepare(connection: &Connection) -> Result<()> {
+fn prepare(connection: &Connection, folder: Option<&Path>) -> Result<()> {
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(64);
-    let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
-    let refused = |why: String| Err(Error::new(ErrorKind::Store, why));
-    match (pragma("application_id")?, pragma("user_version")?) {
-        (APPLICATION_ID, FORMAT) => {}
-        (APPLICATION_ID, format) => {
-            return refused(format!(
-                "it has format {format}, and this turnwire reads format {FORMAT}; upgrade turnwire"
-            ));
-        }
-        (0, 0) if connection.one("SELECT 1 FROM sqlite_schema", [], |_| Ok(()))?.is_none() => {
-            connection.execute_batch(&format!(
-                "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-                 BEGIN IMMEDIATE; {}
-                 PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; COMMIT;",
-                include_str!("schema.sql")
-            ))?;
-        }
-        _ => return refused(format!("{FILE_NAME} is another program's database")),
-    }
-    Ok(connection
-        .execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608;")?)
+    // On macOS a plain fsync stops at the drive's cache. Elsewhere these two change nothing.
+    connection.execute_batch("PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")?;
+    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608")?;
+    migrate(connection, folder)
 }

@@ -4,7 +4,7 @@ use std::path::{MAIN_SEPARATOR_STR, Path};
 
 use rusqlite::{Row, params};
 
-use super::{Db, SessionRef, Sql, events::SEQ_BITS, json_at, time_at, to_json};
+use super::{Db, SessionRef, Sql, events::SEQ_BITS, json_at, time_at, to_json, totals};
 use crate::{
     Listing, Result, SessionId, SessionInfo, SessionSpec, SessionStatus, Stats,
     driver::memory::Memory,
@@ -58,6 +58,9 @@ impl Db {
             queued: count("turns WHERE result_seq IS NULL AND delivery = 'queued'")?,
             open_asks: count("asks")?,
             engine_processes: 0,
+            tokens: totals::TOKENS.read(&self.connection)?,
+            turn_times: totals::TURN_TIMES.read(&self.connection)?,
+            commit_times: self.commit_times.clone(),
         })
     }
 }

@@ -5,9 +5,9 @@
 //! all of a process's sessions keeps a hub clear of the limit on open files.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{self, File},
     io,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use rusqlite::{Connection, params};
@@ -15,29 +15,41 @@ use rusqlite::{Connection, params};
 use super::{
     Db, Durability, SessionRef, Sql,
     files::{create_private_folder, private_file},
-    json_at,
+    json_at, waits,
 };
 use crate::{Result, SessionSpec, driver::session::Unfinished};
 
 /// More events than can be committed and not yet synced, so that a power cut reuses no number.
 const SEQ_JUMP: i64 = 100_000;
 
+const FOLDER: &str = "owners";
+
+/// One user of the store: a service in this process.
+pub struct User {
+    /// Random.
+    pub id: String,
+    /// For people.
+    pub name: String,
+}
+
 pub struct Owners {
     pub me: String,
+    pub my_name: String,
     folder: Option<(PathBuf, File)>,
 }
 
 impl Owners {
-    pub fn in_memory(me: String) -> Self {
-        Self { me, folder: None }
+    pub fn in_memory(User { id, name }: User) -> Self {
+        Self { me: id, my_name: name, folder: None }
     }
 
     /// Call with the store's opening lock held: a file is briefly unlocked when it is made.
-    pub fn join(folder: PathBuf, me: String) -> io::Result<Self> {
+    pub fn join(data_folder: &Path, User { id: me, name }: User) -> io::Result<Self> {
+        let folder = data_folder.join(FOLDER);
         create_private_folder(&folder)?;
         let lock = private_file().open(folder.join(&me))?;
         lock.lock()?;
-        let owners = Self { me, folder: Some((folder.clone(), lock)) };
+        let owners = Self { me, my_name: name, folder: Some((folder.clone(), lock)) };
         for entry in fs::read_dir(folder)?.flatten() {
             if !owners.is_alive(&entry.file_name().to_string_lossy()) {
                 let _ = fs::remove_file(entry.path());
@@ -46,18 +58,9 @@ impl Owners {
         Ok(owners)
     }
 
-    /// In doubt an owner is alive: two owners would be worse than none.
-    fn is_alive(&self, owner: &str) -> bool {
-        let Some((folder, _)) = self.folder.as_ref().filter(|_| owner != self.me) else {
-            return true;
-        };
-        match File::open(folder.join(owner)) {
-            Ok(file) => matches!(
-                file.try_lock_shared(),
-                Err(TryLockError::WouldBlock | TryLockError::Error(_))
-            ),
-            Err(error) => error.kind() != io::ErrorKind::NotFound,
-        }
+    pub(super) fn is_alive(&self, owner: &str) -> bool {
+        let others = self.folder.as_ref().filter(|_| owner != self.me);
+        others.is_none_or(|(folder, _)| is_locked(&folder.join(owner)))
     }
 
     /// The owner that the session's row names, and whether it is alive.
@@ -83,9 +86,29 @@ impl Drop for Owners {
     }
 }
 
+/// Whether any service has the store in this data folder open.
+pub fn has_living_user(data_folder: &Path) -> bool {
+    fs::read_dir(data_folder.join(FOLDER))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .any(|entry| is_locked(&entry.path()))
+}
+
+/// True in doubt, because two owners would be worse than none.
+fn is_locked(path: &Path) -> bool {
+    match File::open(path) {
+        Ok(file) => file.try_lock_shared().is_err(),
+        Err(error) => error.kind() != io::ErrorKind::NotFound,
+    }
+}
+
 fn disown(db: &Connection, session: &SessionRef, owner: &str) -> Result<()> {
     let sql = "UPDATE sessions SET owner = NULL, unclean = ?2, seq = seq + ?3 WHERE key = ?1 AND owner = ?2";
-    db.run(sql, params![session.key, owner, SEQ_JUMP]).map(drop)
+    if db.run(sql, params![session.key, owner, SEQ_JUMP])? > 0 {
+        waits::remove(db, session)?;
+    }
+    Ok(())
 }
 
 /// A session that is now ours, as its last owner left it.
@@ -117,6 +140,7 @@ impl Db {
                 None => {}
             }
             db.run("UPDATE sessions SET owner = ? WHERE key = ?", params![owners.me, session.key])?;
+            waits::begin(db, session, &owners.my_name)?;
             session.row(db, "spec, tag, memory, live, checkpoint, unclean", |row| {
                 let unclean: Option<String> = row.get("unclean")?;
                 let (in_flight, engine_turn) = super::turns::in_flight(db, session)?;

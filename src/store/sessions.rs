@@ -62,7 +62,7 @@ impl Db {
             let sql = "SELECT key, id FROM sessions WHERE cwd = ?1 AND start_key = ?2 AND (?3 IS NULL OR id = ?3)";
             let chosen_id = new.spec.id.as_ref().map(SessionId::as_str);
             let session = match db.one(sql, params![new.spec.cwd.to_str(), turn.key, chosen_id], SessionRef::read)? {
-                Some(earlier) if earlier.row(db, "spec", |row| Ok(row.get::<_, String>(0)?))? != to_json(&new.spec)? => {
+                Some(earlier) if !new.spec.means_the_same(&earlier.row(db, "spec", |row| json_at(row, "spec"))?) => {
                     let message = format!("this key began session {}, which has other settings", earlier.id);
                     return Err(Error::new(ErrorKind::Conflict, message));
                 }

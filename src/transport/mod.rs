@@ -26,6 +26,11 @@ pub trait Transport: Send {
     /// Queues a frame without waiting, and gives false if the queue is full.
     fn write(&mut self, frame: String) -> bool;
 
+    /// Notes the processes that the engine has started, if it is our child.
+    fn survey(&mut self) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+
     /// Lets the engine finish in order first.
     fn close(self) -> impl Future<Output = ()> + Send;
 

@@ -38,6 +38,10 @@ impl Stdio {
         Ok(Self { child, stdout, lines: Lines::new(frame_limit), queue, exited_at: None })
     }
 
+    pub fn pid(&self) -> Option<u32> {
+        self.child.pid()
+    }
+
     pub fn take_stderr_lines(&mut self) -> mpsc::Receiver<String> {
         self.child.take_stderr_lines()
     }
@@ -64,9 +68,13 @@ impl Transport for Stdio {
         enqueue(&self.queue, frame)
     }
 
+    async fn survey(&mut self) {
+        self.child.tree.survey_cheaply().await;
+    }
+
     async fn close(self) {
         let Self { mut child, mut stdout, queue, .. } = self;
-        child.survey().await;
+        child.tree.survey().await;
         drop(queue);
         let discard = async {
             let _ = tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await;

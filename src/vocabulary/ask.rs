@@ -11,6 +11,7 @@ use super::{
 /// The payload of an `approval_request` event. Settle it with
 /// [`Session::answer`](crate::Session::answer).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Ask {
     pub(crate) id: AskId,
@@ -165,6 +166,7 @@ impl Decision {
 
 /// One decision on offer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct AskOption {
     /// The decision.
@@ -175,6 +177,7 @@ pub struct AskOption {
 
 /// One question of an ask.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Question {
     /// The key to answer under.
@@ -194,6 +197,7 @@ pub struct Question {
 
 /// A suggested answer to a [`Question`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Choice {
     /// The answer.

@@ -58,6 +58,16 @@ impl Error {
         self.kind
     }
 
+    /// The panic's own message is left out, because it could quote a prompt.
+    pub(crate) fn panicked(kind: ErrorKind, doing: &str) -> Self {
+        Self::new(
+            kind,
+            format!(
+                "turnwire panicked while {doing}; this is a bug in it, and its stderr says where"
+            ),
+        )
+    }
+
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Error, Result};
 
-const MAX_LENGTH: usize = 96;
+pub(super) const MAX_LENGTH: usize = 96;
 
 macro_rules! id {
     ($(#[$meta:meta])* $name:ident, $what:literal) => {

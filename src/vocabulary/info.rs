@@ -1,6 +1,6 @@
 //! What the service reports about sessions, engines and models.
 
-use std::{collections::BTreeMap, path::PathBuf, time::SystemTime};
+use std::{path::PathBuf, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,7 @@ use super::{
 
 /// A session as it stands in the store.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct SessionInfo {
     /// Its id.
@@ -46,6 +47,7 @@ pub struct SessionInfo {
     /// Prompts that have not been sent yet.
     pub queued: u64,
     /// Why those wait for [`proceed`](crate::Session::proceed): `quota_spent` or `logged_out`.
+    #[cfg_attr(feature = "server", schemars(with = "super::schema::Hold"))]
     pub held: Option<Message>,
     /// Asks that wait for an answer.
     pub open_asks: u64,
@@ -53,14 +55,17 @@ pub struct SessionInfo {
     pub last_seq: u64,
     /// When it was made.
     #[serde(with = "rfc3339")]
+    #[cfg_attr(feature = "server", schemars(with = "super::schema::Timestamp"))]
     pub created: SystemTime,
     /// When it last changed.
     #[serde(with = "rfc3339")]
+    #[cfg_attr(feature = "server", schemars(with = "super::schema::Timestamp"))]
     pub updated: SystemTime,
 }
 
 words! {
     /// What a session is doing.
+    #[cfg_attr(feature = "server", schemars(rename = "Status"))]
     SessionStatus, "a session status" {
         /// Nothing.
         Idle = "idle",
@@ -73,26 +78,9 @@ words! {
     }
 }
 
-/// Counts over the whole store.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Sessions.
-    pub sessions: u64,
-    /// The turns that have ever ended, by the word for their status. Forgetting lowers none.
-    pub ended_turns: BTreeMap<String, u64>,
-    /// Turns in flight.
-    pub running_turns: u64,
-    /// Prompts that have not been sent yet.
-    pub queued: u64,
-    /// Asks that wait for an answer.
-    pub open_asks: u64,
-    /// The engine processes that this service runs for sessions.
-    pub engine_processes: u64,
-}
-
 /// What a family can do, and whether it is here.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct EngineInfo {
     /// The family.
@@ -112,6 +100,7 @@ pub struct EngineInfo {
 
 /// How a family keeps a posture.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct PostureInfo {
     /// The posture.
@@ -124,6 +113,7 @@ pub struct PostureInfo {
 
 /// A model in an engine's catalogue.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Model {
     /// The name to choose it by.

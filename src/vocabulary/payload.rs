@@ -34,6 +34,14 @@ macro_rules! payloads {
                     _ => Self::Unknown,
                 }
             }
+
+            /// The name of each variant, its kind, and the schema of its payload.
+            #[cfg(feature = "server")]
+            pub(super) fn schemas(
+                generator: &mut schemars::SchemaGenerator,
+            ) -> Vec<(&'static str, &'static str, schemars::Schema)> {
+                vec![$((stringify!($variant), $kind, generator.subschema_for::<$body>()),)*]
+            }
         }
     };
 }
@@ -83,6 +91,7 @@ payloads! {
 
 /// The payload of `lifecycle`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(tag = "phase", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Lifecycle {
@@ -100,6 +109,8 @@ pub enum Lifecycle {
 
 /// How a session was opened.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "server", schemars(inline))]
 #[non_exhaustive]
 pub struct Started {
     /// The engine's family.
@@ -125,6 +136,7 @@ pub struct Started {
 
 /// The payload of `input`.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Input {
     /// The prompt's text.
@@ -144,6 +156,7 @@ impl fmt::Debug for Input {
 
 /// An attachment, without its bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct AttachmentInfo {
     /// Its file name.
@@ -156,6 +169,7 @@ pub struct AttachmentInfo {
 
 /// The payload of `turn_start`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct TurnStart {
     /// What began the turn.
@@ -174,6 +188,7 @@ words! {
 
 /// The payload of `text_delta` and `tool_delta`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Delta {
     /// The message or tool call that it extends.
@@ -192,6 +207,7 @@ pub struct Delta {
 
 /// The payload of `text` and `thought`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Text {
     /// The id that its deltas had.
@@ -221,6 +237,7 @@ words! {
 
 /// The payload of `tool_call`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct ToolCall {
     /// The id that its deltas and result have.
@@ -236,6 +253,7 @@ pub struct ToolCall {
 
 /// The payload of `tool_result`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct ToolResult {
     /// The id of the `tool_call`.
@@ -267,6 +285,7 @@ words! {
 
 /// The payload of `plan`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Plan {
     /// The whole plan, in order.
@@ -275,6 +294,7 @@ pub struct Plan {
 
 /// One step of a [`Plan`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Step {
     /// What to do.
@@ -297,6 +317,7 @@ words! {
 
 /// The payload of `diff`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Diff {
     /// A unified diff.
@@ -305,6 +326,7 @@ pub struct Diff {
 
 /// The payload of `approval_resolved`.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Resolution {
     /// The ask.
@@ -346,6 +368,7 @@ words! {
 
 /// The payload of `request_refused`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Refusal {
     /// The engine's name for the request.
@@ -356,6 +379,7 @@ pub struct Refusal {
 
 /// The payload of `usage`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Usage {
@@ -406,6 +430,11 @@ impl Usage {
 
 /// The payload of `notice` and `error`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+#[cfg_attr(
+    feature = "server",
+    schemars(rename = "Cause", description = "A code to match on, and a message for people.")
+)]
 #[non_exhaustive]
 pub struct Message {
     /// A stable word to match on, such as `retrying`.
@@ -434,6 +463,7 @@ impl From<Error> for Message {
 
 /// The payload of `turn_result`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct TurnResult {
     /// How the turn ended.
@@ -452,6 +482,7 @@ pub struct TurnResult {
     pub into: Option<TurnId>,
     /// When the quota or rate limit that ended the turn resets, in RFC 3339.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schemars(with = "Option<super::schema::Timestamp>"))]
     pub resets_at: Option<String>,
 }
 

@@ -6,6 +6,7 @@ use super::SessionId;
 
 /// The payload of `repair_stage`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct RepairStage {
     /// What begins now.
@@ -31,6 +32,7 @@ words! {
 
 /// The payload of `repair_result`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct RepairResult {
     /// The repair's id, which is that of its session.
@@ -65,6 +67,7 @@ words! {
 
 /// One thing that a repair noticed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Finding {
     /// A stable word to match on, such as `test_skipped`.

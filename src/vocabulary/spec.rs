@@ -70,6 +70,18 @@ impl SessionSpec {
         }
     }
 
+    /// Compares the settings that are stored, in whatever order they were given.
+    pub(crate) fn means_the_same(&self, other: &Self) -> bool {
+        let normalized = |spec: &Self| {
+            let mut spec = Self { id: None, environment: None, adopt: None, ..spec.clone() };
+            spec.tools.sort_by(|a, b| a.name.cmp(&b.name));
+            spec.answerable.sort_by_key(|kind| kind.as_str());
+            spec.answerable.dedup();
+            spec
+        };
+        normalized(self) == normalized(other)
+    }
+
     /// Gives the session an id of the caller's own.
     pub fn id(mut self, id: SessionId) -> Self {
         self.id = Some(id);
@@ -190,6 +202,8 @@ impl fmt::Debug for SessionSpec {
 
 /// Names a kind of engine.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "server", schemars(inline))]
 pub struct Family(Cow<'static, str>);
 
 impl Family {

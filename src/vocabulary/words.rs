@@ -6,6 +6,7 @@ macro_rules! words {
         $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)*
     }) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
         $(#[$meta])*
         #[non_exhaustive]
         pub enum $name {

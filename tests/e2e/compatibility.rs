@@ -1,6 +1,4 @@
-//! What has been released stays: stores, flags, events and routes.
-//!
-//! A snapshot under `fixtures/surface` may gain something, and must lose nothing.
+//! What has been released stays, as far as the fixtures show. `released` checks against a build of it.
 
 use std::{
     collections::BTreeSet,
@@ -12,28 +10,22 @@ use serde_json::{Value, json};
 use turnwire::{Event, Payload};
 
 use crate::{
-    http::contract::DESCRIPTION,
-    support::{Lab, Transcript, assert_has},
+    repair::project::SHELL,
+    support::{Lab, TURNWIRE, Transcript, assert_has, finish},
 };
 
 cases! {
     NEWEST: [a_store_of_format_1_opens_whole_and_runs_its_queued_prompt]
     STAND_IN: [
-        help_is_as_released,
+        a_repairs_copies_of_format_1_are_restored,
+        help_is_as_reviewed,
         events_are_as_released,
-        the_api_is_as_released,
         completions_work_in_bash,
     ]
 }
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
-}
-
-fn snapshot(name: &str, text: String) {
-    insta::with_settings!({ snapshot_path => fixture("surface"), prepend_module_to_snapshot => false, omit_expression => true }, {
-        insta::assert_snapshot!(name, text);
-    });
 }
 
 async fn a_store_of_format_1_opens_whole_and_runs_its_queued_prompt(lab: &Lab) {
@@ -69,8 +61,37 @@ async fn a_store_of_format_1_opens_whole_and_runs_its_queued_prompt(lab: &Lab) {
     );
 }
 
-async fn help_is_as_released(lab: &Lab) {
-    let mut help = lab.cli(&["--help"]).await.exits(0).stdout;
+/// The first attempt makes every kind of change. The second is killed, and leaves its snapshot.
+pub const HALF_DONE_AGENT: &str = "if [ -e first ]; then echo more >> notes.txt; rm drafts/a; touch second; sleep ${PAUSE:-600}; \
+    else echo two > notes.txt; chmod +x notes.txt; rm link .env; touch first; fi";
+
+/// The project of `fixtures/format-1/repair`, and its fingerprint.
+pub async fn half_done_project(lab: &Lab) -> String {
+    lab.project(&SHELL).await;
+    let more = "mkdir -m 700 drafts; echo a > drafts/a; echo .env > .gitignore; echo A=1 > .env; ln -s notes.txt link";
+    lab.shell(&format!("{more}; chmod 644 notes.txt Makefile drafts/a .gitignore .env"))
+        .await
+        .exits(0);
+    lab.fingerprint().await
+}
+
+async fn a_repairs_copies_of_format_1_are_restored(lab: &Lab) {
+    let before = half_done_project(lab).await;
+    let id = lab.repair(&["--", "true"], "already_passing").await.session();
+    let (kept, folder) = (fixture("format-1/repair"), lab.outside(&format!("data/repairs/{id}")));
+    let replay = format!(
+        "PAUSE=0; for _ in 1 2; do {HALF_DONE_AGENT}; done; mkdir -p {folder:?}; cp -R {kept:?}/. {folder:?}"
+    );
+    lab.shell(&replay).await.exits(0);
+    let restored = lab.cli(&["undo", "--force", id.as_str()]).await.exits(0).stdout;
+    assert_eq!((restored.lines().count(), lab.fingerprint().await), (6, before));
+}
+
+pub async fn help_pages(lab: &Lab, program: &Path) -> String {
+    let page = async |words: &[&str]| {
+        finish(lab.command(program).args(words).spawn().unwrap()).await.exits(0).stdout
+    };
+    let mut help = page(&["--help"]).await;
     let listing =
         help.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap().to_owned();
     for command in listing
@@ -78,12 +99,16 @@ async fn help_is_as_released(lab: &Lab) {
         .filter_map(|line| line.split_whitespace().next())
         .filter(|name| *name != "help")
     {
-        help += &format!(
-            "\n$ turnwire {command} --help\n{}",
-            lab.cli(&[command, "--help"]).await.exits(0).stdout
-        );
+        help += &format!("\n$ turnwire {command} --help\n{}", page(&[command, "--help"]).await);
     }
-    snapshot("help", help);
+    help
+}
+
+async fn help_is_as_reviewed(lab: &Lab) {
+    let help = help_pages(lab, TURNWIRE.as_ref()).await;
+    insta::with_settings!({ snapshot_path => fixture("surface"), prepend_module_to_snapshot => false, omit_expression => true }, {
+        insta::assert_snapshot!("help", help);
+    });
 }
 
 /// The fixture has every kind, key and word.
@@ -108,36 +133,6 @@ async fn events_are_as_released(_: &Lab) {
         .into_iter()
         .map(|event| event["kind"].as_str().unwrap().to_owned());
     assert_eq!(BTreeSet::from_iter(kinds), documented.map(String::from).collect());
-}
-
-/// One line for each operation and each component, without the prose.
-async fn the_api_is_as_released(_: &Lab) {
-    fn strip(part: &mut Value) {
-        match part {
-            Value::Object(table) => {
-                table.retain(|key, value| {
-                    !(value.is_string() && ["description", "summary"].contains(&key.as_str()))
-                });
-                table.values_mut().for_each(strip);
-            }
-            Value::Array(items) => items.iter_mut().for_each(strip),
-            _ => {}
-        }
-    }
-    let (mut description, mut lines) = (DESCRIPTION.clone(), String::new());
-    strip(&mut description);
-    for (group, members) in
-        ["paths", "components"].iter().flat_map(|part| description[part].as_object().unwrap())
-    {
-        lines.extend(
-            members
-                .as_object()
-                .unwrap()
-                .iter()
-                .map(|(name, shape)| format!("{group} {name} {shape}\n")),
-        );
-    }
-    snapshot("openapi", lines);
 }
 
 async fn completions_work_in_bash(lab: &Lab) {

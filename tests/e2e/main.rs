@@ -33,17 +33,21 @@ mod families;
 mod faults;
 mod folders;
 mod gemini;
+mod hidden_processes;
 mod http;
 mod hub;
 mod interrupts;
+mod layers;
 mod local_model;
 mod model_failures;
 mod opencode;
+mod panics;
 mod parity;
 mod pool;
 mod postures;
 mod protocol;
 mod recordings;
+mod released;
 mod remote;
 mod repair;
 mod setup;
@@ -111,9 +115,13 @@ fn main() -> ExitCode {
         faults::cases,
         folders::cases,
         gemini::cases,
+        hidden_processes::cases,
         http::access::cases,
         http::browser::cases,
+        http::description::cases,
         http::lifetime::cases,
+        http::operating::cases,
+        http::released::cases,
         http::repairs::cases,
         http::sessions::cases,
         http::streams::cases,
@@ -122,17 +130,21 @@ fn main() -> ExitCode {
         hub::chaos::cases,
         hub::loss::cases,
         hub::names::cases,
+        hub::released::cases,
         hub::security::cases,
         hub::sessions::cases,
         interrupts::cases,
+        layers::cases,
         local_model::cases,
         model_failures::cases,
         opencode::cases,
+        panics::cases,
         parity::cases,
         pool::cases,
         postures::cases,
         protocol::cases,
         recordings::cases,
+        released::cases,
         remote::cases,
         repair::bounds::cases,
         repair::causes::cases,
@@ -152,8 +164,10 @@ fn main() -> ExitCode {
         let through_hub =
             engines.last().filter(|_| name.starts_with("http::")).map(|engine| (engine, true));
         for (&engine, is_hub) in engines.iter().map(|engine| (engine, false)).chain(through_hub) {
-            let needs_programs =
-                is_hub || name.starts_with("hub::") || name.contains("::browser::");
+            let needs_programs = is_hub
+                || name.starts_with("hub::")
+                || name.contains("::browser::")
+                || name.contains("released::");
             let is_enabled = match engine {
                 Engine::LocalModel => mode == "local",
                 Engine::Account => mode == "account",

@@ -5,6 +5,8 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, Parser, Subcommand};
 use turnwire::{ApprovalPolicy, AskId, AskType, Posture, SessionId};
 
+use crate::logging::LogFormat;
+
 const EPILOGUE: &str = "\
 Environment:
   TURNWIRE_DATA_DIR       Where sessions and config.toml are kept
@@ -63,6 +65,18 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+impl Command {
+    /// `None` for a command that is no daemon.
+    pub fn log_flags(&self) -> Option<&LogFlags> {
+        match self {
+            Self::Serve(flags) => Some(&flags.log),
+            Self::Host(flags) => Some(&flags.log),
+            Self::Hub(flags) => Some(&flags.log),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Manage {
     /// List sessions, newest first
@@ -73,6 +87,12 @@ pub enum Manage {
         /// Not only the newest 100
         #[arg(long)]
         all: bool,
+        /// Print one JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show who runs each live session, and what it is waiting for
+    Status {
         /// Print one JSON array
         #[arg(long)]
         json: bool,
@@ -272,6 +292,8 @@ pub struct RepairFlags {
 #[derive(Args)]
 pub struct ServeFlags {
     #[command(flatten)]
+    pub log: LogFlags,
+    #[command(flatten)]
     pub listen: ListenFlags,
     #[command(flatten)]
     pub policy: PolicyFlags,
@@ -289,6 +311,8 @@ pub struct HostFlags {
     #[arg(long, value_name = "N")]
     pub capacity: Option<usize>,
     #[command(flatten)]
+    pub log: LogFlags,
+    #[command(flatten)]
     pub policy: PolicyFlags,
     #[command(flatten)]
     pub nats: NatsFlags,
@@ -302,6 +326,8 @@ pub struct HubFlags {
     /// How long NATS keeps events; 0 is for ever [default: as it is; at first 0]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub retention: Option<Duration>,
+    #[command(flatten)]
+    pub log: LogFlags,
     #[command(flatten)]
     pub listen: ListenFlags,
     #[command(flatten)]
@@ -326,6 +352,13 @@ pub struct NatsFlags {
     /// Its key, in PEM
     #[arg(long, value_name = "FILE", requires = "nats_cert")]
     pub nats_key: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct LogFlags {
+    /// Write nothing but the log to stderr, in this format [default: text, after a link for the page]
+    #[arg(long = "log", value_name = "FORMAT")]
+    pub format: Option<LogFormat>,
 }
 
 #[derive(Args)]

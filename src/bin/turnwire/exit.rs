@@ -65,6 +65,13 @@ impl Failure {
         Self::new(Exit::Usage, message)
     }
 
+    pub fn log(self) -> Exit {
+        if let Some(error) = self.message {
+            tracing::error!(error, "exiting");
+        }
+        self.exit
+    }
+
     pub fn report(self) -> Exit {
         if let Some(message) = self.message {
             terminal::note(&terminal::labelled(terminal::BAD, "error:", &message));

@@ -23,6 +23,7 @@ pub async fn host(service: &Service, args: args::HostFlags) -> Outcome {
     let joined = host.join(service, nats(args.nats)).await?;
     until_signal(async |stop| {
         terminal::print(&format!("The host {} is online.", args.name))?;
+        tracing::info!(name = args.name, pid = std::process::id(), "host online");
         Ok(joined.run(stop).await?)
     })
     .await
@@ -39,7 +40,7 @@ pub async fn hub(args: args::HubFlags) -> Outcome<Exit> {
     }
     let joined = hub.join(nats(args.nats)).await?;
     until_signal(async |stop| {
-        joined.serve(announce(address, args.listen).await?, stop).await;
+        joined.serve(announce(address, args.listen, &args.log).await?, stop).await;
         Ok(())
     })
     .await

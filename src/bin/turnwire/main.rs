@@ -9,6 +9,7 @@ mod files;
 mod form;
 mod hub;
 mod install;
+mod logging;
 mod manage;
 mod render;
 mod repair;
@@ -18,13 +19,13 @@ mod screen;
 mod select;
 mod serve;
 mod signals;
+mod status;
 mod terminal;
 mod watch;
 
 use std::{io::Write, process::ExitCode};
 
-use clap::{CommandFactory, Parser};
-use tracing_subscriber::EnvFilter;
+use clap::{CommandFactory, FromArgMatches};
 use turnwire::{Config, Family, Limits, Service};
 
 use crate::{
@@ -33,22 +34,29 @@ use crate::{
 };
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let wanted = std::env::var("RUST_LOG").unwrap_or("error,turnwire::hub=warn".into());
-    tracing_subscriber::fmt()
-        // The NATS client would log whole messages, and so prompts.
-        .with_env_filter(EnvFilter::new(wanted + ",async_nats=off"))
-        .with_writer(std::io::stderr)
-        .init();
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let owner_name = format!("turnwire {}", matches.subcommand_name().unwrap_or_default());
+    let log_format = cli.command.log_flags().map(|flags| flags.format);
+    let log = log_format.map(|format| logging::for_daemon(format.unwrap_or_default()));
+    if log.is_none() {
+        logging::for_command();
+    }
     // Sessions run on the worker, so a reader that blocks our output holds up nothing else.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let outcome = runtime.map_err(Failure::from).and_then(|runtime| runtime.block_on(execute(cli)));
+    let outcome = runtime
+        .map_err(Failure::from)
+        .and_then(|runtime| runtime.block_on(execute(cli, owner_name)));
+    if log_format.flatten().is_some() {
+        return outcome.unwrap_or_else(Failure::log).into();
+    }
+    drop(log);
     outcome.unwrap_or_else(Failure::report).into()
 }
 
-async fn execute(cli: Cli) -> Outcome {
-    let config = config(&cli)?;
+async fn execute(cli: Cli, owner_name: String) -> Outcome {
+    let config = config(&cli)?.owner_name(owner_name);
     match cli.command {
         Command::Install(args) => install::install(&config, &args),
         Command::Completions { shell } => completions(shell),

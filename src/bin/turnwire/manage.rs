@@ -12,7 +12,7 @@ use crate::{
     exit::{Exit, Failure, Outcome},
     form, run,
     screen::{Layout, Screen},
-    signals,
+    signals, status,
     terminal::{self, BOLD, DIM, paint, visible},
     watch::Watcher,
 };
@@ -22,6 +22,7 @@ const PAGE: usize = 256;
 pub async fn manage(service: &Service, command: Manage) -> Outcome {
     match command {
         Manage::Sessions { cwd, all, json } => sessions(service, cwd, all, json).await?,
+        Manage::Status { json } => status::status(service, json).await?,
         Manage::Log { session, after, follow, json } => {
             log(&service.session(&session).await?, after, follow, json).await?
         }
@@ -106,7 +107,7 @@ async fn sessions(service: &Service, cwd: Option<PathBuf>, all: bool, json: bool
     Ok(())
 }
 
-fn age(time: SystemTime) -> String {
+pub fn age(time: SystemTime) -> String {
     let seconds = time.elapsed().unwrap_or_default().as_secs();
     let (size, unit) = [(86_400, 'd'), (3600, 'h'), (60, 'm')]
         .into_iter()

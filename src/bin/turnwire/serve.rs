@@ -13,18 +13,17 @@ use turnwire::{
 };
 
 use crate::{
-    args::{ListenFlags, PolicyFlags, ServeFlags},
+    args::{ListenFlags, LogFlags, PolicyFlags, ServeFlags},
     exit::{Exit, Failure, Outcome},
     select::toml_or_string,
-    signals,
-    terminal::{self, WARN, labelled},
+    signals, terminal,
 };
 
 pub async fn serve(service: &Service, args: ServeFlags) -> Outcome {
     let address = address(&args.listen.listen)?;
     let policy = policy(args.policy, address.ip().is_loopback())?;
     until_signal(async |stop| {
-        Ok(announce(address, args.listen).await?.serve(service, policy, stop).await?)
+        Ok(announce(address, args.listen, &args.log).await?.serve(service, policy, stop).await?)
     })
     .await
 }
@@ -36,7 +35,7 @@ pub async fn until_signal(
     let (mut signals, stop) = (signals::listen()?, CancellationToken::new());
     let impatience = async {
         signals.recv().await;
-        terminal::note("Stopping. A second signal does not wait for what is running.");
+        tracing::info!("stopping; a second signal does not wait for what is running");
         stop.cancel();
         signals.recv().await;
     };
@@ -48,7 +47,7 @@ pub async fn until_signal(
 }
 
 /// Binds, and says where.
-pub async fn announce(address: SocketAddr, flags: ListenFlags) -> Outcome<Server> {
+pub async fn announce(address: SocketAddr, flags: ListenFlags, log: &LogFlags) -> Outcome<Server> {
     let mut listen =
         flags.allow_host.iter().fold(Listen::new(address, token()?), Listen::allow_host);
     if let Some(max_body) = flags.max_body {
@@ -59,13 +58,15 @@ pub async fn announce(address: SocketAddr, flags: ListenFlags) -> Outcome<Server
     }
     let server = Server::bind(listen).await?;
     terminal::print(&server.url())?;
-    terminal::note(&format!("Open {}", server.link()));
+    // The link holds the token, so it is left out when stderr is said to be a log.
+    if log.format.is_none() {
+        terminal::note(&format!("Open {}", server.link()));
+    }
+    tracing::info!(url = server.url(), pid = std::process::id(), "listening");
     if !address.ip().is_loopback() {
-        terminal::note(&labelled(
-            WARN,
-            "note:",
-            "this is plain HTTP, so the token crosses the network in clear; put TLS in front",
-        ));
+        tracing::warn!(
+            "this is plain HTTP, so the token crosses the network in clear; put TLS in front"
+        );
     }
     Ok(server)
 }
@@ -90,11 +91,9 @@ pub fn policy(flags: PolicyFlags, is_on_loopback: bool) -> Outcome<Policy> {
     if max_posture == Posture::WorkspaceWrite
         && allowed.any(|folder| own.iter().flatten().any(|own| own.starts_with(&folder)))
     {
-        terminal::note(&labelled(
-            WARN,
-            "note:",
-            "an allowed folder holds your home or the data folder, so an agent could rewrite its own limits; narrow --allow",
-        ));
+        tracing::warn!(
+            "an allowed folder holds your home or the data folder, so an agent could rewrite its own limits; narrow --allow"
+        );
     }
     for key in &flags.allow_config {
         policy = policy.allow_config(key);

@@ -114,8 +114,9 @@ impl Asks {
         self.0.iter_mut().for_each(|parked| parked.is_live = false);
     }
 
-    pub fn has_blocking(&self) -> bool {
-        self.0.iter().any(|parked| !parked.is_async)
+    /// The oldest that holds the model up.
+    pub fn first_blocking(&self) -> Option<&AskId> {
+        self.0.iter().find(|parked| !parked.is_async).map(|parked| &parked.id)
     }
 
     pub fn is_empty(&self) -> bool {

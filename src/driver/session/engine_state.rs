@@ -21,6 +21,7 @@ const MAX_RESTARTS: u32 = 5;
 
 pub struct EngineState {
     pub(super) phase: EnginePhase,
+    pub(super) pid: Option<u32>,
     /// Failures since a connection last caught up, and when the first of them was.
     failures: Option<(u32, Instant)>,
 }
@@ -49,7 +50,7 @@ pub enum InDoubt {
 
 impl EngineState {
     pub fn down() -> Self {
-        Self { phase: EnginePhase::Down { retry_at: None }, failures: None }
+        Self { phase: EnginePhase::Down { retry_at: None }, pid: None, failures: None }
     }
 }
 
@@ -318,6 +319,7 @@ impl SessionMachine {
         let backoff = (FIRST_BACKOFF * (1 << (failures - 1).min(8))).min(LONGEST_BACKOFF);
         self.engine = EngineState {
             phase: EnginePhase::Down { retry_at: Some(now + backoff) },
+            pid: None,
             failures: Some((failures, since)),
         };
         (failures, since)

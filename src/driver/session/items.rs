@@ -303,8 +303,10 @@ impl Items {
         self.open.is_empty()
     }
 
-    pub fn has_open_tool(&self, scope: &Scope) -> bool {
-        self.open.iter().any(|item| item.scope == *scope && item.tool().is_some())
+    /// The id of the newest open tool call in the chosen scopes.
+    pub fn newest_tool(&self, chosen: impl Fn(&Scope) -> bool) -> Option<&str> {
+        let item = self.open.iter().rfind(|item| item.tool().is_some() && chosen(&item.scope))?;
+        Some(&item.id)
     }
 
     pub fn scopes(&self) -> impl Iterator<Item = &Scope> {

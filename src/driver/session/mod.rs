@@ -3,7 +3,8 @@
 //! It keeps the promise that every accepted prompt gets one `turn_result` and every ask one
 //! `approval_resolved`. Its methods are spread by subject: `queue` and `hold` (what to send next),
 //! `turn` (what the engine reports), `engine_state` (having an engine, and losing it), `leaving`
-//! (giving it up) and `steps` (the order in which things are recorded and sent).
+//! (giving it up), `wait` (what it is waiting for) and `steps` (the order in which things are
+//! recorded and sent).
 
 mod answer;
 mod asks;
@@ -16,6 +17,7 @@ mod output;
 mod queue;
 mod steps;
 mod turn;
+mod wait;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -29,6 +31,7 @@ pub use asks::Parked;
 pub use output::{Delivery, Record, Scope};
 pub use queue::{Pending, PromptKind};
 pub use steps::{CommitKind, Step};
+pub use wait::Wait;
 
 use self::{
     asks::Asks,
@@ -38,6 +41,7 @@ use self::{
     output::Outbox,
     steps::Commits,
     turn::RunningTurn,
+    wait::CurrentWait,
 };
 use super::{memory::Memory, protocol::Report};
 use crate::{
@@ -82,6 +86,7 @@ pub struct SessionMachine {
     minted: u64,
     out: Outbox,
     commits: Commits,
+    current: CurrentWait,
 }
 
 pub struct Setup {
@@ -180,6 +185,7 @@ impl SessionMachine {
             minted: 0,
             out: Outbox::default(),
             commits: Commits::new(now.instant),
+            current: CurrentWait::new(now),
             setup,
             now,
         }
@@ -221,6 +227,7 @@ impl SessionMachine {
         }
         self.tick(now);
         self.advance(now);
+        self.update_wait();
         self.take_steps(now)
     }
 

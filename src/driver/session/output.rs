@@ -1,6 +1,11 @@
 //! What a session's machine wants recorded and sent, collected until its next steps are taken.
 
-use super::steps::{PromptOrder, Step};
+use std::time::SystemTime;
+
+use super::{
+    steps::{PromptOrder, Step},
+    wait::Wait,
+};
 use crate::{
     AskId, Payload, TurnId,
     driver::{memory::Memory, protocol::Order},
@@ -19,6 +24,8 @@ pub enum Record {
     Memory(Box<Memory>),
     /// No item is open, so recovery need not read the events before this point.
     Checkpoint,
+    /// What the session is waiting for, and since when.
+    Wait(Wait, SystemTime),
     /// The command with this number in the inbox has been carried out.
     Handled(i64),
 }

@@ -25,7 +25,8 @@ pub type PromptOrder = fn(TurnId, Content) -> Order;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum CommitKind {
-    /// Followers and the feed of changes are not told, which halves its cost. Another must follow.
+    /// Followers and the feed of changes are not told, which halves its cost. If it has events, an
+    /// announced one must follow.
     Quiet,
     Announced,
     /// The session is unowned afterwards.
@@ -68,9 +69,16 @@ impl SessionMachine {
             if kind != CommitKind::Quiet {
                 self.commits.pace.step(now);
             }
+            self.out.records.extend(self.current.take_record());
             steps.push(Step::Commit(std::mem::take(&mut self.out.records), kind));
         }
         steps.append(&mut self.out.sends);
+        // No send depends on this record, and no follower reads it.
+        if !self.has_backlog()
+            && let Some(wait) = self.current.take_record()
+        {
+            steps.push(Step::Commit(vec![wait], CommitKind::Quiet));
+        }
         steps
     }
 

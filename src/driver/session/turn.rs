@@ -31,6 +31,7 @@ impl SessionMachine {
             self.last_activity = now;
         }
         match report {
+            Report::EnginePid(pid) => self.engine.pid = pid,
             Report::Opened(opened) => self.opened(now, *opened),
             Report::CaughtUp => self.caught_up(now),
             Report::OpenFailed(error) => self.open_failed(now, error, false),
@@ -237,19 +238,17 @@ impl SessionMachine {
     /// No clock runs while a tool works, a person decides, or the turn is already being ended.
     pub(super) fn silence_deadline(&self) -> Option<Instant> {
         let own = self.current_scope();
-        let has_open_tool = if own.turn.is_some() {
-            self.items.has_open_tool(&own)
+        let open_tool = if own.turn.is_some() {
+            self.items.newest_tool(|scope| *scope == own)
         } else if self.departure == Departure::AfterAgents && !self.agents.is_empty() {
-            self.items
-                .scopes()
-                .any(|scope| scope.agent.is_some() && self.items.has_open_tool(scope))
+            self.items.newest_tool(|scope| scope.agent.is_some())
         } else {
             return None;
         };
         let is_paused = !self.is_open()
             || self.interrupt_deadline.is_some()
-            || self.asks.has_blocking()
-            || has_open_tool;
+            || self.asks.first_blocking().is_some()
+            || open_tool.is_some();
         (!is_paused).then(|| self.last_activity + self.setup.limits.model_silence)
     }
 

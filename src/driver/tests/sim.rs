@@ -17,7 +17,7 @@ use crate::{
         session::{Moment, PromptKind, Record, Scope, SessionInput, SessionMachine, Setup, Step},
     },
     payload,
-    store::{Db, NewSession, NewTurn, Seen, SessionRef},
+    store::{Db, NewSession, NewTurn, Seen, SessionRef, User},
     vocabulary::{Content, Part},
 };
 
@@ -34,6 +34,8 @@ pub struct Sim {
     /// Counts the connections, so that an engine can tell a new one.
     pub connections: u32,
     machine: SessionMachine,
+    /// The machine has been told to shut down, which an owner does once.
+    is_closing: bool,
     /// What the machine has given, and the owner has not done yet.
     steps: VecDeque<Step>,
     connection: Option<Connection>,
@@ -66,7 +68,7 @@ pub fn spec() -> SessionSpec {
 
 impl Sim {
     pub fn new(spec: SessionSpec) -> Self {
-        let mut db = Db::open(None, "owner".into()).unwrap();
+        let mut db = Db::open(None, User { id: "owner".into(), name: "sim".into() }).unwrap();
         let new = NewSession {
             id: "s".parse().unwrap(),
             tag: String::new(),
@@ -87,6 +89,7 @@ impl Sim {
             written,
             connections: 0,
             machine,
+            is_closing: false,
             connection: None,
             orders,
             reports,
@@ -125,6 +128,7 @@ impl Sim {
         self.owners += 1;
         self.machine = claim(&mut self.db, &self.session, self.now, self.owners);
         (self.connection, self.seen, self.wish) = (None, Seen::default(), Wish::Drive);
+        self.is_closing = false;
         self.steps.clear();
         self.orders.clear();
         self.reports.clear();
@@ -170,7 +174,10 @@ impl Sim {
         let wish = match self.wish {
             Wish::Drive => SessionInput::Drive,
             Wish::Release(through) => SessionInput::Release(through),
-            Wish::Shutdown => SessionInput::Shutdown,
+            Wish::Shutdown if !std::mem::replace(&mut self.is_closing, true) => {
+                SessionInput::Shutdown
+            }
+            Wish::Shutdown => SessionInput::Drive,
         };
         let reports =
             self.reports.drain(..reports.min(self.reports.len())).map(SessionInput::Report);
@@ -246,7 +253,7 @@ impl Sim {
     /// Runs both machines until neither has anything to do.
     pub fn settle(&mut self) {
         self.step_session(0, usize::MAX);
-        loop {
+        for _ in 0..1000 {
             let wish = self.wish;
             self.step_connection(usize::MAX);
             self.step_session(usize::MAX, usize::MAX);
@@ -254,6 +261,7 @@ impl Sim {
                 return;
             }
         }
+        panic!("the machines never come to rest");
     }
 
     /// Moves the clock to the next deadline, and gives how far that was.

@@ -6,7 +6,6 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{Front, replica::Revisioned};
@@ -20,6 +19,7 @@ use crate::{
         backend::ApiCall,
         bodies::Where,
         problem::{Problem, Reply},
+        replies::{EngineDetail, Engines, HostDetail, HostInHub, Hosts, Verbatim},
     },
 };
 
@@ -73,34 +73,34 @@ impl Front {
         self.hosts.read(|table| table.rows.get(host).is_some_and(is_online))
     }
 
-    pub(super) async fn list_hosts(&self) -> Reply<Value> {
-        let describe = |KnownHost { name, is_online, registration: host, load }| {
-            json!({
-                "name": name,
-                "online": is_online,
-                "draining": is_online && host.phase == HostPhase::Draining,
-                "labels": host.labels,
-                "capacity": host.capacity,
-                "working": load.working,
-                "sessions": load.sessions,
-                "allow": host.allow,
-                "max_posture": host.max_posture,
-                "attachment_bytes": host.attachment_bytes,
-                "engines": host.engines,
-            })
+    pub(super) async fn list_hosts(&self) -> Reply<Hosts> {
+        let describe = |KnownHost { name, is_online, registration: host, load }| HostDetail {
+            name,
+            online: is_online,
+            allow: host.allow,
+            max_posture: host.max_posture,
+            attachment_bytes: host.attachment_bytes,
+            engines: host.engines,
+            in_hub: Some(HostInHub {
+                draining: is_online && host.phase == HostPhase::Draining,
+                labels: host.labels,
+                capacity: host.capacity,
+                working: load.working,
+                sessions: load.sessions,
+            }),
         };
-        Ok(json!({"hosts": Vec::from_iter(self.known_hosts().await?.into_iter().map(describe))}))
+        Ok(Hosts { hosts: self.known_hosts().await?.into_iter().map(describe).collect() })
     }
 
     /// With no host named, each engine as the first host that can run it has it.
-    pub(super) async fn engines(&self, place: Where) -> Reply<Value> {
+    pub(super) async fn engines(&self, place: Where) -> Reply<Engines> {
         let mut hosts = self.known_hosts().await?;
         if let Some(name) = &place.host {
             hosts.retain(|host| host.name == *name);
             hosts.first().ok_or_else(|| unknown(name))?;
         }
         hosts.sort_by_key(|host| !host.is_online);
-        let mut engines: Vec<&Value> = Vec::new();
+        let mut engines: Vec<&Verbatim<EngineDetail>> = Vec::new();
         for host in &hosts {
             for engine in &host.registration.engines {
                 match engines.iter_mut().find(|other| other["engine"] == engine["engine"]) {
@@ -116,11 +116,11 @@ impl Front {
                 }
             }
         }
-        Ok(json!({"engines": engines}))
+        Ok(Engines { engines: engines.into_iter().cloned().collect() })
     }
 
     /// A host that is away counts as its last heartbeat had it.
-    pub(super) async fn stats(&self) -> Reply<Value> {
+    pub(super) async fn stats(&self) -> Reply<Stats> {
         let ask = async |host: KnownHost| {
             let fresh = self.ask_if_here(&host.name, "", &ApiCall::Stats).await;
             fresh
@@ -128,21 +128,8 @@ impl Front {
                 .unwrap_or(host.registration.stats)
         };
         let asked = Vec::from_iter(self.known_hosts().await?.into_iter().map(ask));
-        let mut sum = Stats::default();
-        for stats in
-            stream::iter(asked).buffer_unordered(ASKED_AT_ONCE).collect::<Vec<Stats>>().await
-        {
-            let add = |sum: &mut u64, count| *sum = sum.saturating_add(count);
-            add(&mut sum.sessions, stats.sessions);
-            add(&mut sum.running_turns, stats.running_turns);
-            add(&mut sum.queued, stats.queued);
-            add(&mut sum.open_asks, stats.open_asks);
-            add(&mut sum.engine_processes, stats.engine_processes);
-            for (status, count) in stats.ended_turns {
-                add(sum.ended_turns.entry(status).or_default(), count);
-            }
-        }
-        Ok(json!(sum))
+        let each: Vec<_> = stream::iter(asked).buffer_unordered(ASKED_AT_ONCE).collect().await;
+        Ok(each.into_iter().fold(Stats::default(), Stats::plus))
     }
 
     /// Makes each new host's bucket of objects, because a host that may make streams could read any.

@@ -7,7 +7,6 @@ use std::{
 };
 
 use futures::future::join_all;
-use serde_json::{Value, json};
 
 use super::{Front, hosts::unknown, sessions::summary};
 use crate::{
@@ -15,6 +14,7 @@ use crate::{
     server::{
         bodies::{LIST_PAGE, Page, bad_cursor, page_length},
         problem::Reply,
+        replies::{Approval, Approvals, Sessions},
     },
 };
 
@@ -43,7 +43,7 @@ fn read_cursor(page: &Page) -> Reply<(Place<'_>, &str)> {
 }
 
 impl Front {
-    pub(super) async fn list_sessions(&self, page: Page) -> Reply<Value> {
+    pub(super) async fn list_sessions(&self, page: Page) -> Reply<Sessions> {
         let (limit, (after, _)) = (page_length(page.limit, LIST_PAGE)?, read_cursor(&page)?);
         let mut found = self.newest(&page, limit + 1, |place, _| place < after).await?;
         let next = (found.len() > limit)
@@ -70,11 +70,11 @@ impl Front {
                 waiting.get(&entry.info.id).filter(|_| !is_online).map_or(0, Vec::len),
             )
         }));
-        Ok(json!({"sessions": sessions, "next": next}))
+        Ok(Sessions { sessions, next })
     }
 
     /// By session from the newest, then by id, as on one machine.
-    pub(super) async fn list_approvals(&self, page: Page) -> Reply<Value> {
+    pub(super) async fn list_approvals(&self, page: Page) -> Reply<Approvals> {
         let (limit, (after, last)) = (page_length(page.limit, LIST_PAGE)?, read_cursor(&page)?);
         let (mut approvals, mut next) = (Vec::new(), None);
         for (host, entry) in self
@@ -82,21 +82,23 @@ impl Front {
             .await?
         {
             let pending = self.pending(&host, &entry).await?;
-            let asks = pending["asks"].as_array().into_iter().flatten();
+            let asks = pending.asks.iter();
             let mut asks = Vec::from_iter(asks.filter_map(|ask| Some((ask["id"].as_str()?, ask))));
             asks.retain(|(id, _)| place(&host, &entry) < after || *id > last);
             asks.sort_by_key(|(id, _)| *id);
             for (id, ask) in asks {
                 if approvals.len() == limit {
-                    return Ok(json!({"approvals": approvals, "next": next}));
+                    return Ok(Approvals { approvals, next });
                 }
-                let mut approval = ask.clone();
-                (approval["session"], approval["host"]) = (json!(entry.info.id), json!(host));
-                approvals.push(approval);
+                approvals.push(Approval {
+                    ask: ask.clone(),
+                    session: entry.info.id.clone(),
+                    host: host.clone(),
+                });
                 next = Some(cursor(place(&host, &entry), id));
             }
         }
-        Ok(json!({"approvals": approvals, "next": null}))
+        Ok(Approvals { approvals, next: None })
     }
 
     async fn newest(

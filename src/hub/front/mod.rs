@@ -35,6 +35,7 @@ use crate::{
         Server,
         backend::{ApiCall, Backend, Cursor, Feed},
         problem::Reply,
+        replies::to_value,
     },
 };
 
@@ -145,12 +146,12 @@ struct Front {
 impl Front {
     async fn answer(self: &Arc<Self>, call: ApiCall) -> Reply<Value> {
         match call {
-            ApiCall::Hosts => self.list_hosts().await,
+            ApiCall::Hosts => Ok(to_value(self.list_hosts().await?)?),
             ApiCall::ForgetHost(name) => self.forget_host(&name).await,
-            ApiCall::Engines(place) => self.engines(place).await,
-            ApiCall::Stats => self.stats().await,
-            ApiCall::Sessions(page) => self.list_sessions(page).await,
-            ApiCall::Approvals(page) => self.list_approvals(page).await,
+            ApiCall::Engines(place) => Ok(to_value(self.engines(place).await?)?),
+            ApiCall::Stats => Ok(to_value(self.stats().await?)?),
+            ApiCall::Sessions(page) => Ok(to_value(self.list_sessions(page).await?)?),
+            ApiCall::Approvals(page) => Ok(to_value(self.list_approvals(page).await?)?),
             ApiCall::Create(_) | ApiCall::Repair(_) => self.place(call).await,
             ApiCall::Models(..)
             | ApiCall::Install(..)

@@ -13,13 +13,14 @@ use crate::{
     SessionId, TurnId,
     hub::{
         bus::{Presence, encode, unavailable},
-        layout,
+        call_keys, layout,
         message_body::MessageBody,
         records::{DONE, HostOrder, Reminder, Ticket},
     },
     plumbing::random,
     server::{
-        backend::{Act, ApiCall},
+        backend::ApiCall,
+        needs::Effect,
         problem::{Problem, Reply},
     },
 };
@@ -48,13 +49,7 @@ pub enum NoReply {
 }
 
 fn changes_nothing(call: &ApiCall) -> bool {
-    match call {
-        ApiCall::Session { act, .. } => {
-            matches!(act, Act::Show | Act::Turn(_) | Act::Attend | Act::Verdict)
-        }
-        ApiCall::Repository(change) => change.engine.is_none() && change.auto_approve.is_none(),
-        call => matches!(call, ApiCall::Models(..) | ApiCall::Plan(_) | ApiCall::Stats),
-    }
+    call.needs().effect == Effect::Reads
 }
 
 pub fn away(host: &str) -> Problem {
@@ -125,6 +120,17 @@ impl Front {
         call: &ApiCall,
         prompt: Option<(SessionId, TurnId)>,
     ) -> Reply<OutgoingOrder> {
+        self.hosts
+            .read(|table| {
+                table
+                    .rows
+                    .get(host)
+                    .map_or(Ok(()), |row| call_keys::check(call, &row.value.added_keys))
+            })
+            .map_err(|why| Problem {
+                message: format!("the host {host} {}", why.message),
+                ..why
+            })?;
         let (id, reply_to) = (random(), self.bus.client.new_inbox());
         let body = self.bus.objects(host).pack(format!("{shelf}call-{id}"), call).await?;
         let replies = self

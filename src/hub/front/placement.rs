@@ -8,7 +8,7 @@ use std::{
 };
 
 use async_nats::jetstream::kv;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     Front,
@@ -16,14 +16,16 @@ use super::{
     orders::away,
 };
 use crate::{
-    Family, Posture, SessionId,
+    SessionId,
     hub::{
         bus::encode,
+        call_keys,
         records::{HostPhase, SessionRecord},
     },
     plumbing::{lock, random},
     server::{
         backend::ApiCall,
+        needs::{Effect, Needs},
         problem::{Problem, Reply},
     },
 };
@@ -35,44 +37,21 @@ const CLAIM_LIFE: Duration = Duration::from_secs(300);
 const REASONS_SHOWN: usize = 10;
 
 /// What a call needs of a host.
-#[derive(Default)]
 struct HostNeeds<'a> {
-    host: Option<&'a String>,
+    call: &'a ApiCall,
+    needs: Needs<'a>,
     labels: Option<&'a BTreeMap<String, String>>,
+    /// The folder to work in, while hosts are being chosen by it.
     folder: Option<&'a Path>,
-    engine: Option<Family>,
-    posture: Option<Posture>,
-    is_repair: bool,
     needs_room: bool,
 }
 
 impl<'a> HostNeeds<'a> {
     fn of(call: &'a ApiCall) -> Self {
-        let at = |host: &'a Option<String>| Self { host: host.as_ref(), ..Self::default() };
-        match call {
-            ApiCall::Create(new) => Self {
-                labels: new.labels.as_ref(),
-                folder: Some(&new.cwd),
-                engine: new.engine.clone().or(Some(Family::CODEX)),
-                posture: new.posture,
-                needs_room: true,
-                ..at(&new.host)
-            },
-            ApiCall::Plan(new) | ApiCall::Repair(new) => Self {
-                folder: Some(&new.cwd),
-                is_repair: true,
-                needs_room: matches!(call, ApiCall::Repair(_)),
-                ..at(&new.host)
-            },
-            ApiCall::Repository(change) => {
-                Self { folder: Some(&change.cwd), is_repair: true, ..at(&change.host) }
-            }
-            ApiCall::Models(engine, place) => {
-                Self { engine: Some(engine.clone()), ..at(&place.host) }
-            }
-            ApiCall::Install(_, consent) => at(&consent.host),
-            _ => Self::default(),
-        }
+        let labels = if let ApiCall::Create(new) = call { new.labels.as_ref() } else { None };
+        let needs = call.needs();
+        let needs_room = needs.effect == Effect::Creates && !matches!(call, ApiCall::Install(..));
+        Self { folder: needs.folders.first().copied(), call, needs, labels, needs_room }
     }
 
     fn check(&self, known: &KnownHost) -> Reply<()> {
@@ -84,9 +63,10 @@ impl<'a> HostNeeds<'a> {
             .find(|(key, value)| host.labels.get(*key) != Some(value))
         {
             return no_host(format!("lacks the label {key}={value}"));
-        } else if self.host.is_none() {
+        } else if self.needs.host.is_none() {
             self.check_policy(known)?;
         }
+        call_keys::check(self.call, &host.added_keys)?;
         if !known.is_online {
             Err(Problem { message: "is away".into(), ..away("") })
         } else if self.needs_room && host.phase == HostPhase::Draining {
@@ -113,12 +93,18 @@ impl<'a> HostNeeds<'a> {
                 "folder_not_allowed",
                 format!("does not --allow {}", folder.display()),
             ));
-        } else if self.is_repair
-            && !matches!(host.max_posture, Posture::Ask | Posture::Unrestricted)
+        } else if let Some(what) = self.needs.privileges.first()
+            && !host.max_posture.can_ask()
         {
-            return too_narrow();
+            return Err(Problem::forbidden(
+                "posture_not_allowed",
+                format!(
+                    "has --max-posture {}, and {what} needs --max-posture ask",
+                    host.max_posture
+                ),
+            ));
         }
-        let Some(family) = &self.engine else { return Ok(()) };
+        let Some(family) = &self.needs.engine else { return Ok(()) };
         let Some(engine) = host.engines.iter().find(|engine| engine["engine"] == family.as_str())
         else {
             let names =
@@ -131,7 +117,7 @@ impl<'a> HostNeeds<'a> {
         };
         let mut postures = engine["postures"].as_array().into_iter().flatten();
         if !postures.any(|offered| {
-            self.posture.is_none_or(|posture| offered["posture"] == posture.as_str())
+            self.needs.posture.is_none_or(|posture| offered["posture"] == posture.as_str())
         }) {
             too_narrow()
         } else if engine["installed"] != true {
@@ -143,7 +129,7 @@ impl<'a> HostNeeds<'a> {
 
     /// At least one. If they do not seem to allow the folder, this also gives the error for that.
     fn fitting(mut self, mut hosts: Vec<KnownHost>) -> Reply<(Vec<KnownHost>, Option<Problem>)> {
-        if let Some(name) = self.host {
+        if let Some(name) = self.needs.host {
             hosts.retain(|host| host.name == *name);
             hosts.first().ok_or_else(|| unknown(name))?;
         }
@@ -208,7 +194,7 @@ impl Front {
             _ => return self.forward(call).await,
         }
         .clone();
-        if self.sessions.read(|table| table.find(&id).is_some()) {
+        if self.sessions.read(|table| table.find(&id).is_some() || table.is_unreadable(&id)) {
             return Err(taken(&id));
         }
         let mut refusal = doubt;
@@ -278,5 +264,5 @@ impl Front {
 }
 
 fn taken(id: &SessionId) -> Problem {
-    Problem::new(409, "conflict", format!("there is already a session {}", json!(id)))
+    Problem::new(409, "conflict", format!("there is already a session {:?}", id.as_str()))
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::TryStreamExt;
-use serde_json::{Value, json};
+use serde_json::Value;
 use uuid::Uuid;
 
 use super::{Front, sessions::LocatedSession};
@@ -18,6 +18,7 @@ use crate::{
         backend::{Act, ApiCall},
         bodies::NewPrompt,
         problem::Reply,
+        replies::{Accepted, to_value},
     },
 };
 
@@ -43,7 +44,7 @@ impl Front {
         let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
         self.store(&sent, &format!("prompt.{id}.{turn}.{micros}")).await?;
         let reply = self.reply(&mut sent, if is_here { DELIVERY } else { Duration::ZERO }).await;
-        reply.unwrap_or_else(|_| Ok(json!({"turn": turn, "after": 0, "undelivered": true})))
+        reply.unwrap_or_else(|_| Ok(to_value(Accepted { turn, after: 0, undelivered: true })?))
     }
 
     /// The host makes the other checks when it is back, and ends a turn that fails them.

@@ -73,16 +73,11 @@ impl Front {
         self.purge_subject(&self.commands, &layout::commands(name, ">")).await?;
         self.purge_subject(&self.events, &layout::events(name, ">")).await?;
         let keys: Vec<_> = self.sessions.read(|table| {
-            let is_its = |key: &str, record: &SessionRecord| match record {
-                SessionRecord::Claim(host) if !key.contains('.') => host == name,
+            let is_its = |key: &&String| match table.rows.get(*key).map(|row| &row.value) {
+                Some(SessionRecord::Claim(host)) if !key.contains('.') => host == name,
                 _ => key.split('.').nth(1) == Some(name),
             };
-            table
-                .rows
-                .iter()
-                .filter(|(key, row)| is_its(key, &row.value))
-                .map(|(key, _)| key.clone())
-                .collect()
+            table.rows.keys().chain(&table.unreadable).filter(is_its).cloned().collect()
         });
         for key in keys {
             self.remove_key(&key).await?;

@@ -1,7 +1,7 @@
 //! A key-value bucket, kept in memory by watching it.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::atomic::Ordering,
     time::{Duration, Instant, SystemTime},
 };
@@ -32,6 +32,8 @@ pub struct Replica<T> {
 pub struct Table<T> {
     revision: u64,
     pub rows: BTreeMap<String, Revisioned<T>>,
+    /// The keys whose newest value this release cannot read. Their rows keep the last one that it could.
+    pub unreadable: BTreeSet<String>,
 }
 
 pub struct Revisioned<T> {
@@ -44,7 +46,7 @@ pub struct Revisioned<T> {
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { revision: 0, rows: BTreeMap::new() }
+        Self { revision: 0, rows: BTreeMap::new(), unreadable: BTreeSet::new() }
     }
 }
 
@@ -55,13 +57,26 @@ impl<T: DeserializeOwned> Table<T> {
         };
         let (revision, written) = (info.stream_sequence, info.published.into());
         self.revision = self.revision.max(revision);
-        // A deletion has no value.
-        match serde_json::from_slice(&message.payload) {
-            Ok(value) => {
-                self.rows.insert(key.into(), Revisioned { value, revision, written, heard })
+        let last = self.rows.remove(key).map(|row| row.value);
+        let value = match serde_json::from_slice(&message.payload) {
+            // Only a deletion has no value.
+            Err(_) if !message.payload.is_empty() => {
+                if self.unreadable.insert(key.into()) {
+                    tracing::warn!(
+                        key,
+                        "a record in NATS is unreadable; if a later turnwire wrote it, upgrade this hub"
+                    );
+                }
+                last
             }
-            Err(_) => self.rows.remove(key),
+            value => {
+                self.unreadable.remove(key);
+                value.ok()
+            }
         };
+        self.rows.extend(
+            value.map(|value| (key.into(), Revisioned { value, revision, written, heard })),
+        );
     }
 }
 
@@ -104,7 +119,13 @@ impl<T: DeserializeOwned> Replica<T> {
     pub async fn keep(&self) {
         loop {
             if let Err(error) = self.watch().await {
-                tracing::debug!("watching {} again: {error}", self.bucket.name);
+                tracing::warn!(
+                    bucket = self.bucket.name,
+                    error = error.to_string(),
+                    "watching a bucket again"
+                );
+                // While NATS is away, each try fails at once.
+                sleep(CHECK_INTERVAL).await;
             }
             sleep(PAUSE).await;
         }

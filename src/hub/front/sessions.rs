@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Front, orders::away, replica::Table, transcript::Transcript};
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
         backend::{Act, ApiCall},
         local::verdict,
         problem::{Problem, Reply},
+        replies::{Attendance, Pending, SessionDetail, Summary, TurnDetail, to_value},
     },
 };
 
@@ -36,7 +37,11 @@ impl Table<SessionRecord> {
         Some(LocatedSession { address: Address::from_key(key)?, entry: entry.clone() })
     }
 
-    /// The key says whose it is, since a host's permissions bind only that.
+    pub fn is_unreadable(&self, id: &SessionId) -> bool {
+        self.unreadable.range(format!("{id}.")..format!("{id}/")).next().is_some()
+    }
+
+    /// The host's name is taken from the key, because NATS's permissions cannot check a value.
     fn session<'a>(
         &self,
         key: &'a str,
@@ -61,8 +66,15 @@ impl Front {
 
     async fn find_fresh(&self, id: &SessionId) -> Reply<LocatedSession> {
         self.sessions.refresh().await?;
-        let missing = || Problem::new(404, "not_found", format!("there is no session {id}"));
-        self.sessions.read(|table| table.find(id)).ok_or_else(missing)
+        self.sessions.read(|table| match table.find(id) {
+            Some(found) => Ok(found),
+            None if table.is_unreadable(id) => Err(Problem::new(
+                400,
+                "unsupported",
+                format!("this hub cannot read the record of session {id}; if its host runs a later turnwire, upgrade this hub"),
+            )),
+            None => Err(Problem::new(404, "not_found", format!("there is no session {id}"))),
+        })
     }
 
     pub(super) async fn act(
@@ -78,20 +90,21 @@ impl Front {
             Act::Prompt(prompt) => self.prompt(&found, prompt).await,
             Act::Show => match self.ask_if_here(host, &shelf, &call).await {
                 Some(shown) => shown,
-                None => self.show_away(id).await,
+                None => Ok(to_value(self.show_away(id).await?)?),
             },
             Act::Turn(turn) => self.turn(&found, &turn, &call).await,
             Act::Attend => self.ask_if_here(host, &shelf, &call).await.unwrap_or_else(|| {
                 let info = &found.entry.info;
                 let is_at_work = info.is_repair && info.status != SessionStatus::Idle;
-                Ok(json!({"again_ms": is_at_work.then_some(1000)}))
+                Ok(to_value(Attendance { again_ms: is_at_work.then_some(1000) })?)
             }),
             Act::Verdict if found.entry.info.is_repair => {
                 match self.ask_if_here(host, &shelf, &call).await {
                     Some(shown) => shown,
                     None => {
                         let transcript = Transcript::new(self, &found);
-                        verdict(&found.entry.info, |seq, limit| transcript.before(seq, limit)).await
+                        let page_before = |seq, limit| transcript.before(seq, limit);
+                        Ok(to_value(verdict(&found.entry.info, page_before).await?)?)
                     }
                 }
             }
@@ -114,22 +127,18 @@ impl Front {
         }
     }
 
-    async fn show_away(&self, id: &SessionId) -> Reply<Value> {
+    async fn show_away(&self, id: &SessionId) -> Reply<SessionDetail> {
         let LocatedSession { address, entry } = self.find_fresh(id).await?;
         let undelivered =
             self.undelivered(&address.host, Some(id)).await?.remove(id).unwrap_or_default();
         let pending = self.pending(&address.host, &entry).await?;
-        let mut shown = summary(&address.host, &entry, false, undelivered.len());
-        (shown["asks"], shown["queue"], shown["undelivered"]) =
-            (pending["asks"].clone(), pending["queue"].clone(), json!(undelivered));
-        Ok(shown)
+        let summary = summary(&address.host, &entry, false, undelivered.len());
+        Ok(SessionDetail { summary, pending, undelivered })
     }
 
-    pub(super) async fn pending(&self, host: &str, entry: &SessionEntry) -> Reply<Value> {
+    pub(super) async fn pending(&self, host: &str, entry: &SessionEntry) -> Reply<Pending> {
         match self.bus.objects(host).open(&entry.pending).await {
-            Err(error) if error.kind() == crate::ErrorKind::NotFound => {
-                Ok(json!({"asks": [], "queue": []}))
-            }
+            Err(error) if error.kind() == crate::ErrorKind::NotFound => Ok(Pending::default()),
             pending => Ok(pending?),
         }
     }
@@ -151,7 +160,7 @@ impl Front {
         if answer.is_none()
             && let Some(mirrored) = Transcript::new(self, found).turn(turn).await?
         {
-            return Ok(mirrored);
+            return Ok(to_value(mirrored)?);
         } else if self
             .undelivered(host, Some(&address.id))
             .await?
@@ -159,7 +168,7 @@ impl Front {
             .flatten()
             .any(|other| other == turn)
         {
-            return Ok(json!({"turn": turn, "after": 0, "result": null}));
+            return Ok(to_value(TurnDetail { turn: turn.clone(), after: 0, result: None })?);
         }
         // The host may have taken it between the two looks.
         self.ask_if_here(host, &shelf, call).await.unwrap_or_else(|| Err(away(host)))
@@ -172,11 +181,11 @@ pub fn summary(
     SessionEntry { info, .. }: &SessionEntry,
     is_online: bool,
     undelivered: usize,
-) -> Value {
+) -> Summary {
     let mut info = info.clone();
     info.queued = info.queued.saturating_add(undelivered as u64);
     if undelivered > 0 && info.status == SessionStatus::Idle {
         info.status = SessionStatus::Queued;
     }
-    crate::server::local::summary(&info, host, is_online)
+    Summary { info, host: host.into(), host_online: is_online }
 }

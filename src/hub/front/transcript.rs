@@ -7,14 +7,13 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use async_nats::{Subscriber, header::NATS_SEQUENCE, jetstream::stream::RawMessageErrorKind};
 use futures::{FutureExt, StreamExt, stream};
-use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{Front, sessions::LocatedSession};
 use crate::{
     Error, ErrorKind, Event, Payload, Result, TurnId,
     hub::{bus::unavailable, layout::Address, records::Batch},
-    server::{backend::Feed, problem::Problem},
+    server::{backend::Feed, problem::Problem, replies::TurnDetail},
     store::is_full_page,
 };
 
@@ -78,14 +77,17 @@ impl Transcript {
     }
 
     /// How a turn stands, if NATS has heard of it.
-    pub async fn turn(&self, id: &TurnId) -> Result<Option<Value>> {
+    pub async fn turn(&self, id: &TurnId) -> Result<Option<TurnDetail>> {
         let (mut reader, mut shown) = (self.reader(0).await?, None);
         while let Some(event) = reader.next().await? {
             if event.turn() == Some(id) {
-                let shown = shown
-                    .get_or_insert(json!({"turn": id, "after": event.seq() - 1, "result": null}));
+                let shown = shown.get_or_insert(TurnDetail {
+                    turn: id.clone(),
+                    after: event.seq().saturating_sub(1),
+                    result: None,
+                });
                 if let Payload::TurnResult(result) = event.payload() {
-                    shown["result"] = json!(result);
+                    shown.result = Some(result.clone());
                     break;
                 }
             }

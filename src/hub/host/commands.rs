@@ -27,6 +27,7 @@ use crate::{
     plumbing::random,
     server::{
         backend::{Act, ApiCall, Backend},
+        needs::Effect,
         problem::{Problem, Reply},
     },
 };
@@ -253,11 +254,7 @@ impl Membership {
     async fn call(&self, call: Reply<ApiCall>) -> Reply<Value> {
         let call = call?;
         let (session, is_install) = (call.session().cloned(), matches!(call, ApiCall::Install(..)));
-        let makes_session = matches!(
-            call,
-            ApiCall::Create(_) | ApiCall::Repair(_) | ApiCall::Session { act: Act::Fork, .. }
-        );
-        if self.context.is_draining() && (makes_session || is_install) {
+        if self.context.is_draining() && call.needs().effect == Effect::Creates {
             return Err(Problem::new(
                 503,
                 "shut_down",

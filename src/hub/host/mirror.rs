@@ -12,7 +12,6 @@ use std::{
 
 use async_nats::jetstream::kv;
 use futures::{StreamExt, stream};
-use serde_json::Value;
 use tokio::{sync::watch, time::sleep};
 
 use super::HostContext;
@@ -24,7 +23,7 @@ use crate::{
         records::{Batch, SessionEntry, SessionRecord},
     },
     plumbing::lock,
-    server::local::pending,
+    server::{local::pending, replies::Pending},
     store::{Mirrored, is_full_page},
 };
 
@@ -39,7 +38,7 @@ pub struct Mirror {
     requests: AtomicU64,
     progress: watch::Sender<MirrorProgress>,
     /// What was last written of each running session, so that its deltas do not write it again.
-    shown: Mutex<HashMap<u64, (SessionInfo, Value)>>,
+    shown: Mutex<HashMap<u64, (SessionInfo, Pending)>>,
 }
 
 #[derive(Default)]

@@ -11,8 +11,8 @@ use crate::{
     Error, ErrorKind, Result,
     hub::{
         bus::{Bus, Presence, encode},
-        layout,
-        records::{AWAY_AFTER, HEARTBEAT, Registration},
+        call_keys, layout,
+        records::{AWAY_AFTER, HEARTBEAT, NameHolder, Registration},
     },
     plumbing::random,
     store::HostIdentity,
@@ -78,7 +78,7 @@ impl Registry {
         loop {
             match self.beat().await {
                 Err(error) if error.kind() == ErrorKind::Conflict => return error,
-                Err(error) => tracing::debug!("no heartbeat: {error}"),
+                Err(error) => tracing::warn!(error = error.to_string(), "heartbeat not stored"),
                 Ok(()) => {}
             }
             let _ = timeout(HEARTBEAT, phase.changed()).await;
@@ -132,8 +132,9 @@ impl Registry {
             max_posture: settings.policy.max_posture,
             attachment_bytes: service.limits().attachment_bytes,
             queued_prompts: service.limits().queued_prompts,
-            engines: local.engines(),
+            engines: local.engines()?,
             stats,
+            added_keys: call_keys::ADDED.clone(),
         })
     }
 }
@@ -142,7 +143,7 @@ async fn find(bus: &Bus, bucket: &kv::Store, name: &str) -> Result<Option<kv::En
     bus.patiently("find the host", || bucket.entry(name)).await
 }
 
-fn read(entry: &kv::Entry) -> Option<Registration> {
+fn read(entry: &kv::Entry) -> Option<NameHolder> {
     serde_json::from_slice(&entry.value).ok()
 }
 

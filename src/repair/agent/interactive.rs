@@ -130,7 +130,9 @@ impl Relay<'_> {
                 self.asks.remove(&key);
                 self.reporter.report(Report::AskWithdrawn(key)).await;
             }
-            Report::AgentStarted(_) | Report::AgentEnded(_) => self.reporter.report(report).await,
+            Report::EnginePid(_) | Report::AgentStarted(_) | Report::AgentEnded(_) => {
+                self.reporter.report(report).await
+            }
             Report::Usage { latest: Some(latest), .. } => self.reporter.used(latest).await,
             Report::TurnEnded(ending) if ending.status == TurnStatus::Completed => {
                 return Some(Finished { end: CommandEnd::Exited(Some(0)), complaint: None });

@@ -6,7 +6,7 @@ use crate::{
     Error, Payload, Result,
     driver::{
         acp::Retries,
-        protocol::{Activity, Speech},
+        protocol::{Activity, Report, Speech},
     },
     payload::ToolCall,
     repair::{command::CommandEnd, job::Job, reporter::Reporter},
@@ -31,6 +31,7 @@ pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -
         job.runner.piped(&provider.launch.clone()?, prompt, limits.repair_agent).map_err(
             |error| Error::engine(format!("cannot start {}: {error}", provider.spec.family)),
         )?;
+    reporter.report(Report::EnginePid(running.pid())).await;
     let parse = if provider.is_codex() { exec::parse } else { opencode_run::parse };
     let (mut lines, mut complaint, mut open_calls) =
         (Lines::new(limits.frame_bytes), None, OpenCalls::default());

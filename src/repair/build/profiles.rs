@@ -13,6 +13,7 @@ use crate::{process::locate, repair::pattern, vocabulary::Environment};
 
 /// A way to build a folder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Profile {
     /// Such as `cargo` or `npm`; `command` for one that the caller gave.
@@ -23,6 +24,7 @@ pub struct Profile {
 
 /// One command of a [`Profile`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct BuildStep {
     /// `install`, `build` or `test`.
@@ -77,15 +79,15 @@ const TABLE: &[BuildSystem] = &[
         caches: &[("npm_config_cache", ".npm", "_cacache")] },
     BuildSystem { name: "pnpm", sign: File("pnpm-lock.yaml"),
         steps: &[("install", Always, "pnpm install"), ("build", Script("build"), "pnpm run build"), ("test", Script("test"), "pnpm test")],
-        caches: &[("XDG_DATA_HOME", ".local/share", "pnpm/store")] },
+        caches: &[("XDG_DATA_HOME", ".local/share", "pnpm/store"), ("", "Library", "pnpm/store")] },
     BuildSystem { name: "yarn", sign: File("yarn.lock"),
         steps: &[("install", Always, "yarn install"), ("build", Script("build"), "yarn run build"), ("test", Script("test"), "yarn run test")],
-        caches: &[("XDG_CACHE_HOME", ".cache", "yarn"), ("", ".yarn", "berry/cache")] },
+        caches: &[("XDG_CACHE_HOME", ".cache", "yarn"), ("", "Library/Caches", "Yarn"), ("", ".yarn", "berry/cache")] },
     BuildSystem { name: "deno", sign: File("deno.json deno.jsonc"),
         steps: &[
             ("build", Says("deno.json*", r#""build"\s*:"#), "deno task build"),
             ("test", Says("deno.json*", r#""test"\s*:\s*""#), "deno task test"), ("test", Always, "deno test")],
-        caches: &[("XDG_CACHE_HOME", ".cache", "deno")] },
+        caches: &[("XDG_CACHE_HOME", ".cache", "deno"), ("", "Library/Caches", "deno")] },
     BuildSystem { name: "go", sign: File("go.mod"),
         steps: &[("install", Always, "go mod download"), ("build", Always, "go build ./..."), ("test", Always, "go test ./...")],
         caches: &[("XDG_CACHE_HOME", ".cache", "go-build"), ("", "Library/Caches", "go-build"), ("GOPATH", "go", "pkg/mod")] },
@@ -97,13 +99,13 @@ const TABLE: &[BuildSystem] = &[
             ("test", Both(&UNITTEST_ALONE, &Both(&File("test/test_*.py"), &Not(&File("test/__init__.py")))), "PYTHON -m unittest discover -s test"),
             ("test", Both(&UNITTEST_ALONE, &File("*_test.py")), "PYTHON -m unittest discover -p *test*.py"),
             ("test", UNITTEST_ALONE, "PYTHON -m unittest discover"), ("test", Always, "PYTHON -m pytest")],
-        caches: &[("XDG_CACHE_HOME", ".cache", "uv"), ("XDG_CACHE_HOME", ".cache", "pip")] },
+        caches: &[("XDG_CACHE_HOME", ".cache", "uv"), ("XDG_CACHE_HOME", ".cache", "pip"), ("", "Library/Caches", "pip")] },
     BuildSystem { name: "make", sign: File(MAKEFILES),
         steps: &[("build", Always, "make"), ("test", Says(MAKEFILES, r"(?m)^test *:([^=]|$)"), "make test"), ("test", Says(MAKEFILES, r"(?m)^check *:([^=]|$)"), "make check")],
-        caches: &[("XDG_CACHE_HOME", ".cache", "ccache")] },
+        caches: &[("XDG_CACHE_HOME", ".cache", "ccache"), ("", "Library/Caches", "ccache")] },
     BuildSystem { name: "cmake", sign: File("CMakeLists.txt"),
         steps: &[("install", Always, "cmake -S . -B build"), ("build", Always, "cmake --build build"), ("test", Always, "ctest --test-dir build --output-on-failure")],
-        caches: &[("XDG_CACHE_HOME", ".cache", "ccache")] },
+        caches: &[("XDG_CACHE_HOME", ".cache", "ccache"), ("", "Library/Caches", "ccache")] },
     BuildSystem { name: "maven", sign: File("pom.xml"),
         steps: &[("build", File("mvnw"), "./mvnw -B compile"), ("build", Always, "mvn -B compile"), ("test", File("mvnw"), "./mvnw -B test"), ("test", Always, "mvn -B test")],
         caches: &[("", ".m2", "repository")] },

@@ -1,18 +1,17 @@
 //! Pages of sessions and of open asks.
 
-use serde_json::{Value, json};
-
-use super::{Local, summary};
+use super::Local;
 use crate::{
     Listing,
     server::{
         bodies::{LIST_PAGE, Page, bad_cursor, page_length},
         problem::Reply,
+        replies::{Approval, Approvals, Sessions, Verbatim},
     },
 };
 
 impl Local {
-    pub(super) async fn sessions(&self, page: Page) -> Reply<Value> {
+    pub(super) async fn sessions(&self, page: Page) -> Reply<Sessions> {
         let limit = page_length(page.limit, LIST_PAGE)?;
         let before =
             page.after.as_deref().map_or(Ok(u64::MAX), str::parse).map_err(|_| bad_cursor())?;
@@ -20,13 +19,14 @@ impl Local {
             self.service.sessions(self.narrowed(&page, limit + 1)?.before(before)).await?;
         let next = (sessions.len() > limit).then(|| sessions[limit - 1].number.to_string());
         sessions.truncate(limit);
-        Ok(
-            json!({"sessions": Vec::from_iter(sessions.iter().map(|info| summary(info, &self.name, true))), "next": next}),
-        )
+        Ok(Sessions {
+            sessions: sessions.into_iter().map(|info| self.summary(info)).collect(),
+            next,
+        })
     }
 
     /// By session from the newest, then by id: an order in which a closed ask still has a place.
-    pub(super) async fn approvals(&self, page: Page) -> Reply<Value> {
+    pub(super) async fn approvals(&self, page: Page) -> Reply<Approvals> {
         let limit = page_length(page.limit, LIST_PAGE)?;
         let (number, last) = page
             .after
@@ -45,19 +45,20 @@ impl Local {
             asks.sort_by(|a, b| a.id().cmp(b.id()));
             for ask in asks {
                 if approvals.len() == limit {
-                    return Ok(json!({"approvals": approvals, "next": cursor}));
+                    return Ok(Approvals { approvals, next: cursor });
                 }
-                let mut approval = json!(ask);
-                (approval["session"], approval["host"]) = (json!(info.id), json!(self.name));
-                approvals.push(approval);
+                approvals.push(Approval {
+                    ask: Verbatim::new(&ask)?,
+                    session: info.id.clone(),
+                    host: self.name.clone(),
+                });
                 cursor = Some(format!("{}.{}", info.number, ask.id()));
             }
         }
-        Ok(json!({"approvals": approvals, "next": null}))
+        Ok(Approvals { approvals, next: None })
     }
 
     fn narrowed(&self, page: &Page, limit: usize) -> Reply<Listing> {
-        self.here(page.host.clone())?;
         let folder = page.cwd.as_deref().map(|cwd| self.policy.folder(cwd)).transpose()?;
         Ok(match folder {
             Some(folder) => self.listing(limit).in_folder(folder),

@@ -1,5 +1,6 @@
 //! The backend of one machine: a service, used through its public API within a policy.
 
+mod authorize;
 mod engines;
 mod lists;
 mod nesting;
@@ -8,7 +9,7 @@ mod repairs;
 mod sessions;
 
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::{nesting::ActiveFolders, owners::RepairOwners};
 #[cfg(feature = "hub")]
@@ -17,6 +18,7 @@ use super::{
     Policy,
     backend::{ApiCall, Backend, Cursor, Feed},
     problem::{Problem, Reply},
+    replies::{Engines, Hosts, Models, to_value},
 };
 use crate::{EngineInfo, Error, Event, Listing, Result, Service, Session, SessionId, SessionInfo};
 
@@ -50,7 +52,7 @@ impl Local {
     pub async fn resume_queues(&self) -> Result<()> {
         for info in self.service.sessions(self.listing(usize::MAX).unfinished()).await? {
             if let Err(problem) = self.recover(&info).await {
-                tracing::warn!(session = %info.id, "its queue is left as it is: {}", problem.message);
+                tracing::warn!(session = %info.id, code = problem.code, "queue not resumed");
             }
         }
         Ok(())
@@ -70,29 +72,28 @@ impl Local {
     }
 
     async fn answer(&self, call: ApiCall) -> Reply<Value> {
-        match call {
-            ApiCall::Hosts => Ok(json!({"hosts": [self.describe()]})),
-            ApiCall::ForgetHost(name) => {
-                self.here(Some(name))?;
-                Err(Problem::new(409, "conflict", "this host is the server itself"))
+        self.authorize(&call.needs())?;
+        Ok(match call {
+            ApiCall::Hosts => to_value(Hosts { hosts: vec![self.describe()?] }),
+            ApiCall::ForgetHost(_) => {
+                return Err(Problem::new(409, "conflict", "this host is the server itself"));
             }
-            ApiCall::Engines(place) => {
-                self.here(place.host).map(|()| json!({"engines": self.engines()}))
+            ApiCall::Engines(_) => to_value(Engines { engines: self.engines()? }),
+            ApiCall::Models(engine, _) => {
+                to_value(Models { models: self.service.models(&engine).await? })
             }
-            ApiCall::Models(engine, place) => {
-                self.here(place.host)?;
-                Ok(json!({"models": self.service.models(&engine).await?}))
+            ApiCall::Install(engine, consent) => to_value(self.install(&engine, consent).await?),
+            ApiCall::Stats => to_value(self.service.stats().await?),
+            ApiCall::Sessions(page) => to_value(self.sessions(page).await?),
+            ApiCall::Approvals(page) => to_value(self.approvals(page).await?),
+            ApiCall::Create(new) => to_value(self.create(*new).await?),
+            ApiCall::Repository(change) => to_value(self.repository(change).await?),
+            ApiCall::Plan(new) => to_value(self.plan(*new).await?),
+            ApiCall::Repair(new) => to_value(self.repair(*new).await?),
+            ApiCall::Session { id, owner, act } => {
+                return self.act(&id, owner.as_deref(), act).await;
             }
-            ApiCall::Install(engine, consent) => self.install(&engine, consent).await,
-            ApiCall::Stats => Ok(json!(self.service.stats().await?)),
-            ApiCall::Sessions(page) => self.sessions(page).await,
-            ApiCall::Approvals(page) => self.approvals(page).await,
-            ApiCall::Create(new) => self.create(*new).await,
-            ApiCall::Repository(change) => self.repository(change).await,
-            ApiCall::Plan(new) => Ok(json!(self.plan(*new).await?)),
-            ApiCall::Repair(new) => self.repair(*new).await,
-            ApiCall::Session { id, owner, act } => self.act(&id, owner.as_deref(), act).await,
-        }
+        }?)
     }
 
     /// The store may be shared with the command line, whose sessions can be anywhere.
@@ -111,23 +112,6 @@ impl Local {
     fn listing(&self, limit: usize) -> Listing {
         self.policy.folders.iter().fold(Listing::newest(limit), Listing::under)
     }
-
-    fn here(&self, host: Option<String>) -> Reply<()> {
-        match host {
-            Some(host) if host != self.name => Err(Problem::new(
-                404,
-                "not_found",
-                format!("there is no host {host:?}; this server is {:?}", self.name),
-            )),
-            _ => Ok(()),
-        }
-    }
-}
-
-pub fn summary(info: &SessionInfo, host: &str, is_online: bool) -> Value {
-    let mut summary = json!(info);
-    (summary["host"], summary["host_online"]) = (host.into(), is_online.into());
-    summary
 }
 
 impl Backend for Local {

@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
-
 use super::Local;
 use crate::{
-    Event, Family, Payload, Posture, Repair, RepairPlan, RepairSettings, Session, SessionInfo,
+    Event, Family, Payload, Repair, RepairPlan, RepairSettings, Session, SessionInfo,
     server::{
-        bodies::{NewRepair, Repository},
+        bodies::{NewRepair, RepositoryChange},
         problem::{Problem, Reply},
+        replies::{RepairDetail, RepositoryDetail, StartedRepair},
     },
 };
 
@@ -17,22 +16,23 @@ use crate::{
 const TAIL: usize = 64;
 
 impl Local {
-    pub(super) async fn repository(&self, change: Repository) -> Reply<Value> {
-        let (folder, mut settings) = self.enter(change.host, &change.cwd).await?;
+    pub(super) async fn repository(&self, change: RepositoryChange) -> Reply<RepositoryDetail> {
+        let (folder, mut settings) = self.enter(&change.cwd).await?;
         if change.engine.is_some() || change.auto_approve.is_some() {
             settings = self
                 .service
                 .set_repair_settings(&folder, change.engine, change.auto_approve)
                 .await?;
         }
-        let mut shown = json!(settings);
-        shown["profiles"] = json!(self.service.profiles(&Repair::new(folder)).await?);
-        Ok(shown)
+        Ok(RepositoryDetail {
+            settings,
+            profiles: self.service.profiles(&Repair::new(folder)).await?,
+        })
     }
 
     pub(super) async fn plan(&self, new: NewRepair) -> Reply<RepairPlan> {
-        let (folder, settings) = self.enter(new.host, &new.cwd).await?;
-        if [new.conflicts, new.ci_run.is_some(), new.ci_log.is_some()]
+        let (folder, settings) = self.enter(&new.cwd).await?;
+        if [new.conflicts == Some(true), new.ci_run.is_some(), new.ci_log.is_some()]
             .iter()
             .filter(|is_given| **is_given)
             .count()
@@ -40,7 +40,7 @@ impl Local {
         {
             return Err(Problem::invalid("give only one of `conflicts`, `ci_run` and `ci_log`"));
         }
-        let mut config = self.policy.settings(new.config, true)?;
+        let mut config = new.config.unwrap_or_default();
         if *new.engine.as_ref().unwrap_or(&settings.engine) == Family::CODEX {
             config = self.policy.repair_config.clone().into_iter().chain(config).collect();
         }
@@ -83,14 +83,15 @@ impl Local {
             (new.network, Repair::network),
             (new.check_only, Repair::check_only),
         ];
-        repair = switches
-            .into_iter()
-            .filter(|switch| switch.0)
-            .fold(repair, |repair, switch| switch.1(repair));
+        for (is_on, switch_on) in switches {
+            if is_on == Some(true) {
+                repair = switch_on(repair);
+            }
+        }
         Ok(self.service.plan_repair(repair).await?)
     }
 
-    pub(super) async fn repair(&self, new: NewRepair) -> Reply<Value> {
+    pub(super) async fn repair(&self, new: NewRepair) -> Reply<StartedRepair> {
         // Otherwise the repository's lock would answer first, and name another cause.
         if let Some(id) = &new.id
             && self.service.session(id).await.is_ok()
@@ -101,21 +102,22 @@ impl Local {
                 format!("there is already a repair or session {id}"),
             ));
         }
-        let is_detached = new.detached;
+        let is_detached = new.detached == Some(true);
         let run = self.plan(new).await?.start().await?;
-        Ok(
-            json!({"id": run.id(), "session": run.id(), "turn": run.turn().id(), "owner": self.owners.adopt(&run, is_detached)}),
-        )
+        Ok(StartedRepair {
+            id: run.id().clone(),
+            session: run.id().clone(),
+            turn: run.turn().id().clone(),
+            owner: self.owners.adopt(&run, is_detached),
+        })
     }
 
-    pub(super) async fn verdict(&self, session: &Session) -> Reply<Value> {
+    pub(super) async fn verdict(&self, session: &Session) -> Reply<RepairDetail> {
         verdict(&session.info().await?, |seq, limit| session.transcript_before(seq, limit)).await
     }
 
     /// The agent works at the repository's root, so that must be allowed too.
-    async fn enter(&self, host: Option<String>, cwd: &Path) -> Reply<(PathBuf, RepairSettings)> {
-        self.here(host)?;
-        self.policy.require(Posture::Ask, "a repair, whose build runs outside any sandbox,")?;
+    async fn enter(&self, cwd: &Path) -> Reply<(PathBuf, RepairSettings)> {
         let folder = self.policy.folder(cwd)?;
         let settings = self.service.repair_settings(&folder).await?;
         self.policy.folder(&settings.repository)?;
@@ -127,7 +129,7 @@ impl Local {
 pub async fn verdict<F: Future<Output = crate::Result<Vec<Event>>>>(
     repair: &SessionInfo,
     page_before: impl Fn(u64, usize) -> F,
-) -> Reply<Value> {
+) -> Reply<RepairDetail> {
     let (mut result, mut undone, mut seq, mut left) = (None, false, u64::MAX, TAIL);
     // A large event is a page by itself.
     while result.is_none() && left > 0 {
@@ -142,7 +144,11 @@ pub async fn verdict<F: Future<Output = crate::Result<Vec<Event>>>>(
             }
         }
     }
-    Ok(
-        json!({"id": repair.id, "session": repair.id, "status": repair.status, "result": result, "undone": undone}),
-    )
+    Ok(RepairDetail {
+        id: repair.id.clone(),
+        session: repair.id.clone(),
+        status: repair.status,
+        result,
+        undone,
+    })
 }

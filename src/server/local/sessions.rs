@@ -5,16 +5,21 @@ use base64::{
     alphabet::STANDARD,
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Local, summary};
+use super::Local;
 use crate::{
-    Answer, AskType, Attachment, Decision, Family, HostTool, Posture, Prompt, Session, SessionId,
-    SessionInfo, SessionSpec, Turn,
+    Answer, Attachment, Decision, Family, HostTool, Posture, Prompt, Session, SessionId,
+    SessionInfo, SessionSpec,
     server::{
         backend::Act,
         bodies::{Amendment, Chosen, NewAnswer, NewPrompt, NewSession, Upload},
+        needs::Effect,
         problem::{Problem, Reply},
+        replies::{
+            Accepted, Attendance, Done, Pending, Restored, SessionDetail, Summary, TurnDetail,
+            Turns, Verbatim, to_value,
+        },
     },
 };
 
@@ -24,8 +29,7 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 );
 
 impl Local {
-    pub(super) async fn create(&self, new: NewSession) -> Reply<Value> {
-        self.here(new.host)?;
+    pub(super) async fn create(&self, new: NewSession) -> Reply<SessionDetail> {
         if new.labels.is_some_and(|labels| !labels.is_empty()) {
             return Err(Problem::new(
                 503,
@@ -34,19 +38,12 @@ impl Local {
             ));
         }
         let (engine, folder) = (new.engine.unwrap_or(Family::CODEX), self.policy.folder(&new.cwd)?);
-        let fallback = if self.policy.reaches(Posture::ReadLocal) {
-            Posture::ReadLocal
-        } else {
-            Posture::Converse
+        let posture = match new.posture {
+            Some(posture) => posture,
+            None => self.default_posture(&engine)?,
         };
-        let answerable = new.can_answer.unwrap_or_default();
-        if answerable.contains(&AskType::Permissions) {
-            self.policy.require(Posture::Ask, "granting permissions")?;
-        } else if new.adopt.is_some() {
-            self.policy.require(Posture::Ask, "adopting a conversation that may be anyone's")?;
-        }
         let settings = Amendment {
-            posture: new.posture.or(Some(fallback)),
+            posture: Some(posture),
             model: new.model,
             instructions: new.instructions,
             config: new.config,
@@ -55,14 +52,14 @@ impl Local {
             network: new.network,
             profile: new.profile,
         };
-        let mut spec = self.amendment(&engine, settings)?(SessionSpec::new(engine, folder));
+        let mut spec = self.amendment(settings)?(SessionSpec::new(engine, folder));
         if let Some(id) = new.id {
             spec = spec.id(id);
         }
         if let Some(adopt) = new.adopt {
             spec = spec.adopt(adopt);
         }
-        for ask_type in answerable {
+        for ask_type in new.can_answer.unwrap_or_default() {
             spec = spec.can_answer(ask_type);
         }
         for tool in new.tools.unwrap_or_default() {
@@ -71,46 +68,58 @@ impl Local {
         self.show(&self.service.create(spec).await?).await
     }
 
+    fn default_posture(&self, engine: &Family) -> Reply<Posture> {
+        let posture = if self.policy.reaches(Posture::ReadLocal) {
+            Posture::ReadLocal
+        } else {
+            Posture::Converse
+        };
+        self.require_posture(engine, posture).map(|()| posture)
+    }
+
     pub(super) async fn act(&self, id: &SessionId, owner: Option<&str>, act: Act) -> Reply<Value> {
         let (session, info) = self.find(id).await?;
-        self.authorize(&info, owner, &act)?;
-        let _claim = match act {
-            Act::Prompt(_) | Act::Compact | Act::Proceed => self.claim_folder(&info).await?,
-            _ => Vec::new(),
+        let needs = act.needs();
+        self.authorize_session(&needs, &info, owner)?;
+        let _reserved = if needs.effect == Effect::RunsTurn {
+            self.claim_folder(&info).await?
+        } else {
+            Vec::new()
         };
-        match act {
-            Act::Show => return self.detail(&session, &info).await,
+        let done = |()| to_value(Done {});
+        Ok(match act {
+            Act::Show => to_value(self.detail(&session, info).await?),
             Act::Amend(change) => {
-                session.amend(self.amendment(&info.engine, change)?).await?;
-                return self.show(&session).await;
+                session.amend(self.amendment(change)?).await?;
+                to_value(self.show(&session).await?)
             }
-            Act::Forget => return Ok(session.forget().await.map(|()| Value::Null)?),
-            Act::Prompt(new) => return Ok(accepted(session.send(prompt(*new)?).await?)),
-            Act::Turn(turn) => {
-                let turn = session.turn(&turn).await?;
-                return Ok(
-                    json!({"turn": turn.id(), "after": turn.cursor(), "result": turn.result().await?}),
-                );
+            Act::Forget => session.forget().await.and_then(to_value),
+            Act::Prompt(new) => to_value(Accepted::from(session.send(prompt(*new)?).await?)),
+            Act::Turn(id) => {
+                let turn = session.turn(&id).await?;
+                to_value(TurnDetail {
+                    turn: id,
+                    after: turn.cursor(),
+                    result: turn.result().await?,
+                })
             }
-            Act::Fork => return self.show(&session.fork().await?).await,
-            Act::Compact => return Ok(accepted(session.compact().await?)),
+            Act::Fork => to_value(self.show(&session.fork().await?).await?),
+            Act::Compact => to_value(Accepted::from(session.compact().await?)),
             Act::Proceed => {
-                return Ok(
-                    json!({"turns": Vec::from_iter(session.proceed().await?.iter().map(Turn::id))}),
-                );
+                let turns = session.proceed().await?.iter().map(|turn| turn.id().clone()).collect();
+                to_value(Turns { turns })
             }
             Act::Attend => {
-                return Ok(
-                    json!({"again_ms": self.owners.attend(id, owner).map(|pause| pause.as_millis() as u64)}),
-                );
+                let again_ms = self.owners.attend(id, owner).map(|pause| pause.as_millis() as u64);
+                to_value(Attendance { again_ms })
             }
             Act::Verdict => {
                 self.owners.attend(id, owner);
-                return self.verdict(&session).await;
+                to_value(self.verdict(&session).await?)
             }
             Act::Cancel => {
                 session.stop().await?;
-                return self.verdict(&session).await;
+                to_value(self.verdict(&session).await?)
             }
             Act::Undo { force } => {
                 let restored = if force {
@@ -118,82 +127,26 @@ impl Local {
                 } else {
                     self.service.undo(id).await?
                 };
-                return Ok(json!({"restored": restored}));
+                to_value(Restored { restored })
             }
-            Act::Answer(ask, new) => session.answer(&ask, answer(new)?).await?,
-            Act::Interrupt(Some(turn)) => session.turn(&turn).await?.interrupt().await?,
-            Act::Interrupt(None) => session.interrupt().await?,
-            Act::Stop => session.stop().await?,
-            Act::Release => drop(session.release()),
-        }
-        Ok(json!({}))
-    }
-
-    fn authorize(&self, info: &SessionInfo, owner: Option<&str>, act: &Act) -> Reply<()> {
-        match act {
-            Act::Verdict | Act::Cancel | Act::Undo { .. } if !info.is_repair => {
-                return Err(Problem::new(
-                    404,
-                    "not_found",
-                    format!("session {} is not a repair", info.id),
-                ));
+            Act::Answer(ask, new) => session.answer(&ask, answer(new)?).await.and_then(done),
+            Act::Interrupt(Some(turn)) => {
+                session.turn(&turn).await?.interrupt().await.and_then(done)
             }
-            Act::Amend(_) if info.is_repair => {
-                return Err(Problem::invalid("a repair's settings are fixed"));
+            Act::Interrupt(None) => session.interrupt().await.and_then(done),
+            Act::Stop => session.stop().await.and_then(done),
+            Act::Release => {
+                drop(session.release());
+                to_value(Done {})
             }
-            Act::Undo { .. } => self.policy.require(Posture::Ask, "undoing a repair")?,
-            Act::Answer(..) if info.is_repair => self.policy.require(Posture::Ask, "a repair")?,
-            Act::Amend(_)
-            | Act::Prompt(_)
-            | Act::Answer(..)
-            | Act::Fork
-            | Act::Compact
-            | Act::Proceed => self.require_drivable(info)?,
-            _ => {}
-        }
-        let ends_it = matches!(
-            act,
-            Act::Cancel
-                | Act::Stop
-                | Act::Forget
-                | Act::Interrupt(_)
-                | Act::Answer(_, NewAnswer { decision: Some(Decision::Cancel), .. })
-        );
-        if ends_it && info.is_repair { self.owners.require(info, owner) } else { Ok(()) }
+        }?)
     }
 
-    /// A link may have taken the folder's place since the session was made.
-    pub(super) fn require_drivable(&self, info: &SessionInfo) -> Reply<()> {
-        if info.cwd.exists() {
-            self.policy.folder(&info.cwd)?;
-        }
-        if info.posture.can_write() {
-            info.add_dirs
-                .iter()
-                .filter(|folder| folder.exists())
-                .try_for_each(|folder| self.policy.folder(folder).map(drop))?;
-        }
-        self.require_widening(info.network && info.posture.can_write(), info.profile.is_some())?;
-        self.require_posture(&info.engine, info.posture)
-    }
-
-    /// Through the network a command reaches this server, and a profile can start programs.
-    fn require_widening(&self, has_network: bool, has_profile: bool) -> Reply<()> {
-        let wanted = [(has_network, "opening the network"), (has_profile, "a codex profile")];
-        wanted
-            .into_iter()
-            .filter(|(is_wanted, _)| *is_wanted)
-            .try_for_each(|(_, what)| self.policy.require(Posture::Ask, what))
-    }
-
+    /// Its folders are stored with their links followed.
     fn amendment(
         &self,
-        engine: &Family,
         change: Amendment,
     ) -> Reply<impl FnOnce(SessionSpec) -> SessionSpec + use<>> {
-        change.posture.map(|posture| self.require_posture(engine, posture)).transpose()?;
-        let config = self.policy.settings(change.config, false)?;
-        self.require_widening(change.network == Some(true), change.profile.is_some())?;
         let cwd = change.cwd.map(|folder| self.policy.folder(&folder)).transpose()?;
         let added = change.add_dirs.iter().flatten().map(|folder| self.policy.folder(folder));
         let added = added.collect::<Reply<Vec<_>>>()?;
@@ -219,29 +172,35 @@ impl Local {
             if let Some(instructions) = change.instructions {
                 spec = spec.instructions(instructions);
             }
-            config.into_iter().fold(spec, |spec: SessionSpec, (key, value)| spec.config(key, value))
+            for (key, value) in change.config.unwrap_or_default() {
+                spec = spec.config(key, value);
+            }
+            spec
         })
     }
 
-    async fn show(&self, session: &Session) -> Reply<Value> {
-        self.detail(session, &session.info().await?).await
+    async fn show(&self, session: &Session) -> Reply<SessionDetail> {
+        self.detail(session, session.info().await?).await
     }
 
-    async fn detail(&self, session: &Session, info: &SessionInfo) -> Reply<Value> {
-        let (mut shown, mut pending) = (summary(info, &self.name, true), pending(session).await?);
-        (shown["asks"], shown["queue"], shown["undelivered"]) =
-            (pending["asks"].take(), pending["queue"].take(), json!([]));
-        Ok(shown)
+    async fn detail(&self, session: &Session, info: SessionInfo) -> Reply<SessionDetail> {
+        Ok(SessionDetail {
+            summary: self.summary(info),
+            pending: pending(session).await?,
+            undelivered: Vec::new(),
+        })
+    }
+
+    pub(super) fn summary(&self, info: SessionInfo) -> Summary {
+        Summary { info, host: self.name.clone(), host_online: true }
     }
 }
 
-pub async fn pending(session: &Session) -> crate::Result<Value> {
-    let queue = Vec::from_iter(session.queue().await?.into_iter().map(accepted));
-    Ok(json!({"asks": session.open_asks().await?, "queue": queue}))
-}
-
-fn accepted(turn: Turn) -> Value {
-    json!({"turn": turn.id(), "after": turn.cursor()})
+pub async fn pending(session: &Session) -> crate::Result<Pending> {
+    let queue = session.queue().await?.into_iter().map(Accepted::from).collect();
+    let asks =
+        session.open_asks().await?.iter().map(Verbatim::new).collect::<crate::Result<_>>()?;
+    Ok(Pending { asks, queue })
 }
 
 fn prompt(new: NewPrompt) -> Reply<Prompt> {

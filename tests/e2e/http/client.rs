@@ -184,6 +184,7 @@ impl Stream {
                 let (id, data) = message.split_once("\ndata: ").unwrap();
                 let event: Value = serde_json::from_str(data).unwrap();
                 assert_eq!(id, format!("id: {}", event["seq"]));
+                assert_eq!(contract::check_event(&event), Ok(()));
                 self.seen.0.push(event.clone());
                 return Some(event);
             }

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use jsonschema::Validator;
 use serde_json::{Value, json};
 
 use super::client::Reply;
@@ -54,20 +55,32 @@ pub fn check(method: &str, target: &str, request: &[u8], reply: &Reply) {
     }
 }
 
+pub fn check_event(event: &Value) -> Result<(), String> {
+    static EVENT: LazyLock<Validator> =
+        LazyLock::new(|| validator(&json!({"$ref": "#/components/schemas/Event"})));
+    EVENT.validate(event).map_err(|error| format!("{:.2000}", error.to_string()))
+}
+
 fn fit(message: &Value, body: &Value, target: &str) {
-    let mut schema = json!({"allOf": [message["content"]["application/json"]["schema"]], "components": {"schemas": DESCRIPTION["components"]["schemas"]}});
-    close(&mut schema);
-    if let Err(error) = jsonschema::validate(&schema, body) {
+    if let Err(error) = validator(&message["content"]["application/json"]["schema"]).validate(body)
+    {
         panic!("{target}: {:.2000} at {}", error.to_string(), error.instance_path());
     }
+}
+
+fn validator(schema: &Value) -> Validator {
+    let mut schema =
+        json!({"allOf": [schema], "components": {"schemas": DESCRIPTION["components"]["schemas"]}});
+    close(&mut schema);
+    jsonschema::validator_for(&schema).unwrap()
 }
 
 fn close(schema: &mut Value) {
     match schema {
         Value::Object(table) => {
             table.values_mut().for_each(close);
-            if table.contains_key("properties") {
-                table.insert("additionalProperties".into(), false.into());
+            if table.get("type").is_some_and(|kind| kind == "object") {
+                table.entry("additionalProperties").or_insert(false.into());
             }
         }
         Value::Array(items) => items.iter_mut().for_each(close),

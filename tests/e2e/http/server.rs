@@ -43,7 +43,8 @@ impl Lab {
             self.nats().await.url(),
             flags.chunks(2).partition(|flag| HUB_FLAGS.contains(&flag[0])),
         );
-        let hub = self.hub(&url, &hub_flags.concat()).await;
+        let log = flags.chunks(2).filter(|flag| flag[0] == "--log");
+        let hub = self.hub(&url, &Vec::from_iter(hub_flags.into_iter().chain(log)).concat()).await;
         let mut host = self.command(TURNWIRE);
         host.args(["host", "--nats", &url, "--name", "local"]).args(host_flags.concat());
         Serving { host: Some(Daemon::start(host).await.0), ..hub }
@@ -91,8 +92,12 @@ impl Daemon {
         }
     }
 
+    pub fn id(&self) -> u32 {
+        self.0.id().unwrap()
+    }
+
     pub fn signal(&self, signal: Signal) {
-        assert!(processes::signal(self.0.id().unwrap(), signal));
+        assert!(processes::signal(self.id(), signal));
     }
 
     pub async fn exited(self) -> Finished {
@@ -110,9 +115,13 @@ impl Daemon {
 }
 
 impl Serving {
-    /// Signals the program that runs the sessions.
+    /// The program that runs the sessions.
+    pub fn owner(&self) -> &Daemon {
+        self.host.as_ref().unwrap_or(&self.server)
+    }
+
     pub fn signal(&self, signal: Signal) {
-        self.host.as_ref().unwrap_or(&self.server).signal(signal);
+        self.owner().signal(signal);
     }
 
     pub async fn is_draining(&self) -> bool {

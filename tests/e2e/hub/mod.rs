@@ -5,6 +5,7 @@ pub mod browser;
 pub mod chaos;
 pub mod loss;
 pub mod names;
+pub mod released;
 pub mod security;
 pub mod sessions;
 

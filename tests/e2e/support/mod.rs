@@ -12,7 +12,7 @@ mod tty;
 use std::time::{Duration, Instant};
 
 pub use audit::schema;
-pub use cli::{Finished, Running, TURNWIRE, finish};
+pub use cli::{Finished, Running, TURNWIRE, finish, released};
 pub use lab::{Engine, Lab, TESTKIT};
 pub use nats::NatsServer;
 pub use transcript::{Transcript, next_ask, say, until};

@@ -1,4 +1,4 @@
--- Format 1.
+-- Format 1. It has been released, so it never changes.
 
 CREATE TABLE sessions (
     key INTEGER PRIMARY KEY AUTOINCREMENT,

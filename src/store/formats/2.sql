@@ -1,0 +1,30 @@
+-- From format 1 to format 2.
+
+ALTER TABLE turns ADD COLUMN started_at INTEGER; -- of its turn_start
+
+-- One row for each session that has an owner.
+CREATE TABLE waits (
+    session INTEGER PRIMARY KEY,
+    owner_name TEXT NOT NULL,
+    owner_pid INTEGER NOT NULL,
+    engine_pid INTEGER,
+    waiting_for TEXT NOT NULL,
+    turn TEXT,
+    item TEXT,                             -- the ask or the tool call that it waits for
+    since INTEGER NOT NULL
+) STRICT;
+
+-- Sums over all that has ever happened, as JSON. Forgetting a session lowers none.
+CREATE TABLE totals (
+    name TEXT PRIMARY KEY,
+    total TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- Unlike sum(), total() cannot overflow.
+INSERT INTO totals SELECT 'tokens', json_object(
+    'input_tokens', CAST(total(payload ->> 'input_tokens') AS INTEGER),
+    'cached_input_tokens', CAST(total(payload ->> 'cached_input_tokens') AS INTEGER),
+    'output_tokens', CAST(total(payload ->> 'output_tokens') AS INTEGER),
+    'reasoning_output_tokens', CAST(total(payload ->> 'reasoning_output_tokens') AS INTEGER),
+    'total_tokens', CAST(total(payload ->> 'total_tokens') AS INTEGER)
+) FROM events WHERE kind = 'usage' AND json_valid(payload);

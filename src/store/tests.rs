@@ -1,0 +1,34 @@
+//! What the store does when SQLite or our own code is at fault.
+
+use super::*;
+
+#[test]
+fn sqlite_is_one_that_keeps_the_commits_of_two_processes() {
+    assert!(rusqlite::version_number() >= 3_051_003, "{}", rusqlite::version());
+}
+
+#[tokio::test]
+async fn a_job_that_panics_fails_alone_and_leaves_nothing_half_done() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = async |id: &str| {
+        Store::open(Some(folder.path().into()), User { id: id.into(), name: "test".into() })
+            .await
+            .unwrap()
+    };
+    let add = |db: &Connection, status| db.run("INSERT INTO endings VALUES (?, 1)", [status]);
+    let (store, other) = (open("a").await, open("b").await);
+    let faulty = move |db: &mut Db| {
+        db.write::<()>(Durability::Synced, |db, _| {
+            add(db, "lost")?;
+            panic!("a fault of ours")
+        })
+    };
+    let error = store.run(faulty).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::Store && error.to_string().contains("panicked"), "{error}");
+
+    for (store, status) in [(&other, "failed"), (&store, "completed")] {
+        store.run(move |db| db.write(Durability::Written, |db, _| add(db, status))).await.unwrap();
+    }
+    let endings = store.run(|db| db.stats()).await.unwrap().ended_turns;
+    assert_eq!(Vec::from_iter(endings.keys()), ["completed", "failed"]);
+}

@@ -1,0 +1,36 @@
+// The page's own types, and short names for those of the API, which are generated into types.d.ts.
+
+type Schemas = import("./types").components["schemas"];
+
+type Ask = Schemas["Ask"];
+type Cause = Schemas["Cause"];
+type Delta = Schemas["Delta"];
+type Engine = Schemas["Engine"];
+type Host = Schemas["Host"];
+type Plan = Schemas["RepairPlan"];
+type Profile = Schemas["Profile"];
+type Question = Schemas["Question"];
+type RepairResult = Schemas["RepairResult"];
+type Repository = Schemas["Repository"];
+type Resolution = Schemas["Resolution"];
+type Row = Schemas["Event"];
+type Session = Schemas["Session"];
+type Speech = Schemas["Text"];
+type Summary = Schemas["Summary"];
+
+type Payloads = { [Each in Row as Each["kind"]]: Each["payload"] };
+
+type Child = Node | string | false | null | undefined;
+
+/** One thing in a transcript. It takes its events in any order, and `draw` shows what it has. */
+interface Item {
+  node: HTMLElement;
+  take(event: Row): void;
+  draw?(): void;
+}
+
+interface Command {
+  name: string;
+  hint?: string;
+  run(): void;
+}
