@@ -1,6 +1,6 @@
 //! Commands that show no tag are ended too. On macOS that is every program of Apple's; here `env -i` makes one.
 
-use turnwire::Posture;
+use turnwire::{ApprovalPolicy, Posture, Prompt};
 
 use crate::support::{Lab, Transcript, eventually, processes};
 
@@ -16,8 +16,9 @@ fn orphan(seconds: u32) -> String {
 }
 
 async fn what_a_command_leaves_in_its_group_ends_with_the_session(lab: &Lab) {
-    let session = lab.session(Posture::Unrestricted).await;
-    session.send(format!("run: {}; sleep 3; touch noted; sleep 700", orphan(601))).await.unwrap();
+    let session = lab.session(Posture::Ask).await;
+    let prompt = format!("run-escalated: {}; sleep 3; touch noted; tail -f /dev/null", orphan(601));
+    session.send(Prompt::text(prompt).approve(ApprovalPolicy::Accept)).await.unwrap();
     eventually("the command has run a while", async || lab.inside("noted").exists()).await;
     assert!(processes::is_running(lab, "sleep 601"));
     session.stop().await.unwrap();

@@ -15,7 +15,7 @@ cases! {
 const LAYERS: [(&str, &str); 12] = [
     ("plumbing", ""),
     ("vocabulary", ""),
-    ("wire", "vocabulary:: "),
+    ("wire", "vocabulary::"),
     ("driver", "vocabulary:: wire::"),
     ("process", "plumbing:: vocabulary::"),
     ("transport", "plumbing:: vocabulary:: process::"),
@@ -24,10 +24,10 @@ const LAYERS: [(&str, &str); 12] = [
     ("repair", "plumbing:: vocabulary:: wire:: driver:: process:: transport:: store:: service::"),
     ("server", "plumbing:: vocabulary service repair"),
     ("hub", "plumbing:: vocabulary store:: service server::"),
-    ("testkit", "vocabulary service"),
+    ("testkit", "vocabulary wire:: service"),
 ];
 const PURE: [&str; 3] = ["vocabulary", "wire", "driver"];
-const IMPURE: &str = r"\btokio|\buuid\b|\b(fs|env|thread|net)::|::now\(|\.elapsed\(";
+const IMPURE: &str = r"\btokio|new_v4|\b(fs|env|net)::|std::thread|::now\(|\.elapsed\(";
 
 async fn each_layer_uses_only_those_below_it(_: &Lab) {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
@@ -76,7 +76,9 @@ fn breaches(path: &str, code: &str) -> Vec<String> {
     let depth = path.trim_end_matches("/mod.rs").split('/').count();
     let mut forbidden = vec![format!("(super::){{{depth}}}")];
     forbidden.extend(PURE.contains(&layer).then(|| IMPURE.into()));
-    forbidden.extend((layer != "store").then(|| "rusqlite".into()));
+    // That file reads OpenCode's own database.
+    let may_know_sql = layer == "store" || path == "service/family/opencode/served.rs";
+    forbidden.extend((!may_know_sql).then(|| "rusqlite".into()));
     used.extend(find(&forbidden.join("|")).find_iter(&code).map(|found| found.as_str().into()));
     used.into_iter().map(|used| format!("{path} uses {used}")).collect()
 }

@@ -9,14 +9,14 @@ use tracing_subscriber::{
     Layer,
     layer::{Context, SubscriberExt},
 };
-use turnwire::{Service, TurnStatus};
+use turnwire::Service;
 
 use crate::support::{Lab, Transcript, assert_has, eventually, in_time, processes, say};
 
 cases! {
     STAND_IN: [
         in_a_session_its_follower_is_told_and_the_session_goes_on,
-        in_an_engines_task_its_turn_fails_and_the_engine_is_replaced,
+        in_an_engines_task_its_turn_ends_and_the_engine_is_replaced,
     ]
 }
 
@@ -70,13 +70,14 @@ async fn in_a_session_its_follower_is_told_and_the_session_goes_on(lab: &Lab) {
     }
 }
 
-async fn in_an_engines_task_its_turn_fails_and_the_engine_is_replaced(lab: &Lab) {
+async fn in_an_engines_task_its_turn_ends_and_the_engine_is_replaced(lab: &Lab) {
     for (message, prompt) in [("engine started", "hello"), ("skipped a frame", "junk")] {
         let spec = lab.spec();
         with_panic_at(lab, message, async |service| {
             let (session, turn) = service.start(spec, prompt).await.unwrap();
-            assert_eq!(turn.wait().await.unwrap().status, TurnStatus::Failed);
-            assert_has(&Transcript::of_turn(&turn).await.one("turn_result")["error"], "panicked");
+            let events = Transcript::of_turn(&turn).await;
+            assert_has(&events.one("error")["message"], "panicked");
+            assert_eq!(events.statuses().len(), 1);
             assert_eq!(say(&session, "again").await, "again");
             assert_eq!(service.stats().await.unwrap().engine_processes, 1);
         });

@@ -146,21 +146,21 @@ async fn its_repairs_can_be_undone_even_after_a_kill(lab: &Lab) {
     lab.agent(format!("run: {HALF_DONE_AGENT}"));
     let mut repair = lab
         .command(released())
-        .args(words(&lab.repair_flags(&["--yes", "--attempts", "2"])))
+        .args(words(&lab.repair_flags(&[
+            "--yes",
+            "--attempts",
+            "2",
+            "--",
+            "sh",
+            "-c",
+            "cat notes.txt; false",
+        ])))
         .spawn()
         .unwrap();
     eventually("the second attempt has begun", async || lab.inside("second").exists()).await;
     repair.kill().await.unwrap();
     let id =
         fs::read_dir(lab.outside("data/repairs")).unwrap().next().unwrap().unwrap().file_name();
-    if std::env::var_os("KEEP").is_some() {
-        lab.shell(&format!(
-            "cp -R ../data/repairs/* {}/fixtures/format-1/repair",
-            env!("CARGO_MANIFEST_DIR")
-        ))
-        .await
-        .exits(0);
-    }
     lab.cli(&["undo", "--force", id.to_str().unwrap()]).await.exits(0);
     assert_eq!(lab.fingerprint().await, before);
 }
