@@ -139,7 +139,8 @@ function tool() {
       if (event.kind === "tool_result") result = event.payload;
       else if (event.kind === "tool_delta" && !result) heard.add(event.seq, deltaText(event.payload), LIVE_OUTPUT);
       else if (event.kind === "tool_call") {
-        const { tool, input } = event.payload;
+        const { tool } = event.payload;
+        const input = /** @type {ToolInput} */ (event.payload.input);
         title.textContent = title.title = visible(
           tool === "command" ? `$ ${input?.command ?? event.payload.title}` : event.payload.title,
         );

@@ -20,6 +20,9 @@ type Summary = Schemas["Summary"];
 
 type Payloads = { [Each in Row as Each["kind"]]: Each["payload"] };
 
+/** The keys of a tool call's `input` that the page reads. */
+type ToolInput = { command?: string; diff?: string; stage?: string } | null;
+
 type Child = Node | string | false | null | undefined;
 
 /** One thing in a transcript. It takes its events in any order, and `draw` shows what it has. */

@@ -88,8 +88,9 @@ export class Progress {
       this.#times.due = payload.estimate_ms ? time + payload.estimate_ms : 0;
       this.#setStage(stageName(payload));
     } else if (kind === "tool_call") {
+      const stage = /** @type {ToolInput} */ (payload.input)?.stage;
       this.#calls.set(payload.id, {
-        name: payload.input?.stage ? `${payload.input.stage}: ${payload.title}` : "",
+        name: stage ? `${stage}: ${payload.title}` : "",
         isStreamed: false,
       });
       this.#say(`${payload.tool === "command" ? "$" : "›"} ${payload.title}`);

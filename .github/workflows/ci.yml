@@ -18,6 +18,9 @@ jobs:
       options: --privileged --init
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The tests build the last release.
+      - run: git config --global --add safe.directory "$PWD"
       - uses: actions/setup-node@v4
         with:
           node-version: 20
@@ -25,3 +28,13 @@ jobs:
       - run: apt-get update -qq && apt-get install -y -qq python3-pip
       - run: .ci/run
       - run: scripts/check-package
+
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 --profile minimal --component clippy && rustup default 1.95
+      - run: cargo clippy --locked --all-targets -- -D warnings
+      - run: cargo test --locked --lib --bins
+      - run: cargo run --locked -- demo --yes

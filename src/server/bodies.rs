@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::problem::{Problem, Reply};
-use crate::{ApprovalPolicy, AskType, Decision, Family, Mode, Posture, SessionId, TurnId};
+use crate::{
+    ApprovalPolicy, AskType, Decision, Family, Mode, Posture, SessionId, TurnId,
+    vocabulary::MAX_NAME_BYTES,
+};
 
 pub const LIST_PAGE: usize = 100;
 const LONGEST_PAGE: usize = 1000;
@@ -62,6 +65,7 @@ bodies! {
             /// The labels that the host must have.
             labels: BTreeMap<String, String>,
             posture: Posture,
+            #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
             model: String,
             instructions: String,
             /// Keys of the engine's configuration, from the server's allow-list.
@@ -70,18 +74,21 @@ bodies! {
             /// Those of `form`, `url` and `permissions` that are to be parked instead of refused.
             can_answer: Vec<AskType>,
             /// The engine's id for a conversation to continue. It needs --max-posture ask.
+            #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
             adopt: String,
             /// Further folders that a writable posture may write in. Each must be inside the allowed folders.
             add_dirs: Vec<PathBuf>,
             /// Opens the network to a writable posture. It needs --max-posture ask.
             network: bool,
             /// A codex profile. It needs --max-posture ask.
+            #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
             profile: String,
         }
     }
     /// A tool that the caller runs. Each call is parked as an ask.
     Tool {
         required {
+            #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
             name: String,
             description: String,
             /// The JSON Schema of its arguments.
@@ -94,6 +101,7 @@ bodies! {
             posture: Posture,
             #[serde(deserialize_with = "not_null")]
             #[schemars(with = "String")]
+            #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
             model: String,
             #[serde(deserialize_with = "not_null")]
             #[schemars(with = "String")]
@@ -103,20 +111,25 @@ bodies! {
             cwd: PathBuf,
             add_dirs: Vec<PathBuf>,
             network: bool,
+            #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
             profile: String,
         }
     }
     /// It needs a text or an attachment.
+    #[schemars(extend("minProperties" = 1))]
     NewPrompt {
         optional {
             id: TurnId,
             text: String,
             attachments: Vec<Upload>,
             /// Makes a retry harmless.
+            #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
             key: String,
             mode: Mode,
             approve: ApprovalPolicy,
+            #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
             model: String,
+            #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
             effort: String,
             /// The JSON Schema that the answer is to fit.
             #[schemars(with = "Option<serde_json::Map<String, Value>>")]
@@ -135,6 +148,7 @@ bodies! {
         }
     }
     /// It needs one of its keys.
+    #[schemars(extend("minProperties" = 1))]
     NewAnswer {
         optional {
             decision: Decision,
@@ -163,6 +177,8 @@ bodies! {
             engine: Family,
             auto_approve: bool,
             #[schemars(range(min = 1, max = 10))]
+            #[serde(deserialize_with = "whole_number")]
+            #[schemars(with = "Option<u32>")]
             attempts: u32,
             /// Keys of the engine's configuration, from the server's allow-list.
             config: EngineSettings,
@@ -239,6 +255,7 @@ bodies! {
         optional {
             after: u64,
             /// For a page: the `seq` of an event, or `end`.
+            #[schemars(pattern(r"^(\+?[0-9]+|end)$"))]
             before: String,
             /// More than 1000 counts as 1000.
             #[schemars(range(min = 1))]
@@ -271,4 +288,14 @@ pub fn bad_cursor() -> Problem {
 /// In an amendment, `null` would mean "back to the default", which a conversation cannot do.
 fn not_null<'de, D: serde::Deserializer<'de>>(json: D) -> Result<Option<String>, D::Error> {
     String::deserialize(json).map(Some)
+}
+
+/// To JSON Schema `3.0` is an integer too, and some clients write it so.
+fn whole_number<'de, D: serde::Deserializer<'de>>(json: D) -> Result<Option<u32>, D::Error> {
+    match Option::<f64>::deserialize(json)? {
+        Some(number) if f64::from(number as u32) != number => {
+            Err(serde::de::Error::custom(format!("{number} is not a whole number in range")))
+        }
+        number => Ok(number.map(|number| number as u32)),
+    }
 }

@@ -57,7 +57,7 @@ fn sessions() -> Vec<Route> {
         get("/v1/sessions/{id}", "getSession", "A session with its open asks")
             .calls::<SessionDetail, _, _>(|Path(id)| act(id, None, Act::Show)),
         patch("/v1/sessions/{id}", "amendSession", "Changes the settings of a session that is stopped")
-            .calls::<SessionDetail, _, _>(|(Path(id), Json(change))| act(id, None, Act::Amend(change))),
+            .calls::<SessionDetail, _, _>(|(Path(id), OptionalJson(change))| act(id, None, Act::Amend(change))),
         delete("/v1/sessions/{id}", "forgetSession", "Stops a session and deletes its transcript")
             .status(StatusCode::NO_CONTENT)
             .calls::<(), _, _>(|(Path(id), OwnerSecret(owner))| act(id, owner, Act::Forget)),

@@ -20,10 +20,9 @@ use crate::{
     plumbing::random,
     store::{NewSession, NewTurn},
     transport::Endpoint,
-    vocabulary::{Content, Part},
+    vocabulary::{Content, MAX_NAME_BYTES, Part},
 };
 
-const MAX_NAME_BYTES: usize = 256;
 const MAX_ATTACHMENTS: usize = 256;
 const MAX_ADDED_FOLDERS: usize = 64;
 const TITLE_CHARS: usize = 80;

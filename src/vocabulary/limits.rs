@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use super::{Error, Result};
 
+/// For a model, a key, a tool's name and the like.
+pub(crate) const MAX_NAME_BYTES: usize = 256;
+
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 

@@ -27,6 +27,7 @@ pub use event::Event;
 pub use id::{AskId, SessionId, TurnId};
 pub use info::{EngineInfo, Model, PostureInfo, SessionInfo, SessionStatus};
 pub use limits::Limits;
+pub(crate) use limits::MAX_NAME_BYTES;
 pub use listing::Listing;
 pub use live::{LiveSession, Owner, WaitingFor};
 pub use payload::{Payload, TurnResult, TurnStatus};

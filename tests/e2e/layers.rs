@@ -22,7 +22,7 @@ const LAYERS: [(&str, &str); 12] = [
     ("store", "plumbing:: vocabulary:: driver::"),
     ("service", "plumbing:: vocabulary:: wire:: driver:: process:: transport:: store::"),
     ("repair", "plumbing:: vocabulary:: wire:: driver:: process:: transport:: store:: service::"),
-    ("server", "plumbing:: vocabulary service repair"),
+    ("server", "plumbing:: vocabulary:: service repair"),
     ("hub", "plumbing:: vocabulary store:: service server::"),
     ("testkit", "vocabulary wire:: service"),
 ];

@@ -78,15 +78,23 @@ async fn under_the_manuals_permissions_a_host_works_and_cannot_read_anothers_com
         "$JS.API.CONSUMER.CREATE.OBJ_turnwire-beta",
         "$JS.API.STREAM.UPDATE.OBJ_turnwire-alpha",
         "$JS.API.STREAM.CREATE.copy",
+        "$JS.ACK.turnwire-commands.beta.1.1.1.1.1",
+        "$JS.ACK.turnwire-commands.beta.turnwire-commands.alpha.1.1.1",
+        "$JS.ACK._.account.turnwire-commands.beta.1.1.1.1.1",
         "turnwire.command.beta.call",
         "$KV.turnwire-hosts.beta",
         &format!("$KV.turnwire-sessions.{}", id_of(&others)),
     ];
-    for subject in requests {
+    let newer_servers = [
+        "$JS.ACK._.account.turnwire-commands.alpha.1.1.1.1.1",
+        "$JS.FC._.account.OBJ_turnwire-alpha.c.1",
+    ];
+    for subject in newer_servers.into_iter().chain(requests) {
         client.publish(subject.to_owned(), "{}".into()).await.unwrap();
     }
     eventually("each is refused", async || refusals() == subscriptions.len() + requests.len())
         .await;
+    assert!(!newer_servers.iter().any(|subject| nats.log().contains(subject)), "{}", nats.log());
 
     // The one way that it may make a consumer must not take another filter.
     let client = ConnectOptions::with_user_and_password("alpha".into(), "alpha-secret".into())
