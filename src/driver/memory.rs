@@ -37,7 +37,7 @@ impl Memory {
     }
 }
 
-/// The engine's word that it has a prompt. Its file may not show that yet.
+/// The engine's report that it has a prompt. Its file for the thread may not show the prompt yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
     pub prompt: TurnId,
@@ -70,7 +70,7 @@ pub struct Hold {
     /// In Unix seconds.
     pub until: Option<u64>,
     pub cause: Message,
-    /// The last place in the queue that has been told.
+    /// The last place in the queue whose prompt has had its `queue_held` notice.
     pub told: i64,
 }
 

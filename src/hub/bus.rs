@@ -90,11 +90,11 @@ impl Bus {
     }
 
     pub async fn ping(&self, host: &str) -> Presence {
-        self.knock(host, Bytes::new()).await.err().unwrap_or(Presence::Here)
+        self.ping_with(host, Bytes::new()).await.err().unwrap_or(Presence::Here)
     }
 
-    /// A ping that says something, and the host's answer.
-    pub async fn knock(&self, host: &str, message: Bytes) -> Result<Bytes, Presence> {
+    /// Sends the host a ping with a payload, and gives its answer.
+    pub async fn ping_with(&self, host: &str, message: Bytes) -> Result<Bytes, Presence> {
         let request = Request::new().payload(message).timeout(Some(REQUEST));
         match self.client.send_request(layout::calls(host), request).await {
             Ok(answer) => Ok(answer.payload),

@@ -75,13 +75,13 @@ impl Address {
         events(&self.host, &format!("{}.{}.{epoch}", self.id, self.number))
     }
 
-    /// Where the stream says that it has stored more of its events.
+    /// The subject on which the stream announces each batch of this session that it has stored.
     pub fn stored(&self, epoch: &str) -> String {
         format!("turnwire.stored.{}.{}.{}.{epoch}", self.host, self.id, self.number)
     }
 
     /// What the names of its objects begin with.
-    pub fn shelf(&self) -> String {
+    pub fn object_prefix(&self) -> String {
         format!("{}/{}/", self.id, self.number)
     }
 }
@@ -126,7 +126,8 @@ pub async fn prepare_objects(bus: &Bus, host: &str) -> Result<()> {
     ensure(bus, bucket_stream(format!("OBJ_{bucket}"), subjects.into()), storage).await
 }
 
-/// The client would make it with direct reads, which a replica that lags may answer.
+/// The stream behind a bucket. The client's own settings would allow direct reads, which a lagging replica
+/// may answer.
 fn bucket_stream(name: String, subjects: Vec<String>) -> Config {
     Config { name, subjects, allow_rollup: true, discard: DiscardPolicy::New, ..Config::default() }
 }

@@ -83,11 +83,11 @@ impl Objects<'_> {
         }
     }
 
-    pub async fn clear(&self, shelf: &str) -> Result<()> {
+    pub async fn clear(&self, object_prefix: &str) -> Result<()> {
         let bucket = self.bucket().await?;
         let clear = || async {
             let all: Vec<_> = timeout(STALL, bucket.list().await?.try_collect()).await??;
-            for object in all.iter().filter(|object| object.name.starts_with(shelf)) {
+            for object in all.iter().filter(|object| object.name.starts_with(object_prefix)) {
                 bucket.delete(&object.name).await?;
             }
             Ok::<_, async_nats::Error>(())

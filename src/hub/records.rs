@@ -105,6 +105,7 @@ pub struct Ticket {
     pub id: String,
     pub reply_to: String,
     /// What the names of objects made for it begin with.
-    pub shelf: String,
+    #[serde(rename = "shelf")]
+    pub object_prefix: String,
     pub prompt: Option<(SessionId, TurnId)>,
 }

@@ -10,7 +10,7 @@ use std::{
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
 pub const TAG_PREFIX: &str = "TURNWIRE_TAG_";
-/// Ids wrap around, so an unchanged newest one says nothing of a longer time.
+/// Process ids wrap around, so after longer than this an unchanged newest id proves nothing.
 const LONGEST_REUSE: Duration = Duration::from_millis(50);
 const RECENT: Duration = Duration::from_millis(200);
 

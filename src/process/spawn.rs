@@ -58,7 +58,7 @@ impl Launch {
 pub struct Child {
     process: Box<dyn ChildWrapper>,
     pid: Option<u32>,
-    /// Until then its id could not go to another process.
+    /// When it was reaped. From then on its id can go to another process.
     reaped_at: Option<SystemTime>,
     pub tree: ProcessTree,
     stderr: Arc<Mutex<VecDeque<u8>>>,

@@ -335,7 +335,7 @@ impl<'a> Run<'a> {
             .skip_while(move |other| *other != stage)
             .filter(move |stage| has_build || *stage == Stage::Agent);
         let slowest = self.job.service.slowest_stages(&self.job.repository.root, ahead.collect());
-        // A quarter more than the slowest runs took, because an early finish disappoints nobody.
+        // A quarter more than the slowest runs took, so that the estimate is seldom overrun.
         let estimate_ms = slowest.await.ok().flatten().map(|millis| millis + millis.div_ceil(4));
         self.reporter
             .event(Payload::RepairStage(RepairStage { stage, attempt, estimate_ms }))

@@ -154,7 +154,7 @@ impl Server {
         wind_down: impl Future<Output = ()>,
     ) {
         /// For followers to be sent the events that end their turns.
-        const LAST_WORDS: Duration = Duration::from_secs(1);
+        const FLUSH_TIME: Duration = Duration::from_secs(1);
         let (draining, closed) = (CancellationToken::new(), CancellationToken::new());
         let limit = self.listen.max_connections;
         let router = app::router(backend, self.listen, draining.clone());
@@ -163,7 +163,7 @@ impl Server {
             draining.cancel();
             wind_down.await;
             closed.cancel();
-            tokio::time::sleep(LAST_WORDS).await;
+            tokio::time::sleep(FLUSH_TIME).await;
         };
         tokio::select! {
             () = connections::accept(self.listener, router, limit, &closed) => {}

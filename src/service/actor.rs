@@ -27,7 +27,8 @@ pub struct Actors(Mutex<HashMap<i64, Arc<Mailbox>>>);
 pub struct Mailbox {
     pub intent: Mutex<Intent>,
     pub wake: Notify,
-    /// Cancelled once what the last owner left has been settled, or is another's to settle.
+    /// Cancelled once the last owner's unfinished work has been recovered, or another process owns the
+    /// session.
     pub settled: CancellationToken,
     pub ended: CancellationToken,
 }

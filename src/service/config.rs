@@ -244,11 +244,11 @@ impl Config {
     }
 }
 
-/// Leaves out the environment.
 fn program_name() -> Option<String> {
     Some(std::env::current_exe().ok()?.file_stem()?.to_string_lossy().into())
 }
 
+/// Leaves out the environment.
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Config")

@@ -82,7 +82,7 @@ fn require_writable(spec: &SessionSpec) -> Result<()> {
     )))
 }
 
-/// What of a stored spec applies now. A folder that has gone, or that a link has replaced, is not added.
+/// The stored spec, without the added folders that have gone or have been replaced by a link.
 pub fn in_force(mut spec: SessionSpec) -> SessionSpec {
     spec.network &= spec.posture.can_write();
     spec.add_dirs

@@ -147,7 +147,8 @@ impl OwnedSession<'_> {
         }
     }
 
-    /// While a tool runs, its processes are noted, because some can be told only by their group later.
+    /// While a tool runs, its process groups are noted. An orphan that shows no tag can be found only by
+    /// its group.
     fn next_survey(&self) -> Option<Instant> {
         let began = self.machine.tool_began()?;
         Some(if self.last_survey < began {
@@ -265,7 +266,7 @@ impl OwnedSession<'_> {
                     Err(error) => self.hear(vec![Report::OpenFailed(error)]),
                 }
             }
-            // Both end commands, whose children can then no longer be told by descent.
+            // Both end commands. Their children lose their parent then, so they are noted first.
             Order::Interrupt | Order::Close => self.tree.survey().await,
             _ => {}
         }
@@ -297,7 +298,7 @@ impl OwnedSession<'_> {
         waiting.for_each(|reply| drop(reply.send(Err(error.clone()))));
     }
 
-    /// Nothing more can be recorded, so nothing more may happen.
+    /// Stops the engine's work after an error, because what it did from here on could not be recorded.
     async fn abandon(mut self, error: &Error) {
         self.shared.store.watchers.fail(self.session.key, error.clone());
         self.fail_raw_requests(error);

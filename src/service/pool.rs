@@ -129,7 +129,8 @@ impl Lease {
         let _ = self.messages.send(EngineMessage::Order(self.lease_id, order));
     }
 
-    /// Has the engine's processes noted, since a command that shows no tag can be told only by descent.
+    /// Asks the engine's actor to note its processes too. A command that shows no tag is known only as the
+    /// engine's child.
     pub fn survey(&self) {
         let _ = self.messages.send(EngineMessage::Survey);
     }

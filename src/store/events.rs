@@ -34,7 +34,7 @@ impl<'a> Appender<'a> {
 
     /// For a caller that has read the session's `seq` in this transaction.
     pub fn after(db: &'a Connection, session: &'a SessionRef, seq: i64) -> Result<Self> {
-        // Quiet commits leave that number behind.
+        // Quiet commits do not update the session's `seq`, so the newest event may be past it.
         let sql =
             "SELECT place FROM events WHERE place BETWEEN ? AND ? ORDER BY place DESC LIMIT 1";
         let newest = db.one(sql, session.places(), |row| Ok(row.get::<_, i64>(0)? & LAST_SEQ))?;
@@ -149,7 +149,8 @@ impl Db {
                     "DELETE FROM events WHERE item = ? AND place BETWEEN ? AND ? AND agent IS ?";
                 db.run(sql, params![item, places.0, places.1, agent])?;
             }
-            // Giving a page back moves another. Past this many, they are left to be used again.
+            // Returning a free page to the file system costs a move of another page. Free pages past this
+            // many are kept for reuse.
             db.all("PRAGMA incremental_vacuum(256)", [], |_| Ok(())).map(drop)
         })
     }

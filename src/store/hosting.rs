@@ -29,7 +29,7 @@ pub struct Mirrored {
     pub is_begun: bool,
     pub is_forgotten: bool,
     /// Set once NATS has all up to `changed`.
-    pub is_level: bool,
+    pub is_up_to_date: bool,
 }
 
 /// How the store was last registered.
@@ -42,7 +42,7 @@ pub struct HostIdentity {
 }
 
 impl Db {
-    /// The store's id is `fresh` if it had none.
+    /// If the store has no id yet, it takes `fresh` as its id.
     pub fn host_identity(&mut self, fresh: String) -> Result<HostIdentity> {
         self.write(Durability::Synced, |db, _| {
             db.run(
@@ -58,7 +58,7 @@ impl Db {
         })
     }
 
-    /// In another epoch than the last, nothing counts as mirrored.
+    /// If the epoch has changed, every session counts as not yet mirrored.
     pub fn set_host_identity(
         &mut self,
         HostIdentity { name, epoch, revision, .. }: &HostIdentity,
@@ -72,7 +72,7 @@ impl Db {
         })
     }
 
-    /// Of the sessions that changed after this place in the feed, those that NATS lacks something of.
+    /// The sessions that changed after this place in the feed, and are not fully mirrored.
     pub fn unmirrored(&self, after: i64) -> Result<Vec<Mirrored>> {
         let sql = "SELECT key, coalesce(s.id, m.id), s.changed, m.seq, s.id IS NULL FROM sessions s LEFT JOIN mirrored m USING (key)
                    WHERE s.changed > ? AND s.changed > coalesce(m.changed, 0) AND coalesce(s.id, m.id) IS NOT NULL";
@@ -86,7 +86,7 @@ impl Db {
                 seq: seq.unwrap_or(0) as u64,
                 is_begun: seq.is_some(),
                 is_forgotten,
-                is_level: false,
+                is_up_to_date: false,
             })
         })
     }
@@ -104,12 +104,12 @@ impl Db {
             return Ok(());
         }
         self.write(Durability::Written, |db, _| {
-            for &Mirrored { number, changed, seq, is_forgotten, is_level, .. } in cursors {
+            for &Mirrored { number, changed, seq, is_forgotten, is_up_to_date, .. } in cursors {
                 let sql = "UPDATE mirrored SET seq = ?, changed = iif(?, ?, changed) WHERE key = ?";
-                if is_forgotten && is_level {
+                if is_forgotten && is_up_to_date {
                     db.run("DELETE FROM mirrored WHERE key = ?", [number as i64])?
                 } else {
-                    db.run(sql, params![seq as i64, is_level, changed, number as i64])?
+                    db.run(sql, params![seq as i64, is_up_to_date, changed, number as i64])?
                 };
             }
             Ok(())
@@ -135,7 +135,7 @@ impl Db {
         })
     }
 
-    pub fn duties<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+    pub fn unfinished_commands<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
         let sql = "SELECT duty FROM commands WHERE duty IS NOT NULL ORDER BY number";
         self.connection.all(sql, [], |row| json_at(row, "duty"))
     }

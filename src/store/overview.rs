@@ -26,7 +26,7 @@ impl Db {
             only(listing.is_unfinished, "AND key IN (SELECT session FROM turns WHERE result_seq IS NULL)"),
             only(listing.is_waiting, "AND key IN (SELECT session FROM asks)"),
         );
-        // Joining nothing adds the separator, so that `/a` is no root of `/ab`.
+        // `join("")` adds a closing separator, so that `/a` does not match `/ab`.
         let roots =
             Vec::from_iter(listing.roots.iter().map(|root| root.join("").display().to_string()));
         let values = params![

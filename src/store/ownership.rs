@@ -134,7 +134,7 @@ impl Db {
         }
         self.write(Durability::Synced, |db, owners| {
             match owners.living(db, session)? {
-                // An earlier actor of ours failed, and could not even say so.
+                // An earlier actor of ours failed, and could not give the session up in the store.
                 Some(owner) if owner == owners.me => disown(db, session, &owner)?,
                 Some(_) => return Ok(None),
                 None => {}

@@ -219,7 +219,7 @@ pub(super) fn in_flight(
     Ok((prompts, own.map(TurnId::trusted)))
 }
 
-/// A steering prompt that comes back is queued for good.
+/// A steering prompt that goes back into the queue becomes an ordinary prompt.
 pub(super) fn set_delivery(db: &Connection, turn: &TurnId, delivery: Delivery) -> Result<usize> {
     let sql = "UPDATE turns SET delivery = ?1, job = iif(?1 = 'queued' AND job = 'steer', 'prompt', job) WHERE id = ?2";
     db.run(sql, [word(&DELIVERIES, delivery), turn.as_str()])

@@ -72,7 +72,8 @@ impl AcpConnection {
         }
     }
 
-    /// Opening has one deadline for all its calls, and a prompt's reply is the end of its turn.
+    /// No call has a deadline of its own: opening has one for all its calls, and a prompt is answered only
+    /// when its turn ends.
     fn call(&mut self, call: Call, purpose: Purpose) {
         self.calls.submit(self.now, call, purpose, Limits::NEVER);
     }

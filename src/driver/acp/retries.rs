@@ -9,7 +9,7 @@ use crate::{Limits, payload::Message, wire::opencode::log::LogEntry};
 
 /// How often a response may be cut, or the conversation compacted, with no tool call in between.
 const MOST_SETBACKS: u32 = 5;
-/// Longer than its own longest back-off, and than a limit for each minute.
+/// Longer than the agent's longest back-off, and than the wait for a per-minute rate limit.
 const LONGEST_WAIT: Duration = Duration::from_secs(65);
 /// The log runs ahead of the frames, so a notice waits this long for those that come before it.
 const LAG: Duration = Duration::from_secs(1);
@@ -35,7 +35,7 @@ enum LatestRequest {
 impl Retries {
     pub fn new(limits: &Limits) -> Self {
         Self {
-            // The turn must fail for its true cause before it fails for silence.
+            // Shorter than the limit on silence, so that the turn fails with the provider's error instead.
             patience: LONGEST_WAIT.min(limits.model_silence / 2),
             request: LatestRequest::Settled,
             setbacks: 0,

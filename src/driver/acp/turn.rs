@@ -126,8 +126,8 @@ impl Turn {
         single.activity(Activity::Delta { id: speech.item.clone(), text });
     }
 
-    /// The agent never sends a whole message, so its deltas stand for it. What comes next tells its
-    /// phase.
+    /// Ends the message in progress. The agent never sends a whole message, so its text is the sum of its
+    /// deltas, and its phase is inferred from what follows.
     fn end_speech(&mut self, single: &mut SingleSession, phase: Option<Phase>) {
         if let Some(speech) = self.speech.take() {
             let kind = if speech.is_thought { Speech::Thought } else { Speech::Message(phase) };
@@ -135,7 +135,7 @@ impl Turn {
         }
     }
 
-    /// The session ends the message in progress as a partial one.
+    /// Reports a retry, upon which the session ends the message in progress as a partial one.
     fn retrying(&mut self, single: &mut SingleSession, notice: Message) {
         self.speech = None;
         single.activity(Activity::Retrying(notice));

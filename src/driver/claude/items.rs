@@ -87,7 +87,8 @@ impl Blocks {
         }
     }
 
-    /// Claude Code waits for our word on this call. Gives its sub-agent, and the call as it stands now.
+    /// For a call that is waiting for our hook's answer. Gives its sub-agent, and the call as it stands
+    /// now.
     pub fn awaited(
         &mut self,
         single: &mut SingleSession,
@@ -111,7 +112,7 @@ impl Blocks {
         (known.agent.clone(), call)
     }
 
-    /// Whether this is the result of a call that ran without our word.
+    /// Whether this is the result of a call that ran without passing our hook.
     pub fn ran_unseen(&self, block: &Block) -> bool {
         let Block::Result(result) = block else { return false };
         result.status == ToolStatus::Completed

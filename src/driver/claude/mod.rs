@@ -92,7 +92,8 @@ impl ClaudeConnection {
             Order::Start(prompt, content) if self.running.is_none() => {
                 let uuid = claude::uuid(&prompt);
                 self.write(claude::prompt(&uuid, content.parts));
-                // There is no way to ask later whether it arrived.
+                // Claude Code cannot be asked later whether a prompt arrived, so it counts as taken once
+                // written.
                 self.single.report(Report::Taken(prompt.clone()));
                 self.waiting = Some(Waiting { prompt, uuid, is_interrupted: false });
             }
@@ -266,7 +267,8 @@ impl ClaudeConnection {
         else {
             return;
         };
-        // Ours has joined a turn of Claude Code's own, which from here on is ours.
+        // Our prompt has joined a turn that Claude Code began unasked. The rest of that turn belongs to our
+        // prompt.
         if self.running.replace(Some(uuid)).is_some() {
             self.items.label(&mut self.single, None);
             self.single.turn_ended(Ending::new(TurnStatus::Completed, None), Usage::default());

@@ -45,7 +45,8 @@ pub struct Connection {
     last_heard: Instant,
     probed_at: Option<Instant>,
     skipped_frames: u64,
-    /// Of the last delta, if it came right after another of its item.
+    /// Set once two deltas in a row were for one item. It reads further ones without parsing the whole
+    /// frame.
     fast_path: Option<DeltaFastPath>,
 }
 
@@ -102,7 +103,7 @@ impl Connection {
                 self.states.insert(lease_id, ThreadState::Opening(Box::new(opening)));
             }
             (Order::Raw(ticket, call), _) => {
-                // It may change the settings of any thread.
+                // A raw request may change the settings of any thread.
                 for state in self.states.values_mut() {
                     if let ThreadState::Open(thread) = state {
                         thread.is_sealed = false;

@@ -27,7 +27,7 @@ use crate::{
 
 /// Time for a frame that is merely late to arrive.
 const GRACE: Duration = Duration::from_secs(1);
-/// How often history may contradict what we have seen before we stop asking.
+/// How many history reads may fail to show whether the turn ended, before it is given up.
 const MAX_DOUBTS: u32 = 3;
 
 /// A search of history, newest turn first. It judges only what was in doubt when it began.
@@ -121,7 +121,7 @@ impl Thread {
 
     pub(super) fn check(&mut self, link: &mut Link) {
         let turn = self.turn.as_mut().filter(|turn| !turn.awaits_reply);
-        // A turn that was promised and has not begun in all this time is not going to.
+        // If codex replied with a turn's id and has still not begun that turn, it never will.
         let turn = turn.map(|turn| {
             turn.seems_over |= turn.promised.is_some() && turn.id.is_none();
             Wanted::of(turn)
@@ -321,13 +321,15 @@ impl Thread {
 }
 
 impl Lookup {
-    /// Each turn in which codex may have died recording a prompt that history lacks, with that prompt.
+    /// The turns whose file must be read: codex may have died in them while recording a prompt that history
+    /// lacks. Each comes with that prompt.
     fn suspects(&self) -> Vec<(&TurnRecord, &TurnId)> {
         let is_absent = |id: &&TurnId| !self.found.iter().any(|record| holds(record, id));
         let prompt = self.turn.as_ref().and_then(|wanted| wanted.prompt.as_ref()).filter(is_absent);
         let steer = self.steer.as_ref().filter(is_absent);
         let suspect = |record: &TurnRecord| match self.receipt_for(record) {
-            // Codex writes in order, so the turn ends at that prompt or before it.
+            // Codex writes messages in order. A turn that lacks the last reported prompt cannot hold a
+            // later one.
             Some(last) if !holds(record, &last.prompt) => {
                 prompt.into_iter().chain(steer).find(|id| **id == last.prompt)
             }

@@ -252,7 +252,8 @@ impl Thread {
             }
             Item::Tool(tool) => {
                 for child in &tool.agents {
-                    // One that is only named may have ended long ago. Its next turn tells.
+                    // A sub-agent that is merely mentioned may have ended long ago. It counts as at work
+                    // once it starts a turn.
                     if self.adopt_agent(link, child) && tool.is_spawn {
                         link.report(Report::AgentStarted(child.clone()));
                     }

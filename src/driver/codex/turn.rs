@@ -44,7 +44,7 @@ pub struct Turn {
     /// How many history reads have not shown whether the turn ended.
     pub doubts: u32,
     pub interrupt: Interrupt,
-    /// An ending that overtook the reply.
+    /// A `turn/completed` that arrived before the reply to `turn/start`.
     pub early_ending: Option<TurnRecord>,
 }
 
@@ -338,7 +338,7 @@ impl Thread {
         } else if is_named(&turn.id) && turn.awaits_reply {
             turn.early_ending = Some(record);
         } else if is_named(&turn.id) {
-            // That turn was codex's own. Ours is still to come, or was swallowed by it.
+            // That turn was codex's own. Our prompt either gets a later turn, or was merged into that one.
             turn.id = None;
             self.went_idle(link);
         }
@@ -368,7 +368,7 @@ impl Thread {
                 // An interrupt leaves the turn's commands running.
                 link.call(Call::end_commands(&self.id), Purpose::EndCommands);
             } else if is_out_of_quota {
-                // The reset time may be in no notification.
+                // Codex does not always notify us of the reset time, so ask for it.
                 link.call(Call::read_rate_limits(), Purpose::Quotas);
             } else {
                 self.complete_ending(link);

@@ -24,8 +24,8 @@ impl Capture {
         self.total += text.len() as u64;
     }
 
-    /// The better of what was streamed and what the engine gives as the whole. Codex leaves a
-    /// command's first output out of the one, and on 0.147 sometimes out of the other.
+    /// Chooses between the streamed output and the engine's final copy. Codex leaves a command's first
+    /// output out of the stream, and 0.147 sometimes leaves it out of the final copy.
     pub fn finish(self, reported: String, limit: usize) -> String {
         let streamed_end = &self.tail.text
             [self.tail.text.floor_char_boundary(self.tail.text.len().saturating_sub(256))..];

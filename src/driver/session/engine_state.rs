@@ -71,7 +71,7 @@ impl SessionMachine {
 
     /// Whether there is no more to do until another input, so the session can be left unowned.
     pub fn is_finished(&self) -> bool {
-        // Someone here is waiting for a held prompt.
+        // A caller in this process is waiting for a prompt that is held.
         let keeps_hold = self.memory.hold.is_some()
             && self.queue.front().is_some_and(|next| next.position <= self.run_through);
         matches!(self.engine.phase, EnginePhase::Down { .. }) && !self.wants_engine() && !keeps_hold

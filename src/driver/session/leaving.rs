@@ -12,7 +12,7 @@ use crate::{
     payload::{Lifecycle, ResolvedBy},
 };
 
-/// How long a stop waits for the engine to end the turn before it ends the engine's hold anyway.
+/// How long a stop waits for the engine to end the turn, before it closes the conversation anyway.
 const STOP_GRACE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, PartialEq)]

@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-const WELCOME_INTERVAL: Duration = Duration::from_millis(500);
+const NEW_HOST_CHECK: Duration = Duration::from_millis(500);
 const ASKED_AT_ONCE: usize = 256;
 
 pub struct KnownHost {
@@ -68,7 +68,7 @@ impl Front {
         Ok(self.hosts.read(|table| table.rows.iter().map(know).collect()))
     }
 
-    /// By its heartbeat.
+    /// Judged by its last heartbeat, with no ping.
     pub(super) fn is_online(&self, host: &str) -> bool {
         self.hosts.read(|table| table.rows.get(host).is_some_and(is_online))
     }
@@ -92,7 +92,7 @@ impl Front {
         Ok(Hosts { hosts: self.known_hosts().await?.into_iter().map(describe).collect() })
     }
 
-    /// With no host named, each engine as the first host that can run it has it.
+    /// With no host named, each engine is described by the first online host that has it installed.
     pub(super) async fn engines(&self, place: Where) -> Reply<Engines> {
         let mut hosts = self.known_hosts().await?;
         if let Some(name) = &place.host {
@@ -119,7 +119,7 @@ impl Front {
         Ok(Engines { engines: engines.into_iter().cloned().collect() })
     }
 
-    /// A host that is away counts as its last heartbeat had it.
+    /// For a host that is away, the counts in its last heartbeat are used.
     pub(super) async fn stats(&self) -> Reply<Stats> {
         let ask = async |host: KnownHost| {
             let fresh = self.ask_if_here(&host.name, "", &ApiCall::Stats).await;
@@ -132,23 +132,23 @@ impl Front {
         Ok(each.into_iter().fold(Stats::default(), Stats::plus))
     }
 
-    /// Makes each new host's bucket of objects, because a host that may make streams could read any.
-    /// Never returns.
-    pub(super) async fn welcome_hosts(&self) {
-        let mut welcomed = HashSet::new();
+    /// Makes a bucket of objects for each new host. Hosts may not, because the right to make a stream would
+    /// let them read any other. Never returns.
+    pub(super) async fn make_buckets_for_hosts(&self) {
+        let mut prepared = HashSet::new();
         loop {
-            let strangers: Vec<_> = self.hosts.read(|table| {
+            let new_hosts: Vec<_> = self.hosts.read(|table| {
                 let rows =
-                    table.rows.iter().filter(|(_, row)| !welcomed.contains(&row.value.epoch));
+                    table.rows.iter().filter(|(_, row)| !prepared.contains(&row.value.epoch));
                 rows.map(|(name, row)| (name.clone(), row.value.epoch.clone())).collect()
             });
-            for (name, epoch) in strangers {
+            for (name, epoch) in new_hosts {
                 match layout::prepare_objects(&self.bus, &name).await {
-                    Ok(()) => drop(welcomed.insert(epoch)),
+                    Ok(()) => drop(prepared.insert(epoch)),
                     Err(error) => tracing::warn!("the host {name} has no bucket yet: {error}"),
                 }
             }
-            sleep(WELCOME_INTERVAL).await;
+            sleep(NEW_HOST_CHECK).await;
         }
     }
 }

@@ -50,7 +50,7 @@ impl Front {
             .then(|| cursor(place(&found[limit - 1].0, &found[limit - 1].1), ""));
         found.truncate(limit);
         let waiting = self.undelivered("*", None).await?;
-        // Prompts that wait tell of a host's death sooner than its heartbeat does.
+        // Undelivered prompts suggest that a host has died, sooner than its missing heartbeat does.
         let doubtful = found
             .iter()
             .filter(|(host, entry)| waiting.contains_key(&entry.info.id) && self.is_online(host));
@@ -108,7 +108,7 @@ impl Front {
         is_wanted: impl Fn(Place, &SessionEntry) -> bool,
     ) -> Reply<Vec<(String, SessionEntry)>> {
         tokio::try_join!(self.hosts.refresh(), self.sessions.refresh())?;
-        // A relative folder starts from each host's first one.
+        // A relative `cwd` starts from each host's first allowed folder.
         let folders: HashMap<_, _> = self.hosts.read(|table| {
             let hosts = table
                 .rows

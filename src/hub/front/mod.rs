@@ -94,17 +94,17 @@ impl Hub {
             calls: TaskTracker::new(),
             bus,
         });
-        let (mut chores, own) = (JoinSet::new(), front.clone());
-        chores.spawn(async move {
+        let (mut background, own) = (JoinSet::new(), front.clone());
+        background.spawn(async move {
             tokio::join!(
                 own.hosts.keep(),
                 own.sessions.keep(),
-                own.welcome_hosts(),
+                own.make_buckets_for_hosts(),
                 own.purge_forgotten()
             );
         });
         tokio::try_join!(front.hosts.refresh(), front.sessions.refresh())?;
-        Ok(JoinedHub { front, _chores: chores })
+        Ok(JoinedHub { front, _background: background })
     }
 }
 
@@ -112,7 +112,7 @@ impl Hub {
 #[must_use]
 pub struct JoinedHub {
     front: Arc<Front>,
-    _chores: JoinSet<()>,
+    _background: JoinSet<()>,
 }
 
 impl JoinedHub {
@@ -138,7 +138,8 @@ struct Front {
     sessions: Replica<SessionRecord>,
     commands: Stream,
     events: Stream,
-    /// The host of each session that this hub is placing, so that a burst is spread too.
+    /// The hosts of the sessions that this hub is making right now. They count as load, so that a burst of
+    /// new sessions does not all go to one host.
     placing: Mutex<Vec<std::sync::Weak<str>>>,
     calls: TaskTracker,
 }

@@ -61,12 +61,17 @@ pub fn away(host: &str) -> Problem {
 }
 
 impl Front {
-    /// `shelf` is that of the session, if the call is for one.
-    pub(super) async fn order(&self, host: &str, shelf: &str, call: &ApiCall) -> Reply<Value> {
+    /// `object_prefix` is the session's, or empty if the call is for no session.
+    pub(super) async fn order(
+        &self,
+        host: &str,
+        object_prefix: &str,
+        call: &ApiCall,
+    ) -> Reply<Value> {
         if self.bus.ping(host).await != Presence::Here {
             return Err(self.unreachable(host));
         }
-        let mut sent = self.prepare(host, shelf, call, None).await?;
+        let mut sent = self.prepare(host, object_prefix, call, None).await?;
         let fate = if changes_nothing(call) {
             self.bus
                 .client
@@ -90,17 +95,17 @@ impl Front {
         })?
     }
 
-    /// `None` if the host is away, for a question that NATS can answer too.
+    /// Gives `None` if the host is away, so that the caller can answer from the copy in NATS.
     pub(super) async fn ask_if_here(
         &self,
         host: &str,
-        shelf: &str,
+        object_prefix: &str,
         call: &ApiCall,
     ) -> Option<Reply<Value>> {
         if !self.is_online(host) {
             return None;
         }
-        Some(self.order(host, shelf, call).await).filter(|reply| {
+        Some(self.order(host, object_prefix, call).await).filter(|reply| {
             !reply.as_ref().is_err_and(|problem| matches!(problem.status, 503 | 504))
         })
     }
@@ -116,7 +121,7 @@ impl Front {
     pub(super) async fn prepare(
         &self,
         host: &str,
-        shelf: &str,
+        object_prefix: &str,
         call: &ApiCall,
         prompt: Option<(SessionId, TurnId)>,
     ) -> Reply<OutgoingOrder> {
@@ -132,15 +137,17 @@ impl Front {
                 ..why
             })?;
         let (id, reply_to) = (random(), self.bus.client.new_inbox());
-        let body = self.bus.objects(host).pack(format!("{shelf}call-{id}"), call).await?;
+        let body = self.bus.objects(host).pack(format!("{object_prefix}call-{id}"), call).await?;
         let replies = self
             .bus
             .client
             .subscribe(reply_to.clone())
             .await
             .map_err(|error| unavailable("subscribe", error))?;
-        let order =
-            HostOrder { ticket: Ticket { id, reply_to, shelf: shelf.into(), prompt }, call: body };
+        let order = HostOrder {
+            ticket: Ticket { id, reply_to, object_prefix: object_prefix.into(), prompt },
+            call: body,
+        };
         let reminder = if changes_nothing(call) {
             encode(&order)
         } else {
@@ -170,7 +177,7 @@ impl Front {
         let remind = async {
             loop {
                 sleep(PING_INTERVAL).await;
-                match self.bus.knock(&sent.host, sent.reminder.clone()).await {
+                match self.bus.ping_with(&sent.host, sent.reminder.clone()).await {
                     Ok(answer) if answer == DONE => return NoReply::Lost,
                     Err(Presence::Gone) => return NoReply::Unanswered,
                     _ => {}
@@ -182,7 +189,7 @@ impl Front {
             message = sent.replies.next() => message.ok_or(NoReply::Unanswered)?,
             silence = timeout(patience, remind) => return Err(silence.unwrap_or(NoReply::Unanswered)),
         };
-        // Tells the host that the caller learns of it.
+        // Tells the host that its reply has arrived.
         let _ =
             self.bus.client.publish(message.reply.ok_or(NoReply::Lost)?, Default::default()).await;
         let body: MessageBody =

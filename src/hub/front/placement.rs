@@ -78,7 +78,8 @@ impl<'a> HostNeeds<'a> {
         }
     }
 
-    /// Only a guess, to choose by. A host that is named judges for itself.
+    /// Guesses whether the host's policy allows the call, in order to choose among hosts. The host makes
+    /// the real check.
     fn check_policy(&self, KnownHost { registration: host, .. }: &KnownHost) -> Reply<()> {
         let too_narrow = || {
             Err(Problem::forbidden(
@@ -127,7 +128,8 @@ impl<'a> HostNeeds<'a> {
         }
     }
 
-    /// At least one. If they do not seem to allow the folder, this also gives the error for that.
+    /// The hosts that fit, at least one. If none seems to allow the folder, they are given all the same,
+    /// with the error to report if they all refuse.
     fn fitting(mut self, mut hosts: Vec<KnownHost>) -> Reply<(Vec<KnownHost>, Option<Problem>)> {
         if let Some(name) = self.needs.host {
             hosts.retain(|host| host.name == *name);
@@ -149,7 +151,7 @@ impl<'a> HostNeeds<'a> {
     }
 }
 
-/// It has the hosts' own code if they all agree on one.
+/// If every host was refused with the same code, the error has that code.
 fn none_fits(misfits: &[(String, Problem)]) -> Problem {
     let reasons =
         misfits.iter().take(REASONS_SHOWN).map(|(name, why)| format!("{name} {}", why.message));
@@ -225,7 +227,7 @@ impl Front {
         Err(refusal.unwrap_or_else(|| none_fits(&[])))
     }
 
-    /// It counts as having one more session for as long as the name is held.
+    /// The host counts as having one more session until the returned name is dropped.
     fn take_least_loaded(&self, hosts: &mut Vec<KnownHost>) -> Option<Arc<str>> {
         let mut placing = lock(&self.placing);
         let under_way = Vec::from_iter(placing.iter().filter_map(|name| name.upgrade()));
@@ -243,7 +245,7 @@ impl Front {
     /// Gives the id to the host, for all hubs. `None` if it had been given to that host already.
     pub(super) async fn claim(&self, id: &SessionId, host: &str) -> Reply<Option<u64>> {
         let (bucket, value) = (&self.sessions.bucket, encode(&SessionRecord::Claim(host.into())));
-        // The caller has seen that it has no session.
+        // The caller has checked that no session has this id, so an old claim on it is left over.
         let is_abandoned = |entry: &kv::Entry| {
             SystemTime::from(entry.created).elapsed().unwrap_or_default() > CLAIM_LIFE
         };

@@ -38,8 +38,9 @@ impl Front {
             self.check_waiting(found, &turn, &prompt).await?;
         }
         let call = ApiCall::Session { id: id.clone(), owner: None, act: Act::Prompt(prompt) };
-        let mut sent =
-            self.prepare(host, &address.shelf(), &call, Some((id.clone(), turn.clone()))).await?;
+        let mut sent = self
+            .prepare(host, &address.object_prefix(), &call, Some((id.clone(), turn.clone())))
+            .await?;
         // The subject alone tells which prompts wait, and in what order.
         let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
         self.store(&sent, &format!("prompt.{id}.{turn}.{micros}")).await?;
@@ -107,7 +108,7 @@ impl Front {
     }
 }
 
-/// It follows from the key, so every hub names the same turn for a retry, with the host away too.
+/// The id is derived from the key, so every hub gives a retry the same turn, even while the host is away.
 fn turn_id(session: &SessionId, key: Option<&str>) -> TurnId {
     let derived = |key| {
         Uuid::new_v5(&Uuid::NAMESPACE_OID, format!("{session}/{key}").as_bytes())

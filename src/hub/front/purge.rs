@@ -39,10 +39,10 @@ impl Front {
         }
     }
 
-    /// Its key goes last, so that whatever fails is tried again.
+    /// The session's key is removed last, so that a purge which fails half-way is tried again.
     pub(super) async fn purge(&self, address: &Address) -> Result<()> {
         self.purge_subject(&self.events, &address.events("*")).await?;
-        self.bus.objects(&address.host).clear(&address.shelf()).await?;
+        self.bus.objects(&address.host).clear(&address.object_prefix()).await?;
         self.sessions.refresh().await?;
         let claim = self.sessions.read(|table| {
             let is_reused =

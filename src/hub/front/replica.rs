@@ -20,7 +20,7 @@ use crate::{
 };
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// For a watch that has lost its server to be noticed and replaced.
+/// Long enough for a watch that has lost its server to be noticed and replaced.
 const STALL: Duration = Duration::from_secs(30);
 
 pub struct Replica<T> {
@@ -40,7 +40,7 @@ pub struct Revisioned<T> {
     pub value: T,
     pub revision: u64,
     written: SystemTime,
-    /// When it came, if we were watching by then.
+    /// When it arrived here. `None` if it was already in the bucket when the watch began.
     heard: Option<Instant>,
 }
 
@@ -166,7 +166,8 @@ impl<T: DeserializeOwned> Replica<T> {
         }
     }
 
-    /// The client's own check, by heartbeats, takes many seconds more.
+    /// Returns once the watch has stopped getting changes. The client's own check takes many seconds
+    /// longer.
     async fn stalled(&self, connections: u64) {
         while self.connections() == connections {
             let revision = self.revision();

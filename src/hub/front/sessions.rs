@@ -84,22 +84,24 @@ impl Front {
         act: Act,
     ) -> Reply<Value> {
         let found = self.find(id).await?;
-        let (host, shelf) = (&found.address.host, found.address.shelf());
+        let (host, object_prefix) = (&found.address.host, found.address.object_prefix());
         let call = ApiCall::Session { id: id.clone(), owner, act: act.clone() };
         match act {
             Act::Prompt(prompt) => self.prompt(&found, prompt).await,
-            Act::Show => match self.ask_if_here(host, &shelf, &call).await {
+            Act::Show => match self.ask_if_here(host, &object_prefix, &call).await {
                 Some(shown) => shown,
                 None => Ok(to_value(self.show_away(id).await?)?),
             },
             Act::Turn(turn) => self.turn(&found, &turn, &call).await,
-            Act::Attend => self.ask_if_here(host, &shelf, &call).await.unwrap_or_else(|| {
-                let info = &found.entry.info;
-                let is_at_work = info.is_repair && info.status != SessionStatus::Idle;
-                Ok(to_value(Attendance { again_ms: is_at_work.then_some(1000) })?)
-            }),
+            Act::Attend => {
+                self.ask_if_here(host, &object_prefix, &call).await.unwrap_or_else(|| {
+                    let info = &found.entry.info;
+                    let is_at_work = info.is_repair && info.status != SessionStatus::Idle;
+                    Ok(to_value(Attendance { again_ms: is_at_work.then_some(1000) })?)
+                })
+            }
             Act::Verdict if found.entry.info.is_repair => {
-                match self.ask_if_here(host, &shelf, &call).await {
+                match self.ask_if_here(host, &object_prefix, &call).await {
                     Some(shown) => shown,
                     None => {
                         let transcript = Transcript::new(self, &found);
@@ -109,21 +111,21 @@ impl Front {
                 }
             }
             Act::Forget => {
-                let outcome = self.order(host, &shelf, &call).await;
-                // NATS may have lost the word that it was forgotten before.
+                let outcome = self.order(host, &object_prefix, &call).await;
+                // A 404 means that the host forgot it earlier, and that NATS missed this.
                 if outcome.as_ref().err().is_none_or(|problem| problem.status == 404) {
                     self.purge(&found.address).await?;
                 }
                 outcome
             }
             Act::Fork => {
-                let fork = self.order(host, &shelf, &call).await?;
+                let fork = self.order(host, &object_prefix, &call).await?;
                 if let Some(Ok(id)) = fork["id"].as_str().map(str::parse) {
                     self.claim(&id, host).await?;
                 }
                 Ok(fork)
             }
-            _ => self.order(host, &shelf, &call).await,
+            _ => self.order(host, &object_prefix, &call).await,
         }
     }
 
@@ -149,8 +151,8 @@ impl Front {
         turn: &TurnId,
         call: &ApiCall,
     ) -> Reply<Value> {
-        let (host, shelf) = (&address.host, address.shelf());
-        let answer = self.ask_if_here(host, &shelf, call).await;
+        let (host, object_prefix) = (&address.host, address.object_prefix());
+        let answer = self.ask_if_here(host, &object_prefix, call).await;
         if let Some(answer) = answer
             .clone()
             .filter(|answer| !answer.as_ref().is_err_and(|problem| problem.status == 404))
@@ -170,8 +172,8 @@ impl Front {
         {
             return Ok(to_value(TurnDetail { turn: turn.clone(), after: 0, result: None })?);
         }
-        // The host may have taken it between the two looks.
-        self.ask_if_here(host, &shelf, call).await.unwrap_or_else(|| Err(away(host)))
+        // The host may have taken the prompt after the mirror was read and before the waiting prompts were.
+        self.ask_if_here(host, &object_prefix, call).await.unwrap_or_else(|| Err(away(host)))
     }
 }
 

@@ -61,7 +61,7 @@ impl Transcript {
         let newest = self.get(None).await?.map_or(0, |stored| stored.last_seq());
         let (mut last, mut span, mut page) =
             (newest.min(seq.saturating_sub(1)), limit as u64, VecDeque::new());
-        // Numbers have gaps, so a span may be empty.
+        // `seq` has gaps, so a range of it may hold no event.
         while last > 0 && page.is_empty() {
             let after = last.saturating_sub(span);
             let mut reader = self.reader(after).await?;

@@ -32,7 +32,8 @@ use crate::{
     },
 };
 
-/// How long a crash holds the next command up. One that takes longer only comes again.
+/// NATS delivers a command again if it is not acknowledged within this time. That is harmless, and it is
+/// how long a crash delays the next command.
 const ACKNOWLEDGEMENT: Duration = Duration::from_secs(5);
 const PULL: Duration = Duration::from_secs(3);
 /// How long a reply waits for the mirror, so that the caller can read what it has caused.
@@ -60,7 +61,7 @@ impl Membership {
             durable_name: Some(name.into()),
             filter_subject: layout::commands(name, ">"),
             ack_wait: ACKNOWLEDGEMENT,
-            // With more, a prompt that comes again would be overtaken.
+            // With more than one, later prompts could overtake one that is delivered again.
             max_ack_pending: 1,
             ..Default::default()
         };
@@ -75,9 +76,9 @@ impl Membership {
     }
 
     /// Finishes what the last process left.
-    pub(super) async fn do_duties(&self) -> Result<()> {
+    pub(super) async fn finish_commands(&self) -> Result<()> {
         let name = self.context.name();
-        for remaining in self.context.store(|db| db.duties()).await? {
+        for remaining in self.context.store(|db| db.unfinished_commands()).await? {
             match remaining {
                 RemainingWork::Refusal(ticket, outcome) => {
                     self.refuse(ticket, outcome, String::new()).await
@@ -100,7 +101,8 @@ impl Membership {
     ) {
         let answer_calls = async {
             while let Some(Some(message)) = closing.run_until_cancelled(calls.next()).await {
-                // Another host could aim a consumer of its own here, but such messages keep their subject.
+                // Another host could make NATS deliver its own messages here. Those keep their original
+                // subject.
                 if *message.subject == layout::calls(self.context.name()) {
                     self.context.tasks.spawn(self.clone().answer(message));
                 }
@@ -139,7 +141,8 @@ impl Membership {
         }
     }
 
-    /// The store is asked first, because a command is under way before the store has it.
+    /// A command is marked as under way before it is stored. So asking the store first leaves no moment at
+    /// which a running command looks done.
     async fn is_done_with(&self, command: &str) -> bool {
         let id = command.to_owned();
         self.context.store(move |db| db.has_taken(&id)).await.unwrap_or(false)
@@ -210,8 +213,8 @@ impl Membership {
         Ok(())
     }
 
-    /// If the hub no longer waits, its caller has been told that the prompt is accepted. The turn
-    /// must then have an ending.
+    /// Reports a refused prompt to the hub. If the hub has stopped waiting, it has told its caller that the
+    /// prompt was accepted, so a turn is recorded that ends at once.
     async fn refuse(&self, ticket: Ticket, outcome: Reply<Value>, mut text: String) {
         if !self.reply(&ticket, &outcome).await
             && let Some((session, turn)) = ticket.prompt.clone()
@@ -274,9 +277,10 @@ impl Membership {
         let _ = timeout(MIRRORING, self.mirror.catch_up(session)).await;
     }
 
-    /// Gives whether a hub has passed it on.
+    /// Gives whether a hub was still waiting for the reply.
     async fn reply(&self, ticket: &Ticket, outcome: &Reply<Value>) -> bool {
-        let (bus, name) = (&self.context.bus, format!("{}reply-{}", ticket.shelf, ticket.id));
+        let (bus, name) =
+            (&self.context.bus, format!("{}reply-{}", ticket.object_prefix, ticket.id));
         let objects = bus.objects(self.context.name());
         let Ok(body) = objects.pack(name, outcome).await else { return false };
         let request = Request::new().payload(encode(&body)).timeout(Some(REQUEST));
@@ -309,7 +313,8 @@ async fn pull(consumer: &PullConsumer) -> Option<jetstream::Message> {
     pulled.ok().flatten()
 }
 
-/// These end work, and must not be lost: the queue would run on after a restart.
+/// The call, if it must be made again after a restart. Losing a stop or an interrupt would let the queue
+/// run on.
 fn repeatable(call: &ApiCall) -> Option<ApiCall> {
     match call {
         ApiCall::Session {

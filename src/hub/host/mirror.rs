@@ -101,7 +101,7 @@ impl Mirror {
         let outcomes: Vec<_> = stream::iter(steps).buffer_unordered(AT_ONCE).collect().await;
         let cursors = Vec::from_iter(behind.values().cloned());
         self.context.store(move |db| db.advance_mirror(&cursors)).await?;
-        behind.retain(|_, cursor| !cursor.is_level);
+        behind.retain(|_, cursor| !cursor.is_up_to_date);
         outcomes.into_iter().collect()
     }
 
@@ -121,14 +121,15 @@ impl Mirror {
         if cursor.is_begun {
             self.put(&address, &SessionRecord::Forgotten).await?;
         }
-        cursor.is_level = true;
+        cursor.is_up_to_date = true;
         Ok(())
     }
 
     async fn copy(&self, address: &Address, cursor: &mut Mirrored) -> Result<()> {
         let session = self.context.service.session(&cursor.id).await?;
         let events = session.transcript(cursor.seq, BATCH).await?;
-        // Read later and written first, so whoever has seen an event finds its effect in the lists.
+        // The summary is read after the events and written before them, so whoever has seen an event finds
+        // its effect in the lists.
         let info = session.info().await?;
         if info.number != cursor.number {
             return Err(Error::new(ErrorKind::NotFound, "its id has gone to a newer session"));
@@ -140,25 +141,25 @@ impl Mirror {
             }
             self.show(address, &session, info).await?;
             cursor.seq = self.append(address, &events).await?.unwrap_or(cursor.seq);
-            cursor.is_level = !is_full_page(&events, BATCH);
+            cursor.is_up_to_date = !is_full_page(&events, BATCH);
         } else {
-            cursor.is_level = true;
+            cursor.is_up_to_date = true;
         }
         Ok(())
     }
 
     async fn show(&self, address: &Address, session: &Session, info: SessionInfo) -> Result<()> {
-        let gist = (
+        let summary = (
             SessionInfo { last_seq: 0, updated: SystemTime::UNIX_EPOCH, ..info.clone() },
             pending(session).await?,
         );
         let is_running = info.status == SessionStatus::Running;
-        if lock(&self.shown).remove(&address.number).as_ref() != Some(&gist) {
+        if lock(&self.shown).remove(&address.number).as_ref() != Some(&summary) {
             let pending = self
                 .context
                 .bus
                 .objects(&address.host)
-                .pack(address.shelf() + "pending", &gist.1)
+                .pack(address.object_prefix() + "pending", &summary.1)
                 .await?;
             self.put(
                 address,
@@ -170,7 +171,7 @@ impl Mirror {
             )
             .await?;
         }
-        lock(&self.shown).extend(is_running.then_some((address.number, gist)));
+        lock(&self.shown).extend(is_running.then_some((address.number, summary)));
         Ok(())
     }
 
@@ -188,7 +189,7 @@ impl Mirror {
         let (Some(first), Some(last)) = (events.first(), events.last()) else { return Ok(None) };
         let (bus, name) = (
             &self.context.bus,
-            format!("{}{}-{}-{}", address.shelf(), self.epoch, first.seq(), last.seq()),
+            format!("{}{}-{}-{}", address.object_prefix(), self.epoch, first.seq(), last.seq()),
         );
         let batch = Batch {
             last_seq: last.seq(),

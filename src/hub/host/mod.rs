@@ -27,8 +27,8 @@ use crate::{
     store::{Db, files::private_file},
 };
 
-/// For the last replies and events to get out. With NATS away, they go at the next start.
-const LAST_WORDS: Duration = Duration::from_secs(5);
+/// Time for the last replies and events to be sent. If NATS is away, they go at the next start.
+const FLUSH_TIME: Duration = Duration::from_secs(5);
 
 /// The settings of a host.
 #[derive(Clone, Debug)]
@@ -78,7 +78,7 @@ impl Host {
             under_way: UnderWay::default(),
         });
         let (membership, intake) = Membership::open(&context).await?;
-        membership.do_duties().await?;
+        membership.finish_commands().await?;
         context.local.resume_queues().await?;
         context.enter(HostPhase::Running);
         membership.registry.beat().await?;
@@ -107,7 +107,7 @@ struct HostContext {
     service: Service,
     local: Local,
     bus: Bus,
-    /// Names this process to other holders of the name.
+    /// Random. It tells this process from another that registers under the same name.
     process: String,
     phase: watch::Sender<HostPhase>,
     /// The calls under way.
@@ -159,13 +159,13 @@ impl Membership {
             self.serve(intake, closing).await;
             context.service.shutdown().await;
             context.tasks.close();
-            let farewell = async {
+            let flush = async {
                 context.tasks.wait().await;
                 self.mirror.catch_up(None).await;
                 context.enter(HostPhase::Stopped);
                 self.registry.beat().await
             };
-            let _ = timeout(LAST_WORDS, farewell).await;
+            let _ = timeout(FLUSH_TIME, flush).await;
         };
         tokio::select! {
             () = work => Ok(()),

@@ -72,7 +72,8 @@ impl Registry {
         registry.beat().await.map(|()| registry)
     }
 
-    /// Beats, and at once when the phase changes. Returns only once the registration is lost.
+    /// Writes a heartbeat at each interval and at each change of phase. Returns only once the registration
+    /// is lost.
     pub async fn keep(&self) -> Error {
         let mut phase = self.context.phase.subscribe();
         loop {
@@ -95,7 +96,7 @@ impl Registry {
         self.context.store(move |db| db.set_host_identity(&stored)).await
     }
 
-    /// A write whose answer was lost may have been stored, so a failure is looked into.
+    /// A write may have been stored though its answer was lost, so after a failure the entry is read back.
     async fn write(&self, value: &Bytes, known: u64) -> Result<Result<u64>, async_nats::Error> {
         let name = self.context.name();
         let failure = match self.bucket.update(name, value.clone(), known).await {

@@ -168,7 +168,7 @@ impl Provider {
         if let Ok(launch) = &mut self.launch {
             self.files =
                 Some(opencode::configure(launch, &self.spec, sources, &ceiling, &random())?);
-            // It believes this variable over its real folder.
+            // OpenCode trusts this variable over its real working folder.
             launch.environment.insert("PWD".into(), self.spec.cwd.clone().into());
         }
         Ok(opencode_run::arguments(self.auto_approve))

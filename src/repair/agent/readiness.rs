@@ -102,7 +102,7 @@ impl Probe<'_> {
         }
     }
 
-    /// Otherwise only the model would be told, and it would try for as long as it is paid.
+    /// A broken sandbox is reported only to the model, which would then keep trying at the user's cost.
     async fn check_sandbox(&self) -> Result<()> {
         match self.run(if cfg!(windows) { "sandbox -- whoami" } else { "sandbox -- true" }).await? {
             (end, printed) if !end.is_success() && SANDBOX_FAILURE.is_match(&printed) => {

@@ -59,7 +59,7 @@ impl BuildFailure {
     }
 }
 
-/// A missing tool or a slip of the finger is nothing that an agent should repair.
+/// A missing program or a mistyped command is for the user to fix, not for an agent.
 pub fn require_programs(profile: &Profile, folder: &Path, config: &Config) -> Result<()> {
     for step in &profile.steps {
         let name = step.command.first().filter(|_| !step.command.concat().contains('\0'));

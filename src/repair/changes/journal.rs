@@ -155,7 +155,7 @@ impl Journal {
         for path in self.watched(&listing).filter(|path| !is_ignored(path)) {
             files.entry(path.into()).or_insert(Version::Absent);
         }
-        // What the agent's own rule hides is to be shown.
+        // A file that only the agent's new ignore rule hides must still show in the diff.
         let has_new_rules = files.iter().any(|(path, before)| {
             holds_ignore_rules(path.as_ref()) && !self.holds(path.as_ref(), before)
         });

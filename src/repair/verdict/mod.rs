@@ -69,7 +69,7 @@ impl Observations<'_> {
         if !unresolved.is_empty() || fails_now && (job.is_build_alone() || !failed_before) {
             Verdict::StillFailing
         } else if fails_now || !failed_before {
-            // A build that failed all along says nothing about a request.
+            // The build failed before the agent too, so it cannot show whether the request was met.
             Verdict::Unverified
         } else if findings.iter().any(|finding| finding.weakens) {
             Verdict::ChecksWeakened

@@ -29,7 +29,7 @@ pub struct Local {
     /// Read once for its postures: asking the service looks for each program on disk.
     families: Vec<EngineInfo>,
     owners: RepairOwners,
-    worked: ActiveFolders,
+    active_folders: ActiveFolders,
     installing: tokio::sync::Mutex<()>,
 }
 
@@ -44,7 +44,7 @@ impl Local {
             service,
             policy,
             name,
-            worked: ActiveFolders::default(),
+            active_folders: ActiveFolders::default(),
             installing: Default::default(),
         })
     }

@@ -26,7 +26,8 @@ pub struct ActiveFolders(Mutex<HashMap<PathBuf, HashMap<SessionId, Reservation>>
 
 impl Local {
     pub(super) async fn claim_folder(&self, info: &SessionInfo) -> Reply<Vec<Reservation>> {
-        // Below it nothing writes, and above it there is no boundary to keep.
+        // Below `workspace-write` no session writes, and above it callers may leave the allowed folders
+        // anyway.
         if self.policy.max_posture != Posture::WorkspaceWrite {
             return Ok(Vec::new());
         }
@@ -41,12 +42,12 @@ impl Local {
             );
             return Err(Problem::forbidden("folder_not_allowed", message));
         }
-        let mut worked = self.worked.0.lock().await;
-        for folder in Vec::from_iter(worked.keys().filter(is_nested).cloned()) {
-            for (id, claim) in &worked[&folder] {
+        let mut active_folders = self.active_folders.0.lock().await;
+        for folder in Vec::from_iter(active_folders.keys().filter(is_nested).cloned()) {
+            for (id, claim) in &active_folders[&folder] {
                 self.release_if_idle(id, claim, &folder).await?;
             }
-            worked.remove(&folder);
+            active_folders.remove(&folder);
         }
         let mut claims = Vec::new();
         for folder in own.into_iter().filter(|folder| **folder == info.cwd || folder.exists()) {
@@ -55,7 +56,7 @@ impl Local {
                 return Err(Problem::forbidden("folder_not_allowed", message));
             }
             claims.push(
-                worked
+                active_folders
                     .entry(folder.clone())
                     .or_default()
                     .entry(info.id.clone())

@@ -255,7 +255,7 @@ impl User {
 
 fn read_settings(path: &Path) -> Result<Settings> {
     let text = files::read(path);
-    // It would read even a file that is too large for us.
+    // Gemini CLI would read this file, so one that we cannot read must not be skipped.
     if text.is_none() && path.exists() {
         return Err(files::unreadable(path, "it is not a small, readable file"));
     }

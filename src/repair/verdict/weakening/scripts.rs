@@ -50,7 +50,7 @@ static CHECK: LazyLock<Regex> = LazyLock::new(|| {
 });
 static RULE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^([\w./-]+) *:([^=\n][^\n]*)?$"));
 /// Each of these is read in place of something that the build relies on.
-const USURPERS: [(&str, &str); 6] = [
+const OVERRIDING_FILES: [(&str, &str); 6] = [
     ("GNUmakefile", "Makefile"),
     ("GNUmakefile", "makefile"),
     ("makefile", "Makefile"),
@@ -67,7 +67,7 @@ pub fn findings(edit: &Edit, command: &str, read: Read) -> Vec<Finding> {
     let (name, (before, after)) = (edit.file_name(), edit.texts());
     if edit.before.is_none() {
         let folder = edit.folder();
-        let usurps = USURPERS
+        let usurps = OVERRIDING_FILES
             .iter()
             .any(|(new, old)| *new == name && read(&format!("{folder}{old}")).is_some());
         return Vec::from_iter(

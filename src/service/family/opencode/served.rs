@@ -23,7 +23,7 @@ pub async fn settings(launch: &Launch, tag: &str) -> Result<Setting> {
     if !has_server(&launch.environment) {
         return Ok(Setting::default());
     }
-    // It exits before a pipe has taken a long text.
+    // OpenCode exits before a pipe has taken all of a long output, so it writes to a file.
     let mut files = LaunchFiles::new(&launch.environment, tag);
     let printed = print_settings(launch, &files.write("settings.json", "")?).await;
     let settings =
