@@ -1,6 +1,11 @@
 //! Small helpers that every layer with a runtime uses.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use futures::FutureExt;
 
 /// 80 random bits as hex.
 pub fn random() -> String {
@@ -12,4 +17,9 @@ pub fn random() -> String {
 /// Ignores poisoning: what our locks guard is whole between any two statements.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `None` if `work` panics. The panic hook has then reported it.
+pub async fn unless_it_panics<T>(work: impl Future<Output = T>) -> Option<T> {
+    AssertUnwindSafe(work).catch_unwind().await.ok()
 }

@@ -111,6 +111,8 @@ impl Nats {
 async fn report(event: Event) {
     match event {
         Event::Disconnected | Event::ServerError(_) => tracing::warn!("NATS: {event}"),
+        // One comes for each try at connecting again.
+        Event::ClientError(_) => tracing::debug!("NATS: {event}"),
         _ => tracing::info!("NATS: {event}"),
     }
 }

@@ -39,6 +39,11 @@ pub struct Process {
 }
 
 impl ProcessTable {
+    #[cfg(all(test, unix))]
+    pub fn of(processes: Vec<Process>) -> Self {
+        Self { began: Instant::now(), taken_at: SystemTime::now(), newest_id: None, processes }
+    }
+
     /// One that lacks no process. It may list some that have just ended.
     pub fn complete() -> Arc<Self> {
         Self::reusing(|last| {

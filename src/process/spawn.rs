@@ -51,6 +51,10 @@ impl Launch {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
+        // In a group of its own, it does not get the terminal's Ctrl-C before we do, and a sweep of its
+        // group cannot reach whoever started us.
+        #[cfg(unix)]
+        command.process_group(0);
         command
     }
 }
@@ -99,9 +103,6 @@ impl Child {
         command.env(own_tag, "1").env(owner_tag, "1");
         let mut command = CommandWrap::from(command);
         command.wrap(KillOnDrop);
-        // In a group of its own, the engine does not get the terminal's Ctrl-C before we do.
-        #[cfg(unix)]
-        command.command_mut().process_group(0);
         #[cfg(windows)]
         command
             .wrap(process_wrap::tokio::CreationFlags(CREATE_NO_WINDOW))
@@ -157,6 +158,15 @@ impl Child {
             .to_string()
             .trim()
             .to_owned()
+    }
+}
+
+/// A panic skips [`Child::end`], and dropping the process alone would leave its descendants.
+impl Drop for Child {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.tree.end_blocking(Duration::ZERO);
+        }
     }
 }
 

@@ -88,7 +88,7 @@ impl ProcessTree {
         }
     }
 
-    fn end_blocking(&mut self, patience: Duration) {
+    pub fn end_blocking(&mut self, patience: Duration) {
         let began = Instant::now();
         let mut asked = HashSet::new();
         // A process in the middle of `exec` shows no environment, so one empty look after a kill
@@ -141,9 +141,7 @@ impl ProcessTree {
             let belongs = |other: &mut &Process| {
                 let is_child =
                     other.parent == Some(member.id) && other.start_time >= member.start_time;
-                is_child
-                    || other.is_in(member.id)
-                    || member.group == Some(other.id) && is_hidden_command(other, table)
+                is_child || other.is_in(member.id) || self.is_shell_of(other, member, table)
             };
             members.extend(others.extract_if(.., belongs));
             next += 1;
@@ -154,15 +152,69 @@ impl ProcessTree {
         self.groups = groups.map(|group| (group, table.taken_at)).collect();
         members
     }
+
+    /// Whether `leader` is the shell of the command that `member` is part of, and hides its own tags. On
+    /// macOS every command has such a shell.
+    fn is_shell_of(&self, leader: &Process, member: &Process, table: &ProcessTable) -> bool {
+        // The engine has all the tags of its commands but the session's. An agent that runs this very
+        // turnwire has only some of them.
+        let is_its_engine = |parent: &Process| {
+            !parent.tags.is_empty()
+                && member.tags.iter().all(|tag| *tag == *self.marker || parent.tags.contains(tag))
+        };
+        member.group == Some(leader.id)
+            && !leader.shows_environment
+            && member.tags.iter().any(|tag| *tag == *self.marker)
+            && table
+                .processes
+                .iter()
+                .any(|parent| Some(parent.id) == leader.parent && is_its_engine(parent))
+    }
 }
 
-/// Whether an engine of ours started it, and it does not show for which session. On macOS the shell
-/// of every command is such a process. Ask this of a member's group leader only: the leader of its
-/// session may be the shell that started us.
-fn is_hidden_command(process: &Process, table: &ProcessTable) -> bool {
-    !process.shows_environment
-        && table
-            .processes
-            .iter()
-            .any(|parent| Some(parent.id) == process.parent && !parent.tags.is_empty())
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    /// Each process is its id, parent, group and tags. One with no tags shows no environment.
+    fn members(marker: &str, processes: &[(u32, u32, u32, &str)]) -> Vec<u32> {
+        let process = |&(id, parent, group, tags): &(u32, u32, u32, &str)| Process {
+            id: Pid::from_u32(id),
+            parent: Some(Pid::from_u32(parent)),
+            group: Some(Pid::from_u32(group)),
+            session: None,
+            start_time: 0,
+            shows_environment: !tags.is_empty(),
+            tags: tags.split_whitespace().map(|tag| format!("{tag}=1").into()).collect(),
+        };
+        let table = ProcessTable::of(processes.iter().map(process).collect());
+        let mut ids = Vec::from_iter(
+            ProcessTree::tagged(marker).members(&table).iter().map(|member| member.id.as_u32()),
+        );
+        ids.sort();
+        ids
+    }
+
+    #[test]
+    fn a_hidden_shell_is_a_member_only_if_our_own_engine_started_it() {
+        let engine = (10, 1, 10, "owner engine");
+        let command = [
+            engine,
+            (20, 10, 20, ""),
+            (21, 20, 20, "owner engine session"),
+            (22, 1, 20, ""),
+            (30, 10, 30, ""),
+        ];
+        assert_eq!(members("session", &command), [20, 21, 22]);
+
+        // Here the shell is another turnwire's command, and has started us.
+        let nested = [
+            (10, 1, 10, "outer"),
+            (20, 10, 20, ""),
+            (21, 20, 20, ""),
+            (22, 1, 20, "outer owner npm"),
+            (23, 22, 20, ""),
+        ];
+        assert_eq!(members("npm", &nested), [22, 23]);
+    }
 }

@@ -20,7 +20,6 @@ use super::{
     route::Route,
     routes,
 };
-use crate::{Error, ErrorKind};
 
 pub type State = extract::State<App>;
 
@@ -67,14 +66,8 @@ impl App {
         }
         // In a task of its own, so that a client that hangs up does not leave the call half done.
         let backend = self.backend.clone();
-        match tokio::spawn(async move { backend.call(call).await }).await {
-            Ok(reply) => reply,
-            Err(error) if error.is_panic() => Err(Problem {
-                status: 500,
-                ..Error::panicked(ErrorKind::Engine, "answering a call").into()
-            }),
-            Err(_) => Err(shutting_down()),
-        }
+        let answer = tokio::spawn(async move { backend.call_or_fail(call).await });
+        answer.await.map_err(|_| shutting_down())?
     }
 
     pub fn is_draining(&self) -> bool {

@@ -5,14 +5,30 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{bodies::*, problem::Reply};
-use crate::{AskId, Event, Family, SessionId, TurnId};
+use super::{
+    bodies::*,
+    problem::{Problem, Reply},
+};
+use crate::{
+    AskId, Error, ErrorKind, Event, Family, SessionId, TurnId, plumbing::unless_it_panics,
+};
 
 pub type Feed = BoxStream<'static, Reply<Event>>;
 
 pub trait Backend: Send + Sync {
     /// Gives one of the [`replies`](super::replies) as JSON, which a hub passes on as its host wrote it.
     fn call(&self, call: ApiCall) -> BoxFuture<'_, Reply<Value>>;
+
+    /// The same, with a panic turned into an error.
+    fn call_or_fail(&self, call: ApiCall) -> BoxFuture<'_, Reply<Value>> {
+        let panicked = || Problem {
+            status: 500,
+            ..Error::panicked(ErrorKind::Engine, "answering a call").into()
+        };
+        Box::pin(async move {
+            unless_it_panics(self.call(call)).await.unwrap_or_else(|| Err(panicked()))
+        })
+    }
 
     /// Up to `limit` stored events, in order.
     fn events(

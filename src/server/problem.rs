@@ -79,12 +79,21 @@ pub async fn log_refusal(request: Request, next: Next) -> Response {
     if let Some(ProblemCode(code)) = response.extensions().get() {
         // A client can send any word as the method.
         let method = &*format!("{:.10}", method.as_str());
-        let (route, status) = (route.as_ref().map(MatchedPath::as_str), response.status().as_u16());
-        if matches!(status, 401 | 403 | 500..) {
-            tracing::warn!(method, route, status, code, "request refused");
-        } else {
-            tracing::info!(method, route, status, code, "request refused");
-        }
+        log_refused(
+            Some(method),
+            route.as_ref().map(MatchedPath::as_str),
+            response.status().as_u16(),
+            code,
+        );
     }
     response
+}
+
+/// A host has neither a method nor a route to give.
+pub fn log_refused(method: Option<&str>, route: Option<&str>, status: u16, code: &str) {
+    if matches!(status, 401 | 403 | 500..) {
+        tracing::warn!(method, route, status, code, "request refused");
+    } else {
+        tracing::info!(method, route, status, code, "request refused");
+    }
 }

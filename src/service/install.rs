@@ -21,6 +21,9 @@ impl Service {
             .env(&self.shared.pool.owner_tag, "1")
             .stdin(Stdio::null())
             .kill_on_drop(true);
+        // A sweep of its group must not reach whoever started us.
+        #[cfg(unix)]
+        command.process_group(0);
         let work = |shared: std::sync::Arc<super::Shared>| async move {
             let output = tokio::time::timeout(shared.limits.build, command.output());
             let output = shared.closing.run_until_cancelled(output).await;

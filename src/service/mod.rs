@@ -28,9 +28,7 @@ mod session_log;
 mod shared;
 mod turn;
 
-use std::{fmt, panic::AssertUnwindSafe, sync::Arc};
-
-use futures::FutureExt;
+use std::{fmt, sync::Arc};
 
 #[cfg(feature = "doctor")]
 pub use self::doctor::{Check, Diagnosis, Health};
@@ -45,6 +43,7 @@ pub use self::{
 use crate::{
     EngineInfo, Error, ErrorKind, Family, Limits, Listing, LiveSession, Model, Prompt, Result,
     SessionId, SessionInfo, SessionSpec, Stats,
+    plumbing::unless_it_panics,
     wire::codex::{params::Call, reply},
 };
 
@@ -190,6 +189,7 @@ async fn catch_panic<T, E: From<Error>>(
     doing: &str,
     work: impl Future<Output = Result<T, E>>,
 ) -> Result<T, E> {
-    let outcome = AssertUnwindSafe(work).catch_unwind().await;
-    outcome.unwrap_or_else(|_| Err(Error::panicked(ErrorKind::Engine, doing).into()))
+    unless_it_panics(work)
+        .await
+        .unwrap_or_else(|| Err(Error::panicked(ErrorKind::Engine, doing).into()))
 }

@@ -41,5 +41,6 @@ pub fn for_daemon(format: LogFormat) -> WorkerGuard {
 fn filter(default: &str) -> EnvFilter {
     let wanted = std::env::var("RUST_LOG").ok().filter(|wanted| !wanted.trim().is_empty());
     // The NATS client would log whole messages, and so prompts.
-    EnvFilter::new(format!("{},async_nats=off", wanted.as_deref().unwrap_or(default)))
+    let parse = |wanted: &str| EnvFilter::try_new(format!("{wanted},async_nats=off")).ok();
+    wanted.as_deref().and_then(parse).or_else(|| parse(default)).unwrap_or_default()
 }

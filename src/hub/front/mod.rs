@@ -25,12 +25,13 @@ use tokio_util::task::TaskTracker;
 use self::{replica::Replica, transcript::Transcript};
 use super::{
     Nats,
-    bus::Bus,
+    bus::{Bus, PAUSE},
     layout::{self, Storage},
     records::{Registration, SessionRecord},
 };
 use crate::{
     Error, Event, Result, SessionId,
+    plumbing::unless_it_panics,
     server::{
         Server,
         backend::{ApiCall, Backend, Cursor, Feed},
@@ -96,12 +97,19 @@ impl Hub {
         });
         let (mut background, own) = (JoinSet::new(), front.clone());
         background.spawn(async move {
-            tokio::join!(
-                own.hosts.keep(),
-                own.sessions.keep(),
-                own.make_buckets_for_hosts(),
-                own.purge_forgotten()
-            );
+            // These never return. After a panic they begin again, or the hub would serve stale lists.
+            loop {
+                let work = async {
+                    tokio::join!(
+                        own.hosts.keep(),
+                        own.sessions.keep(),
+                        own.make_buckets_for_hosts(),
+                        own.purge_forgotten()
+                    )
+                };
+                unless_it_panics(work).await;
+                tokio::time::sleep(PAUSE).await;
+            }
         });
         tokio::try_join!(front.hosts.refresh(), front.sessions.refresh())?;
         Ok(JoinedHub { front, _background: background })

@@ -151,7 +151,12 @@ impl<T: DeserializeOwned> Replica<T> {
         }
         // The last revisions may have been removed.
         table.revision = table.revision.max(last);
-        self.table.send_replace(table);
+        self.table.send_modify(|old| {
+            for key in &table.unreadable {
+                table.rows.extend(old.rows.remove_entry(key));
+            }
+            *old = table;
+        });
         let apply = async {
             while let Some(message) = messages.next().await.transpose()? {
                 self.table.send_modify(|table| {

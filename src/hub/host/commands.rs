@@ -28,7 +28,7 @@ use crate::{
     server::{
         backend::{Act, ApiCall, Backend},
         needs::Effect,
-        problem::{Problem, Reply},
+        problem::{Problem, Reply, log_refused},
     },
 };
 
@@ -193,7 +193,7 @@ impl Membership {
             Ok(ApiCall::Session { act: Act::Prompt(prompt), .. }) => prompt.text.clone(),
             _ => None,
         };
-        let outcome = async { self.context.local.call(call?).await }.await;
+        let outcome = async { self.context.local.call_or_fail(call?).await }.await;
         let (host, turn) = (self.clone(), ticket.prompt.as_ref().map(|(_, turn)| turn.as_str()));
         if outcome.as_ref().is_ok_and(|accepted| accepted["turn"].as_str() == turn) {
             self.note(&ticket, None).await?;
@@ -264,7 +264,7 @@ impl Membership {
                 format!("the host {} is draining, and takes no new work", self.context.name()),
             ));
         }
-        let outcome = self.context.local.call(call).await;
+        let outcome = self.context.local.call_or_fail(call).await;
         if is_install {
             self.registry.beat().await?;
         } else if session.is_some() {
@@ -279,6 +279,9 @@ impl Membership {
 
     /// Gives whether a hub was still waiting for the reply.
     async fn reply(&self, ticket: &Ticket, outcome: &Reply<Value>) -> bool {
+        if let Err(Problem { status, code, .. }) = outcome {
+            log_refused(None, None, *status, code);
+        }
         let (bus, name) =
             (&self.context.bus, format!("{}reply-{}", ticket.object_prefix, ticket.id));
         let objects = bus.objects(self.context.name());

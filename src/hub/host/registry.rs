@@ -79,7 +79,7 @@ impl Registry {
         loop {
             match self.beat().await {
                 Err(error) if error.kind() == ErrorKind::Conflict => return error,
-                Err(error) => tracing::warn!(error = error.to_string(), "heartbeat not stored"),
+                Err(error) => tracing::debug!("no heartbeat: {error}"),
                 Ok(()) => {}
             }
             let _ = timeout(HEARTBEAT, phase.changed()).await;

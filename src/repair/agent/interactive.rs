@@ -16,7 +16,7 @@ use crate::{
     driver::protocol::{Activity, Opening, Order, Report, Speech},
     payload::Phase,
     plumbing::random,
-    process::sweep::{ProcessTree, tag_variable},
+    process::sweep::{ProcessTree, SURVEY_INTERVAL, tag_variable},
     repair::{command::CommandEnd, job::Job, reporter::Reporter, run::Answers},
     vocabulary::{Content, Part},
     wire::codex::config,
@@ -46,7 +46,7 @@ pub async fn run(
         speech: HashMap::new(),
     };
     let (mut prompt, mut time_left) = (Some(prompt), job.service.limits().repair_agent);
-    let mut finished = None;
+    let (mut finished, mut next_survey) = (None, Instant::now() + SURVEY_INTERVAL);
     while finished.is_none() {
         let (began, is_working) = (Instant::now(), relay.asks.is_empty());
         let ended = |end| Some(Finished { end, complaint: None });
@@ -54,6 +54,11 @@ pub async fn run(
             biased;
             () = job.runner.cancel.cancelled() => finished = ended(CommandEnd::Cancelled),
             () = sleep_until(began + time_left), if is_working => finished = ended(CommandEnd::TimedOut),
+            () = sleep_until(next_survey) => {
+                tree.survey_cheaply().await;
+                lease.survey();
+                next_survey = Instant::now() + SURVEY_INTERVAL;
+            }
             Some((key, answer)) = answers.recv() => {
                 relay.asks.remove(&key);
                 if answer.decision == Decision::Cancel {

@@ -29,6 +29,7 @@ async fn the_log_follows_sessions_and_turns_and_holds_no_text_or_token(lab: &Lab
     api.prompt(&session, r#"reject: 400 {"error": {"message": "marzipan"}}"#).await.rest().await;
     api.with("authorization", "Bearer marzipan").get("/v1/sessions?after=marzipan").await.is(401);
     api.post("/v1/sessions", json!({"cwd": ".", "posture": "marzipan"})).await.is(400);
+    api.post("/v1/sessions", json!({"cwd": ".", "config": {"marzipan": 1}})).await.is(403);
     let engines = processes::engines(lab);
     let mut last = api.prompt(&session, "hang").await;
     eventually("the model has the prompt", async || lab.history().last().unwrap() == "hang").await;
@@ -61,7 +62,13 @@ async fn the_log_follows_sessions_and_turns_and_holds_no_text_or_token(lab: &Lab
         (&line("turn ended")["status"], &line("ask opened")["ask"]),
         (&json!("completed"), &ask["id"])
     );
-    let refused = line("request refused");
+    let forbidden = lines.iter().filter(|line| line["code"] == "config_not_allowed");
+    assert_eq!(
+        forbidden.count(),
+        if lab.is_hub { 2 } else { 1 },
+        "a host logs what it refuses too"
+    );
+    let refused = lines.iter().find(|line| line["code"] == "unauthorized").expect(&log);
     assert_eq!((&refused["status"], &refused["route"]), (&json!(401), &json!("/v1/sessions")));
 }
 

@@ -138,6 +138,14 @@ async fn a_record_from_a_later_release_is_no_deletion(lab: &Lab) {
     }
     assert_eq!(api.get("/v1/hosts").await.is(200)["hosts"][0]["sessions"], 1);
     assert_eq!(api.get(&session).await.is(200)["status"], "idle");
+    lab.nats().await.kill();
+    lab.nats().await.restart().await;
+    let later = self::host(lab, TURNWIRE, "later").await;
+    let hosts = async || api.get("/v1/hosts").await.is(200)["hosts"].take();
+    eventually("the hub has read the buckets again", async || hosts().await[1]["name"] == "later")
+        .await;
+    assert_eq!(hosts().await[0]["sessions"], 1);
+    later.stop().await;
     assert_has(first.stop().await.stderr, "a record in NATS is unreadable");
 
     let (second, api) = hub(lab, TURNWIRE).await;
