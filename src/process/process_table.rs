@@ -20,6 +20,8 @@ pub struct ProcessTable {
     pub began: Instant,
     pub taken_at: SystemTime,
     newest_id: Option<String>,
+    /// False if it may lack processes, as when we have run out of file descriptors.
+    pub is_reliable: bool,
     /// The living processes, except this one.
     pub processes: Vec<Process>,
 }
@@ -41,7 +43,13 @@ pub struct Process {
 impl ProcessTable {
     #[cfg(all(test, unix))]
     pub fn of(processes: Vec<Process>) -> Self {
-        Self { began: Instant::now(), taken_at: SystemTime::now(), newest_id: None, processes }
+        Self {
+            began: Instant::now(),
+            taken_at: SystemTime::now(),
+            newest_id: None,
+            is_reliable: true,
+            processes,
+        }
     }
 
     /// One that lacks no process. It may list some that have just ended.
@@ -66,14 +74,22 @@ impl ProcessTable {
     fn reusing(will_do: impl FnOnce(&Self) -> bool) -> Arc<Self> {
         let asked = Instant::now();
         let mut latest = LATEST.lock().unwrap_or_else(PoisonError::into_inner);
-        let last = latest.take().filter(|last| last.began > asked || will_do(last));
+        let last =
+            latest.take().filter(|last| last.began > asked || last.is_reliable && will_do(last));
         latest.insert(last.unwrap_or_else(|| Arc::new(Self::take()))).clone()
     }
 
     fn take() -> Self {
+        // Otherwise it keeps a file open for each process, up to half of our limit.
+        sysinfo::set_open_files_limit(0);
+        let could_read = can_open_files();
         let (began, newest_id, mut system) = (Instant::now(), newest_id(), System::new());
         let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
+        // It skips, without a word, what it cannot read.
+        let is_reliable = could_read
+            && can_open_files()
+            && system.process(Pid::from_u32(std::process::id())).is_some();
         let is_tag =
             |entry: &&OsString| entry.as_encoded_bytes().starts_with(TAG_PREFIX.as_bytes());
         let processes = system
@@ -95,7 +111,13 @@ impl ProcessTable {
                     tags: process.environ().iter().filter(is_tag).cloned().collect(),
                 }
             });
-        Self { began, taken_at: SystemTime::now(), newest_id, processes: processes.collect() }
+        Self {
+            began,
+            taken_at: SystemTime::now(),
+            newest_id,
+            is_reliable,
+            processes: processes.collect(),
+        }
     }
 }
 
@@ -129,6 +151,12 @@ fn group_and_session(process: Pid) -> [Option<Pid>; 2] {
 #[cfg(not(unix))]
 fn group_and_session(_: Pid) -> [Option<Pid>; 2] {
     [None; 2]
+}
+
+/// Whether there are descriptors to spare. Only Linux needs any to list processes.
+fn can_open_files() -> bool {
+    !cfg!(target_os = "linux")
+        || [(); 8].map(|()| fs::File::open("/proc")).iter().all(Result::is_ok)
 }
 
 /// The id that Linux gave out last. While that stands, nothing has been started.

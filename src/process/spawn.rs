@@ -150,7 +150,7 @@ impl Child {
         // This fails only if the process is already gone.
         let _ = self.process.start_kill();
         let _ = timeout(REAP_DEADLINE, self.process.wait()).await;
-        self.tree.end(Duration::ZERO).await;
+        let _ = self.tree.end(Duration::ZERO).await;
         let _ = timeout(Duration::from_millis(200), &mut self.stderr_reader).await;
         self.stderr_reader.abort();
         let mut tail = self.stderr.lock().unwrap_or_else(PoisonError::into_inner);
@@ -165,7 +165,7 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.tree.end_blocking(Duration::ZERO);
+            let _ = self.tree.end_blocking(Duration::ZERO);
         }
     }
 }

@@ -72,23 +72,26 @@ impl ProcessTree {
         .await;
     }
 
-    /// Gives the members `patience` to exit by themselves, then ends them and waits.
-    pub async fn end(&mut self, patience: Duration) {
-        self.off_thread(move |tree| tree.end_blocking(patience)).await;
+    /// Gives the members `patience` to exit by themselves, then ends them and waits. A failure is logged.
+    pub async fn end(&mut self, patience: Duration) -> Result<(), String> {
+        let outcome = self.off_thread(move |tree| tree.end_blocking(patience)).await;
+        outcome
+            .unwrap_or(Err("the sweep of processes did not finish".into()))
+            .inspect_err(|error| tracing::error!(error, "sweep failed"))
     }
 
-    async fn off_thread(&mut self, work: impl FnOnce(&mut Self) + Send + 'static) {
+    async fn off_thread<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> T + Send + 'static,
+    ) -> Option<T> {
         let mut tree = self.clone();
-        let task = tokio::task::spawn_blocking(move || {
-            work(&mut tree);
-            tree
-        });
-        if let Ok(tree) = task.await {
-            *self = tree;
-        }
+        let outcome;
+        (outcome, *self) =
+            tokio::task::spawn_blocking(move || (work(&mut tree), tree)).await.ok()?;
+        Some(outcome)
     }
 
-    pub fn end_blocking(&mut self, patience: Duration) {
+    pub fn end_blocking(&mut self, patience: Duration) -> Result<(), String> {
         let began = Instant::now();
         let mut asked = HashSet::new();
         // A process in the middle of `exec` shows no environment, so one empty look after a kill
@@ -98,12 +101,18 @@ impl ProcessTree {
         loop {
             let members = self.members(&table);
             let waited = began.elapsed();
-            if members.is_empty() && was_empty {
-                return;
-            } else if waited > patience + GIVE_UP_AFTER {
-                return tracing::warn!(count = members.len(), "some processes could not be ended");
+            let is_empty = members.is_empty() && table.is_reliable;
+            if is_empty && was_empty {
+                return Ok(());
+            } else if waited > patience + GIVE_UP_AFTER && !table.is_reliable {
+                return Err("commands may still be running, because this process has too many files open to look for them; \
+                            raise `ulimit -n`, or stop the session again later".into());
+            } else if waited > patience + GIVE_UP_AFTER && !is_empty {
+                let ids =
+                    Vec::from_iter(members.iter().take(20).map(|member| member.id.to_string()));
+                return Err(format!("these processes could not be ended: {}", ids.join(", ")));
             }
-            was_empty = members.is_empty();
+            was_empty = is_empty;
             for member in members {
                 if waited >= patience + TERMINATE_GRACE {
                     member.if_still_there(|process| _ = process.kill());
@@ -119,6 +128,9 @@ impl ProcessTree {
     }
 
     fn members<'a>(&mut self, table: &'a ProcessTable) -> Vec<&'a Process> {
+        if !table.is_reliable {
+            return Vec::new();
+        }
         self.groups.retain(|group, seen| {
             let latest =
                 (*seen + ID_REUSE).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();

@@ -8,7 +8,7 @@ use axum::{
     middleware,
 };
 use serde_json::Value;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     Listen,
@@ -26,10 +26,17 @@ pub type State = extract::State<App>;
 #[derive(Clone)]
 pub struct App {
     pub backend: Arc<dyn Backend>,
+    /// Counts the streams that are open.
+    pub streams: TaskTracker,
     draining: CancellationToken,
 }
 
-pub fn router(backend: Arc<dyn Backend>, listen: Listen, draining: CancellationToken) -> Router {
+pub fn router(
+    backend: Arc<dyn Backend>,
+    listen: Listen,
+    draining: CancellationToken,
+    streams: TaskTracker,
+) -> Router {
     let (mut router, mut public) = (Router::new(), Vec::new());
     for (path, file) in page::files() {
         router = router.route(&path, file);
@@ -56,7 +63,7 @@ pub fn router(backend: Arc<dyn Backend>, listen: Listen, draining: CancellationT
         .method_not_allowed_fallback(misused)
         .layer(middleware::from_fn_with_state(Arc::new(Gate::new(listen, public)), gate::guard))
         .layer(middleware::from_fn(log_refusal))
-        .with_state(App { backend, draining })
+        .with_state(App { backend, streams, draining })
 }
 
 impl App {

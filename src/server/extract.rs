@@ -11,6 +11,8 @@ use serde::de::DeserializeOwned;
 
 use super::{
     bodies::Keys,
+    body_size,
+    connections::PastLimit,
     openapi::{DescribeInput, Operation},
     problem::{Problem, Reply},
 };
@@ -72,6 +74,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
         if !text.trim_start().starts_with('{') {
             return Err(Problem::invalid("the body is not a JSON object"));
         }
+        body_size::check(text)?;
         let unfit = |error: &dyn std::fmt::Display| {
             Problem::invalid(format!("the body does not fit: {error}"))
         };
@@ -95,6 +98,9 @@ impl<S: Send + Sync> FromRequestParts<S> for StreamHeaders {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
         let wants_stream =
             header(parts, "accept").is_some_and(|accepted| accepted.contains("text/event-stream"));
+        if let Some(PastLimit(busy)) = parts.extensions.get().filter(|_| wants_stream) {
+            return Err(busy.clone());
+        }
         let id = header(parts, "last-event-id").filter(|id| wants_stream && !id.is_empty());
         let last_event_id = id
             .map(|id| id.parse())

@@ -12,7 +12,7 @@ use axum::{
 use futures::StreamExt;
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
-    time::timeout,
+    time::{Instant, timeout, timeout_at},
 };
 
 use super::{
@@ -20,11 +20,16 @@ use super::{
     problem::{Problem, Reply},
 };
 
-/// Only a few bodies past this size are in memory at once.
+/// What bodies have past this size counts against one allowance of memory.
 const LARGE_BODY: usize = 1 << 20;
+/// That allowance, in bodies of the largest size.
 const LARGE_BODIES: usize = 4;
-/// How long a body may stall.
+/// How long a body waits for some of the allowance.
+const MEMORY_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a body may stall, and how far it may fall behind [`SLOWEST_RATE`].
 const SILENCE: Duration = Duration::from_secs(30);
+/// In bytes a second.
+const SLOWEST_RATE: usize = 16 << 10;
 const DISCARDING: Duration = Duration::from_secs(5);
 const HEADERS: [(HeaderName, &str); 4] = [
     (
@@ -42,14 +47,15 @@ pub struct Gate {
     listen: Listen,
     /// The only requests that need no token, by method and path.
     public: Vec<(Method, String)>,
-    large_bodies: Semaphore,
+    /// One permit is one byte.
+    body_memory: Semaphore,
 }
 
 pub async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
     let (head, body) = request.into_parts();
     let (size, mut chunks) = (body.size_hint().lower(), body.into_data_stream());
     let mut response = match gate.admit(&head, size, &mut chunks).await {
-        Ok((bytes, _place)) => next.run(Request::from_parts(head, Body::from(bytes))).await,
+        Ok((bytes, _memory)) => next.run(Request::from_parts(head, Body::from(bytes))).await,
         Err(problem) => {
             // Closing on a client that is still sending would reset it before it reads why.
             if !head.headers.contains_key(header::EXPECT) {
@@ -68,7 +74,8 @@ pub async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) 
 
 impl Gate {
     pub fn new(listen: Listen, public: Vec<(Method, String)>) -> Self {
-        Self { listen, public, large_bodies: Semaphore::new(LARGE_BODIES) }
+        let bytes = listen.max_body.saturating_mul(LARGE_BODIES).min(Semaphore::MAX_PERMITS);
+        Self { listen, public, body_memory: Semaphore::new(bytes) }
     }
 
     async fn admit(
@@ -76,7 +83,7 @@ impl Gate {
         head: &Parts,
         size: u64,
         chunks: &mut BodyDataStream,
-    ) -> Reply<(Vec<u8>, Option<SemaphorePermit<'_>>)> {
+    ) -> Reply<(Vec<u8>, Vec<SemaphorePermit<'_>>)> {
         let text =
             |name| head.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let host = text(header::HOST).unwrap_or_default();
@@ -84,7 +91,7 @@ impl Gate {
         text(header::ORIGIN).map(|origin| self.check_origin(&origin, &host)).transpose()?;
         let asked = if head.method == Method::HEAD { &Method::GET } else { &head.method };
         if self.public.iter().any(|(method, path)| method == asked && path == head.uri.path()) {
-            return Ok((Vec::new(), None));
+            return Ok(Default::default());
         }
         self.check_token(text(header::AUTHORIZATION).as_deref())?;
 
@@ -99,19 +106,38 @@ impl Gate {
         if size > limit as u64 {
             return Err(too_large());
         }
-        let stalled = |_| Problem::new(408, "timeout", "the body stopped coming");
-        let (mut bytes, mut place) = (Vec::new(), None);
-        while let Some(chunk) = timeout(SILENCE, chunks.next()).await.map_err(stalled)? {
+        let too_slow = |_| {
+            let message =
+                format!("the body stopped coming, or came at under {SLOWEST_RATE} bytes a second");
+            Problem::new(408, "timeout", message)
+        };
+        let (mut bytes, mut memory, began) = (Vec::new(), Vec::new(), Instant::now());
+        loop {
+            let earned = began + Duration::from_secs((bytes.len() / SLOWEST_RATE) as u64);
+            let next = timeout_at(earned.min(Instant::now()) + SILENCE, chunks.next());
+            let Some(chunk) = next.await.map_err(too_slow)? else { return Ok((bytes, memory)) };
             let chunk = chunk
                 .map_err(|error| Problem::invalid(format!("cannot read the body: {error}")))?;
             if bytes.len() + chunk.len() > limit {
                 return Err(too_large());
-            } else if bytes.len() > LARGE_BODY && place.is_none() {
-                place = self.large_bodies.acquire().await.ok();
             }
             bytes.extend_from_slice(&chunk);
+            while bytes.len() > (memory.len() + 1) * LARGE_BODY {
+                memory.push(self.take_memory().await?);
+            }
         }
-        Ok((bytes, place))
+    }
+
+    /// A body takes memory only as it arrives, so a slow one holds up no other.
+    async fn take_memory(&self) -> Reply<SemaphorePermit<'_>> {
+        match timeout(MEMORY_PATIENCE, self.body_memory.acquire_many(LARGE_BODY as u32)).await {
+            Ok(Ok(permit)) => Ok(permit),
+            _ => Err(Problem::new(
+                503,
+                "unavailable",
+                "the server is reading too many large bodies; try again",
+            )),
+        }
     }
 
     /// A web page can point a name of its own at us, but not an address.

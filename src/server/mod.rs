@@ -15,6 +15,7 @@
 mod app;
 pub(crate) mod backend;
 pub(crate) mod bodies;
+mod body_size;
 mod connections;
 mod extract;
 mod gate;
@@ -29,11 +30,12 @@ pub(crate) mod replies;
 mod route;
 mod routes;
 mod sse;
+mod watched_socket;
 
 use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::policy::Policy;
 use self::{backend::Backend, local::Local};
@@ -74,7 +76,8 @@ impl Listen {
         self
     }
 
-    /// Refuses connections beyond this many. The default is 512.
+    /// Refuses connections beyond this many. The default is 512. It is lowered if the process may not open
+    /// 128 more files than that.
     pub fn max_connections(mut self, count: usize) -> Self {
         self.max_connections = count;
         self
@@ -156,8 +159,8 @@ impl Server {
         /// For followers to be sent the events that end their turns.
         const FLUSH_TIME: Duration = Duration::from_secs(1);
         let (draining, closed) = (CancellationToken::new(), CancellationToken::new());
-        let limit = self.listen.max_connections;
-        let router = app::router(backend, self.listen, draining.clone());
+        let (limit, streams) = (self.listen.max_connections, TaskTracker::new());
+        let router = app::router(backend, self.listen, draining.clone(), streams.clone());
         let lifetime = async {
             stop.await;
             draining.cancel();
@@ -166,7 +169,7 @@ impl Server {
             tokio::time::sleep(FLUSH_TIME).await;
         };
         tokio::select! {
-            () = connections::accept(self.listener, router, limit, &closed) => {}
+            () = connections::accept(self.listener, router, limit, &streams, &closed) => {}
             () = lifetime => {}
         }
     }

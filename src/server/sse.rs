@@ -9,6 +9,7 @@ use axum::{
 };
 use futures::{FutureExt, StreamExt, stream};
 use tokio::time::{Instant, sleep_until};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
     app::App,
@@ -73,6 +74,7 @@ pub async fn events(
         turn: page.turn,
         next_beat: Instant::now(),
         attend: again.map(|_| attend),
+        _counted: app.streams.token(),
         app,
     };
     let writes = stream::unfold(follower, async |mut follower| {
@@ -117,6 +119,7 @@ struct SseFollower {
     turn: Option<TurnId>,
     next_beat: Instant,
     attend: Option<ApiCall>,
+    _counted: TaskTrackerToken,
 }
 
 impl SseFollower {

@@ -152,13 +152,13 @@ async fn run(shared: Arc<Shared>, session: SessionRef, mailbox: Arc<Mailbox>) {
 /// Runs the session if it can be had. Gives whether work is left.
 async fn attend(shared: &Arc<Shared>, session: &SessionRef, mailbox: &Mailbox) -> Result<bool> {
     let named = session.clone();
-    match shared.store.run(move |db| db.claim(&named)).await? {
+    match shared.store.write_patiently(&shared.closing, move |db| db.claim(&named)).await? {
         Some(claim) => {
             let work = owner::run(shared, session, mailbox, claim);
             if let Err(error) = catch_panic("taking a session over", work).await {
                 let named = session.clone();
                 // If this fails too, our own next claim does the same.
-                let _ = shared.store.run(move |db| db.abandon(&named)).await;
+                let _ = shared.store.write(move |db| db.abandon(&named)).await;
                 return Err(error);
             }
         }
@@ -169,5 +169,5 @@ async fn attend(shared: &Arc<Shared>, session: &SessionRef, mailbox: &Mailbox) -
     }
     let awaited = if shared.draining.is_cancelled() { 0 } else { lock(&mailbox.intent).awaited };
     let named = session.clone();
-    shared.store.run(move |db| db.has_work(&named, awaited)).await
+    shared.store.read(move |db| db.has_work(&named, awaited)).await
 }

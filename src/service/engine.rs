@@ -12,6 +12,7 @@ use std::{
 use tokio::{sync::mpsc, time::sleep};
 
 use super::{
+    awake_clock::AwakeClock,
     catch_panic,
     family::FamilyRow,
     pool::{Pool, Target},
@@ -41,6 +42,7 @@ struct EngineActor {
     pid: Option<u32>,
     inbox: mpsc::UnboundedReceiver<EngineMessage>,
     holders: BTreeMap<LeaseId, LeaseHolder>,
+    clock: AwakeClock,
     start_gate: Option<File>,
     has_shaken_hands: bool,
     /// Closed for an engine that is not our child.
@@ -85,6 +87,7 @@ pub async fn run(
         pid: None,
         inbox,
         holders: BTreeMap::new(),
+        clock: AwakeClock::default(),
         start_gate: None,
         has_shaken_hands: false,
         stderr_lines: mpsc::channel(1).1,
@@ -145,7 +148,7 @@ impl EngineActor {
     }
 
     async fn serve(&mut self, mut transport: impl Transport) -> Result<(), EngineFailure> {
-        let mut dialect = self.row.dialect(Instant::now(), self.pool.limits.clone());
+        let mut dialect = self.row.dialect(self.clock.now(), self.pool.limits.clone());
         let cause =
             match catch_panic("talking to an engine", self.relay(&mut transport, &mut *dialect))
                 .await
@@ -184,11 +187,11 @@ impl EngineActor {
                     }
                     self.read(transport, dialect);
                 }
-                Some(line) = self.stderr_lines.recv() => dialect.log(Instant::now(), &line),
-                () = sleep_until(dialect.poll_timeout()) => {}
+                Some(line) = self.stderr_lines.recv() => dialect.log(self.clock.now(), &line),
+                () = self.clock.sleep_until(dialect.poll_timeout()) => {}
             }
             // Checked on every pass, or a flood would keep the timers from firing.
-            let now = Instant::now();
+            let now = self.clock.now();
             if dialect.poll_timeout().is_some_and(|time| time <= now) {
                 dialect.handle(now, DialectInput::Tick);
             }
@@ -209,7 +212,7 @@ impl EngineActor {
                 // Exiting frees a local engine's conversations faster than closing them does.
                 holder.is_leaving |= self.pid.is_some() && matches!(order, Order::Close);
                 if !self.is_drained() {
-                    dialect.handle(Instant::now(), DialectInput::Order(lease_id, order));
+                    dialect.handle(self.clock.now(), DialectInput::Order(lease_id, order));
                 }
             }
         }
@@ -221,7 +224,7 @@ impl EngineActor {
     }
 
     fn read(&mut self, transport: &mut impl Transport, dialect: &mut dyn Dialect) {
-        let now = Instant::now();
+        let now = self.clock.now();
         // What was logged before these frames is heard before them.
         for _ in 0..self.stderr_lines.len() {
             if let Ok(line) = self.stderr_lines.try_recv() {
@@ -352,11 +355,4 @@ async fn start_gate(launch: &Launch, row: &FamilyRow) -> Option<File> {
         sleep(Duration::from_millis(20)).await;
     }
     Some(gate)
-}
-
-pub async fn sleep_until(time: Option<Instant>) {
-    match time {
-        Some(time) => tokio::time::sleep_until(time.into()).await,
-        None => std::future::pending().await,
-    }
 }

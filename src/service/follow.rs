@@ -138,7 +138,7 @@ impl Watch {
             let failure = self.changes.borrow_and_update().clone().filter(|_| is_news);
             let failure = failure.or_else(|| self.shared.closed.is_cancelled().then(shut_down));
             let (ask, session) = (ask.clone(), self.session.clone());
-            if let Some(answer) = self.shared.store.run(move |db| ask(db, &session)).await? {
+            if let Some(answer) = self.shared.store.read(move |db| ask(db, &session)).await? {
                 if failure.is_some() {
                     self.changes.mark_changed();
                 }

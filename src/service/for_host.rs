@@ -9,7 +9,7 @@ impl Service {
         &self,
         job: impl FnOnce(&mut Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.shared.store.run(job).await
+        self.shared.store.write(job).await
     }
 
     /// Returns once any session has changed since the last call. There can be one caller.

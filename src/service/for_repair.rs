@@ -53,7 +53,7 @@ impl Service {
     /// The engine that was chosen for a repository, and whether its repairs are approved unasked.
     pub(crate) async fn repair_choices(&self, root: &Path) -> Result<(Option<Family>, bool)> {
         let root = root.to_owned();
-        self.shared.store.run(move |db| db.repair_settings(&root)).await
+        self.shared.store.read(move |db| db.repair_settings(&root)).await
     }
 
     pub(crate) async fn remember_repair_choices(
@@ -65,7 +65,7 @@ impl Service {
         let root = root.to_owned();
         self.shared
             .store
-            .run(move |db| db.set_repair_settings(&root, engine.as_ref(), auto_approve))
+            .write(move |db| db.set_repair_settings(&root, engine.as_ref(), auto_approve))
             .await
     }
 
@@ -78,19 +78,19 @@ impl Service {
         let root = root.to_owned();
         self.shared
             .store
-            .run(move |db| stages.iter().map(|stage| db.slowest(&root, stage.as_str())).sum())
+            .read(move |db| stages.iter().map(|stage| db.slowest(&root, stage.as_str())).sum())
             .await
     }
 
     pub(crate) async fn add_timing(&self, root: &Path, stage: Stage, millis: i64) -> Result<()> {
         let root = root.to_owned();
-        self.shared.store.run(move |db| db.add_timing(&root, stage.as_str(), millis)).await
+        self.shared.store.write(move |db| db.add_timing(&root, stage.as_str(), millis)).await
     }
 }
 
 impl Session {
     /// Adds an event that belongs to no turn.
     pub(crate) async fn annotate(&self, payload: Payload) -> Result<()> {
-        self.read(move |db, session| db.annotate(session, payload)).await
+        self.write(move |db, session| db.annotate(session, payload)).await
     }
 }

@@ -26,7 +26,7 @@ pub async fn run(service: Weak<Shared>) {
             if shared.config.data_dir.is_some() {
                 shared
                     .store
-                    .run(|db| db.poll_changes())
+                    .write(|db| db.poll_changes())
                     .await?
                     .into_iter()
                     .for_each(|key| shared.actors.wake(key));
@@ -34,7 +34,7 @@ pub async fn run(service: Weak<Shared>) {
             if count == POLLS_A_ROUND {
                 shared.store.watchers.drop_unwatched();
                 shared.settle_orphans().await?;
-                shared.store.run(|db| db.prune(false)).await?;
+                shared.store.write(|db| db.prune(false)).await?;
             }
             Ok::<_, Error>(())
         };
@@ -49,7 +49,7 @@ pub async fn run(service: Weak<Shared>) {
 impl Shared {
     /// Starts an actor for each session whose owner died. Each token is cancelled once its session is settled.
     pub async fn settle_orphans(self: &Arc<Self>) -> Result<Vec<CancellationToken>> {
-        let orphans = self.store.run(|db| db.orphans()).await?;
+        let orphans = self.store.read(|db| db.orphans()).await?;
         Ok(orphans
             .iter()
             .map(|session| self.actors.notify(self, session, |_| {}).settled.clone())

@@ -43,7 +43,7 @@ impl Service {
         new.spec.is_repair = true;
         self.shared
             .uncancelled(|shared| async move {
-                let (session, turn) = shared.store.run(|db| db.start(new, first)).await?;
+                let (session, turn) = shared.store.write(|db| db.start(new, first)).await?;
                 let (key, (lease, engine_end)) = (session.key, Lease::in_process());
                 lock(&shared.in_process_leases).insert(key, lease);
                 let session = Session::new(shared.clone(), session);

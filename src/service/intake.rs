@@ -5,10 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use indexmap::IndexSet;
 use serde_json::Value;
 
 use super::{
-    Config,
+    Config, bounds,
     family::{Ability, FamilyRow},
     launch,
 };
@@ -20,11 +21,9 @@ use crate::{
     plumbing::random,
     store::{NewSession, NewTurn},
     transport::Endpoint,
-    vocabulary::{Content, MAX_NAME_BYTES, Part},
+    vocabulary::{Content, Part},
 };
 
-const MAX_ATTACHMENTS: usize = 256;
-const MAX_ADDED_FOLDERS: usize = 64;
 const TITLE_CHARS: usize = 80;
 /// A name that ends like this promises something other than text.
 const MEDIA_EXTENSIONS: &[&str] = &[
@@ -107,11 +106,9 @@ pub fn spec(mut spec: SessionSpec, config: &Config) -> Result<SessionSpec> {
         (Ability::Profile, spec.profile.is_some()),
     ];
     needs.into_iter().filter(|need| need.1).try_for_each(|need| row.require(need.0))?;
+    bounds::spec(&spec, &config.limits)?;
+    spec.answerable = Vec::from_iter(IndexSet::<_>::from_iter(spec.answerable));
     spec.cwd = engines_folder(&spec.cwd, &spec)?;
-    if spec.add_dirs.len() > MAX_ADDED_FOLDERS {
-        let message = format!("a session takes at most {MAX_ADDED_FOLDERS} added folders");
-        return Err(Error::new(crate::ErrorKind::LimitExceeded, message));
-    }
     let added = spec.add_dirs.iter().map(|folder| engines_folder(folder, &spec));
     spec.add_dirs = Vec::from_iter(added.collect::<Result<BTreeSet<_>>>()?);
     if let Some(profile) = &spec.profile {
@@ -131,13 +128,8 @@ pub fn spec(mut spec: SessionSpec, config: &Config) -> Result<SessionSpec> {
     for (what, value) in
         [("model", &spec.model), ("handle", &spec.adopt), ("profile", &spec.profile)]
     {
-        name(what, value.as_deref())?;
         value.as_ref().map(|value| launch::argument(what, value)).transpose()?;
     }
-    spec.config.keys().try_for_each(|key| name("configuration key", Some(key)))?;
-    spec.tools.iter().try_for_each(|tool| name("tool name", Some(&tool.name)))?;
-    let tools = spec.tools.iter().map(|tool| &tool.input_schema);
-    spec.config.values().chain(tools).try_for_each(shallow)?;
     Ok(spec)
 }
 
@@ -164,38 +156,6 @@ pub fn folder(path: &Path) -> Result<PathBuf> {
     }
 }
 
-fn name(what: &str, value: Option<&str>) -> Result<()> {
-    match value {
-        Some(value)
-            if value.is_empty()
-                || value.len() > MAX_NAME_BYTES
-                || value.contains(char::is_control) =>
-        {
-            Err(Error::invalid(format!(
-                "a {what} is 1 to {MAX_NAME_BYTES} bytes with no control characters"
-            )))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Neither the store nor codex could read back JSON that is nested much deeper.
-pub fn shallow(value: &Value) -> Result<()> {
-    const MAX_DEPTH: usize = 100;
-    let mut level = vec![value];
-    for _ in 0..MAX_DEPTH {
-        let members =
-            level.iter().filter_map(|value| value.as_object()).flat_map(|object| object.values());
-        level =
-            level.iter().filter_map(|value| value.as_array()).flatten().chain(members).collect();
-    }
-    if level.is_empty() {
-        Ok(())
-    } else {
-        Err(Error::invalid(format!("JSON may be nested at most {MAX_DEPTH} deep")))
-    }
-}
-
 pub fn compaction(limits: &Limits) -> NewTurn {
     NewTurn {
         id: TurnId::trusted(format!("t_{}", random())),
@@ -212,7 +172,7 @@ pub fn compaction(limits: &Limits) -> NewTurn {
 pub fn prompt(prompt: Prompt, spec: &SessionSpec, config: &Config) -> Result<NewTurn> {
     let (row, limits) = (config.row(&spec.family)?, &config.limits);
     check_settings(&prompt, row)?;
-    check_sizes(&prompt.attachments, limits)?;
+    bounds::prompt(&prompt, limits)?;
     let Prompt { text, attachments, key, id, mode, approve, options } = prompt;
     let text = clean(&text);
     let mut parts =
@@ -271,55 +231,15 @@ fn check_settings(prompt: &Prompt, row: &FamilyRow) -> Result<()> {
     } else if *options != Default::default() {
         row.require(Ability::TurnOptions)?;
     }
-    for (what, value) in
-        [("key", &prompt.key), ("model", &options.model), ("reasoning effort", &options.effort)]
-    {
-        name(what, value.as_deref())?;
-    }
     if prompt.mode == Mode::Steer && *options != Default::default() {
         return Err(Error::invalid(
             "a steering prompt joins a running turn, so it cannot set a model, effort or output schema",
         ));
     }
-    match &options.output_schema {
-        Some(schema) if !schema.is_object() => {
-            Err(Error::invalid("an output schema is a JSON object"))
-        }
-        schema => schema.iter().try_for_each(shallow),
+    if options.output_schema.as_ref().is_some_and(|schema| !schema.is_object()) {
+        return Err(Error::invalid("an output schema is a JSON object"));
     }
-}
-
-fn check_sizes(attachments: &[Attachment], limits: &Limits) -> Result<()> {
-    if attachments.len() > MAX_ATTACHMENTS {
-        return Err(Error::new(
-            crate::ErrorKind::LimitExceeded,
-            format!("a prompt takes at most {MAX_ATTACHMENTS} attachments"),
-        ));
-    }
-    for Attachment { name, bytes } in attachments {
-        if name.len() > 4 * MAX_NAME_BYTES {
-            return Err(Error::invalid(format!(
-                "an attachment's name is at most {} bytes",
-                4 * MAX_NAME_BYTES
-            )));
-        } else if bytes.len() > limits.attachment_bytes {
-            return Err(Error::past_limit(
-                format_args!("{name} is too large"),
-                "attachment_bytes",
-                limits.attachment_bytes,
-            ));
-        }
-    }
-    let total: usize = attachments.iter().map(|attachment| attachment.bytes.len()).sum();
-    if total > limits.prompt_attachment_bytes {
-        Err(Error::past_limit(
-            format_args!("the attachments have {total} bytes"),
-            "prompt_attachment_bytes",
-            limits.prompt_attachment_bytes,
-        ))
-    } else {
-        Ok(())
-    }
+    Ok(())
 }
 
 fn text_chars(part: &Part) -> usize {

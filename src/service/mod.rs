@@ -1,7 +1,9 @@
 //! The public handles, and the actors that do the driver's I/O.
 
 mod actor;
+mod awake_clock;
 mod boundary;
+mod bounds;
 mod config;
 #[cfg(feature = "doctor")]
 mod doctor;
@@ -94,7 +96,7 @@ impl Service {
         let environment = new.spec.environment.clone();
         self.shared
             .uncancelled(|shared| async move {
-                let (session, turn) = shared.store.run(|db| db.start(new, first)).await?;
+                let (session, turn) = shared.store.write(|db| db.start(new, first)).await?;
                 shared.set_environment(&session, environment);
                 let session = Session::new(shared, session);
                 Ok((session.clone(), session.drive(turn)))
@@ -105,7 +107,7 @@ impl Service {
     /// An existing session. Its engine is resumed by the next prompt, not by this call.
     pub async fn session(&self, id: &SessionId) -> Result<Session> {
         let id = id.clone();
-        Ok(Session::new(self.shared.clone(), self.shared.store.run(move |db| db.find(&id)).await?))
+        Ok(Session::new(self.shared.clone(), self.shared.store.read(move |db| db.find(&id)).await?))
     }
 
     /// A page of sessions, from the newest down.
@@ -113,17 +115,17 @@ impl Service {
         for folder in listing.cwd.iter_mut().chain(&mut listing.roots) {
             *folder = intake::folder(folder).unwrap_or(folder.clone());
         }
-        self.shared.store.run(move |db| db.list(&listing)).await
+        self.shared.store.read(move |db| db.list(&listing)).await
     }
 
     /// Each session that any process is running or that has unfinished turns, newest first.
     pub async fn live_sessions(&self) -> Result<Vec<LiveSession>> {
-        self.shared.store.run(|db| db.live_sessions()).await
+        self.shared.store.read(|db| db.live_sessions()).await
     }
 
     /// Counts of sessions, turns, asks, engines and tokens, and the times of turns and commits.
     pub async fn stats(&self) -> Result<Stats> {
-        let stored = self.shared.store.run(|db| db.stats()).await?;
+        let stored = self.shared.store.read(|db| db.stats()).await?;
         Ok(Stats { engine_processes: self.shared.pool.processes() as u64, ..stored })
     }
 
@@ -152,6 +154,15 @@ impl Service {
         let models = pages.await;
         lease.close().await;
         models
+    }
+
+    /// Runs `work` on another thread while this service has no transaction open, and opens none until it
+    /// returns.
+    ///
+    /// Suspend the process from inside it, as on Ctrl-Z. A process that is suspended in the middle of a
+    /// transaction keeps every other one from writing to the store.
+    pub async fn while_store_is_idle(&self, work: impl FnOnce() + Send + 'static) {
+        self.shared.store.while_idle(work).await;
     }
 
     /// Sends no further prompt from now on, and returns once the running turns have ended.

@@ -10,19 +10,20 @@ use tokio::sync::oneshot;
 
 use super::{
     actor::{Mailbox, RawRequest, Role},
+    awake_clock::AwakeClock,
     catch_panic,
-    engine::sleep_until,
     family::LaunchFiles,
     pool::Lease,
     session_log::SessionLog,
     shared::{Shared, stored_tag},
 };
 use crate::{
-    Error, ErrorKind, Event, Payload, Result,
+    Error, ErrorKind, Event, Payload, Result, TurnStatus,
     driver::{
         protocol::{Order, Report},
-        session::{Moment, Scope, SessionInput, SessionMachine, Setup, Step},
+        session::{CommitKind, Moment, Record, Scope, SessionInput, SessionMachine, Setup, Step},
     },
+    payload::Message,
     plumbing::{lock, random},
     process::sweep::{ProcessTree, SURVEY_INTERVAL},
     store::{Claim, Db, Seen, SessionRef},
@@ -43,6 +44,7 @@ struct OwnedSession<'a> {
     machine: SessionMachine,
     is_remote: bool,
     tree: ProcessTree,
+    clock: AwakeClock,
     last_survey: Instant,
     log: SessionLog,
     lease: Option<Lease>,
@@ -64,7 +66,9 @@ pub async fn run(
     let Claim { spec, tag, stored, checkpoint, crashed, dead_owner } = claim;
     tracing::info!(engine = spec.family.as_str(), after_crash = crashed, "session claimed");
     if let Some(dead_owner) = dead_owner {
-        ProcessTree::tagged(&stored_tag(&shared.store, &dead_owner)).end(ORPHAN_PATIENCE).await;
+        // The session's own sweep follows, and reports a failure.
+        let _ =
+            ProcessTree::tagged(&stored_tag(&shared.store, &dead_owner)).end(ORPHAN_PATIENCE).await;
     }
     let (tag, is_remote) = (stored_tag(&shared.store, &tag), spec.connect.is_some());
     let tree = ProcessTree::tagged(&tag);
@@ -82,15 +86,16 @@ pub async fn run(
         tag,
         seed: random(),
     };
-    let log = SessionLog::new(&stored.memory);
+    let (log, mut clock) = (SessionLog::new(&stored.memory), AwakeClock::default());
     let mut owner = OwnedSession {
         shared,
         session,
         mailbox,
-        machine: SessionMachine::new(now(), setup, stored),
+        machine: SessionMachine::new(now(&mut clock), setup, stored),
         is_remote,
         tree,
-        last_survey: Instant::now(),
+        last_survey: clock.now(),
+        clock,
         log,
         lease: None,
         inputs: Vec::new(),
@@ -121,7 +126,7 @@ impl OwnedSession<'_> {
                 is_closing = true;
                 self.inputs.push(SessionInput::Shutdown);
             }
-            for step in self.machine.handle(now(), self.inputs.drain(..)) {
+            for step in self.machine.handle(now(&mut self.clock), self.inputs.drain(..)) {
                 self.carry_out(step).await?;
             }
             if self.machine.is_finished() {
@@ -132,17 +137,19 @@ impl OwnedSession<'_> {
             if !self.inputs.is_empty() {
                 continue;
             }
-            let next_survey = self.next_survey();
+            if self.next_survey().is_some_and(|time| time <= self.clock.now()) {
+                self.survey().await;
+            }
+            let deadline = self.machine.poll_timeout().into_iter().chain(self.next_survey()).min();
             tokio::select! {
                 biased;
                 () = self.mailbox.wake.notified() => self.read_inbox().await?,
-                () = sleep_until(next_survey) => self.survey().await,
                 reports = next_reports(&mut self.lease) => {
                     self.check_admitted(&reports)?;
                     self.hear(reports);
                 }
                 () = self.shared.closing.cancelled(), if !is_closing => {}
-                () = sleep_until(self.machine.poll_timeout()) => {}
+                () = self.clock.sleep_until(deadline) => {}
             }
         }
     }
@@ -159,7 +166,7 @@ impl OwnedSession<'_> {
     }
 
     async fn survey(&mut self) {
-        self.last_survey = Instant::now();
+        self.last_survey = self.clock.now();
         self.tree.survey_cheaply().await;
         self.lease.iter().for_each(Lease::survey);
     }
@@ -168,7 +175,7 @@ impl OwnedSession<'_> {
         loop {
             let session = self.session.clone();
             let events =
-                self.shared.store.run(move |db| db.events(&session, after, REPLAY_PAGE)).await?;
+                self.shared.store.read(move |db| db.events(&session, after, REPLAY_PAGE)).await?;
             let Some(last) = events.last() else { return Ok(()) };
             after = last.seq();
             for Event { turn, agent, kind, raw, .. } in events {
@@ -181,7 +188,7 @@ impl OwnedSession<'_> {
         lock(&self.mailbox.intent).has_news = false;
         let (session, seen) = (self.session.clone(), self.seen);
         let (stored, seen) =
-            self.shared.store.run(move |db| db.inputs_after(&session, seen)).await?;
+            self.shared.store.read(move |db| db.inputs_after(&session, seen)).await?;
         self.seen = seen;
 
         // Read after the store, so that a prompt's interrupt never comes before the intent to run it.
@@ -234,19 +241,37 @@ impl OwnedSession<'_> {
 
     async fn carry_out(&mut self, step: Step) -> Result<()> {
         match step {
-            Step::Sweep => self.tree.end(Duration::ZERO).await,
-            Step::Commit(records, kind) => {
-                let (session, lines) = (self.session.clone(), self.log.lines(&records));
-                self.shared.store.run(move |db| db.commit(&session, records, kind)).await?;
-                lines.into_iter().for_each(|write| write());
+            Step::Sweep => {
+                if let Err(why) = self.tree.end(Duration::ZERO).await {
+                    let error = Payload::Error(Message::new(Message::SWEEP_FAILED, why));
+                    self.commit(
+                        vec![Record::Event(Scope::default(), error)],
+                        CommitKind::Announced,
+                    )
+                    .await?;
+                }
             }
+            Step::Commit(records, kind) => self.commit(records, kind).await?,
             Step::SendPrompt(turn, order) => {
-                let load = move |db: &mut Db| db.content(&turn).map(|content| order(turn, content));
-                let order = self.shared.store.run(load).await?;
-                self.order(order).await;
+                let (id, json_bytes) = (turn.clone(), self.shared.limits.json_bytes);
+                match self.shared.store.read(move |db| db.content(&id, json_bytes)).await {
+                    Ok(content) => self.order(order(turn, content)).await,
+                    // A prompt that cannot be read fails alone, or it would stop its queue for ever.
+                    Err(error) => {
+                        self.hear(vec![Report::Dropped(turn, TurnStatus::Failed, error.into())])
+                    }
+                }
             }
             Step::Order(order) => self.order(order).await,
         }
+        Ok(())
+    }
+
+    async fn commit(&mut self, mut records: Vec<Record>, kind: CommitKind) -> Result<()> {
+        let (session, lines) = (self.session.clone(), self.log.lines(&records));
+        let commit = move |db: &mut Db| db.commit(&session, &mut records, kind);
+        self.shared.store.write_patiently(&self.shared.closing, commit).await?;
+        lines.into_iter().for_each(|write| write());
         Ok(())
     }
 
@@ -307,13 +332,13 @@ impl OwnedSession<'_> {
             lease.close().await;
         }
         if !self.is_remote {
-            self.tree.end(Duration::ZERO).await;
+            let _ = self.tree.end(Duration::ZERO).await;
         }
     }
 }
 
-fn now() -> Moment {
-    Moment { instant: Instant::now(), wall: SystemTime::now() }
+fn now(clock: &mut AwakeClock) -> Moment {
+    Moment { instant: clock.now(), wall: SystemTime::now() }
 }
 
 async fn next_reports(lease: &mut Option<Lease>) -> Vec<Report> {

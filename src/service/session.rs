@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use super::{
     Events, Turn,
     actor::{Intent, RawRequest, Role},
+    bounds,
     family::Ability,
     follow::Watch,
     intake,
@@ -132,7 +133,7 @@ impl Session {
     /// [`InvalidInput`](ErrorKind::InvalidInput), and leaves the ask open.
     pub async fn answer(&self, ask: &AskId, answer: impl Into<Answer>) -> Result<()> {
         let (id, answer) = (ask.clone(), answer.into());
-        answer.content.iter().try_for_each(intake::shallow)?;
+        answer.content.iter().try_for_each(bounds::shallow)?;
         let (size, limit) = (answer.chars(), self.shared.limits.prompt_chars);
         if size > limit {
             return Err(Error::past_limit(
@@ -178,7 +179,12 @@ impl Session {
     /// Ends the current turn, cancels the queue, ends every process that the session started, and
     /// releases the engine. It returns when all that is done. The next prompt resumes the session.
     pub async fn stop(&self) -> Result<()> {
-        self.command(|db, session| db.post_stop(session)).await
+        let after = self.info().await?.last_seq;
+        self.command(|db, session| db.post_stop(session)).await?;
+        let failure = self
+            .read(move |db, session| db.error_after(session, after, Message::SWEEP_FAILED))
+            .await?;
+        failure.map_or(Ok(()), |failure| Err(Error::engine(failure.message)))
     }
 
     /// Finishes the turns that this process sent, then releases the engine and leaves the session,
@@ -220,10 +226,13 @@ impl Session {
         }
         after = intake::amendment(&before, after, &self.shared.config)?;
         let environment = std::mem::replace(&mut after.environment, before.environment.clone());
+        let is_new_environment = environment != before.environment;
         if after != before {
-            self.read(move |db, session| db.set_spec(session, &after)).await?;
+            self.write(move |db, session| db.amend(session, &before, after)).await?;
         }
-        self.shared.set_environment(&self.session, environment);
+        if is_new_environment {
+            self.shared.set_environment(&self.session, environment);
+        }
         Ok(())
     }
 
@@ -260,7 +269,7 @@ impl Session {
     /// Nothing is checked, the posture included, and this process must be able to own the session.
     /// [`SessionInfo::handle`] has the thread id.
     pub async fn raw_request(&self, method: &str, params: Value) -> Result<Value> {
-        intake::shallow(&params)?;
+        bounds::shallow(&params)?;
         let result = self.request(Some(Call::new(method, &params))).await?;
         serde_json::from_str(&result)
             .map_err(|error| Error::engine(format!("the engine's reply is unreadable: {error}")))
@@ -275,7 +284,7 @@ impl Session {
         let mut watch = self.watch();
         // Another process may still be on its way out.
         self.in_time(watch.until(|db, session| Ok((!db.is_owned(session)?).then_some(())))).await?;
-        self.read(|db, session| db.forget(session)).await?;
+        self.write(|db, session| db.forget(session)).await?;
         self.shared.set_environment(&self.session, None);
         let kept = self
             .shared
@@ -310,7 +319,7 @@ impl Session {
                 db.unfinished(session)
             };
             let turns =
-                this.read(unfinished).await?.into_iter().map(|turn| this.drive(turn)).collect();
+                this.write(unfinished).await?.into_iter().map(|turn| this.drive(turn)).collect();
             this.shared.actors.notify(&this.shared, &this.session, |_| {});
             Ok(turns)
         })
@@ -319,7 +328,7 @@ impl Session {
 
     async fn accept(&self, turn: NewTurn) -> Result<Turn> {
         self.uncancelled(|this| async move {
-            Ok(this.drive(this.read(|db, session| db.accept(session, turn)).await?))
+            Ok(this.drive(this.write(|db, session| db.accept(session, turn)).await?))
         })
         .await
     }
@@ -360,7 +369,7 @@ impl Session {
         post: impl FnOnce(&mut Db, &SessionRef) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.uncancelled(|this| async move {
-            let receipt = this.read(post).await?;
+            let receipt = this.write(post).await?;
             this.shared.actors.notify(&this.shared, &this.session, |_| {});
             Ok(receipt)
         })
@@ -394,12 +403,20 @@ impl Session {
         self.shared.config.row(&spec.family)?.require(ability)
     }
 
-    pub(crate) async fn read<T: Send + 'static>(
+    pub(super) async fn read<T: Send + 'static>(
         &self,
-        kind: impl FnOnce(&mut Db, &SessionRef) -> Result<T> + Send + 'static,
+        job: impl FnOnce(&Db, &SessionRef) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let session = self.session.clone();
-        self.shared.store.run(move |db| kind(db, &session)).await
+        self.shared.store.read(move |db| job(db, &session)).await
+    }
+
+    pub(super) async fn write<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Db, &SessionRef) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let session = self.session.clone();
+        self.shared.store.write(move |db| job(db, &session)).await
     }
 
     pub(super) fn follow(&self, after: u64, turn: Option<TurnId>) -> Events {

@@ -84,7 +84,7 @@ impl Shared {
     pub async fn create(self: &Arc<Self>, new: NewSession) -> Result<Session> {
         self.uncancelled(|shared| async move {
             let environment = new.spec.environment.clone();
-            let session = shared.store.run(|db| db.create(new)).await?;
+            let session = shared.store.write(|db| db.create(new)).await?;
             shared.set_environment(&session, environment);
             Ok(Session::new(shared, session))
         })
@@ -124,7 +124,7 @@ impl Shared {
         self.closing.cancel();
         self.tasks.close();
         self.tasks.wait().await;
-        if let Err(error) = self.store.run(|db| db.prune(true)).await {
+        if let Err(error) = self.store.write(|db| db.prune(true)).await {
             tracing::debug!("deltas were not pruned: {error}");
         }
         self.closed.cancel();

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Events, Session};
-use crate::{Result, TurnId, TurnResult, store::TurnRef};
+use crate::{Error, ErrorKind, Result, TurnId, TurnResult, store::TurnRef};
 
 /// A prompt and all that it causes. Dropping the handle cancels nothing.
 #[derive(Clone)]
@@ -44,9 +44,19 @@ impl Turn {
     }
 
     /// Interrupts this turn and no other. If it is still waiting behind another, it is cancelled.
+    ///
+    /// A steering prompt that the engine already has cannot be withdrawn. That is a
+    /// [`Conflict`](ErrorKind::Conflict), and the turn that it joins goes on.
     pub async fn interrupt(&self) -> Result<()> {
         let turn = self.turn.id.clone();
-        self.session.command(move |db, session| db.post_interrupt(session, Some(turn))).await
+        self.session.command(move |db, session| db.post_interrupt(session, Some(turn))).await?;
+        let turn = self.turn.clone();
+        if self.session.read(move |db, session| db.has_joined_a_turn(session, &turn)).await? {
+            let message = "it is too late to withdraw this steering prompt, because the engine has it; \
+                           to end the turn that it joins, interrupt the session";
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        Ok(())
     }
 }
 

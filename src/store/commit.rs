@@ -16,11 +16,11 @@ use crate::{
 };
 
 impl Db {
-    /// Commits all of `records` or none.
+    /// Commits all of `records` or none. If the store is locked, they are left for another try.
     pub fn commit(
         &mut self,
         session: &SessionRef,
-        records: Vec<Record>,
+        records: &mut Vec<Record>,
         kind: CommitKind,
     ) -> Result<()> {
         let leave = kind == CommitKind::Last;
@@ -46,7 +46,7 @@ impl Db {
             }
             let mut transcript = Appender::after(db, session, seq)?;
             let mut replaced = Vec::new();
-            for record in records {
+            for record in records.drain(..) {
                 replaced.extend(apply(db, session, &mut transcript, record)?);
             }
             if leave {

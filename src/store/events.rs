@@ -8,8 +8,8 @@ use std::{
 use rusqlite::{Connection, Row, params};
 use serde_json::value::RawValue;
 
-use super::{Db, Durability, SessionRef, Sql, failed, now_millis, time_at, to_json};
-use crate::{Event, Payload, Result, TurnId, driver::session::Scope};
+use super::{Db, Durability, SessionRef, Sql, failed, json_at, now_millis, time_at, to_json};
+use crate::{Event, Payload, Result, TurnId, driver::session::Scope, payload::Message};
 
 pub const SEQ_BITS: u32 = 36;
 const LAST_SEQ: i64 = (1 << SEQ_BITS) - 1;
@@ -133,6 +133,18 @@ impl Db {
             session.row(&self.connection, "1", |_| Ok(()))?;
         }
         Ok(events)
+    }
+
+    /// The first `error` event with this code after `after`.
+    pub fn error_after(
+        &self,
+        session: &SessionRef,
+        after: u64,
+        code: &str,
+    ) -> Result<Option<Message>> {
+        let sql = "SELECT payload FROM events WHERE place > ? AND place < ? AND kind = 'error' AND payload ->> 'code' = ?";
+        let values = params![session.place(after as i64), session.place(LAST_SEQ), code];
+        self.connection.one(sql, values, |row| json_at(row, "payload"))
     }
 
     /// Deletes the deltas of items that finished a while ago, or of all finished items.

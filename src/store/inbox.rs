@@ -63,7 +63,7 @@ impl Db {
     /// Posts an interrupt for `turn`, or else for the turn that is running or about to.
     pub fn post_interrupt(&mut self, session: &SessionRef, turn: Option<TurnId>) -> Result<i64> {
         self.write(Durability::Written, |db, _| {
-            let sql = "SELECT id FROM turns WHERE session = ? AND result_seq IS NULL ORDER BY delivery = 'queued', position";
+            let sql = "SELECT id FROM turns WHERE session = ? AND result_seq IS NULL ORDER BY delivery = 'queued', delivery = 'steered', position";
             let current = db.one(sql, [session.key], |row| Ok(TurnId::trusted(row.get::<_, String>(0)?)))?;
             post(db, session, &InboxCommand::Interrupt { turn: turn.or(current) })
         })

@@ -1,4 +1,4 @@
-//! SQLite, on a thread of its own. Only this module knows SQL.
+//! SQLite, on threads of its own. Only this module knows SQL.
 
 mod commit;
 mod events;
@@ -15,6 +15,7 @@ mod repairs;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod totals;
 mod turns;
 mod waits;
@@ -22,16 +23,13 @@ mod watchers;
 
 use std::{
     collections::VecDeque,
-    panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
-    sync::Arc,
-    thread::JoinHandle,
+    sync::{Arc, Mutex},
     time::{Duration, Instant, SystemTime},
 };
 
 use rusqlite::{Connection, Params, Row, RowIndex};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::sync::{mpsc, oneshot};
 
 #[cfg(feature = "hub")]
 pub use self::hosting::{HostIdentity, Mirrored};
@@ -41,84 +39,24 @@ pub use self::{
     inbox::Seen,
     ownership::{Claim, User},
     sessions::{NewSession, SessionRef},
+    threads::Store,
     turns::{NewTurn, TurnRef},
     watchers::Watchers,
 };
-use crate::{Error, ErrorKind, Histogram, Result};
+use crate::{Error, ErrorKind, Histogram, Result, plumbing::lock};
 
-const JOB_QUEUE: usize = 256;
-
-type StoreJob = Box<dyn FnOnce(&mut Db) + Send>;
-
-/// The handle to the store's thread.
-pub struct Store {
-    jobs: mpsc::Sender<StoreJob>,
-    pub watchers: Arc<Watchers>,
-    /// Names this very file. A copy of the store has the same owners and tags, and another identity.
-    pub identity: String,
-    /// Dropped after `jobs`, whose closing is what ends the thread.
-    _thread: Joined,
-}
-
-/// Waits for the thread, so that the database is closed and the owner's lock free on return.
-struct Joined(Option<JoinHandle<()>>);
-
-impl Drop for Joined {
-    fn drop(&mut self) {
-        self.0.take().map(JoinHandle::join);
-    }
-}
-
-impl Store {
-    /// Opens the store in `folder`, or in memory.
-    pub async fn open(folder: Option<PathBuf>, user: User) -> Result<Self> {
-        let (jobs, mut queue) = mpsc::channel::<StoreJob>(JOB_QUEUE);
-        let (opened, outcome) = oneshot::channel();
-        let work = move || match Db::open(folder, user) {
-            Ok(mut db) => {
-                let _ = opened.send(Ok((db.watchers.clone(), db.identity.clone())));
-                while let Some(job) = queue.blocking_recv() {
-                    job(&mut db);
-                }
-            }
-            Err(error) => drop(opened.send(Err(error))),
-        };
-        let thread = std::thread::Builder::new()
-            .name("turnwire-store".into())
-            .spawn(work)
-            .map_err(failed)?;
-        let (watchers, identity) = outcome.await.map_err(failed)??;
-        Ok(Self { jobs, watchers, identity, _thread: Joined(Some(thread)) })
-    }
-
-    /// Runs `job` on the store's thread. Once queued, it runs even if the future is dropped.
-    pub async fn run<T: Send + 'static>(
-        &self,
-        job: impl FnOnce(&mut Db) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (done, outcome) = oneshot::channel();
-        let guarded = move |db: &mut Db| {
-            let outcome = catch_unwind(AssertUnwindSafe(|| job(db)));
-            let _ = done.send(outcome.unwrap_or_else(|_| db.recover_from_panic()));
-        };
-        self.jobs.send(Box::new(guarded)).await.map_err(failed)?;
-        outcome.await.map_err(failed)?.inspect_err(|error| {
-            if error.kind() == ErrorKind::Store {
-                tracing::warn!(error = error.to_string(), "store error");
-            }
-        })
-    }
-}
-
+/// One connection. Methods that write take `&mut self`, so a reader's thread cannot call them.
 pub struct Db {
     connection: Connection,
-    owners: Owners,
+    /// `None` in memory.
+    path: Option<PathBuf>,
+    owners: Arc<Owners>,
     watchers: Arc<Watchers>,
     replaced: VecDeque<Replaced>,
     identity: String,
     /// SQLite's count of other processes' commits, and our place in the feed of changes.
     seen: (i64, i64),
-    commit_times: Histogram,
+    commit_times: Arc<Mutex<Histogram>>,
 }
 
 /// Whether a commit must survive a power cut, or only the death of a process.
@@ -151,7 +89,7 @@ impl Db {
             self.connection.pragma_update(None, "synchronous", "NORMAL")?;
         }
         if outcome.is_ok() {
-            self.commit_times.record(began.elapsed());
+            lock(&self.commit_times).record(began.elapsed());
         }
         outcome
     }
@@ -225,8 +163,17 @@ impl Sql for Connection {
 #[doc(hidden)]
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
-        failed(error)
+        if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy) {
+            locked()
+        } else {
+            failed(error)
+        }
     }
+}
+
+/// A write fails with this before it has begun, so it is safe to make again.
+fn locked() -> Error {
+    failed("another process keeps it locked; if that one is suspended, resume it or end it")
 }
 
 fn failed(cause: impl std::fmt::Display) -> Error {

@@ -3,13 +3,14 @@
 use std::{
     io,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use rusqlite::Connection;
 
 use super::{
-    Db, Sql,
+    Db, Sql, failed,
     files::{create_private_folder, private_file},
     migrate::migrate,
     ownership::{Owners, User},
@@ -23,7 +24,8 @@ impl Db {
     pub fn open(folder: Option<PathBuf>, user: User) -> Result<Self> {
         let Some(folder) = folder else {
             let connection = Connection::open_in_memory()?;
-            prepare(&connection, None)?;
+            configure(&connection)?;
+            migrate(&connection, None)?;
             return Self::over(connection, Owners::in_memory(user));
         };
         Self::open_in(&folder, user).map_err(|error| {
@@ -46,9 +48,45 @@ impl Db {
             _ => {}
         }
         let connection = Connection::open(&path)?;
-        prepare(&connection, Some(folder))?;
+        configure(&connection)?;
+        migrate(&connection, Some(folder))?;
         let db = Self::over(connection, Owners::join(folder, user)?)?;
-        Ok(Self { identity: identity(&path)?, ..db })
+        Ok(Self { identity: identity(&path)?, path: Some(path), ..db })
+    }
+
+    /// Another connection to the same file, which cannot write.
+    pub(super) fn open_reader(&self) -> Option<Result<Self>> {
+        let open = |path: &PathBuf| {
+            let connection = Connection::open(path)?;
+            configure(&connection)?;
+            // The query opens the write-ahead log now, while there is a descriptor for it.
+            connection.execute_batch("PRAGMA query_only = ON; SELECT 1 FROM host WHERE false")?;
+            Ok(Self {
+                connection,
+                path: self.path.clone(),
+                owners: self.owners.clone(),
+                watchers: self.watchers.clone(),
+                replaced: Default::default(),
+                identity: self.identity.clone(),
+                seen: self.seen,
+                commit_times: self.commit_times.clone(),
+            })
+        };
+        self.path.as_ref().map(open)
+    }
+
+    /// Fails if the file has been deleted or replaced. SQLite would go on writing to the old one, which
+    /// nobody can open again.
+    pub(super) fn require_file(&self) -> Result<()> {
+        match &self.path {
+            Some(path) if identity(path).ok().as_ref() != Some(&self.identity) => {
+                Err(failed(format_args!(
+                    "{} has been deleted or replaced, so nothing more can be kept in it; restart this program",
+                    path.display()
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn over(connection: Connection, owners: Owners) -> Result<Self> {
@@ -56,12 +94,13 @@ impl Db {
         let changed = connection.one(sql, [], |row| Ok(row.get(0)?))?.unwrap_or(0);
         Ok(Self {
             connection,
-            owners,
+            path: None,
+            owners: Arc::new(owners),
             watchers: Default::default(),
             replaced: Default::default(),
             identity: String::new(),
             seen: (-1, changed),
-            commit_times: Histogram::for_commits(),
+            commit_times: Arc::new(Histogram::for_commits().into()),
         })
     }
 }
@@ -85,11 +124,11 @@ fn identity(path: &Path) -> io::Result<String> {
     Ok(format!("{:x}x{:x}", numbers.0, numbers.1))
 }
 
-fn prepare(connection: &Connection, folder: Option<&Path>) -> Result<()> {
+fn configure(connection: &Connection) -> Result<()> {
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(64);
     // On macOS a plain fsync stops at the drive's cache. Elsewhere these two change nothing.
     connection.execute_batch("PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")?;
     connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608")?;
-    migrate(connection, folder)
+    Ok(())
 }

@@ -7,7 +7,7 @@ use rusqlite::{Row, params};
 use super::{Db, SessionRef, Sql, events::SEQ_BITS, json_at, time_at, to_json, totals};
 use crate::{
     Listing, Result, SessionId, SessionInfo, SessionSpec, SessionStatus, Stats,
-    driver::memory::Memory,
+    driver::memory::Memory, plumbing::lock,
 };
 
 impl Db {
@@ -60,7 +60,7 @@ impl Db {
             engine_processes: 0,
             tokens: totals::TOKENS.read(&self.connection)?,
             turn_times: totals::TURN_TIMES.read(&self.connection)?,
-            commit_times: self.commit_times.clone(),
+            commit_times: lock(&self.commit_times).clone(),
         })
     }
 }
@@ -70,7 +70,7 @@ fn info_columns() -> String {
     let (first, next) =
         (format!("(sessions.key << {SEQ_BITS})"), format!("((sessions.key + 1) << {SEQ_BITS})"));
     format!(
-        "key, id, title, created, updated, memory, spec,
+        "key, id, title, created, updated, memory, brief_spec,
          (SELECT coalesce(max(place) - {first}, 0) FROM events WHERE place > {first} AND place < {next}) AS last_seq,
          (SELECT count(*) {unfinished} AND delivery = 'queued') AS queued,
          (SELECT count(*) {unfinished} AND delivery <> 'queued') AS in_flight,
@@ -79,7 +79,8 @@ fn info_columns() -> String {
 }
 
 fn read_info(row: &Row) -> Result<SessionInfo> {
-    let (spec, memory): (SessionSpec, Memory) = (json_at(row, "spec")?, json_at(row, "memory")?);
+    let (spec, memory): (SessionSpec, Memory) =
+        (json_at(row, "brief_spec")?, json_at(row, "memory")?);
     let count = |column| row.get::<_, i64>(column).map(|count| count as u64);
     let (open_asks, queued) = (count("open_asks")?, count("queued")?);
     Ok(SessionInfo {

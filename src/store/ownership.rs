@@ -141,12 +141,12 @@ impl Db {
             }
             db.run("UPDATE sessions SET owner = ? WHERE key = ?", params![owners.me, session.key])?;
             waits::begin(db, session, &owners.my_name)?;
-            session.row(db, "spec, tag, memory, live, checkpoint, unclean", |row| {
+            session.row(db, "tag, memory, live, checkpoint, unclean", |row| {
                 let unclean: Option<String> = row.get("unclean")?;
                 let (in_flight, engine_turn) = super::turns::in_flight(db, session)?;
                 let asks = super::inbox::parked(db, session)?;
                 Ok(Some(Claim {
-                    spec: json_at(row, "spec")?,
+                    spec: super::sessions::spec(db, session)?,
                     tag: row.get("tag")?,
                     stored: Unfinished {
                         memory: json_at(row, "memory")?,

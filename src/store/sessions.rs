@@ -52,17 +52,19 @@ pub struct NewSession {
 
 impl Db {
     pub fn create(&mut self, new: NewSession) -> Result<SessionRef> {
+        self.require_file()?;
         self.write(Durability::Written, |db, _| insert(db, new, None))
     }
 
     /// Makes a session with its first prompt. A retry under the prompt's key, in the same folder,
     /// finds the session that the first try made.
     pub fn start(&mut self, new: NewSession, turn: NewTurn) -> Result<(SessionRef, TurnRef)> {
+        self.require_file()?;
         self.write(Durability::Synced, |db, owners| {
             let sql = "SELECT key, id FROM sessions WHERE cwd = ?1 AND start_key = ?2 AND (?3 IS NULL OR id = ?3)";
             let chosen_id = new.spec.id.as_ref().map(SessionId::as_str);
             let session = match db.one(sql, params![new.spec.cwd.to_str(), turn.key, chosen_id], SessionRef::read)? {
-                Some(earlier) if !new.spec.means_the_same(&earlier.row(db, "spec", |row| json_at(row, "spec"))?) => {
+                Some(earlier) if !new.spec.means_the_same(&spec(db, &earlier)?) => {
                     let message = format!("this key began session {}, which has other settings", earlier.id);
                     return Err(Error::new(ErrorKind::Conflict, message));
                 }
@@ -80,23 +82,32 @@ impl Db {
     }
 
     pub fn spec(&self, session: &SessionRef) -> Result<(SessionSpec, Memory)> {
-        session.row(&self.connection, "spec, memory", |row| {
-            Ok((json_at(row, "spec")?, json_at(row, "memory")?))
-        })
+        let memory = session.row(&self.connection, "memory", |row| json_at(row, "memory"))?;
+        Ok((spec(&self.connection, session)?, memory))
     }
 
-    pub fn set_spec(&mut self, session: &SessionRef, spec: &SessionSpec) -> Result<()> {
+    /// Applies what differs between `before` and `after` to the spec as it is now, so that a change which
+    /// another caller made in between stays.
+    pub fn amend(
+        &mut self,
+        session: &SessionRef,
+        before: &SessionSpec,
+        after: SessionSpec,
+    ) -> Result<()> {
+        self.require_file()?;
         self.write(Durability::Synced, |db, owners| {
             if owners.living(db, session)?.is_some() {
                 return Err(is_running(session, "stop it before changing its settings"));
             }
+            let spec = spec(db, session)?.with_changes(before, after);
             let (cwd, mut memory): (String, Memory) = session
                 .row(db, "cwd, memory", |row| Ok((row.get("cwd")?, json_at(row, "memory")?)))?;
             memory.has_moved |= spec.cwd.to_str() != Some(&cwd);
             db.run(
-                "UPDATE sessions SET spec = ?, cwd = ?, memory = ? WHERE key = ?",
-                params![to_json(spec)?, spec.cwd.to_str(), to_json(&memory)?, session.key],
+                "UPDATE sessions SET cwd = ?, memory = ? WHERE key = ?",
+                params![spec.cwd.to_str(), to_json(&memory)?, session.key],
             )?;
+            set_spec(db, session, spec)?;
             Appender::begin(db, session)?.finish()
         })
     }
@@ -113,9 +124,10 @@ impl Db {
             for sql in [
                 "DELETE FROM blobs WHERE turn IN (SELECT position FROM turns WHERE session = ?)",
                 "DELETE FROM turns WHERE session = ?",
+                "DELETE FROM specs WHERE session = ?",
                 "DELETE FROM asks WHERE session = ?",
                 "DELETE FROM inbox WHERE session = ?",
-                "UPDATE sessions SET id = NULL, unclean = NULL, start_key = NULL, cwd = '', title = '', memory = '', spec = '' WHERE key = ?",
+                "UPDATE sessions SET id = NULL, unclean = NULL, start_key = NULL, cwd = '', title = '', memory = '', brief_spec = '' WHERE key = ?",
             ] {
                 db.run(sql, [session.key])?;
             }
@@ -134,14 +146,30 @@ fn insert(db: &Connection, new: NewSession, start_key: Option<&str>) -> Result<S
         return Err(Error::new(ErrorKind::Conflict, format!("there is already a session {id}")));
     }
     db.run(
-        "INSERT INTO sessions (id, created, updated, tag, cwd, start_key, memory, spec) VALUES (?1, ?2, ?2, ?3, ?4, ?5, ?6, ?7)",
-        params![id.as_str(), now_millis(), tag, spec.cwd.to_str(), start_key, to_json(&memory)?, to_json(&spec)?],
+        "INSERT INTO sessions (id, created, updated, tag, cwd, start_key, memory, brief_spec) VALUES (?1, ?2, ?2, ?3, ?4, ?5, ?6, '')",
+        params![id.as_str(), now_millis(), tag, spec.cwd.to_str(), start_key, to_json(&memory)?],
     )?;
     let session = SessionRef { key: db.last_insert_rowid(), id };
+    set_spec(db, &session, spec)?;
     let mut transcript = Appender::begin(db, &session)?;
     if let Some(payload) = first_event {
         transcript.append(&Scope::default(), payload)?;
     }
     transcript.finish()?;
     Ok(session)
+}
+
+pub(super) fn spec(db: &Connection, session: &SessionRef) -> Result<SessionSpec> {
+    let sql = "SELECT spec FROM specs WHERE session = ?";
+    db.one(sql, [session.key], |row| json_at(row, "spec"))?.ok_or_else(|| not_found(&session.id))
+}
+
+fn set_spec(db: &Connection, session: &SessionRef, spec: SessionSpec) -> Result<usize> {
+    db.run("REPLACE INTO specs VALUES (?, ?)", params![session.key, to_json(&spec)?])?;
+    let brief =
+        SessionSpec { tools: Vec::new(), instructions: None, config: Default::default(), ..spec };
+    db.run(
+        "UPDATE sessions SET brief_spec = ? WHERE key = ?",
+        params![to_json(&brief)?, session.key],
+    )
 }

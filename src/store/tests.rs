@@ -23,12 +23,15 @@ async fn a_job_that_panics_fails_alone_and_leaves_nothing_half_done() {
             panic!("a fault of ours")
         })
     };
-    let error = store.run(faulty).await.unwrap_err();
+    let error = store.write(faulty).await.unwrap_err();
     assert!(error.kind() == ErrorKind::Store && error.to_string().contains("panicked"), "{error}");
 
     for (store, status) in [(&other, "failed"), (&store, "completed")] {
-        store.run(move |db| db.write(Durability::Written, |db, _| add(db, status))).await.unwrap();
+        store
+            .write(move |db| db.write(Durability::Written, |db, _| add(db, status)))
+            .await
+            .unwrap();
     }
-    let endings = store.run(|db| db.stats()).await.unwrap().ended_turns;
+    let endings = store.read(|db| db.stats()).await.unwrap().ended_turns;
     assert_eq!(Vec::from_iter(endings.keys()), ["completed", "failed"]);
 }

@@ -10,7 +10,7 @@ use super::{
     to_json,
 };
 use crate::{
-    ApprovalPolicy, Error, ErrorKind, Payload, Result, TurnId, TurnResult,
+    ApprovalPolicy, Error, ErrorKind, Payload, Result, TurnId, TurnResult, TurnStatus,
     driver::session::{Delivery, Pending, PromptKind},
     vocabulary::{Content, Part},
 };
@@ -63,6 +63,7 @@ impl TurnRef {
 impl Db {
     /// Puts a prompt in the queue and on disk, or finds the earlier try of it.
     pub fn accept(&mut self, session: &SessionRef, turn: NewTurn) -> Result<TurnRef> {
+        self.require_file()?;
         let turn =
             self.write(Durability::Synced, |db, owners| accept(db, owners, session, turn))?;
         self.watchers.wake(session.key);
@@ -89,8 +90,29 @@ impl Db {
         self.connection.all(&sql, [session.key], TurnRef::read)
     }
 
-    pub fn content(&self, turn: &TurnId) -> Result<Content> {
+    /// An earlier release took output schemas of any size. Reading one could use up all memory, again at
+    /// every start, so its size is checked first.
+    pub fn content(&self, turn: &TurnId, json_bytes: usize) -> Result<Content> {
+        let sql = "SELECT 1 FROM turns WHERE id = ?1 AND octet_length(content) > ?2
+                   AND octet_length(content -> 'output_schema') > ?2";
+        let values = params![turn.as_str(), i64::try_from(json_bytes).unwrap_or(i64::MAX)];
+        if self.connection.one(sql, values, |_| Ok(()))?.is_some() {
+            return Err(Error::past_limit(
+                "the output schema is too large",
+                "json_bytes",
+                json_bytes,
+            ));
+        }
         content(&self.connection, turn)
+    }
+
+    /// Whether it is a steering prompt that the engine has, or had.
+    pub fn has_joined_a_turn(&self, session: &SessionRef, turn: &TurnRef) -> Result<bool> {
+        let sql = "SELECT 1 FROM turns WHERE position = ? AND delivery = 'steered'";
+        Ok(match self.result(session, turn)? {
+            Some(result) => result.status == TurnStatus::Merged,
+            None => self.connection.one(sql, [turn.position], |_| Ok(()))?.is_some(),
+        })
     }
 
     pub fn result(&self, session: &SessionRef, turn: &TurnRef) -> Result<Option<TurnResult>> {

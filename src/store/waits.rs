@@ -30,7 +30,7 @@ pub fn remove(db: &Connection, session: &SessionRef) -> Result<usize> {
 impl Db {
     /// The sessions that have an owner or unfinished turns, newest first.
     pub fn live_sessions(&self) -> Result<Vec<LiveSession>> {
-        let sql = "SELECT key, id, owner, updated, spec, waits.*,
+        let sql = "SELECT key, id, owner, updated, brief_spec, waits.*,
                      (SELECT count(*) FROM turns WHERE session = sessions.key AND result_seq IS NULL AND delivery = 'queued') AS queued
                    FROM sessions LEFT JOIN waits ON session = key
                    WHERE key IN (SELECT session FROM waits UNION SELECT session FROM turns WHERE result_seq IS NULL)
@@ -42,7 +42,7 @@ impl Db {
         let updated = time_at(row, "updated")?;
         let unowned = LiveSession {
             session: SessionRef::read(row)?.id,
-            engine: json_at::<SessionSpec>(row, "spec")?.family,
+            engine: json_at::<SessionSpec>(row, "brief_spec")?.family,
             owner: None,
             engine_pid: None,
             waiting_for: WaitingFor::Owner,

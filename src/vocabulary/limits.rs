@@ -52,12 +52,14 @@ macro_rules! limits {
 }
 
 limits! {
-    /// Characters in a prompt, text attachments included.
+    /// Characters in a prompt, text attachments included; also in an answer, and in instructions.
     prompt_chars: usize = MIB,
     /// Bytes in one attachment.
     attachment_bytes: usize = 20 * MIB,
     /// Bytes in all the attachments of one prompt.
     prompt_attachment_bytes: usize = 40 * MIB,
+    /// Bytes of JSON in each of: a prompt's output schema, a session's tools, and its configuration.
+    json_bytes: usize = MIB,
     /// Unfinished prompts in one session.
     queued_prompts: usize = 256,
     /// Bytes in one frame from an engine. A longer one is skipped and reported.

@@ -448,6 +448,7 @@ impl Message {
     pub(crate) const RATE_LIMITED: &str = "rate_limited";
     pub(crate) const CONTEXT_FULL: &str = "context_full";
     pub(crate) const MODEL_FAILED: &str = "model_failed";
+    pub(crate) const SWEEP_FAILED: &str = "sweep_failed";
     pub(crate) const UNAUTHORIZED: &str = "unauthorized";
 
     pub(crate) fn new(code: &str, message: impl Into<String>) -> Self {

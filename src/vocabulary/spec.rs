@@ -82,6 +82,31 @@ impl SessionSpec {
         normalized(self) == normalized(other)
     }
 
+    /// Takes each stored setting in which `after` differs from `before`, and keeps the others.
+    pub(crate) fn with_changes(mut self, before: &Self, after: Self) -> Self {
+        // With no `..`, a setting that is added cannot be overlooked here.
+        macro_rules! take_changed {
+            ($($name:ident)*; $($other:tt)*) => {
+                let Self { $($name,)* $($other)* } = after;
+                $(if $name != before.$name {
+                    self.$name = $name;
+                })*
+            };
+        }
+        take_changed!(
+            family cwd posture model instructions tools connect token_file has_own_environment is_repair network profile;
+            config, answerable, add_dirs, id: _, environment: _, adopt: _
+        );
+        self.config.retain(|key, _| config.contains_key(key) || !before.config.contains_key(key));
+        self.config.extend(
+            config.into_iter().filter(|(key, value)| before.config.get(key) != Some(value)),
+        );
+        change_list(&mut self.answerable, &before.answerable, answerable);
+        change_list(&mut self.add_dirs, &before.add_dirs, add_dirs);
+        self.add_dirs.sort();
+        self
+    }
+
     /// Gives the session an id of the caller's own.
     pub fn id(mut self, id: SessionId) -> Self {
         self.id = Some(id);
@@ -187,6 +212,14 @@ impl SessionSpec {
         self.adopt = Some(handle.into());
         self
     }
+}
+
+fn change_list<T: PartialEq>(list: &mut Vec<T>, before: &[T], after: Vec<T>) {
+    list.retain(|item| after.contains(item) || !before.contains(item));
+    let added = Vec::from_iter(
+        after.into_iter().filter(|item| !before.contains(item) && !list.contains(item)),
+    );
+    list.extend(added);
 }
 
 /// Leaves out the configuration and the environment, which may hold secrets.

@@ -45,6 +45,7 @@ mod panics;
 mod parity;
 mod pool;
 mod postures;
+mod pressure;
 mod protocol;
 mod recordings;
 mod released;
@@ -121,6 +122,7 @@ fn main() -> ExitCode {
         http::description::cases,
         http::lifetime::cases,
         http::operating::cases,
+        http::pressure::cases,
         http::released::cases,
         http::repairs::cases,
         http::sessions::cases,
@@ -142,6 +144,7 @@ fn main() -> ExitCode {
         parity::cases,
         pool::cases,
         postures::cases,
+        pressure::cases,
         protocol::cases,
         recordings::cases,
         released::cases,

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fs, path::PathBuf, time::Duration};
 
 use rusqlite::Connection;
+use serde_json::json;
 
 use crate::{
     compatibility::{HALF_DONE_AGENT, half_done_project, help_pages},
@@ -23,6 +24,7 @@ cases! {
     STAND_IN: [
         its_store_is_left_alone_while_it_runs,
         a_kill_during_the_upgrade_leaves_its_store_as_it_was,
+        a_huge_prompt_that_it_took_fails_alone,
         help_has_lost_nothing,
     ]
 }
@@ -81,12 +83,36 @@ async fn its_store_opens_whole_and_its_sessions_go_on(lab: &Lab) {
     assert_has(lab.released_cli(&["sessions"]).await.exits(1).stderr, "upgrade turnwire");
 }
 
-async fn its_store_is_left_alone_while_it_runs(lab: &Lab) {
+async fn serve(lab: &Lab) -> (Daemon, Api) {
     lab.set("TURNWIRE_TOKEN", TOKEN);
     let mut serve = lab.command(released());
     serve.args(["serve", "--listen", "127.0.0.1:0"]);
     let (old, url) = Daemon::start(serve).await;
-    let api = Api::at(&url);
+    (old, Api::at(&url))
+}
+
+async fn a_huge_prompt_that_it_took_fails_alone(lab: &Lab) {
+    let (old, api) = serve(lab).await;
+    let tools = json!([{"name": "t", "description": "marzipan", "input_schema": {}}]);
+    api.post("/v1/sessions", json!({"id": "s", "cwd": ".", "tools": tools})).await.is(201);
+    api.prompt("/v1/sessions/s", "wait").await.until("turn_start").await;
+    let huge = json!({"text": "a", "output_schema": {"title": "x".repeat(2 << 20)}});
+    for prompt in [huge, json!({"id": "last", "text": "hello"})] {
+        api.post("/v1/sessions/s/prompts", prompt).await.is(202);
+    }
+    old.kill().await;
+
+    let api = lab.serve(&[]).await;
+    assert_eq!(api.follow("/v1/sessions/s/events?turn=last").await.rest().await.answer(), "hello");
+    assert_has(api.transcript("/v1/sessions/s").await.all("turn_result")[1], "json_bytes");
+    let spec: String =
+        store(lab).query_row("SELECT spec FROM specs", [], |row| row.get(0)).unwrap();
+    assert_has(spec, "marzipan");
+    api.stop().await;
+}
+
+async fn its_store_is_left_alone_while_it_runs(lab: &Lab) {
+    let (old, api) = serve(lab).await;
     let session = api.session("ask").await;
     for command in [&["sessions"][..], &["serve", "--listen", "127.0.0.1:0"]] {
         assert_has(

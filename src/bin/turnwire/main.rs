@@ -20,6 +20,8 @@ mod select;
 mod serve;
 mod signals;
 mod status;
+#[cfg(unix)]
+mod suspend;
 mod terminal;
 mod watch;
 
@@ -101,7 +103,13 @@ async fn with_service(
     config: Config,
     command: impl AsyncFnOnce(&Service) -> Outcome,
 ) -> Outcome<Exit> {
+    #[cfg(unix)]
+    let suspensions = suspend::listen()?;
     let service = Service::open(config).await?;
+    #[cfg(unix)]
+    if let Some(requests) = suspensions {
+        tokio::spawn(suspend::obey(requests, service.clone()));
+    }
     let outcome = command(&service).await;
     service.shutdown().await;
     outcome

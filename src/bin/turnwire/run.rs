@@ -97,7 +97,7 @@ pub async fn see_through(
     let results = watcher.watch(turns.clone(), released).await;
     if results.as_ref().is_err_and(|failure| failure.message.is_none()) {
         for turn in turns.iter().rev() {
-            turn.interrupt().await?;
+            interrupt(turn).await?;
         }
         session.release().await;
     } else if results.is_err() {
@@ -127,6 +127,17 @@ pub fn exit(results: &[TurnResult]) -> Exit {
     results.iter().map(Exit::from).find(|exit| *exit != Exit::Done).unwrap_or(Exit::Done)
 }
 
+/// A steering prompt that has joined a turn leaves that turn running, and this says so.
+async fn interrupt(turn: &Turn) -> turnwire::Result<()> {
+    match turn.interrupt().await {
+        Err(error) if error.kind() == turnwire::ErrorKind::Conflict => {
+            terminal::note(&paint(DIM, &error.to_string()));
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
 async fn obey(
     mut signals: mpsc::Receiver<Signal>,
     service: Service,
@@ -146,7 +157,7 @@ async fn obey(
                 terminal::note(&paint(DIM, " interrupting; press Ctrl-C again to stop"));
                 tokio::spawn(async move {
                     match &turns[..] {
-                        [turn] if turn.result().await?.is_none() => turn.interrupt().await,
+                        [turn] if turn.result().await?.is_none() => interrupt(turn).await,
                         // Only its sub-agents are left, and leaving ends them.
                         [_] => {
                             session.release().await;

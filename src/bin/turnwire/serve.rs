@@ -56,6 +56,8 @@ pub async fn announce(address: SocketAddr, flags: ListenFlags, log: &LogFlags) -
     if let Some(max_connections) = flags.max_connections {
         listen = listen.max_connections(max_connections);
     }
+    #[cfg(unix)]
+    allow_many_open_files();
     let server = Server::bind(listen).await?;
     terminal::print(&server.url())?;
     // The link holds the token, so it is left out when stderr is said to be a log.
@@ -69,6 +71,18 @@ pub async fn announce(address: SocketAddr, flags: ListenFlags, log: &LogFlags) -
         );
     }
     Ok(server)
+}
+
+/// The soft limit is often 256, which is too few for the connections.
+#[cfg(unix)]
+fn allow_many_open_files() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+    /// The most that macOS takes.
+    const MANY: u64 = 10_240;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.map(|count| count.max(maximum.unwrap_or(MANY).min(MANY)));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
 pub fn address(text: &str) -> Outcome<SocketAddr> {

@@ -26,7 +26,8 @@ pub fn listen() -> io::Result<mpsc::Receiver<Signal>> {
         use tokio::signal::unix::{SignalKind, signal};
         forward!(signal(SignalKind::interrupt()), Signal::Interrupt);
         forward!(signal(SignalKind::terminate()), Signal::Terminate);
-        if !is_under_nohup() {
+        // As it is under `nohup`.
+        if !is_ignored(libc::SIGHUP) {
             forward!(signal(SignalKind::hangup()), Signal::Terminate);
         }
     }
@@ -39,11 +40,11 @@ pub fn listen() -> io::Result<mpsc::Receiver<Signal>> {
 }
 
 #[cfg(unix)]
-fn is_under_nohup() -> bool {
+pub fn is_ignored(signal: libc::c_int) -> bool {
     // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only fills it in.
     unsafe {
         let mut current: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut current) == 0
+        libc::sigaction(signal, std::ptr::null(), &mut current) == 0
             && current.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -44,8 +44,8 @@ pub struct AcpTerms {
     pub forbids_command: Option<CommandRule>,
     /// Goes before the conversation's first prompt.
     pub preamble: Option<String>,
-    /// A moment and its Unix seconds, by which to date a reset.
-    pub clock: Option<(Instant, u64)>,
+    /// Gives the time in Unix seconds, by which to date a reset.
+    pub unix_now: Option<fn() -> u64>,
 }
 
 pub type CommandRule = Arc<dyn Fn(&str) -> bool + Send + Sync>;
@@ -164,8 +164,7 @@ impl AcpConnection {
         match (purpose, outcome) {
             (Purpose::Prompt, outcome) => {
                 let Some(turn) = self.turn.take() else { return };
-                let since = |(then, unix): (Instant, u64)| unix + (self.now - then).as_secs();
-                let unix_now = plan.terms.acp.clock.map(since);
+                let unix_now = plan.terms.acp.unix_now.map(|read| read());
                 let (status, usage) = turn.end(&mut self.single, unix_now, &outcome);
                 // Gemini CLI forgets a prompt that failed or was cancelled, and the preamble with it.
                 plan.terms.acp.preamble.take_if(|_| status == TurnStatus::Completed);

@@ -183,7 +183,7 @@ impl SessionMachine {
             self.out.record(Record::Interrupted(turn));
         } else if self.queue.iter().any(is_it) {
             self.cancel(is_it);
-        } else if self.sent.iter().chain(&self.steer).any(is_it)
+        } else if self.sent.iter().any(is_it)
             || self.running.as_ref().is_some_and(|running| running.turn == turn)
         {
             self.interrupt_flight(now);

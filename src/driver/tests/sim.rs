@@ -192,7 +192,7 @@ impl Sim {
     fn carry_out(&mut self, step: Step) {
         match step {
             Step::Sweep => {}
-            Step::Commit(records, kind) => {
+            Step::Commit(mut records, kind) => {
                 for record in &records {
                     if let Record::Event(scope, payload) = record {
                         self.trace.push(format!(
@@ -202,10 +202,10 @@ impl Sim {
                         ));
                     }
                 }
-                self.db.commit(&self.session, records, kind).unwrap();
+                self.db.commit(&self.session, &mut records, kind).unwrap();
             }
             Step::SendPrompt(turn, order) => {
-                let content = self.db.content(&turn).unwrap();
+                let content = self.db.content(&turn, usize::MAX).unwrap();
                 self.orders.push_back(order(turn, content));
             }
             Step::Order(order @ Order::Open(_)) => {

@@ -97,7 +97,7 @@ pub async fn run(
         .await;
     }
     lease.close().await;
-    tree.end(Duration::ZERO).await;
+    tree.end(Duration::ZERO).await.map_err(crate::Error::engine)?;
     relay.close().await;
     Ok(finished.unwrap_or(Finished { end: CommandEnd::Cancelled, complaint: None }))
 }

@@ -1,9 +1,6 @@
 //! The row of an ACP agent that a user adds.
 
-use std::{
-    collections::BTreeMap,
-    time::{Instant, SystemTime},
-};
+use std::{collections::BTreeMap, time::SystemTime};
 
 use serde::Deserialize;
 
@@ -61,8 +58,8 @@ impl AcpAgent {
 }
 
 pub fn terms() -> AcpTerms {
-    let unix = SystemTime::UNIX_EPOCH.elapsed().ok();
-    AcpTerms { clock: unix.map(|time| (Instant::now(), time.as_secs())), ..AcpTerms::default() }
+    let unix_now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    AcpTerms { unix_now: Some(unix_now), ..AcpTerms::default() }
 }
 
 impl FamilyRow {

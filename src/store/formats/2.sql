@@ -28,3 +28,14 @@ INSERT INTO totals SELECT 'tokens', json_object(
     'reasoning_output_tokens', CAST(total(payload ->> 'reasoning_output_tokens') AS INTEGER),
     'total_tokens', CAST(total(payload ->> 'total_tokens') AS INTEGER)
 ) FROM events WHERE kind = 'usage' AND json_valid(payload);
+
+-- A spec can be large, and a session's row is read for every list and written at every commit. So the row
+-- keeps only a copy without the tools, the instructions and the configuration.
+CREATE TABLE specs (
+    session INTEGER PRIMARY KEY,
+    spec TEXT NOT NULL
+) STRICT;
+INSERT INTO specs SELECT key, spec FROM sessions WHERE id IS NOT NULL;
+ALTER TABLE sessions RENAME COLUMN spec TO brief_spec;
+UPDATE sessions SET brief_spec = json_set(brief_spec, '$.tools', json('[]'), '$.instructions', NULL, '$.config', json('{}'))
+WHERE json_valid(brief_spec);

@@ -7,6 +7,7 @@ pub mod contract;
 pub mod description;
 pub mod lifetime;
 pub mod operating;
+pub mod pressure;
 pub mod released;
 pub mod repairs;
 pub mod server;

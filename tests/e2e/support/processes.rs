@@ -42,6 +42,16 @@ pub fn command_lines(lab: &Lab) -> Vec<String> {
     all(lab).into_iter().map(|process| process.1).collect()
 }
 
+pub fn ids(lab: &Lab) -> Vec<u32> {
+    all(lab).into_iter().map(|process| process.0).collect()
+}
+
+pub fn is_suspended(id: u32) -> bool {
+    snapshot()
+        .process(Pid::from_u32(id))
+        .is_some_and(|process| process.status() == ProcessStatus::Stop)
+}
+
 pub fn is_running(lab: &Lab, command_line: &str) -> bool {
     all(lab).iter().any(|process| process.1 == command_line)
 }
