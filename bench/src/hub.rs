@@ -25,9 +25,9 @@ const IDLE_HOSTS: usize = 50;
 const IDLE: Duration = Duration::from_secs(30);
 
 /// Its parts stop in this order.
-struct Setup {
+pub struct Setup {
     hosts: Vec<Daemon>,
-    server: Server,
+    pub server: Server,
     nats: Vec<Daemon>,
     url: String,
     rig: Rig,
@@ -40,7 +40,7 @@ pub fn hub(programs: &Programs) -> Result<()> {
     for (name, servers) in
         [("`serve`", 0), ("A hub, one NATS server", 1), ("A hub, three replicas", 3)]
     {
-        let setup = Setup::start(programs, servers)?;
+        let setup = Setup::start(programs, programs.stand_in_rig()?, servers)?;
         let (latency, flood) = (first_delta(&setup.server)?, flood(&setup.server)?);
         let (rate, costs) = setup.cost(|| short_turns(&setup.server))?;
         let costs = costs
@@ -94,7 +94,7 @@ fn short_turns(server: &Server) -> Result<f64> {
 }
 
 fn idle_hosts(programs: &Programs) -> Result<()> {
-    let mut setup = Setup::start(programs, 3)?;
+    let mut setup = Setup::start(programs, programs.stand_in_rig()?, 3)?;
     let memory =
         |setup: &Setup| setup.nats.iter().map(|server| pss(server.pid())).sum::<Result<f64>>();
     let before = memory(&setup)?;
@@ -118,8 +118,7 @@ fn idle_hosts(programs: &Programs) -> Result<()> {
 
 impl Setup {
     /// With no NATS server, it is `serve`.
-    fn start(programs: &Programs, servers: usize) -> Result<Self> {
-        let rig = programs.stand_in_rig()?;
+    pub fn start(programs: &Programs, rig: Rig, servers: usize) -> Result<Self> {
         let sockets = (0..2 * servers)
             .map(|_| TcpListener::bind("127.0.0.1:0"))
             .collect::<Result<Vec<_>, _>>()?;
@@ -166,17 +165,24 @@ impl Setup {
         Ok(setup)
     }
 
+    /// The process that runs the sessions.
+    pub fn owner_pid(&self) -> u32 {
+        self.hosts.first().map_or(self.server.pid(), Daemon::pid)
+    }
+
     fn add_host(&mut self, programs: &Programs) -> Result<()> {
         let name = format!("host{}", self.hosts.len());
-        let mut command =
-            programs.turnwire(&self.rig, &["host", "--nats", &self.url, "--name", &name]);
+        let mut command = programs.turnwire(
+            &self.rig,
+            &["host", "--nats", &self.url, "--name", &name, "--capacity", "1000"],
+        );
         command.env("TURNWIRE_DATA_DIR", self.rig.root().join(name));
         self.hosts.push(Daemon::start(command)?.0);
         Ok(())
     }
 
     /// The CPU seconds that the hosts, the server and NATS spend meanwhile.
-    fn cost<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, [f64; 3])> {
+    pub fn cost<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, [f64; 3])> {
         let total = |daemons: &[Daemon]| {
             daemons.iter().map(|daemon| cpu_seconds(daemon.pid())).sum::<Result<f64>>()
         };

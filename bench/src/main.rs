@@ -6,6 +6,7 @@ mod history;
 mod hub;
 mod latency;
 mod meter;
+mod paced;
 mod programs;
 mod report;
 mod server;
@@ -16,7 +17,8 @@ use crate::programs::Programs;
 
 type Part = fn(&Programs) -> Result<()>;
 
-const PARTS: [(&str, Part); 8] = [
+const PARTS: [(&str, Part); 9] = [
+    ("paced", paced::paced),
     ("floods", floods::floods),
     ("store", history::growth),
     ("first-delta", latency::first_delta),

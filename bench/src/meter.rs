@@ -62,16 +62,34 @@ pub fn pss(pid: u32) -> Result<f64> {
 
 /// With all its descendants.
 pub fn tree_pss(pid: u32) -> Result<f64> {
-    let mut total = pss(pid)?;
+    // A child may end meanwhile.
+    Ok(pss(pid)?
+        + children(pid)?.into_iter().map(|child| tree_pss(child).unwrap_or(0.0)).sum::<f64>())
+}
+
+/// Of its children that are running now.
+pub fn children_cpu_seconds(pid: u32) -> Result<f64> {
+    children(pid)?.into_iter().map(cpu_seconds).sum()
+}
+
+/// What it has caused to be written to storage.
+pub fn bytes_written(pid: u32) -> Result<u64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/io"))?;
+    Ok(text
+        .lines()
+        .find_map(|line| line.strip_prefix("write_bytes: "))
+        .context("no count")?
+        .parse()?)
+}
+
+fn children(pid: u32) -> Result<Vec<u32>> {
+    let mut children = Vec::new();
     for task in fs::read_dir(format!("/proc/{pid}/task"))? {
-        // A thread or a child may end meanwhile.
-        for child in
-            fs::read_to_string(task?.path().join("children")).unwrap_or_default().split_whitespace()
-        {
-            total += tree_pss(child.parse()?).unwrap_or(0.0);
-        }
+        // A thread may end meanwhile.
+        let listed = fs::read_to_string(task?.path().join("children")).unwrap_or_default();
+        children.extend(listed.split_whitespace().filter_map(|child| child.parse::<u32>().ok()));
     }
-    Ok(total)
+    Ok(children)
 }
 
 fn mebibytes(pid: u32, file: &str, label: &str) -> Result<f64> {

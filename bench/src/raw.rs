@@ -17,7 +17,7 @@ pub struct Client {
     stdin: ChildStdin,
     stdout: BufReader<ChildStdout>,
     line: String,
-    thread: Value,
+    threads: Vec<Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,23 +53,29 @@ impl Client {
         let mut child = codex.spawn()?;
         let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
         let stdout = BufReader::with_capacity(64 << 10, stdout);
-        let mut client = Self { child, stdin, stdout, line: String::new(), thread: Value::Null };
+        let mut client = Self { child, stdin, stdout, line: String::new(), threads: Vec::new() };
         client.call("initialize", json!({"clientInfo": {"name": "raw", "version": "0"}}))?;
         client.write(json!({"method": "initialized"}))?;
-        client.thread =
-            client.call("thread/start", json!({"sandbox": "read-only"}))?["thread"]["id"].take();
-        Ok(client)
+        client.add_thread().map(|()| client)
+    }
+
+    pub fn add_thread(&mut self) -> Result<()> {
+        let mut started = self.call("thread/start", json!({"sandbox": "read-only"}))?;
+        self.threads.push(started["thread"]["id"].take());
+        Ok(())
     }
 
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
 
-    /// Runs one turn, and accepts all that it asks.
+    /// Runs one turn on each thread at once, and accepts all that it asks.
     pub fn turn(&mut self, prompt: &str, mut on_text: impl FnMut()) -> Result<Tally> {
-        let params = json!({"threadId": self.thread, "input": [{"type": "text", "text": prompt}]});
-        self.write(json!({"id": 0, "method": "turn/start", "params": params}))?;
-        let mut tally = Tally::default();
+        for (id, thread) in self.threads.clone().into_iter().enumerate() {
+            let params = json!({"threadId": thread, "input": [{"type": "text", "text": prompt}]});
+            self.write(json!({"id": id, "method": "turn/start", "params": params}))?;
+        }
+        let (mut tally, mut running) = (Tally::default(), self.threads.len());
         loop {
             let Frame { id, method, params } = serde_json::from_str(self.read()?)?;
             match (method, params.item.r#type) {
@@ -88,7 +94,8 @@ impl Client {
                     tally.approvals += 1;
                     self.write(json!({"id": id, "result": {"decision": "accept"}}))?;
                 }
-                ("turn/completed", _) => return Ok(tally),
+                ("turn/completed", _) if running == 1 => return Ok(tally),
+                ("turn/completed", _) => running -= 1,
                 _ => {}
             }
         }
