@@ -13,6 +13,8 @@ use crate::{
 
 const DELTAS: usize = 500;
 const PROMPT: &str = "stream: 500 0.02";
+/// On one app-server. The floor's client does not retry, and 200 turns at once never all end.
+const FLOOR_THREADS: usize = 50;
 
 struct Figures {
     /// Of the host, the server and NATS.
@@ -33,7 +35,11 @@ pub fn paced(programs: &Programs) -> Result<()> {
         println!(
             "| {sessions} | {} µs | {} µs | {ratio:.2}× | {:.0} MB | {} µs |",
             micros(alone.cpu[1]),
-            micros(floor(programs, sessions)?),
+            micros(
+                in_parallel(0..sessions / FLOOR_THREADS, |_| floor(programs, FLOOR_THREADS))?
+                    .iter()
+                    .sum()
+            ),
             alone.megabytes,
             hub.cpu.map(micros).join(", "),
         );

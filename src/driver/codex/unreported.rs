@@ -1,6 +1,6 @@
 //! Reports the commands and scripts that codex's protocol leaves out, each of them once.
 
-use std::collections::VecDeque;
+use std::collections::HashMap;
 
 use super::{
     link::{Link, Purpose},
@@ -24,7 +24,8 @@ const REMEMBERED: usize = 1024;
 
 #[derive(Default)]
 pub struct Unreported {
-    calls: VecDeque<(String, CallSource)>,
+    /// By id: the newest calls, and the [`REMEMBERED`] before them.
+    calls: [HashMap<String, CallSource>; 2],
     /// Calls that wait for the frames that were sent before they were logged, each with its sub-agent.
     waiting: Vec<(Option<String>, ToolCall, ToolResult)>,
     /// On a remote server, whose log we do not get: codex's file for the thread.
@@ -62,14 +63,15 @@ impl Unreported {
     }
 
     fn known(&self, id: &str) -> Option<CallSource> {
-        self.calls.iter().rfind(|(other, _)| other == id).map(|(_, known)| *known)
+        self.calls.iter().find_map(|generation| generation.get(id)).copied()
     }
 
     fn note(&mut self, id: &str, known: CallSource) {
-        if self.calls.len() == REMEMBERED {
-            self.calls.pop_front();
+        if self.calls[0].len() == REMEMBERED {
+            self.calls.swap(0, 1);
+            self.calls[0].clear();
         }
-        self.calls.push_back((id.into(), known));
+        self.calls[0].insert(id.into(), known);
     }
 }
 
