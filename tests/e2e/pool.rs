@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use turnwire::{Answer, Family, Posture, SessionSpec};
+use serde_json::Value;
+use turnwire::{Answer, Family, Posture, Session, SessionSpec};
 
 use crate::support::{Lab, Transcript, assert_has, eventually, next_ask, processes, say, until};
 
@@ -12,6 +13,7 @@ cases! {
         stopping_one_ends_its_commands_alone_and_frees_it_at_once,
         idle_sessions_release_their_servers_and_a_drained_engine_exits,
         servers_started_together_on_a_fresh_home_all_live,
+        many_releases_with_an_mcp_server_hold_up_no_prompt,
     ]
     STAND_IN: [a_flood_an_ask_and_a_stalled_follower_hold_up_nobody_else]
 }
@@ -92,6 +94,34 @@ async fn idle_sessions_release_their_servers_and_a_drained_engine_exits(lab: &La
     assert_eq!(lab.sent("initialize").len(), 1);
     keeper.answer(ask.id(), Answer::decline()).await.unwrap();
     eventually("the engine exits", async || processes::command_lines(lab).is_empty()).await;
+}
+
+async fn many_releases_with_an_mcp_server_hold_up_no_prompt(lab: &Lab) {
+    lab.configure(&lab.mcp_toml("kit")).unwrap();
+    let (service, mut sessions) = (lab.service().await, Vec::new());
+    for number in 0..22 {
+        sessions.push(service.create(lab.spec()).await.unwrap());
+        say(&sessions[number], format!("say: I am {number}")).await;
+    }
+    let [_stays, resumed, stopped @ ..] = &sessions[..] else { unreachable!() };
+    resumed.stop().await.unwrap();
+
+    let stops = futures::future::try_join_all(stopped.iter().map(Session::stop));
+    let (stops, answer) = tokio::join!(stops, say(resumed, "recall"));
+    stops.unwrap();
+    assert_has(answer, "I am 1");
+    // A resume waits behind every archive that codex has been sent.
+    let mut archive = None;
+    for (_, is_ours, frame) in lab.frames() {
+        let frame: Value = serde_json::from_str(&frame).unwrap();
+        if frame["method"] == "thread/archive" {
+            assert_eq!(archive.replace(frame["id"].clone()), None, "two archives at once");
+        } else if !is_ours {
+            archive.take_if(|id| *id == frame["id"]);
+        }
+    }
+    assert_has(say(&stopped[19], "recall").await, "I am 21");
+    assert_eq!(lab.sent("initialize").len(), 1);
 }
 
 async fn servers_started_together_on_a_fresh_home_all_live(lab: &Lab) {

@@ -9,6 +9,7 @@ use std::{
 use super::{
     link::{Link, OWN, Purpose},
     opening::{OpenProgress, ThreadOpener},
+    releasing::Releasing,
     thread::Thread,
     unrouted_frames::UnroutedFrames,
 };
@@ -54,8 +55,7 @@ pub struct Connection {
 enum ThreadState {
     Opening(Box<ThreadOpener>),
     Open(Box<Thread>),
-    /// Holds the threads to release, sub-agents first and the session's own last.
-    Closing(Vec<String>),
+    Closing(Releasing),
 }
 
 impl Connection {
@@ -72,6 +72,7 @@ impl Connection {
             lease_id: OWN,
             limits,
             version: String::new(),
+            unloads_at_once: false,
             quotas: Quotas::default(),
             warnings: Vec::new(),
             calls,
@@ -113,8 +114,8 @@ impl Connection {
             }
             (Order::Close, Some(ThreadState::Opening(opening))) => opening.close_when_open(),
             (Order::Close, Some(ThreadState::Open(thread))) => {
-                let threads = thread.ids();
-                self.release(threads);
+                let (threads, is_working) = (thread.ids(), thread.is_working());
+                self.release(threads, is_working);
             }
             (Order::Close, Some(ThreadState::Closing(_))) => {}
             (Order::Close | Order::Detach, _) => self.end_lease(Report::Closed),
@@ -123,16 +124,36 @@ impl Connection {
         }
     }
 
-    /// `thread/unsubscribe` leaves a thread loaded and locked for minutes. Archiving unloads it at
-    /// once, and unarchiving puts it back where the user's own codex finds it.
-    fn release(&mut self, threads: Vec<String>) {
+    fn release(&mut self, threads: Vec<String>, is_working: bool) {
         let lease_id = self.link.lease_id;
         self.link.calls.withdraw(|(owner, _)| *owner == lease_id);
-        match threads.last() {
-            Some(own) => self.link.call(Call::archive(own), Purpose::Archive),
-            None => return self.end_lease(Report::Closed),
+        let releasing = Releasing::begin(&mut self.link, threads, is_working);
+        self.states.insert(lease_id, ThreadState::Closing(releasing));
+        self.advance_releases(|_, _| {});
+    }
+
+    /// Gives `news` to each release, ends the leases of those that are done, and begins the next archive.
+    fn advance_releases(&mut self, mut news: impl FnMut(&mut Releasing, &mut Link)) {
+        let (mut done, mut is_archiving, mut next) = (Vec::new(), false, None);
+        for (&lease_id, state) in &mut self.states {
+            let ThreadState::Closing(releasing) = state else { continue };
+            self.link.lease_id = lease_id;
+            news(releasing, &mut self.link);
+            is_archiving |= releasing.is_archiving();
+            if releasing.is_done() {
+                done.push(lease_id);
+            } else if releasing.awaits_archive() {
+                next.get_or_insert((lease_id, releasing));
+            }
         }
-        self.states.insert(lease_id, ThreadState::Closing(threads));
+        if let Some((lease_id, releasing)) = next.filter(|_| !is_archiving) {
+            self.link.lease_id = lease_id;
+            releasing.archive(&mut self.link);
+        }
+        for lease_id in done {
+            self.link.lease_id = lease_id;
+            self.end_lease(Report::Closed);
+        }
     }
 
     fn end_lease(&mut self, last: Report) {
@@ -196,7 +217,10 @@ impl Connection {
                 }
                 (Some((thread, link)), update) => thread.update(link, &id, update),
                 // A shared server tells every client of these, for every thread.
-                (None, Update::Idle | Update::Unloaded) => {}
+                (None, Update::Idle) => {}
+                (None, Update::Unloaded) => {
+                    self.advance_releases(|releasing, _| releasing.unloaded(&id))
+                }
                 (None, _) => self.keep_unrouted(&id, line),
             },
             Notification::Quota(params) => self.link.quotas.update(&params),
@@ -265,20 +289,9 @@ impl Connection {
                 });
                 link.report(Report::Reply(ticket, reply));
             }
-            (Purpose::Archive, Some(ThreadState::Closing(threads))) => {
-                // Sub-agents are archived with their parent. A thread with no turns cannot be.
-                let undo = if matches!(outcome, Err(CallError::Refused(_))) {
-                    Call::unsubscribe
-                } else {
-                    Call::unarchive
-                };
-                threads.iter().for_each(|thread| link.call(undo(thread), Purpose::Release));
-            }
-            (Purpose::Release, Some(ThreadState::Closing(threads))) => {
-                threads.pop();
-                if threads.is_empty() {
-                    self.end_lease(Report::Closed);
-                }
+            (purpose, Some(ThreadState::Closing(releasing))) => {
+                releasing.replied(link, purpose, outcome);
+                self.advance_releases(|_, _| {});
             }
             (purpose, Some(ThreadState::Opening(opening))) => {
                 match opening.replied(link, purpose, outcome) {
@@ -287,7 +300,7 @@ impl Connection {
                         drop(self.states.insert(lease_id, ThreadState::Open(thread)))
                     }
                     Ok(OpenProgress::Unwanted(thread)) => {
-                        self.release(thread.into_iter().collect())
+                        self.release(thread.into_iter().collect(), false)
                     }
                     Err(error) => self.end_lease(Report::OpenFailed(error)),
                 }
@@ -360,6 +373,7 @@ impl Connection {
             self.replied(call, Err(CallError::Unanswered));
         }
         self.each_thread(Thread::tick);
+        self.advance_releases(Releasing::tick);
     }
 
     /// Half the limit passes in silence before a probe, and the other half after it.
@@ -447,6 +461,11 @@ impl Dialect for Connection {
             self.link.unrouted.poll_timeout(),
             self.liveness_deadline(),
         ];
-        own.into_iter().chain(self.threads().map(Thread::poll_timeout)).flatten().min()
+        let of_leases = self.states.values().map(|state| match state {
+            ThreadState::Opening(_) => None,
+            ThreadState::Open(thread) => thread.poll_timeout(),
+            ThreadState::Closing(releasing) => releasing.poll_timeout(),
+        });
+        own.into_iter().chain(of_leases).flatten().min()
     }
 }

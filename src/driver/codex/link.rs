@@ -26,6 +26,8 @@ pub struct Link {
     pub lease_id: LeaseId,
     pub limits: Arc<Limits>,
     pub version: String,
+    /// Whether the server unloads a thread as soon as nobody is subscribed to it.
+    pub unloads_at_once: bool,
     pub quotas: Quotas,
     /// What codex has said of its configuration, for every thread to pass on.
     pub warnings: Vec<Message>,
@@ -57,6 +59,7 @@ pub enum Purpose {
     Quotas,
     /// Of a turn of this thread, the session's own or a sub-agent's.
     UnreportedCalls(String),
+    Unsubscribe(String),
     Archive,
     Release,
     /// The reply says nothing that the notifications do not.

@@ -5,6 +5,7 @@ mod edits;
 mod history;
 mod link;
 mod opening;
+mod releasing;
 mod thread;
 mod turn;
 mod unreported;

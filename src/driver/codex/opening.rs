@@ -88,7 +88,8 @@ impl ThreadOpener {
         match (purpose, outcome) {
             (Purpose::Account, Ok(result)) => self.login = reply::login(result),
             (Purpose::Configuration, Ok(result)) => {
-                self.configuration = Configuration::read(result)
+                self.configuration = Configuration::read(result);
+                link.unloads_at_once = self.configuration.unloads_at_once();
             }
             (Purpose::Origin, Ok(result)) => {
                 self.plan.terms.began_in = reply::thread_folder(result)

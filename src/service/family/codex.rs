@@ -25,7 +25,7 @@ pub fn row() -> FamilyRow {
         binary: "codex".into(),
         home_variable: Some("CODEX_HOME"),
         npm_package: Some("@openai/codex".into()),
-        arguments: words("app-server"),
+        arguments: words("app-server -c thread_unload_delay_secs=0"),
         environment: BTreeMap::new(),
         protocol: Protocol::AppServer,
         prepare: |launch, opening| Box::pin(async { prepare(launch, opening) }),

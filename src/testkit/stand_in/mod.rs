@@ -54,6 +54,11 @@ const OVERLOADED: i64 = -32001;
 /// kept in the folder `stand-in` under `CODEX_HOME`, if that folder exists.
 pub fn serve_stand_in(arguments: &[String]) -> io::Result<()> {
     let fault = std::env::var("TURNWIRE_STAND_IN").unwrap_or_default();
+    // Like a codex that does not know them, it takes settings and does nothing with them.
+    let arguments = match arguments {
+        [command @ .., flag, _] if flag == "-c" => command,
+        all => all,
+    };
     match (arguments, fault.as_str()) {
         ([flag], _) if flag == "--version" => return writeln!(io::stdout(), "codex-cli {VERSION}"),
         ([_], "crash") => {
@@ -64,7 +69,11 @@ pub fn serve_stand_in(arguments: &[String]) -> io::Result<()> {
             sleep_for_ever()
         }
         ([command], _) if command == "app-server" => {}
-        _ => return Err(io::Error::other("the stand-in takes `app-server` or `--version` alone")),
+        _ => {
+            return Err(io::Error::other(
+                "the stand-in takes `app-server [-c SETTING]` or `--version`",
+            ));
+        }
     }
     let server = Arc::new(StandIn { fault, ..StandIn::default() });
     for line in io::stdin().lock().lines() {

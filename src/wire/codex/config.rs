@@ -37,6 +37,11 @@ impl Configuration {
         let files = result.get_mut("config").map_or(Value::Object(Default::default()), Value::take);
         Self { files, rule_folders }
     }
+
+    /// A codex that does not know the setting does not show it.
+    pub fn unloads_at_once(&self) -> bool {
+        self.files["thread_unload_delay_secs"] == 0
+    }
 }
 
 /// The configuration of one session, before its posture is applied.

@@ -51,6 +51,11 @@ pub fn thread_folder(result: &str) -> Option<String> {
     text(&tree(result)["thread"]["cwd"])
 }
 
+/// Reads the reply to `thread/unsubscribe`.
+pub fn was_not_loaded(result: &str) -> bool {
+    tree(result)["status"] == "notLoaded"
+}
+
 /// The reply to `thread/start`, `thread/resume` and `thread/fork`.
 pub struct OpenThread {
     pub id: String,
@@ -137,7 +142,7 @@ impl Rejection {
             Self::NoHistory
         } else if says("is archived") {
             Self::Archived
-        } else if says("active writer") {
+        } else if says("active writer") || says("is closing") {
             Self::HeldElsewhere
         } else {
             Self::Other
