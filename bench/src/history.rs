@@ -31,7 +31,7 @@ pub fn growth(programs: &Programs) -> Result<()> {
         growth / 1e3,
         reply / 1e3
     );
-    at_most(&what, growth / reply, 3.0, "×");
+    at_most(&what, growth / reply, 1.5, "×");
     Ok(())
 }
 

@@ -75,7 +75,8 @@ impl Address {
         events(&self.host, &format!("{}.{}.{epoch}", self.id, self.number))
     }
 
-    /// The subject on which the stream announces each batch of this session that it has stored.
+    /// The subject on which the stream repeats each batch of this session that it has stored. A stream that
+    /// release 0.1 made repeats only the headers.
     pub fn stored(&self, epoch: &str) -> String {
         format!("turnwire.stored.{}.{}.{}.{epoch}", self.host, self.id, self.number)
     }
@@ -113,7 +114,7 @@ pub async fn prepare(bus: &Bus, storage: Storage) -> Result<()> {
     ensure(bus, queue, lasting).await?;
     let (source, destination) = ("turnwire.event.>".to_owned(), "turnwire.stored.>".into());
     let log = stream(EVENTS, source.clone());
-    let republish = Some(Republish { source, destination, headers_only: true });
+    let republish = Some(Republish { source, destination, headers_only: false });
     ensure(bus, Config { republish, ..log }, storage).await
 }
 

@@ -17,8 +17,8 @@ use tokio::sync::watch;
 use super::{shared::Shared, shut_down};
 use crate::driver::pace::Pace;
 use crate::{
-    Error, Event, Result, TurnId,
-    store::{Db, SessionRef, is_full_page},
+    Event, Result, TurnId,
+    store::{Db, News, SessionRef, is_full_page},
 };
 
 const PAGE: usize = 256;
@@ -96,6 +96,11 @@ impl Follower {
             }
             if self.is_caught_up {
                 self.watch.changed().await;
+                if let Some(deltas) = self.watch.take_deltas_after(self.after) {
+                    self.after += deltas.len() as u64;
+                    self.page = deltas.into_iter();
+                    continue;
+                }
                 if let Some(time) = self.reads.wait_until(Instant::now()) {
                     tokio::time::sleep_until(time.into()).await;
                 }
@@ -119,7 +124,7 @@ impl Follower {
 pub struct Watch {
     shared: Arc<Shared>,
     session: SessionRef,
-    changes: watch::Receiver<Option<Error>>,
+    changes: watch::Receiver<News>,
 }
 
 impl Watch {
@@ -135,7 +140,10 @@ impl Watch {
         loop {
             // An old failure is not this wait's: the actor reports it again if it still holds.
             let is_news = self.changes.has_changed().unwrap_or(false);
-            let failure = self.changes.borrow_and_update().clone().filter(|_| is_news);
+            let failure = match &*self.changes.borrow_and_update() {
+                News::Failed(error) if is_news => Some(error.clone()),
+                _ => None,
+            };
             let failure = failure.or_else(|| self.shared.closed.is_cancelled().then(shut_down));
             let (ask, session) = (ask.clone(), self.session.clone());
             if let Some(answer) = self.shared.store.read(move |db| ask(db, &session)).await? {
@@ -149,6 +157,20 @@ impl Watch {
             }
             self.changed().await;
         }
+    }
+
+    /// The deltas that were just committed, if they are all that follows `seq`.
+    fn take_deltas_after(&mut self, seq: u64) -> Option<Vec<Event>> {
+        let deltas = match &*self.changes.borrow_and_update() {
+            News::Deltas(deltas) if deltas.first()?.seq().checked_sub(1) == Some(seq) => {
+                Some(deltas.to_vec())
+            }
+            _ => None,
+        };
+        if deltas.is_none() {
+            self.changes.mark_changed();
+        }
+        deltas
     }
 
     async fn changed(&mut self) {

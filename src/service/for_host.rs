@@ -4,7 +4,15 @@ use super::Service;
 use crate::{Result, store::Db};
 
 impl Service {
-    /// For the host's own tables, and the feed of changes that it mirrors.
+    /// For the feed of changes that the host mirrors.
+    pub(crate) async fn read_store<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.shared.store.read(job).await
+    }
+
+    /// For the host's own tables.
     pub(crate) async fn in_store<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Db) -> Result<T> + Send + 'static,

@@ -14,9 +14,32 @@ use crate::{Error, Result};
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// Polls between two rounds of housekeeping.
 const POLLS_A_ROUND: u32 = 20;
+const TIDY_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Ends when the service has shut down or been dropped.
 pub async fn run(service: Weak<Shared>) {
+    tokio::select! {
+        () = poll(&service) => {}
+        () = tidy(&service) => {}
+    }
+}
+
+/// Finishes what other processes were killed in the middle of.
+async fn tidy(service: &Weak<Shared>) {
+    tokio::time::sleep(POLL_INTERVAL * POLLS_A_ROUND).await;
+    while let Some(shared) = service.upgrade() {
+        let round = async {
+            while shared.store.write(|db| db.prune_leftovers()).await? {}
+            shared.store.erase_forgotten().await
+        };
+        // The store has logged a failure.
+        let _ = catch_panic("tidying the store", round).await;
+        drop(shared);
+        tokio::time::sleep(TIDY_INTERVAL).await;
+    }
+}
+
+async fn poll(service: &Weak<Shared>) {
     for count in (1..=POLLS_A_ROUND).cycle() {
         tokio::time::sleep(POLL_INTERVAL).await;
         let Some(shared) = service.upgrade().filter(|shared| !shared.closed.is_cancelled()) else {

@@ -22,7 +22,7 @@ use crate::{
     driver::memory::Memory,
     payload::{Message, ResolvedBy},
     plumbing::lock,
-    store::{Db, NewTurn, SessionRef, TurnRef},
+    store::{Db, NewTurn, SessionRef, TurnRef, reserve},
     wire::codex::params::Call,
 };
 
@@ -279,6 +279,14 @@ impl Session {
     ///
     /// The engine keeps its own history.
     pub async fn forget(&self) -> Result<()> {
+        let data_dir = self.shared.config.data_dir.as_deref();
+        data_dir.into_iter().for_each(reserve::release);
+        let outcome = self.stop_and_erase().await;
+        data_dir.into_iter().for_each(reserve::keep);
+        outcome
+    }
+
+    async fn stop_and_erase(&self) -> Result<()> {
         self.stop().await?;
         self.release().await;
         let mut watch = self.watch();
@@ -292,12 +300,12 @@ impl Session {
             .data_dir
             .as_ref()
             .map(|data| data.join(REPAIRS).join(self.id().as_str()));
-        match kept.filter(|folder| folder.exists()) {
-            Some(folder) => std::fs::remove_dir_all(&folder).map_err(|error| {
+        let removal = kept.filter(|folder| folder.exists()).map_or(Ok(()), |folder| {
+            std::fs::remove_dir_all(&folder).map_err(|error| {
                 Error::new(ErrorKind::Store, format!("cannot delete {}: {error}", folder.display()))
-            }),
-            None => Ok(()),
-        }
+            })
+        });
+        self.shared.store.erase_forgotten().await.and(removal)
     }
 
     /// The steering prompt that carries the answers to an [async](Ask::is_async) ask.

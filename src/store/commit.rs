@@ -5,15 +5,31 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, params};
 
 use super::{
-    Db, Durability, SessionRef, Sql,
-    events::{Appender, Replaced},
-    failed, now_millis, to_json, totals, turns, waits,
+    Db, Durability, SessionRef, Sql, events::Appender, failed, now_millis, ownership::Owners,
+    pruning::Replaced, to_json, totals, turns, waits,
 };
 use crate::{
     Payload, Result, TurnId, TurnStatus,
     driver::session::{CommitKind, Delivery, Record, Scope},
     payload::{Lifecycle, ResolvedBy},
 };
+
+/// The row of a session that this process owns.
+pub struct Owned {
+    was_unclean: bool,
+    pub seq: i64,
+}
+
+impl Owned {
+    pub fn read(db: &Connection, owners: &Owners, session: &SessionRef) -> Result<Self> {
+        session.row(db, "owner, unclean IS NOT NULL, seq", |row| {
+            if row.get_ref(0)?.as_str().ok() != Some(&owners.me) {
+                return Err(failed("another process has taken the session over"));
+            }
+            Ok(Self { was_unclean: row.get(1)?, seq: row.get(2)? })
+        })
+    }
+}
 
 impl Db {
     /// Commits all of `records` or none. If the store is locked, they are left for another try.
@@ -23,6 +39,12 @@ impl Db {
         records: &mut Vec<Record>,
         kind: CommitKind,
     ) -> Result<()> {
+        if kind == CommitKind::Streamed {
+            return self
+                .commit_streamed([(session, &records[..])].into_iter())?
+                .into_iter()
+                .collect();
+        }
         let leave = kind == CommitKind::Last;
         let marks_as_sent = |record: &Record| {
             matches!(record, Record::Delivery(_, Delivery::Sent | Delivery::Steered))
@@ -33,15 +55,11 @@ impl Db {
             Durability::Written
         };
         let replaced = self.write(durability, |db, owners| {
-            let (owner, was_unclean, seq): (Option<String>, bool, i64) =
-                session.row(db, "owner, unclean IS NOT NULL, seq", |row| Ok(row.try_into()?))?;
-            if owner.as_ref() != Some(&owners.me) {
-                return Err(failed("another process has taken the session over"));
-            }
+            let Owned { was_unclean, seq } = Owned::read(db, owners, session)?;
             if leave || was_unclean {
                 db.run(
                     "UPDATE sessions SET unclean = NULL, owner = ? WHERE key = ?",
-                    params![owner.filter(|_| !leave), session.key],
+                    params![(!leave).then_some(&owners.me), session.key],
                 )?;
             }
             let mut transcript = Appender::after(db, session, seq)?;

@@ -1,23 +1,26 @@
-//! The transcript: appending events, reading them by cursor, and pruning replaced deltas.
+//! The transcript: appending events, and reading them by cursor.
 
-use std::{
-    sync::OnceLock,
-    time::{Duration, Instant},
-};
+use std::sync::OnceLock;
 
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, Params, Row, params};
 use serde_json::value::RawValue;
 
-use super::{Db, Durability, SessionRef, Sql, failed, json_at, now_millis, time_at, to_json};
-use crate::{Event, Payload, Result, TurnId, driver::session::Scope, payload::Message};
+use super::{
+    Db, SessionRef, Sql, failed, json_at, now_millis,
+    streams::{self, Stream},
+    time_at, to_json,
+};
+use crate::{Event, Payload, Result, TurnId, TurnResult, driver::session::Scope, payload::Message};
 
 pub const SEQ_BITS: u32 = 36;
-const LAST_SEQ: i64 = (1 << SEQ_BITS) - 1;
+pub const LAST_SEQ: i64 = (1 << SEQ_BITS) - 1;
 /// A page ends early at this size, so that a follower's memory does not depend on its lag.
 const PAGE_BYTES: usize = 512 << 10;
-/// Long enough for a follower that keeps up to have seen the deltas.
-const PRUNE_DELAY: Duration = Duration::from_secs(10);
-const COLUMNS: &str = "place, ts, kind, turn, agent, payload";
+/// The sizes of answer that are stored only once. Putting a larger one back would take too much memory.
+const SHARED_ANSWER: std::ops::Range<usize> = 256..1 << 20;
+const EVENTS: &str = "SELECT place, ts, kind, turn, agent, iif(answer IS NULL, payload, json_set(payload, '$.text',
+    json((SELECT payload -> 'text' FROM events AS message WHERE message.place = events.answer)))) FROM events";
+const RECENT_DELTAS: &str = "SELECT place, ts, kind, turn, agent, payload FROM recent_deltas";
 
 /// Appends to one session inside a transaction. [`finish`](Self::finish) publishes the change.
 pub struct Appender<'a> {
@@ -34,49 +37,72 @@ impl<'a> Appender<'a> {
 
     /// For a caller that has read the session's `seq` in this transaction.
     pub fn after(db: &'a Connection, session: &'a SessionRef, seq: i64) -> Result<Self> {
-        // Quiet commits do not update the session's `seq`, so the newest event may be past it.
-        let sql =
-            "SELECT place FROM events WHERE place BETWEEN ? AND ? ORDER BY place DESC LIMIT 1";
-        let newest = db.one(sql, session.places(), |row| Ok(row.get::<_, i64>(0)? & LAST_SEQ))?;
-        Ok(Self { db, session, seq: seq.max(newest.unwrap_or(0)), ts: now_millis() })
+        streams::settle(db, session)?;
+        Ok(Self { db, session, seq: seq.max(newest_seq(db, session)?), ts: now_millis() })
     }
 
-    pub fn append(&mut self, scope: &Scope, payload: Payload) -> Result<()> {
-        if self.seq + 1 >= LAST_SEQ {
-            return Err(failed("the session has run out of event numbers; fork it"));
-        }
-        self.seq += 1;
-        let mut insert =
-            self.db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)")?;
+    pub fn append(&mut self, scope: &Scope, mut payload: Payload) -> Result<()> {
+        self.seq = next_seq(self.seq)?;
+        let answer = match &mut payload {
+            Payload::TurnResult(TurnResult { text: Some(text), .. }) => {
+                self.last_message_if(text)?.inspect(|_| text.clear())
+            }
+            _ => None,
+        };
+        let mut insert = self.db.prepare_cached(
+            "INSERT INTO events (place, ts, kind, turn, agent, item, answer, payload) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        )?;
         let item = match &payload {
             Payload::TextDelta(delta) | Payload::ToolDelta(delta) => Some(&delta.id),
             _ => None,
         };
         let (place, turn) = (self.session.place(self.seq), scope.turn.as_ref().map(TurnId::as_str));
         for (column, value) in
-            (1..).zip(params![place, self.ts, payload.kind(), turn, scope.agent, item])
+            (1..).zip(params![place, self.ts, payload.kind(), turn, scope.agent, item, answer])
         {
             insert.raw_bind_parameter(column, value)?;
         }
         // Each copy of a large payload is freed as soon as the next one exists.
         let json = to_json(&payload)?;
         drop(payload);
-        insert.raw_bind_parameter(7, json)?;
+        insert.raw_bind_parameter(8, json)?;
         Ok(insert.raw_execute().map(drop)?)
     }
 
+    /// The place of the agent's last message, if this is its text.
+    fn last_message_if(&self, text: &str) -> Result<Option<i64>> {
+        if !SHARED_ANSWER.contains(&text.len()) {
+            return Ok(None);
+        }
+        let sql = "SELECT place, payload -> 'text' = ? FROM events
+                   WHERE place BETWEEN ? AND ? AND kind = 'text' AND agent IS NULL ORDER BY place DESC LIMIT 1";
+        let [first, last] = self.session.places();
+        let message: Option<(i64, bool)> =
+            self.db.one(sql, params![to_json(&text)?, first, last], |row| Ok(row.try_into()?))?;
+        Ok(message.filter(|message| message.1).map(|message| message.0))
+    }
+
     pub fn finish(self) -> Result<()> {
-        let sql = "UPDATE sessions SET seq = ?, updated = ?, changed = (SELECT max(changed) + 1 FROM sessions) WHERE key = ?";
-        self.db.run(sql, params![self.seq, self.ts, self.session.key]).map(drop)
+        announce(self.db, self.session.key, self.seq, self.ts)
     }
 }
 
-/// Deltas that wait to be pruned.
-pub struct Replaced {
-    pub since: Instant,
-    pub places: (i64, i64),
-    pub agent: Option<String>,
-    pub item: String,
+/// Puts the session at the head of the feed of changes.
+pub fn announce(db: &Connection, session: i64, seq: i64, ts: i64) -> Result<()> {
+    let sql = "UPDATE sessions SET seq = max(seq, ?), updated = ?, changed = (SELECT max(changed) + 1 FROM sessions) WHERE key = ?";
+    db.run(sql, [seq, ts, session]).map(drop)
+}
+
+/// Of the session's rows in `events`. Quiet commits leave the `seq` of its own row behind this one.
+pub fn newest_seq(db: &Connection, session: &SessionRef) -> Result<i64> {
+    let sql = "SELECT place FROM events WHERE place BETWEEN ? AND ? ORDER BY place DESC LIMIT 1";
+    Ok(db.one(sql, session.places(), |row| Ok(row.get::<_, i64>(0)? & LAST_SEQ))?.unwrap_or(0))
+}
+
+pub fn next_seq(seq: i64) -> Result<i64> {
+    Some(seq + 1)
+        .filter(|next| *next < LAST_SEQ)
+        .ok_or_else(|| failed("the session has run out of event numbers; fork it"))
 }
 
 impl SessionRef {
@@ -92,7 +118,11 @@ impl SessionRef {
 impl Db {
     /// Up to `limit` events after `after`, in order.
     pub fn events(&self, session: &SessionRef, after: u64, limit: usize) -> Result<Vec<Event>> {
-        self.page(session, [after.saturating_add(1), u64::MAX], "ASC", limit)
+        let (mut page, seqs) =
+            (Page::new(self, session, limit), seqs(after.saturating_add(1), u64::MAX));
+        page.add_events(seqs, "ASC")?;
+        page.add_recent_deltas(seqs, "ASC")?;
+        page.finish()
     }
 
     /// The last `limit` events before `before`, in order.
@@ -102,37 +132,11 @@ impl Db {
         before: u64,
         limit: usize,
     ) -> Result<Vec<Event>> {
-        let mut events = self.page(session, [0, before.saturating_sub(1)], "DESC", limit)?;
-        events.reverse();
-        Ok(events)
-    }
-
-    fn page(
-        &self,
-        session: &SessionRef,
-        range: [u64; 2],
-        order: &str,
-        limit: usize,
-    ) -> Result<Vec<Event>> {
-        let sql = format!(
-            "SELECT {COLUMNS} FROM events WHERE place BETWEEN ? AND ? ORDER BY place {order}"
-        );
-        let mut statement = self.connection.prepare_cached(&sql)?;
-        let mut rows =
-            statement.query(range.map(|seq| session.place(seq.min(LAST_SEQ as u64) as i64)))?;
-        let (mut events, mut bytes) = (Vec::new(), 0);
-        while events.len() < limit
-            && bytes < PAGE_BYTES
-            && let Some(row) = rows.next()?
-        {
-            let event = read(session, row)?;
-            bytes += event.raw.get().len();
-            events.push(event);
-        }
-        if events.is_empty() {
-            session.row(&self.connection, "1", |_| Ok(()))?;
-        }
-        Ok(events)
+        let (mut page, seqs) = (Page::new(self, session, limit), seqs(0, before.saturating_sub(1)));
+        page.add_recent_deltas(seqs, "DESC")?;
+        page.add_events(seqs, "DESC")?;
+        page.events.reverse();
+        page.finish()
     }
 
     /// The first `error` event with this code after `after`.
@@ -146,25 +150,59 @@ impl Db {
         let values = params![session.place(after as i64), session.place(LAST_SEQ), code];
         self.connection.one(sql, values, |row| json_at(row, "payload"))
     }
+}
 
-    /// Deletes the deltas of items that finished a while ago, or of all finished items.
-    pub fn prune(&mut self, everything: bool) -> Result<()> {
-        let due =
-            self.replaced.partition_point(|item| everything || item.since.elapsed() >= PRUNE_DELAY);
-        if due == 0 {
+fn seqs(first: u64, last: u64) -> [i64; 2] {
+    [first, last].map(|seq| seq.min(LAST_SEQ as u64) as i64)
+}
+
+/// Reads two tables, so it needs a snapshot.
+struct Page<'a> {
+    db: &'a Connection,
+    session: &'a SessionRef,
+    limit: usize,
+    bytes: usize,
+    events: Vec<Event>,
+}
+
+impl<'a> Page<'a> {
+    fn new(db: &'a Db, session: &'a SessionRef, limit: usize) -> Self {
+        Self { db: &db.connection, session, limit, bytes: 0, events: Vec::new() }
+    }
+
+    fn add_events(&mut self, seqs: [i64; 2], order: &str) -> Result<()> {
+        let sql = format!("{EVENTS} WHERE place BETWEEN ? AND ? ORDER BY place {order}");
+        self.add(&sql, seqs.map(|seq| self.session.place(seq)))
+    }
+
+    fn add_recent_deltas(&mut self, seqs: [i64; 2], order: &str) -> Result<()> {
+        let stream = Stream::of(self.db, self.session)?;
+        let Some(values) = stream.and_then(|stream| stream.between(self.session, seqs)) else {
             return Ok(());
+        };
+        self.add(
+            &format!("{RECENT_DELTAS} WHERE {} ORDER BY number {order}", streams::BETWEEN),
+            values,
+        )
+    }
+
+    fn add(&mut self, sql: &str, values: impl Params) -> Result<()> {
+        let mut statement = self.db.prepare_cached(sql)?;
+        let mut rows = statement.query(values)?;
+        while self.events.len() < self.limit
+            && self.bytes < PAGE_BYTES
+            && let Some(row) = rows.next()?
+        {
+            let event = read(self.session, row)?;
+            self.bytes += event.raw.get().len();
+            self.events.push(event);
         }
-        let items: Vec<_> = self.replaced.drain(..due).collect();
-        self.write(Durability::Written, |db, _| {
-            for Replaced { places, agent, item, .. } in items {
-                let sql =
-                    "DELETE FROM events WHERE item = ? AND place BETWEEN ? AND ? AND agent IS ?";
-                db.run(sql, params![item, places.0, places.1, agent])?;
-            }
-            // Returning a free page to the file system costs a move of another page. Free pages past this
-            // many are kept for reuse.
-            db.all("PRAGMA incremental_vacuum(256)", [], |_| Ok(())).map(drop)
-        })
+        Ok(())
+    }
+
+    /// Fails if the session has been forgotten, though some of its rows may be left to erase.
+    fn finish(self) -> Result<Vec<Event>> {
+        self.session.row(self.db, "1", |_| Ok(self.events))
     }
 }
 
@@ -175,7 +213,7 @@ pub fn is_full_page(page: &[Event], limit: usize) -> bool {
 }
 
 pub fn event_at(db: &Connection, session: &SessionRef, seq: i64) -> Result<Event> {
-    let sql = format!("SELECT {COLUMNS} FROM events WHERE place = ?");
+    let sql = format!("{EVENTS} WHERE place = ?");
     db.one(&sql, [session.place(seq)], |row| read(session, row))?
         .ok_or_else(|| failed(format_args!("event {seq} is missing")))
 }

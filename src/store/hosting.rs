@@ -8,7 +8,7 @@ use super::{
     json_at, to_json, turns,
 };
 use crate::{
-    ApprovalPolicy, Payload, Result, SessionId, TurnId, TurnResult,
+    ApprovalPolicy, Event, Payload, Result, SessionId, TurnId, TurnResult,
     driver::session::{PromptKind, Scope},
     payload::{Input, Message},
 };
@@ -30,6 +30,8 @@ pub struct Mirrored {
     pub is_forgotten: bool,
     /// Set once NATS has all up to `changed`.
     pub is_up_to_date: bool,
+    /// If deltas are all that is new, the first of them.
+    pub deltas: Vec<Event>,
 }
 
 /// How the store was last registered.
@@ -72,18 +74,36 @@ impl Db {
         })
     }
 
-    /// The sessions that changed after this place in the feed, and are not fully mirrored.
-    pub fn unmirrored(&self, after: i64) -> Result<Vec<Mirrored>> {
-        let sql = "SELECT key, coalesce(s.id, m.id), s.changed, m.seq, s.id IS NULL FROM sessions s LEFT JOIN mirrored m USING (key)
-                   WHERE s.changed > ? AND s.changed > coalesce(m.changed, 0) AND coalesce(s.id, m.id) IS NOT NULL";
+    /// The sessions that are not fully mirrored, and changed after this place in the feed or are streaming.
+    /// Each of the latter comes with up to `batch` deltas.
+    pub fn unmirrored(&self, after: i64, batch: usize) -> Result<Vec<Mirrored>> {
+        let sql = "SELECT key, coalesce(s.id, m.id), s.changed, m.seq, s.id IS NULL, false FROM sessions s LEFT JOIN mirrored m USING (key)
+                   WHERE s.changed > ? AND s.changed > coalesce(m.changed, 0) AND coalesce(s.id, m.id) IS NOT NULL
+                   UNION ALL
+                   SELECT session, m.id, m.changed, m.seq, false, true
+                   FROM streams CROSS JOIN mirrored m ON m.key = session CROSS JOIN sessions s ON s.key = session
+                   WHERE last_seq > m.seq AND s.changed = m.changed";
         self.connection.all(sql, [after], |row| {
-            let (key, id, changed, seq, is_forgotten): (i64, String, _, Option<i64>, _) =
-                row.try_into()?;
+            let (key, id, changed, seq, is_forgotten, is_streaming): (
+                _,
+                String,
+                _,
+                Option<i64>,
+                _,
+                _,
+            ) = row.try_into()?;
+            let (session, mirrored) =
+                (SessionRef { key, id: SessionId::trusted(id) }, seq.unwrap_or(0) as u64);
             Ok(Mirrored {
+                deltas: if is_streaming {
+                    self.events(&session, mirrored, batch)?
+                } else {
+                    Vec::new()
+                },
                 number: key as u64,
-                id: SessionId::trusted(id),
+                id: session.id,
                 changed,
-                seq: seq.unwrap_or(0) as u64,
+                seq: mirrored,
                 is_begun: seq.is_some(),
                 is_forgotten,
                 is_up_to_date: false,

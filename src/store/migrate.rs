@@ -28,15 +28,12 @@ pub fn migrate(db: &Connection, folder: Option<&Path>) -> Result<()> {
              stop {process}, then try again"
         )));
     }
-    // What is moved must leave no copy that `forget` would miss.
-    db.pragma_update(None, "secure_delete", format > 0)?;
     let transaction =
         rusqlite::Transaction::new_unchecked(db, rusqlite::TransactionBehavior::Immediate)?;
     MIGRATIONS[format..].iter().try_for_each(|step| transaction.execute_batch(step))?;
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     transaction.pragma_update(None, "user_version", FORMAT as i32)?;
     transaction.commit()?;
-    db.pragma_update(None, "secure_delete", false)?;
     if format > 0 {
         tracing::info!(from = format, to = FORMAT, "store upgraded");
     }

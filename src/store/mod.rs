@@ -3,6 +3,8 @@
 mod commit;
 mod events;
 pub mod files;
+mod forgetting;
+mod gathering;
 #[cfg(feature = "hub")]
 mod hosting;
 mod inbox;
@@ -10,9 +12,12 @@ mod migrate;
 mod open;
 mod overview;
 mod ownership;
+mod pruning;
 #[cfg(feature = "repair")]
 mod repairs;
+pub mod reserve;
 mod sessions;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -33,7 +38,6 @@ use serde::{Serialize, de::DeserializeOwned};
 
 #[cfg(feature = "hub")]
 pub use self::hosting::{HostIdentity, Mirrored};
-use self::{events::Replaced, ownership::Owners};
 pub use self::{
     events::is_full_page,
     inbox::Seen,
@@ -41,8 +45,9 @@ pub use self::{
     sessions::{NewSession, SessionRef},
     threads::Store,
     turns::{NewTurn, TurnRef},
-    watchers::Watchers,
+    watchers::{News, Watchers},
 };
+use self::{ownership::Owners, pruning::Replaced};
 use crate::{Error, ErrorKind, Histogram, Result, plumbing::lock};
 
 /// One connection. Methods that write take `&mut self`, so a reader's thread cannot call them.
@@ -99,7 +104,7 @@ impl Db {
         if !self.connection.is_autocommit() {
             self.connection.run("ROLLBACK", [])?;
         }
-        self.connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF")?;
+        self.connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")?;
         Err(Error::panicked(ErrorKind::Store, "using the store"))
     }
 
@@ -115,6 +120,13 @@ impl Db {
             self.connection.all(sql, [self.seen.1], |row| Ok(row.try_into()?))?;
         self.seen = (version, changes.last().map_or(self.seen.1, |change| change.1));
         changes.iter().for_each(|change| self.watchers.wake(change.0));
+        // Deltas are not in the feed, and only followers care for them.
+        let sql =
+            "SELECT key FROM streams CROSS JOIN sessions ON key = session WHERE owner IS NOT ?";
+        self.connection.all(sql, [&self.owners.me], |row| {
+            self.watchers.wake(row.get(0)?);
+            Ok(())
+        })?;
         Ok(changes.into_iter().map(|change| change.0).collect())
     }
 }
@@ -163,12 +175,22 @@ impl Sql for Connection {
 #[doc(hidden)]
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
-        if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy) {
-            locked()
-        } else {
-            failed(error)
+        use rusqlite::ffi::{SQLITE_FULL, SQLITE_IOERR_SHMSIZE};
+
+        match error.sqlite_error() {
+            Some(cause) if cause.code == rusqlite::ErrorCode::DatabaseBusy => locked(),
+            Some(cause)
+                if matches!(cause.extended_code.get(), SQLITE_FULL | SQLITE_IOERR_SHMSIZE) =>
+            {
+                disk_full()
+            }
+            _ => failed(error),
         }
     }
+}
+
+fn disk_full() -> Error {
+    failed("the disk is full; free some space, or forget a session")
 }
 
 /// A write fails with this before it has begun, so it is safe to make again.
@@ -200,6 +222,9 @@ fn to_millis(time: SystemTime) -> i64 {
 }
 
 fn time_at(row: &Row, column: impl RowIndex) -> Result<SystemTime> {
-    Ok(SystemTime::UNIX_EPOCH
-        + Duration::from_millis(row.get::<_, i64>(column)?.clamp(0, 1 << 47) as u64))
+    Ok(from_millis(row.get(column)?))
+}
+
+fn from_millis(millis: i64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_millis(millis.clamp(0, 1 << 47) as u64)
 }

@@ -10,10 +10,11 @@ use std::{
 use rusqlite::Connection;
 
 use super::{
-    Db, Sql, failed,
+    Db, Sql, disk_full, failed,
     files::{create_private_folder, private_file},
     migrate::migrate,
     ownership::{Owners, User},
+    reserve,
 };
 use crate::{Error, ErrorKind, Histogram, Result};
 
@@ -47,9 +48,19 @@ impl Db {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error.into()),
             _ => {}
         }
-        let connection = Connection::open(&path)?;
-        configure(&connection)?;
-        migrate(&connection, Some(folder))?;
+        let connect = || {
+            let connection = Connection::open(&path)?;
+            configure(&connection)?;
+            migrate(&connection, Some(folder)).map(|()| connection)
+        };
+        let connection = match connect() {
+            // Even reading needs room for the index of the write-ahead log.
+            Err(error) if error == disk_full() => {
+                reserve::release(folder);
+                connect()?
+            }
+            connection => connection.inspect(|_| reserve::keep(folder))?,
+        };
         let db = Self::over(connection, Owners::join(folder, user)?)?;
         Ok(Self { identity: identity(&path)?, path: Some(path), ..db })
     }
@@ -129,6 +140,8 @@ fn configure(connection: &Connection) -> Result<()> {
     connection.set_prepared_statement_cache_capacity(64);
     // On macOS a plain fsync stops at the drive's cache. Elsewhere these two change nothing.
     connection.execute_batch("PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")?;
+    // What is pruned, moved or replaced must leave no copy that `forget` would miss.
+    connection.execute_batch("PRAGMA secure_delete = ON")?;
     connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608")?;
     Ok(())
 }

@@ -4,7 +4,9 @@ use std::path::{MAIN_SEPARATOR_STR, Path};
 
 use rusqlite::{Row, params};
 
-use super::{Db, SessionRef, Sql, events::SEQ_BITS, json_at, time_at, to_json, totals};
+use super::{
+    Db, SessionRef, Sql, events::SEQ_BITS, json_at, streams::UPDATED, time_at, to_json, totals,
+};
 use crate::{
     Listing, Result, SessionId, SessionInfo, SessionSpec, SessionStatus, Stats,
     driver::memory::Memory, plumbing::lock,
@@ -70,8 +72,10 @@ fn info_columns() -> String {
     let (first, next) =
         (format!("(sessions.key << {SEQ_BITS})"), format!("((sessions.key + 1) << {SEQ_BITS})"));
     format!(
-        "key, id, title, created, updated, memory, brief_spec,
-         (SELECT coalesce(max(place) - {first}, 0) FROM events WHERE place > {first} AND place < {next}) AS last_seq,
+        "key, id, title, created, {UPDATED}, memory, brief_spec,
+         coalesce(
+           (SELECT last_seq FROM streams WHERE session = sessions.key),
+           (SELECT max(place) - {first} FROM events WHERE place > {first} AND place < {next}), 0) AS last_seq,
          (SELECT count(*) {unfinished} AND delivery = 'queued') AS queued,
          (SELECT count(*) {unfinished} AND delivery <> 'queued') AS in_flight,
          (SELECT count(*) FROM asks WHERE session = sessions.key) AS open_asks"

@@ -1,4 +1,4 @@
-//! Making, finding, changing and forgetting sessions.
+//! Making, finding and changing sessions.
 
 use rusqlite::{Connection, Row, params};
 
@@ -38,7 +38,7 @@ fn not_found(id: &SessionId) -> Error {
     Error::new(ErrorKind::NotFound, format!("there is no session {id}"))
 }
 
-fn is_running(session: &SessionRef, instead: &str) -> Error {
+pub(super) fn is_running(session: &SessionRef, instead: &str) -> Error {
     Error::new(ErrorKind::Conflict, format!("session {} is running; {instead}", session.id))
 }
 
@@ -110,33 +110,6 @@ impl Db {
             set_spec(db, session, spec)?;
             Appender::begin(db, session)?.finish()
         })
-    }
-
-    /// Deletes the session and overwrites what it held.
-    pub fn forget(&mut self, session: &SessionRef) -> Result<()> {
-        self.connection.pragma_update(None, "secure_delete", true)?;
-        let outcome = self.write(Durability::Synced, |db, owners| {
-            if owners.living(db, session)?.is_some() {
-                return Err(is_running(session, "stop it first"));
-            }
-            Appender::begin(db, session)?.finish()?;
-            db.run("DELETE FROM events WHERE place BETWEEN ? AND ?", session.places())?;
-            for sql in [
-                "DELETE FROM blobs WHERE turn IN (SELECT position FROM turns WHERE session = ?)",
-                "DELETE FROM turns WHERE session = ?",
-                "DELETE FROM specs WHERE session = ?",
-                "DELETE FROM asks WHERE session = ?",
-                "DELETE FROM inbox WHERE session = ?",
-                "UPDATE sessions SET id = NULL, unclean = NULL, start_key = NULL, cwd = '', title = '', memory = '', brief_spec = '' WHERE key = ?",
-            ] {
-                db.run(sql, [session.key])?;
-            }
-            db.all("PRAGMA incremental_vacuum", [], |_| Ok(())).map(drop)
-        });
-        self.connection.pragma_update(None, "secure_delete", false)?;
-        outcome?;
-        self.watchers.wake(session.key);
-        self.connection.all("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(())).map(drop)
     }
 }
 

@@ -5,7 +5,7 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
-    sync::{Arc, PoisonError, RwLock},
+    sync::{Arc, Mutex, PoisonError, RwLock},
     thread::JoinHandle,
     time::{Duration, Instant},
 };
@@ -13,7 +13,7 @@ use std::{
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::{Db, Sql, User, Watchers, failed, locked};
+use super::{Db, Sql, User, Watchers, failed, gathering::WaitingDeltas, locked};
 use crate::{ErrorKind, Result};
 
 const JOB_QUEUE: usize = 256;
@@ -31,6 +31,7 @@ pub struct Store {
     writer: Workers,
     /// Every job holds this for reading.
     activity: Arc<RwLock<()>>,
+    pub(super) waiting_deltas: Mutex<Vec<WaitingDeltas>>,
     pub watchers: Arc<Watchers>,
     /// Names this very file. A copy of the store has the same owners and tags, and another identity.
     pub identity: String,
@@ -57,6 +58,7 @@ impl Store {
                     .transpose()?,
                 writer: Workers::start("turnwire-store", vec![writer], &activity)?,
                 activity,
+                waiting_deltas: Mutex::default(),
             })
         };
         tokio::task::spawn_blocking(open).await.map_err(failed)?

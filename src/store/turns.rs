@@ -117,11 +117,12 @@ impl Db {
 
     pub fn result(&self, session: &SessionRef, turn: &TurnRef) -> Result<Option<TurnResult>> {
         let db = &self.connection;
+        session.row(db, "1", |_| Ok(()))?;
         let seq =
             db.one("SELECT result_seq FROM turns WHERE position = ?", [turn.position], |row| {
                 Ok(row.get(0)?)
             })?;
-        let Some(Some(seq)) = seq else { return session.row(db, "1", |_| Ok(None)) };
+        let Some(Some(seq)) = seq else { return Ok(None) };
         let event = event_at(db, session, seq)?;
         match Payload::decode(event.kind(), event.raw.get()) {
             Payload::TurnResult(result) => Ok(Some(result)),

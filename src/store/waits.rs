@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use rusqlite::{Connection, Row, params};
 
-use super::{Db, SessionRef, Sql, json_at, now_millis, time_at, to_millis};
+use super::{Db, SessionRef, Sql, json_at, now_millis, streams::UPDATED, time_at, to_millis};
 use crate::{LiveSession, Owner, Result, SessionSpec, TurnId, WaitingFor, driver::session::Wait};
 
 /// For a session that this process has just claimed.
@@ -30,12 +30,12 @@ pub fn remove(db: &Connection, session: &SessionRef) -> Result<usize> {
 impl Db {
     /// The sessions that have an owner or unfinished turns, newest first.
     pub fn live_sessions(&self) -> Result<Vec<LiveSession>> {
-        let sql = "SELECT key, id, owner, updated, brief_spec, waits.*,
+        let sql = format!("SELECT key, id, owner, {UPDATED}, brief_spec, waits.*,
                      (SELECT count(*) FROM turns WHERE session = sessions.key AND result_seq IS NULL AND delivery = 'queued') AS queued
                    FROM sessions LEFT JOIN waits ON session = key
                    WHERE key IN (SELECT session FROM waits UNION SELECT session FROM turns WHERE result_seq IS NULL)
-                   ORDER BY key DESC";
-        self.connection.all(sql, [], |row| self.read_live_session(row))
+                   ORDER BY key DESC");
+        self.connection.all(&sql, [], |row| self.read_live_session(row))
     }
 
     fn read_live_session(&self, row: &Row) -> Result<LiveSession> {

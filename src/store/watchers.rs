@@ -1,47 +1,52 @@
-//! Wakes the followers of a session. They read the store themselves, so nothing queues here.
+//! Wakes the followers of a session. Only the latest news is kept, so nothing queues here.
 
 use std::{
     collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use tokio::sync::{Notify, watch};
 
-use crate::Error;
+use crate::{Error, Event, plumbing::lock};
+
+#[derive(Clone, Default)]
+pub enum News {
+    #[default]
+    Changed,
+    /// Just committed. A follower that has all before them need not read the store.
+    Deltas(Arc<[Event]>),
+    /// What keeps the session from recording.
+    Failed(Error),
+}
 
 #[derive(Default)]
 pub struct Watchers {
-    /// The value watched is the failure that keeps the session from recording, if there is one.
-    sessions: Mutex<HashMap<i64, watch::Sender<Option<Error>>>>,
+    sessions: Mutex<HashMap<i64, watch::Sender<News>>>,
     /// For the one reader of the feed of changes.
     pub any: Notify,
 }
 
 impl Watchers {
-    pub fn subscribe(&self, session: i64) -> watch::Receiver<Option<Error>> {
-        self.lock().entry(session).or_default().subscribe()
+    pub fn subscribe(&self, session: i64) -> watch::Receiver<News> {
+        lock(&self.sessions).entry(session).or_default().subscribe()
     }
 
     pub fn wake(&self, session: i64) {
-        self.any.notify_one();
-        self.publish(session, None);
+        self.publish(session, News::Changed);
     }
 
     pub fn fail(&self, session: i64, error: Error) {
-        self.publish(session, Some(error));
+        self.publish(session, News::Failed(error));
     }
 
     pub fn drop_unwatched(&self) {
-        self.lock().retain(|_, watch| !watch.is_closed());
+        lock(&self.sessions).retain(|_, watch| !watch.is_closed());
     }
 
-    fn publish(&self, session: i64, failure: Option<Error>) {
-        if let Some(watch) = self.lock().get(&session) {
-            watch.send_replace(failure);
+    pub(super) fn publish(&self, session: i64, news: News) {
+        self.any.notify_one();
+        if let Some(watch) = lock(&self.sessions).get(&session) {
+            watch.send_replace(news);
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<i64, watch::Sender<Option<Error>>>> {
-        self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

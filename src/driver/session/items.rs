@@ -4,10 +4,11 @@ use std::{
     collections::{HashSet, VecDeque},
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant, SystemTime},
 };
 
 use super::{
+    Moment,
     answer::TurnAnswer,
     capture::{self, Capture, Tail},
     output::{Outbox, Record, Scope},
@@ -40,7 +41,8 @@ struct OpenItem {
     /// Bytes heard, and how many of them deltas have accounted for.
     heard: u64,
     published: u64,
-    quiet_until: Option<Instant>,
+    /// When what is not yet published will be.
+    due: Option<Instant>,
     /// Deltas were missed, so later ones have no known offset.
     has_gap: bool,
 }
@@ -94,19 +96,21 @@ impl Items {
             body,
             heard: 0,
             published: 0,
-            quiet_until: None,
+            due: None,
             has_gap: false,
         });
     }
 
     /// A delta for an item that is not open is dropped, so none follows a final event.
-    pub fn delta(&mut self, now: Instant, scope: &Scope, id: &str, text: &str, out: &mut Outbox) {
+    pub fn delta(&mut self, now: Moment, scope: &Scope, id: &str, text: &str, out: &mut Outbox) {
         let Some(index) = self.find(scope, id) else { return };
         let item = &mut self.open[index];
         if !item.has_gap {
             item.hear(text);
-            if item.quiet_until.is_none_or(|until| until <= now) && item.publish(out) {
-                item.quiet_until = Some(now + self.limits.delta_interval);
+            if item.published == 0 || self.limits.delta_interval.is_zero() {
+                item.publish(out);
+            } else {
+                item.due.get_or_insert_with(|| next_beat(now, self.limits.delta_interval));
             }
         }
     }
@@ -315,14 +319,14 @@ impl Items {
 
     pub fn tick(&mut self, now: Instant, out: &mut Outbox) {
         for item in &mut self.open {
-            if item.due().is_some_and(|due| due <= now) && item.publish(out) {
-                item.quiet_until = Some(now + self.limits.delta_interval);
+            if item.due.is_some_and(|due| due <= now) {
+                item.publish(out);
             }
         }
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.open.iter().filter_map(OpenItem::due).min()
+        self.open.iter().filter_map(|item| item.due).min()
     }
 
     fn find(&self, scope: &Scope, id: &str) -> Option<usize> {
@@ -361,15 +365,12 @@ impl OpenItem {
         self.heard += text.len() as u64;
     }
 
-    fn due(&self) -> Option<Instant> {
-        self.quiet_until.filter(|_| self.heard > self.published)
-    }
-
-    /// Emits what is new, and says whether there was any.
-    fn publish(&mut self, out: &mut Outbox) -> bool {
+    /// Emits what is new.
+    fn publish(&mut self, out: &mut Outbox) {
+        self.due = None;
         let new = self.heard - self.published;
         if new == 0 {
-            return false;
+            return;
         }
         let delta = |text: String, phase| {
             let length = text.len() as u64;
@@ -391,8 +392,13 @@ impl OpenItem {
         };
         self.published = self.heard;
         out.event(self.scope.clone(), payload);
-        true
     }
+}
+
+/// The next multiple of `interval` on the wall clock. All sessions then publish together, and share a commit.
+fn next_beat(now: Moment, interval: Duration) -> Instant {
+    let time = now.wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    now.instant + interval - Duration::from_nanos((time.as_nanos() % interval.as_nanos()) as u64)
 }
 
 fn fingerprint(what: &impl Hash) -> u64 {

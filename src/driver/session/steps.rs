@@ -4,10 +4,13 @@ use std::time::Instant;
 
 use super::{Record, SessionMachine};
 use crate::{
-    TurnId,
+    Payload, TurnId,
     driver::{pace::Pace, protocol::Order},
     vocabulary::Content,
 };
+
+/// A longer delta fills much of a page by itself, so it gains nothing from sharing one.
+const LONGEST_STREAMED: usize = 1024;
 
 /// One thing for the session's owner to do. It must be finished before the next begins.
 pub enum Step {
@@ -29,6 +32,8 @@ pub enum CommitKind {
     /// announced one must follow.
     Quiet,
     Announced,
+    /// Only short deltas that continue their items. It may share a commit with those of other sessions.
+    Streamed,
     /// The session is unowned afterwards.
     Last,
 }
@@ -64,12 +69,15 @@ impl SessionMachine {
         if std::mem::take(&mut self.out.needs_sweep) {
             steps.push(Step::Sweep);
         }
-        if let Some(kind) = kind {
+        if let Some(mut kind) = kind {
+            self.out.records.extend(self.current.take_record());
+            if kind == CommitKind::Announced && self.has_only_streamed() {
+                kind = CommitKind::Streamed;
+            }
             self.commits.owes_announcement = kind == CommitKind::Quiet;
             if kind != CommitKind::Quiet {
                 self.commits.pace.step(now);
             }
-            self.out.records.extend(self.current.take_record());
             steps.push(Step::Commit(std::mem::take(&mut self.out.records), kind));
         }
         steps.append(&mut self.out.sends);
@@ -86,6 +94,18 @@ impl SessionMachine {
     pub(super) fn commit_deadline(&self) -> Option<Instant> {
         let now = self.now.instant;
         self.has_backlog().then(|| self.commits.pace.wait_until(now).unwrap_or(now))
+    }
+
+    fn has_only_streamed(&self) -> bool {
+        let is_streamed = |record: &Record| match record {
+            Record::Event(_, Payload::TextDelta(delta) | Payload::ToolDelta(delta)) => {
+                delta.offset > 0 && delta.text.len() <= LONGEST_STREAMED
+            }
+            _ => false,
+        };
+        !self.commits.owes_announcement
+            && self.out.sends.is_empty()
+            && self.out.records.iter().all(is_streamed)
     }
 
     fn has_backlog(&self) -> bool {

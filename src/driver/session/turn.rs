@@ -49,7 +49,7 @@ impl SessionMachine {
                     self.end_turn(&turn, status, Some(cause));
                 }
             }
-            Report::Activity(agent, activity) => self.activity(now, agent, activity),
+            Report::Activity(agent, activity) => self.activity(agent, activity),
             Report::AskWithdrawn(key) => self.asks.withdraw(&key, &mut self.out),
             Report::AgentStarted(agent) => {
                 self.agents.entry(agent).or_insert(self.latest.clone());
@@ -109,7 +109,7 @@ impl SessionMachine {
         self.out.event(steer, Payload::TurnResult(result));
     }
 
-    fn activity(&mut self, now: Instant, agent: Option<String>, activity: Activity) {
+    fn activity(&mut self, agent: Option<String>, activity: Activity) {
         let (turn, policy) =
             agent.as_ref().and_then(|agent| self.agents.get(agent)).unwrap_or(&self.latest).clone();
         let mut scope = Scope { turn, agent };
@@ -128,7 +128,7 @@ impl SessionMachine {
             Activity::Began(..) | Activity::Said(..) | Activity::Recalled { .. }
                 if is_between_turns => {}
             Activity::Began(kind, id) => self.items.begin_speech(scope, kind, id, out),
-            Activity::Delta { id, text } => self.items.delta(now, &scope, &id, &text, out),
+            Activity::Delta { id, text } => self.items.delta(self.now, &scope, &id, &text, out),
             Activity::Said(kind, id, text) => self.items.said(scope, kind, id, text, out),
             Activity::Recalled { id, text, phase } => {
                 self.items.recalled(scope, id, text, phase, out)

@@ -1,13 +1,17 @@
 //! Reads a session's events from the stream, by their own numbers.
 //!
-//! A follower is a cursor and a subscription that says when there is more. So NATS keeps nothing
+//! A follower is a cursor and a subscription that brings the newest batch. So NATS keeps nothing
 //! for it, and it goes on as soon as the stream has a leader.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use async_nats::{Subscriber, header::NATS_SEQUENCE, jetstream::stream::RawMessageErrorKind};
-use futures::{FutureExt, StreamExt, stream};
-use tokio::time::timeout;
+use async_nats::{
+    Message, Subscriber,
+    header::{NATS_LAST_SEQUENCE, NATS_SEQUENCE},
+    jetstream::stream::RawMessageErrorKind,
+};
+use futures::{StreamExt, stream};
+use tokio::{sync::watch, time::timeout};
 
 use super::{Front, sessions::LocatedSession};
 use crate::{
@@ -39,6 +43,8 @@ struct TranscriptReader {
     next: u64,
     last: u64,
     after: u64,
+    /// The batch to read next, if its notice has brought it.
+    brought: Option<StoredBatch>,
     ready: std::vec::IntoIter<Event>,
 }
 
@@ -104,7 +110,7 @@ impl Transcript {
             .await
             .map_err(|error| unavailable("subscribe", error))?;
         let events = stream::try_unfold(
-            (self.reader(after).await?, news),
+            (self.reader(after).await?, newest_of(news)),
             async |(mut reader, mut news)| {
                 loop {
                     if let Some(event) = reader.next().await? {
@@ -138,6 +144,7 @@ impl Transcript {
             next: low,
             last,
             after,
+            brought: None,
             ready: Default::default(),
         })
     }
@@ -180,10 +187,11 @@ impl TranscriptReader {
             } else if self.next > self.last {
                 return Ok(None);
             }
-            let Some(StoredBatch { place, batch }) = self.transcript.get(Some(self.next)).await?
-            else {
-                return Ok(None);
+            let stored = match self.brought.take() {
+                None => self.transcript.get(Some(self.next)).await?,
+                brought => brought,
             };
+            let Some(StoredBatch { place, batch }) = stored else { return Ok(None) };
             if let Some(batch) = batch.filter(|batch| batch.last_seq > self.after) {
                 let Transcript { front, address, .. } = &self.transcript;
                 self.ready = match front
@@ -200,8 +208,8 @@ impl TranscriptReader {
         }
     }
 
-    async fn wait(&mut self, news: &mut Subscriber) -> Result<()> {
-        let Ok(Some(first)) = timeout(POLL, news.next()).await else {
+    async fn wait(&mut self, news: &mut watch::Receiver<Option<Message>>) -> Result<()> {
+        let Ok(Ok(())) = timeout(POLL, news.changed()).await else {
             let Transcript { front, address, epoch } = &self.transcript;
             if front.sessions.read(|table| table.find(&address.id)).is_none_or(|found| {
                 found.address.key() != address.key() || found.entry.epoch != *epoch
@@ -214,14 +222,31 @@ impl TranscriptReader {
             self.last = self.transcript.get(None).await?.map_or(0, |stored| stored.place);
             return Ok(());
         };
-        for notice in
-            [first].into_iter().chain(std::iter::from_fn(|| news.next().now_or_never().flatten()))
-        {
-            let place = notice
-                .headers
-                .and_then(|headers| headers.get(NATS_SEQUENCE)?.as_str().parse().ok());
-            self.last = self.last.max(place.unwrap_or(0));
+        if let Some(notice) = &*news.borrow_and_update() {
+            let number = |name| notice.headers.as_ref()?.get(name)?.as_str().parse::<u64>().ok();
+            let place = number(NATS_SEQUENCE).unwrap_or(0);
+            self.last = self.last.max(place);
+            if number(NATS_LAST_SEQUENCE).is_some_and(|before| before < self.next)
+                && place >= self.next
+            {
+                let batch = serde_json::from_slice(&notice.payload).ok();
+                self.brought = batch.map(|batch| StoredBatch { place, batch: Some(batch) });
+            }
         }
         Ok(())
     }
+}
+
+/// Keeps only the newest notice, so that a follower which does not read holds one batch at most.
+fn newest_of(mut notices: Subscriber) -> watch::Receiver<Option<Message>> {
+    let (sender, newest) = watch::channel(None);
+    tokio::spawn(async move {
+        while let Some(notice) = tokio::select! {
+            notice = notices.next() => notice,
+            () = sender.closed() => None,
+        } {
+            sender.send_replace(Some(notice));
+        }
+    });
+    newest
 }

@@ -93,7 +93,8 @@ impl Mirror {
     /// `seen` is our place in the store's feed of changes.
     async fn round(&self, behind: &mut BTreeMap<u64, Mirrored>, seen: &mut i64) -> Result<()> {
         let after = *seen;
-        for cursor in self.context.store(move |db| db.unmirrored(after)).await? {
+        for cursor in self.context.service.read_store(move |db| db.unmirrored(after, BATCH)).await?
+        {
             *seen = cursor.changed.max(*seen);
             behind.insert(cursor.number, cursor);
         }
@@ -126,6 +127,10 @@ impl Mirror {
     }
 
     async fn copy(&self, address: &Address, cursor: &mut Mirrored) -> Result<()> {
+        let deltas = std::mem::take(&mut cursor.deltas);
+        if !deltas.is_empty() && lock(&self.shown).contains_key(&cursor.number) {
+            return self.append(address, cursor, &deltas).await;
+        }
         let session = self.context.service.session(&cursor.id).await?;
         let events = session.transcript(cursor.seq, BATCH).await?;
         // The summary is read after the events and written before them, so whoever has seen an event finds
@@ -140,8 +145,7 @@ impl Mirror {
                 cursor.is_begun = true;
             }
             self.show(address, &session, info).await?;
-            cursor.seq = self.append(address, &events).await?.unwrap_or(cursor.seq);
-            cursor.is_up_to_date = !is_full_page(&events, BATCH);
+            self.append(address, cursor, &events).await?;
         } else {
             cursor.is_up_to_date = true;
         }
@@ -185,18 +189,23 @@ impl Mirror {
     }
 
     /// After a crash some events are sent again; readers skip what they have had.
-    async fn append(&self, address: &Address, events: &[Event]) -> Result<Option<u64>> {
-        let (Some(first), Some(last)) = (events.first(), events.last()) else { return Ok(None) };
-        let (bus, name) = (
-            &self.context.bus,
-            format!("{}{}-{}-{}", address.object_prefix(), self.epoch, first.seq(), last.seq()),
-        );
-        let batch = Batch {
-            last_seq: last.seq(),
-            events: bus.objects(&address.host).pack(name.clone(), &events).await?,
-        };
-        bus.publish(&address.events(&self.epoch), &name, &batch)
-            .await
-            .map(|()| Some(batch.last_seq))
+    async fn append(
+        &self,
+        address: &Address,
+        cursor: &mut Mirrored,
+        events: &[Event],
+    ) -> Result<()> {
+        if let (Some(first), Some(last)) = (events.first(), events.last()) {
+            let (bus, prefix) = (&self.context.bus, address.object_prefix());
+            let name = format!("{prefix}{}-{}-{}", self.epoch, first.seq(), last.seq());
+            let batch = Batch {
+                last_seq: last.seq(),
+                events: bus.objects(&address.host).pack(name.clone(), &events).await?,
+            };
+            bus.publish(&address.events(&self.epoch), &name, &batch).await?;
+            cursor.seq = batch.last_seq;
+        }
+        cursor.is_up_to_date = !is_full_page(events, BATCH);
+        Ok(())
     }
 }

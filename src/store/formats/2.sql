@@ -39,3 +39,33 @@ INSERT INTO specs SELECT key, spec FROM sessions WHERE id IS NOT NULL;
 ALTER TABLE sessions RENAME COLUMN spec TO brief_spec;
 UPDATE sessions SET brief_spec = json_set(brief_spec, '$.tools', json('[]'), '$.instructions', NULL, '$.config', json('{}'))
 WHERE json_valid(brief_spec);
+
+-- A turn_result's answer is mostly the text of the turn's last message. It is then stored as "", and this
+-- is the place of that message.
+ALTER TABLE events ADD COLUMN answer INTEGER;
+
+-- The newest deltas of all sessions, in the order of their commits. The other columns are those of `events`.
+CREATE TABLE recent_deltas (
+    number INTEGER PRIMARY KEY,
+    place INTEGER NOT NULL,
+    ts INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    turn TEXT,
+    agent TEXT,
+    item TEXT NOT NULL,
+    payload TEXT NOT NULL
+) STRICT;
+
+-- The sessions whose transcript goes on in `recent_deltas`. Other rows there have been moved to `events`.
+CREATE TABLE streams (
+    session INTEGER PRIMARY KEY,
+    first_seq INTEGER NOT NULL,
+    last_seq INTEGER NOT NULL,
+    last_number INTEGER NOT NULL,
+    updated INTEGER NOT NULL
+) STRICT;
+
+-- Forgotten sessions that still have rows to erase.
+CREATE TABLE forgetting (
+    session INTEGER PRIMARY KEY
+) STRICT;

@@ -1,6 +1,11 @@
 //! What the store does when SQLite or our own code is at fault.
 
-use super::*;
+use rusqlite::Connection;
+
+use crate::{
+    ErrorKind,
+    store::{Db, Durability, Sql, Store, User},
+};
 
 #[test]
 fn sqlite_is_one_that_keeps_the_commits_of_two_processes() {

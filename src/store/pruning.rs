@@ -1,0 +1,72 @@
+//! Deletes the deltas that a final event has replaced.
+
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, params};
+
+use super::{
+    Db, Durability, Sql,
+    events::{LAST_SEQ, SEQ_BITS},
+    now_millis, streams,
+};
+use crate::Result;
+
+/// Long enough for a follower that keeps up to have seen the deltas.
+const PRUNE_DELAY: Duration = Duration::from_secs(10);
+/// Leftovers that one commit deletes.
+const STEP: i64 = 4096;
+
+/// Deltas that wait to be pruned.
+pub struct Replaced {
+    pub since: Instant,
+    pub places: (i64, i64),
+    pub agent: Option<String>,
+    pub item: String,
+}
+
+impl Db {
+    /// Deletes the deltas of our own items that finished a while ago, or of all that have finished.
+    pub fn prune(&mut self, everything: bool) -> Result<()> {
+        let due =
+            self.replaced.partition_point(|item| everything || item.since.elapsed() >= PRUNE_DELAY);
+        if due == 0 {
+            return Ok(());
+        }
+        let items: Vec<_> = self.replaced.drain(..due).collect();
+        self.write(Durability::Written, |db, _| {
+            for Replaced { places, agent, item, .. } in items {
+                let sql =
+                    "DELETE FROM events WHERE item = ? AND place BETWEEN ? AND ? AND agent IS ?";
+                db.run(sql, params![item, places.0, places.1, agent])?;
+            }
+            give_back_space(db)
+        })
+    }
+
+    /// Deletes some of the deltas that a process died before pruning, and says whether it found any.
+    pub fn prune_leftovers(&mut self) -> Result<bool> {
+        // No item was open at a session's checkpoint, so every delta before it has been replaced.
+        let leftovers = format!(
+            "SELECT place FROM events INDEXED BY events_deltas CROSS JOIN sessions ON key = place >> {SEQ_BITS}
+             WHERE item IS NOT NULL AND place & {LAST_SEQ} <= checkpoint AND ts < ? LIMIT {STEP}"
+        );
+        let before = [now_millis() - 2 * PRUNE_DELAY.as_millis() as i64];
+        let has_any = self.connection.one(&leftovers, before, |_| Ok(()))?.is_some();
+        if has_any {
+            self.write(Durability::Written, |db, _| {
+                db.run(&format!("DELETE FROM events WHERE place IN ({leftovers})"), before)?;
+                give_back_space(db)
+            })?;
+        }
+        Ok(has_any)
+    }
+}
+
+fn give_back_space(db: &Connection) -> Result<()> {
+    if db.one("SELECT 1 FROM streams", [], |_| Ok(()))?.is_none() {
+        streams::settle_all(db)?;
+    }
+    // Returning a free page to the file system costs a move of another page. Free pages past this many are
+    // kept for reuse.
+    db.all("PRAGMA incremental_vacuum(256)", [], |_| Ok(())).map(drop)
+}

@@ -1,0 +1,207 @@
+//! Random commits of several sessions, against a list of what each has said.
+
+use std::{fs, path::Path};
+
+use serde_json::{Value, json};
+
+use crate::{
+    ErrorKind, Event, Family, Payload, SessionId, SessionSpec,
+    driver::session::{CommitKind, Record, Scope},
+    store::{Db, NewSession, SessionRef, Sql, Store, User, streams::CAPACITY},
+};
+
+const SESSIONS: usize = 6;
+
+struct Speaker {
+    session: SessionRef,
+    /// The payload of each event, in order.
+    said: Vec<Value>,
+    messages: usize,
+}
+
+impl Speaker {
+    fn new(db: &mut Db, number: usize) -> Self {
+        let new = NewSession {
+            id: SessionId::trusted(format!("s_{number}")),
+            tag: "tag".into(),
+            spec: SessionSpec::new(Family::CODEX, "/"),
+            memory: Default::default(),
+            first_event: None,
+        };
+        let session = db.create(new).unwrap();
+        db.claim(&session).unwrap().unwrap();
+        Self { session, said: Vec::new(), messages: 0 }
+    }
+
+    /// It is in all that this session says, and in nothing else.
+    fn mark(&self) -> String {
+        format!("<{}>", self.session.id)
+    }
+
+    fn say(&mut self, kind: &str, payload: Value) -> Record {
+        let record = Record::Event(Scope::default(), Payload::decode(kind, &payload.to_string()));
+        self.said.push(payload);
+        record
+    }
+
+    fn delta(&mut self, marks: usize) -> Record {
+        let (id, text) = (self.messages.to_string(), self.mark().repeat(marks));
+        self.say("text_delta", json!({"id": id, "offset": self.said.len(), "text": text}))
+    }
+
+    fn end_message(&mut self, db: &mut Db, text: &str, answer: &str) {
+        let id = self.messages.to_string();
+        self.messages += 1;
+        let mut records = vec![
+            self.say("text", json!({"id": id, "text": text})),
+            Record::DeltasReplaced(Scope::default(), id),
+            self.say("turn_result", json!({"status": "completed", "text": answer})),
+            Record::Checkpoint,
+        ];
+        db.commit(&self.session, &mut records, CommitKind::Announced).unwrap();
+    }
+
+    fn read_all(&self, db: &Db) -> Vec<Value> {
+        let mut events: Vec<Event> = Vec::new();
+        loop {
+            let page = db.events(&self.session, events.last().map_or(0, Event::seq), 99).unwrap();
+            if page.is_empty() {
+                return payloads(&events);
+            }
+            events.extend(page);
+        }
+    }
+}
+
+fn payloads(events: &[Event]) -> Vec<Value> {
+    events.iter().map(|event| serde_json::from_str(event.raw.get()).unwrap()).collect()
+}
+
+fn user() -> User {
+    User { id: "me".into(), name: "test".into() }
+}
+
+/// One beat: most sessions stream, and now and then one commits alone or ends its message.
+fn beat(db: &mut Db, speakers: &mut [Speaker], random: &mut fastrand::Rng) {
+    let mut group = Vec::new();
+    for speaker in speakers {
+        match random.usize(..60) {
+            0 => {
+                let text = speaker.mark().repeat(random.usize(1..2000));
+                speaker.end_message(db, &text, &text)
+            }
+            1 => {
+                let mut records = vec![speaker.delta(random.usize(1..400))];
+                db.commit(&speaker.session, &mut records, CommitKind::Announced).unwrap()
+            }
+            2..10 => {}
+            _ => {
+                let deltas = (0..random.usize(1..4)).map(|_| speaker.delta(3)).collect::<Vec<_>>();
+                group.push((speaker.session.clone(), deltas));
+            }
+        }
+    }
+    let group = group.iter().map(|(session, deltas)| (session, &deltas[..]));
+    db.commit_streamed(group).unwrap().into_iter().for_each(Result::unwrap);
+}
+
+fn is_in_any_file(folder: &Path, text: &str) -> bool {
+    let files = fs::read_dir(folder).unwrap().flat_map(|entry| fs::read(entry.unwrap().path()));
+    files.into_iter().any(|bytes| memchr::memmem::find(&bytes, text.as_bytes()).is_some())
+}
+
+#[test]
+fn any_page_of_a_transcript_reads_as_it_was_said() {
+    let (mut db, mut random) = (Db::open(None, user()).unwrap(), fastrand::Rng::with_seed(3));
+    let mut speakers = Vec::from_iter((0..SESSIONS).map(|number| Speaker::new(&mut db, number)));
+    while speakers.iter().map(|speaker| speaker.said.len()).sum::<usize>()
+        < CAPACITY as usize * 3 / 2
+    {
+        beat(&mut db, &mut speakers, &mut random);
+        let Speaker { session, said, .. } = &speakers[random.usize(..SESSIONS)];
+        let (at, limit) = (said.len().saturating_sub(random.usize(..80)), random.usize(1..20));
+        let after = db.events(session, at as u64, limit).unwrap();
+        assert_eq!(payloads(&after), said[at..said.len().min(at + limit)]);
+        assert!(after.iter().zip(at as u64 + 1..).all(|(event, seq)| event.seq() == seq));
+        let before = db.events_before(session, at as u64 + 1, limit).unwrap();
+        assert_eq!(payloads(&before), said[at.saturating_sub(limit)..at]);
+        assert_eq!(db.info(session).unwrap().last_seq, said.len() as u64);
+    }
+    speakers.iter().for_each(|speaker| assert_eq!(speaker.read_all(&db), speaker.said));
+    let rows = db.connection.one("SELECT count(*) FROM recent_deltas", [], |row| Ok(row.get(0)?));
+    assert!(rows.unwrap() < Some(CAPACITY));
+}
+
+#[test]
+fn an_answer_that_repeats_the_last_message_is_stored_once() {
+    let mut db = Db::open(None, user()).unwrap();
+    let mut speaker = Speaker::new(&mut db, 0);
+    let text = "\0\u{1f}\u{7f}\"\\/\n\t\u{2028}é😀 \\u0041 {\"text\":1}".repeat(50);
+    speaker.end_message(&mut db, &text, &text);
+    speaker.end_message(&mut db, &text, &format!("{text}!"));
+    assert_eq!(speaker.read_all(&db), speaker.said);
+    let sql = "SELECT length(payload) < 50 FROM events WHERE kind = 'turn_result' ORDER BY place";
+    assert_eq!(
+        db.connection.all(sql, [], |row| Ok(row.get::<_, bool>(0)?)).unwrap(),
+        [true, false]
+    );
+}
+
+#[test]
+fn deltas_that_a_killed_process_never_pruned_go_and_those_of_an_open_message_stay() {
+    let mut db = Db::open(None, user()).unwrap();
+    let mut speaker = Speaker::new(&mut db, 0);
+    for is_ended in [true, false] {
+        let mut records = vec![speaker.delta(1), speaker.delta(2)];
+        db.commit(&speaker.session, &mut records, CommitKind::Announced).unwrap();
+        if is_ended {
+            speaker.end_message(&mut db, "whole", "whole");
+        }
+    }
+    db.replaced.clear();
+    assert!(!db.prune_leftovers().unwrap(), "a living owner may still prune these");
+    db.connection.run("UPDATE events SET ts = ts - 60000", []).unwrap();
+    assert!(db.prune_leftovers().unwrap());
+    assert_eq!(speaker.read_all(&db), speaker.said[2..]);
+}
+
+#[tokio::test]
+async fn forget_leaves_nothing_of_one_session_and_all_of_the_others() {
+    for seed in 0..8 {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(Some(folder.path().into()), user()).await.unwrap();
+        let talk = move |db: &mut Db| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut speakers = Vec::from_iter((0..SESSIONS).map(|number| Speaker::new(db, number)));
+            for count in 1..200 {
+                beat(db, &mut speakers, &mut random);
+                if count % 30 == 0 {
+                    db.prune(true)?;
+                }
+            }
+            random.shuffle(&mut speakers);
+            Ok(speakers
+                .into_iter()
+                .map(|speaker| (speaker.read_all(db), speaker))
+                .collect::<Vec<_>>())
+        };
+        let mut speakers = store.write(talk).await.unwrap();
+        while let Some((_, speaker)) = speakers.pop() {
+            let mark = speaker.mark();
+            assert!(is_in_any_file(folder.path(), &mark));
+            let forget = move |db: &mut Db| {
+                db.abandon(&speaker.session)?;
+                db.forget(&speaker.session)?;
+                Ok(db.events(&speaker.session, 0, 1).unwrap_err().kind())
+            };
+            assert_eq!(store.write(forget).await.unwrap(), ErrorKind::NotFound);
+            store.erase_forgotten().await.unwrap();
+            assert!(!is_in_any_file(folder.path(), &mark), "{mark} is left, with seed {seed}");
+            let check = move |db: &Db| {
+                speakers.iter().for_each(|(before, other)| assert_eq!(&other.read_all(db), before));
+                Ok(speakers)
+            };
+            speakers = store.read(check).await.unwrap();
+        }
+    }
+}
