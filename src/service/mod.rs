@@ -110,6 +110,11 @@ impl Service {
         Ok(Session::new(self.shared.clone(), self.shared.store.read(move |db| db.find(&id)).await?))
     }
 
+    /// Finishes every [`Session::forget`] that was cut short. A service does this itself once a minute.
+    pub async fn erase_forgotten(&self) -> Result<()> {
+        self.shared.store.erase_forgotten().await
+    }
+
     /// A page of sessions, from the newest down.
     pub async fn sessions(&self, mut listing: Listing) -> Result<Vec<SessionInfo>> {
         for folder in listing.cwd.iter_mut().chain(&mut listing.roots) {

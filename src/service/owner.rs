@@ -268,10 +268,11 @@ impl OwnedSession<'_> {
     }
 
     async fn commit(&mut self, mut records: Vec<Record>, kind: CommitKind) -> Result<()> {
-        let (session, lines) = (self.session.clone(), self.log.lines(&records));
+        let session = self.session.clone();
         if kind == CommitKind::Streamed {
             return self.shared.store.commit_streamed(&self.shared.closing, session, records).await;
         }
+        let lines = self.log.lines(&records);
         let commit = move |db: &mut Db| db.commit(&session, &mut records, kind);
         self.shared.store.write_patiently(&self.shared.closing, commit).await?;
         lines.into_iter().for_each(|write| write());

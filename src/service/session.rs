@@ -280,7 +280,7 @@ impl Session {
     /// The engine keeps its own history.
     pub async fn forget(&self) -> Result<()> {
         let data_dir = self.shared.config.data_dir.as_deref();
-        data_dir.into_iter().for_each(reserve::release);
+        data_dir.into_iter().for_each(|folder| reserve::release(folder, reserve::BYTES));
         let outcome = self.stop_and_erase().await;
         data_dir.into_iter().for_each(reserve::keep);
         outcome
@@ -292,8 +292,7 @@ impl Session {
         let mut watch = self.watch();
         // Another process may still be on its way out.
         self.in_time(watch.until(|db, session| Ok((!db.is_owned(session)?).then_some(())))).await?;
-        self.write(|db, session| db.forget(session)).await?;
-        self.shared.set_environment(&self.session, None);
+        // This goes first, because nothing leads to it once the session is gone.
         let kept = self
             .shared
             .config
@@ -305,6 +304,8 @@ impl Session {
                 Error::new(ErrorKind::Store, format!("cannot delete {}: {error}", folder.display()))
             })
         });
+        self.write(|db, session| db.forget(session)).await?;
+        self.shared.set_environment(&self.session, None);
         self.shared.store.erase_forgotten().await.and(removal)
     }
 

@@ -39,12 +39,6 @@ impl Db {
         records: &mut Vec<Record>,
         kind: CommitKind,
     ) -> Result<()> {
-        if kind == CommitKind::Streamed {
-            return self
-                .commit_streamed([(session, &records[..])].into_iter())?
-                .into_iter()
-                .collect();
-        }
         let leave = kind == CommitKind::Last;
         let marks_as_sent = |record: &Record| {
             matches!(record, Record::Delivery(_, Delivery::Sent | Delivery::Steered))

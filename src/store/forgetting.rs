@@ -6,7 +6,7 @@
 use rusqlite::Connection;
 
 use super::{
-    Db, Durability, SessionRef, Sql, Store,
+    Db, Durability, SessionRef, Sql, Store, disk_full,
     events::{Appender, LAST_SEQ, SEQ_BITS},
     sessions::is_running,
 };
@@ -58,19 +58,16 @@ impl Db {
         let Some(session) = self.connection.one(sql, [], |row| Ok(row.get(0)?))? else {
             return Ok(None);
         };
-        // Overwriting a large row would take as much room as the row. Its pages are cut off instead.
-        self.connection.execute_batch("PRAGMA secure_delete = FAST")?;
-        let outcome = self.write(Durability::Written, |db, _| {
-            let pages = pragma(db, "page_count")?;
-            let is_done = pragma(db, "freelist_count")? == 0 && !delete_rows(db, session, size)?;
-            if is_done {
-                db.run("DELETE FROM forgetting WHERE session = ?", [session])?;
+        let (is_done, freed) = match self.erase_step(session, size) {
+            // Overwriting a large row takes as much room as the row. Its pages are only cut off then.
+            Err(error) if error == disk_full() => {
+                self.connection.execute_batch("PRAGMA secure_delete = FAST")?;
+                let outcome = self.erase_step(session, size);
+                self.connection.execute_batch("PRAGMA secure_delete = ON")?;
+                outcome
             }
-            db.pragma(None, "incremental_vacuum", size, |_| Ok(()))?;
-            Ok((is_done, pages - pragma(db, "page_count")?))
-        });
-        self.connection.execute_batch("PRAGMA secure_delete = ON")?;
-        let (is_done, freed) = outcome?;
+            outcome => outcome,
+        }?;
         if is_done {
             self.connection.all("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
         } else {
@@ -78,6 +75,20 @@ impl Db {
             let _ = self.connection.all("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
         }
         Ok(Some(freed))
+    }
+
+    /// Says whether the session is gone, and by how many pages the file has shrunk.
+    fn erase_step(&mut self, session: i64, size: i64) -> Result<(bool, i64)> {
+        self.write(Durability::Written, |db, _| {
+            let pages = pragma(db, "page_count")?;
+            // Free pages go first, so that the room that they give is there for the next deletion.
+            let is_done = pragma(db, "freelist_count")? == 0 && !delete_rows(db, session, size)?;
+            if is_done {
+                db.run("DELETE FROM forgetting WHERE session = ?", [session])?;
+            }
+            db.pragma(None, "incremental_vacuum", size, |_| Ok(()))?;
+            Ok((is_done, pages - pragma(db, "page_count")?))
+        })
     }
 }
 

@@ -57,7 +57,9 @@ struct Taker<'a>(&'a Store);
 
 impl Taker<'_> {
     fn take(self) -> Vec<WaitingDeltas> {
-        std::mem::take(&mut lock(&std::mem::ManuallyDrop::new(self).0.waiting_deltas))
+        let group = std::mem::take(&mut *lock(&self.0.waiting_deltas));
+        std::mem::forget(self);
+        group
     }
 }
 

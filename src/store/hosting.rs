@@ -74,41 +74,34 @@ impl Db {
         })
     }
 
-    /// The sessions that are not fully mirrored, and changed after this place in the feed or are streaming.
-    /// Each of the latter comes with up to `batch` deltas.
+    /// The sessions that are not fully mirrored: those that changed after this place in the feed, then those
+    /// that are only streaming, with up to `batch` deltas each.
     pub fn unmirrored(&self, after: i64, batch: usize) -> Result<Vec<Mirrored>> {
-        let sql = "SELECT key, coalesce(s.id, m.id), s.changed, m.seq, s.id IS NULL, false FROM sessions s LEFT JOIN mirrored m USING (key)
-                   WHERE s.changed > ? AND s.changed > coalesce(m.changed, 0) AND coalesce(s.id, m.id) IS NOT NULL
-                   UNION ALL
-                   SELECT session, m.id, m.changed, m.seq, false, true
-                   FROM streams CROSS JOIN mirrored m ON m.key = session CROSS JOIN sessions s ON s.key = session
-                   WHERE last_seq > m.seq AND s.changed = m.changed";
-        self.connection.all(sql, [after], |row| {
-            let (key, id, changed, seq, is_forgotten, is_streaming): (
-                _,
-                String,
-                _,
-                Option<i64>,
-                _,
-                _,
-            ) = row.try_into()?;
-            let (session, mirrored) =
-                (SessionRef { key, id: SessionId::trusted(id) }, seq.unwrap_or(0) as u64);
+        let cursor = |row: &Row| {
+            let (key, id, changed, seq, is_forgotten): (i64, String, _, Option<i64>, _) =
+                row.try_into()?;
             Ok(Mirrored {
-                deltas: if is_streaming {
-                    self.events(&session, mirrored, batch)?
-                } else {
-                    Vec::new()
-                },
                 number: key as u64,
-                id: session.id,
+                id: SessionId::trusted(id),
                 changed,
-                seq: mirrored,
+                seq: seq.unwrap_or(0) as u64,
+                deltas: Vec::new(),
                 is_begun: seq.is_some(),
                 is_forgotten,
                 is_up_to_date: false,
             })
-        })
+        };
+        let changed = "SELECT key, coalesce(s.id, m.id), s.changed, m.seq, s.id IS NULL FROM sessions s LEFT JOIN mirrored m USING (key)
+                       WHERE s.changed > ? AND s.changed > coalesce(m.changed, 0) AND coalesce(s.id, m.id) IS NOT NULL";
+        let streaming = "SELECT session, m.id, m.changed, m.seq, false
+                         FROM streams CROSS JOIN mirrored m ON m.key = session CROSS JOIN sessions s ON s.key = session
+                         WHERE last_seq > m.seq AND s.changed = m.changed";
+        let mut behind = self.connection.all(changed, [after], cursor)?;
+        for cursor in self.connection.all(streaming, [], cursor)? {
+            let session = SessionRef { key: cursor.number as i64, id: cursor.id.clone() };
+            behind.push(Mirrored { deltas: self.events(&session, cursor.seq, batch)?, ..cursor });
+        }
+        Ok(behind)
     }
 
     /// Keeps the session's id, so that NATS can be told when it is forgotten.

@@ -20,6 +20,8 @@ use crate::{Error, ErrorKind, Histogram, Result};
 
 pub const FILE_NAME: &str = "store.sqlite";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(15);
+/// Even reading needs room for the index of the write-ahead log.
+const ROOM_TO_OPEN: u64 = 64 << 10;
 
 impl Db {
     pub fn open(folder: Option<PathBuf>, user: User) -> Result<Self> {
@@ -54,9 +56,8 @@ impl Db {
             migrate(&connection, Some(folder)).map(|()| connection)
         };
         let connection = match connect() {
-            // Even reading needs room for the index of the write-ahead log.
             Err(error) if error == disk_full() => {
-                reserve::release(folder);
+                reserve::release(folder, ROOM_TO_OPEN);
                 connect()?
             }
             connection => connection.inspect(|_| reserve::keep(folder))?,

@@ -15,6 +15,8 @@ use crate::Result;
 const PRUNE_DELAY: Duration = Duration::from_secs(10);
 /// Leftovers that one commit deletes.
 const STEP: i64 = 4096;
+/// Returning a free page to the file system costs a move of another page, so the rest are kept for reuse.
+const PAGES_RETURNED: i64 = 256;
 
 /// Deltas that wait to be pruned.
 pub struct Replaced {
@@ -63,10 +65,9 @@ impl Db {
 }
 
 fn give_back_space(db: &Connection) -> Result<()> {
+    // With no stream open, `recent_deltas` has only rows that were copied out, and this empties it.
     if db.one("SELECT 1 FROM streams", [], |_| Ok(()))?.is_none() {
         streams::settle_all(db)?;
     }
-    // Returning a free page to the file system costs a move of another page. Free pages past this many are
-    // kept for reuse.
-    db.all("PRAGMA incremental_vacuum(256)", [], |_| Ok(())).map(drop)
+    Ok(db.pragma(None, "incremental_vacuum", PAGES_RETURNED, |_| Ok(()))?)
 }

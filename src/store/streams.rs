@@ -19,6 +19,11 @@ use crate::{Event, Payload, Result, TurnId, driver::session::Record};
 
 /// `recent_deltas` has no index, which would scatter its writes. So it is emptied at this size.
 pub const CAPACITY: i64 = 8192;
+/// A longer stream is moved to `events`, so the move that `forget` begins with fits into the
+/// [reserve](super::reserve).
+const LONGEST_STREAM_BYTES: i64 = 128 << 10;
+/// What a row takes beside its payload.
+const ROW_BYTES: usize = 128;
 const COPY: &str = "INSERT INTO events (place, ts, kind, turn, agent, item, payload)
                     SELECT place, ts, kind, turn, agent, item, payload FROM recent_deltas";
 
@@ -37,14 +42,15 @@ pub struct Stream {
     last_seq: i64,
     last_number: i64,
     updated: i64,
+    bytes: i64,
 }
 
 impl Stream {
     pub fn of(db: &Connection, session: &SessionRef) -> Result<Option<Self>> {
-        let sql = "SELECT first_seq, last_seq, last_number, updated FROM streams WHERE session = ?";
+        let sql = "SELECT first_seq, last_seq, last_number, updated, bytes FROM streams WHERE session = ?";
         db.one(sql, [session.key], |row| {
-            let (first_seq, last_seq, last_number, updated) = row.try_into()?;
-            Ok(Self { first_seq, last_seq, last_number, updated })
+            let (first_seq, last_seq, last_number, updated, bytes) = row.try_into()?;
+            Ok(Self { first_seq, last_seq, last_number, updated, bytes })
         })
     }
 
@@ -116,9 +122,9 @@ fn append(
     seq: i64,
     deltas: &[Record],
 ) -> Result<Vec<Event>> {
-    let before = match Stream::of(db, session)? {
-        Some(stream) => stream.last_seq,
-        None => seq.max(newest_seq(db, session)?),
+    let (before, mut bytes) = match Stream::of(db, session)? {
+        Some(stream) => (stream.last_seq, stream.bytes),
+        None => (seq.max(newest_seq(db, session)?), 0),
     };
     let (mut seq, ts, mut events) = (before, now_millis(), Vec::new());
     for record in deltas {
@@ -130,6 +136,7 @@ fn append(
         seq = next_seq(seq)?;
         let (kind, turn) = (payload.kind(), scope.turn.as_ref().map(TurnId::as_str));
         let raw = to_raw_value(payload).map_err(failed)?;
+        bytes += (ROW_BYTES + raw.get().len()) as i64;
         db.run(
             "INSERT INTO recent_deltas VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
             params![session.place(seq), ts, kind, turn, scope.agent, delta.id, raw.get()],
@@ -146,9 +153,12 @@ fn append(
         });
     }
     db.run(
-        "INSERT INTO streams VALUES (?1, ?2, ?3, ?4, ?5)
-         ON CONFLICT DO UPDATE SET last_seq = ?3, last_number = ?4, updated = ?5",
-        [session.key, before + 1, seq, db.last_insert_rowid(), ts],
+        "INSERT INTO streams VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+         ON CONFLICT DO UPDATE SET last_seq = ?3, last_number = ?4, updated = ?5, bytes = ?6",
+        [session.key, before + 1, seq, db.last_insert_rowid(), ts, bytes],
     )?;
+    if bytes > LONGEST_STREAM_BYTES {
+        settle(db, session)?;
+    }
     Ok(events)
 }

@@ -34,7 +34,11 @@ fn spec(lab: &Lab) -> SessionSpec {
         .config("features.request_permissions_tool", true)
 }
 
-async fn answered(session: &Session, prompt: &str, answer: impl Into<Answer>) -> (Ask, Transcript) {
+pub async fn answered(
+    session: &Session,
+    prompt: &str,
+    answer: impl Into<Answer>,
+) -> (Ask, Transcript) {
     let turn = session.send(prompt).await.unwrap();
     let ask = next_ask(&mut turn.events()).await;
     assert_eq!(session.open_asks().await.unwrap(), std::slice::from_ref(&ask));

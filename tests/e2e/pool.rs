@@ -121,6 +121,8 @@ async fn many_releases_with_an_mcp_server_hold_up_no_prompt(lab: &Lab) {
         }
     }
     assert_has(say(&stopped[19], "recall").await, "I am 21");
+    crate::asks::answered(&stopped[19], "mcp: kit.touch", turnwire::Decision::Accept).await;
+    assert!(lab.outside("touched").exists(), "the resumed thread has no MCP server");
     assert_eq!(lab.sent("initialize").len(), 1);
 }
 

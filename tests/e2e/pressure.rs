@@ -26,6 +26,7 @@ cases! {
         amendments_at_once_all_apply,
         a_deleted_data_folder_takes_no_more_work,
         forget_works_on_a_full_disk,
+        a_forget_that_was_cut_short_is_finished_by_the_next,
     ]
 }
 
@@ -224,7 +225,9 @@ async fn forget_works_on_a_full_disk(lab: &Lab) {
         large=$(session_of 'items 20000') kept=$(session_of hello)
         turnwire log $kept --json >before
         test $(du -k disk/data/store.sqlite | cut -f1) -gt 5000
-        ! cat /dev/zero >disk/filler
+        cat /dev/zero >disk/filler || true
+        turnwire sessions >/dev/null
+        cat /dev/zero >>disk/filler || true
         turnwire forget $large
         test $(du -k disk/data/store.sqlite | cut -f1) -lt 500
         turnwire log $kept --json | cmp - before
@@ -232,4 +235,17 @@ async fn forget_works_on_a_full_disk(lab: &Lab) {
     );
     let script = lab.script("full-disk", &script).await;
     lab.shell(&format!("unshare --map-root-user --mount {}", script.display())).await.exits(0);
+}
+
+async fn a_forget_that_was_cut_short_is_finished_by_the_next(lab: &Lab) {
+    let session = lab.cli(&["run", "--json", "marked"]).await.exits(0).events().session();
+    // What a kill leaves just after the first commit of `forget`.
+    let store = Connection::open(lab.outside("data").join("store.sqlite")).unwrap();
+    let cut_short = "UPDATE sessions SET id = NULL, title = ''; INSERT INTO forgetting SELECT key FROM sessions";
+    store.execute_batch(cut_short).unwrap();
+    drop(store);
+    let search = format!("grep -rqa marked {}", lab.outside("data").display());
+    lab.shell(&search).await.exits(0);
+    assert_has(lab.cli(&["forget", session.as_str()]).await.exits(2).stderr, "there is no session");
+    lab.shell(&search).await.exits(1);
 }

@@ -50,7 +50,11 @@ pub async fn manage(service: &Service, command: Manage) -> Outcome {
                 &run::see_through(service, &session, turns, watcher, signals).await?,
             ));
         }
-        Manage::Forget { session } => patiently(service.session(&session).await?.forget()).await?,
+        Manage::Forget { session } => match service.session(&session).await {
+            Ok(session) => patiently(session.forget()).await?,
+            // An earlier `forget` of it may have been cut short.
+            Err(error) => service.erase_forgotten().await.and(Err(error))?,
+        },
         Manage::Models { engine, json } => models(service, &Family::new(engine), json).await?,
     }
     Ok(Exit::Done)

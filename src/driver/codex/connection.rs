@@ -134,7 +134,7 @@ impl Connection {
 
     /// Gives `news` to each release, ends the leases of those that are done, and begins the next archive.
     fn advance_releases(&mut self, mut news: impl FnMut(&mut Releasing, &mut Link)) {
-        let (mut done, mut is_archiving, mut next) = (Vec::new(), false, None);
+        let (mut done, mut is_archiving, mut waiting) = (Vec::new(), false, Vec::new());
         for (&lease_id, state) in &mut self.states {
             let ThreadState::Closing(releasing) = state else { continue };
             self.link.lease_id = lease_id;
@@ -143,9 +143,10 @@ impl Connection {
             if releasing.is_done() {
                 done.push(lease_id);
             } else if releasing.awaits_archive() {
-                next.get_or_insert((lease_id, releasing));
+                waiting.push((lease_id, releasing));
             }
         }
+        let next = waiting.into_iter().min_by_key(|(_, releasing)| !releasing.is_working());
         if let Some((lease_id, releasing)) = next.filter(|_| !is_archiving) {
             self.link.lease_id = lease_id;
             releasing.archive(&mut self.link);

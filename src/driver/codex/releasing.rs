@@ -2,7 +2,7 @@
 //!
 //! An unsubscribed thread stays loaded and locked for a minute or more, unless the server is set to unload
 //! it at once, as ours are from codex 0.177. Otherwise archiving unloads it, and unarchiving puts it back
-//! where the user's own codex finds it. With an MCP server an archive takes two seconds, and every resume
+//! where the user's own codex finds it. With an MCP server an archive can take two seconds, and every resume
 //! waits behind it. So a connection makes one at a time.
 
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use crate::{
     wire::codex::{params::Call, reply},
 };
 
-/// Ending a thread's MCP servers takes two seconds. A thread that is still at work is not unloaded at all.
+/// Ending a thread's MCP servers takes two seconds.
 const UNLOAD_PATIENCE: Duration = Duration::from_secs(5);
 /// After waiting this long to be archived, an idle thread is left for the server to unload.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(10);
@@ -35,7 +35,8 @@ enum ReleasePhase {
 
 impl Releasing {
     pub fn begin(link: &mut Link, threads: Vec<String>, is_working: bool) -> Self {
-        let phase = if link.unloads_at_once {
+        // A thread that is still at work is never unloaded.
+        let phase = if link.unloads_at_once && !is_working {
             for thread in &threads {
                 link.call(Call::unsubscribe(thread), Purpose::Unsubscribe(thread.clone()));
             }
@@ -58,6 +59,10 @@ impl Releasing {
 
     pub fn awaits_archive(&self) -> bool {
         matches!(self.phase, ReleasePhase::AwaitingArchive { .. })
+    }
+
+    pub fn is_working(&self) -> bool {
+        self.is_working
     }
 
     pub fn is_archiving(&self) -> bool {

@@ -62,7 +62,8 @@ CREATE TABLE streams (
     first_seq INTEGER NOT NULL,
     last_seq INTEGER NOT NULL,
     last_number INTEGER NOT NULL,
-    updated INTEGER NOT NULL
+    updated INTEGER NOT NULL,
+    bytes INTEGER NOT NULL
 ) STRICT;
 
 -- Forgotten sessions that still have rows to erase.

@@ -205,3 +205,17 @@ async fn forget_leaves_nothing_of_one_session_and_all_of_the_others() {
         }
     }
 }
+
+#[test]
+fn a_stream_never_outgrows_the_reserve_that_forget_moves_it_in() {
+    let mut db = Db::open(None, user()).unwrap();
+    let mut speaker = Speaker::new(&mut db, 0);
+    for _ in 0..2000 {
+        let deltas = [speaker.delta(200)];
+        db.commit_streamed([(&speaker.session, &deltas[..])].into_iter()).unwrap();
+    }
+    let sql = "SELECT coalesce(sum(last_seq - first_seq + 1), 0) * 1000 FROM streams";
+    let unsettled: i64 = db.connection.one(sql, [], |row| Ok(row.get(0)?)).unwrap().unwrap();
+    assert!(unsettled < crate::store::reserve::BYTES as i64 / 4, "{unsettled} bytes");
+    assert_eq!(speaker.read_all(&db), speaker.said);
+}
