@@ -59,7 +59,7 @@ pub fn is_running(lab: &Lab, command_line: &str) -> bool {
 pub fn engines(lab: &Lab) -> Vec<u32> {
     all(lab)
         .into_iter()
-        .filter(|process| process.1.ends_with(" app-server"))
+        .filter(|process| process.1.contains(" app-server") && !process.1.contains(" --listen "))
         .map(|process| process.0)
         .collect()
 }
