@@ -100,7 +100,7 @@ async fn many_releases_with_an_mcp_server_hold_up_no_prompt(lab: &Lab) {
     lab.configure(&lab.mcp_toml("kit")).unwrap();
     let (service, mut sessions) = (lab.service().await, Vec::new());
     for number in 0..22 {
-        sessions.push(service.create(lab.spec()).await.unwrap());
+        sessions.push(service.create(lab.spec().posture(Posture::Ask)).await.unwrap());
         say(&sessions[number], format!("say: I am {number}")).await;
     }
     let [_stays, resumed, stopped @ ..] = &sessions[..] else { unreachable!() };

@@ -60,7 +60,7 @@ async fn every_field_has_a_limit(lab: &Lab) {
     api.post(&prompts, costly).await.refuses(413, "limit_exceeded", "200000 JSON values");
     assert_eq!(api.transcript(&session).await.0, [Value::Null; 0]);
 
-    let brackets = json!({"text": "\\\"[{,".repeat(150_000), "output_schema": {"type": "object", "title": &long[100..]}});
+    let brackets = json!({"text": "\\\"[{,".repeat(150_000), "output_schema": {"type": "object", "additionalProperties": false, "title": &long[100..]}});
     let turn = api.prompt_with(&session, brackets).await.rest().await;
     assert_eq!(turn.statuses(), ["completed"], "{}", turn.one("turn_result"));
     api.stop().await;
