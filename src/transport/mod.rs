@@ -2,6 +2,7 @@
 
 mod endpoint;
 pub mod lines;
+mod paced_stdout;
 mod stdio;
 #[cfg(feature = "websocket")]
 mod websocket;

@@ -4,12 +4,14 @@ use std::{io, process::ExitStatus, time::Duration};
 
 use tokio::{
     io::AsyncWriteExt,
-    process::{ChildStdin, ChildStdout},
+    process::ChildStdin,
     sync::mpsc,
     time::{Instant, timeout, timeout_at},
 };
 
-use super::{ExitReport, Incoming, Transport, WRITE_QUEUE, enqueue, lines::Lines};
+use super::{
+    ExitReport, Incoming, Transport, WRITE_QUEUE, enqueue, lines::Lines, paced_stdout::PacedStdout,
+};
 use crate::process::{Child, Launch};
 
 /// Codex 0.177 can take 2.1 s to exit once its stdin is closed.
@@ -19,7 +21,7 @@ const SETTLE: Duration = Duration::from_millis(300);
 
 pub struct Stdio {
     child: Child,
-    stdout: ChildStdout,
+    stdout: PacedStdout,
     lines: Lines,
     queue: mpsc::Sender<String>,
     exited_at: Option<Instant>,
@@ -35,6 +37,7 @@ impl Stdio {
         let (child, stdin, stdout) = Child::spawn(launch, own_tag, owner_tag)?;
         let (queue, frames) = mpsc::channel(WRITE_QUEUE);
         tokio::spawn(write_all(stdin, frames));
+        let stdout = PacedStdout::new(stdout);
         Ok(Self { child, stdout, lines: Lines::new(frame_limit), queue, exited_at: None })
     }
 
@@ -52,12 +55,13 @@ impl Transport for Stdio {
         if self.exited_at.is_none() {
             tokio::select! {
                 biased;
-                read = self.lines.fill(&mut self.stdout) => return matches!(read, Ok(1..)),
+                read = self.stdout.read_into(&mut self.lines) => return matches!(read, Ok(1..)),
                 _ = self.child.exited() => {}
             }
         }
+        self.stdout.expect_more();
         let deadline = *self.exited_at.get_or_insert_with(Instant::now) + SETTLE;
-        matches!(timeout_at(deadline, self.lines.fill(&mut self.stdout)).await, Ok(Ok(1..)))
+        matches!(timeout_at(deadline, self.stdout.read_into(&mut self.lines)).await, Ok(Ok(1..)))
     }
 
     fn next_frame(&mut self) -> Option<Incoming<'_>> {
@@ -65,6 +69,7 @@ impl Transport for Stdio {
     }
 
     fn write(&mut self, frame: String) -> bool {
+        self.stdout.expect_more();
         enqueue(&self.queue, frame)
     }
 
@@ -77,7 +82,7 @@ impl Transport for Stdio {
         child.tree.survey().await;
         drop(queue);
         let discard = async {
-            let _ = tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await;
+            let _ = stdout.discard().await;
             std::future::pending::<()>().await;
         };
         tokio::select! {
