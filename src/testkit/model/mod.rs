@@ -8,7 +8,7 @@ use std::{
     io::{self, BufRead, BufReader, Read, Write},
     net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
     sync::{
-        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering},
     },
     thread,
@@ -70,7 +70,8 @@ struct ModelState {
     requests: Mutex<Vec<ModelRequest>>,
     refused: Mutex<Vec<String>>,
     cues: Mutex<Vec<(String, String)>>,
-    tls: OnceLock<Arc<rustls::ServerConfig>>,
+    /// Unlike a `OnceLock`, a mutex keeps the model unwind-safe.
+    tls: Mutex<Option<Arc<rustls::ServerConfig>>>,
     backend: Mutex<ChatGptBackend>,
     is_stopped: AtomicBool,
 }
@@ -127,11 +128,11 @@ impl ScriptedModel {
 
     /// Also serves ChatGPT's back end, at [`backend_url`](Self::backend_url).
     pub(super) fn serve_backend(&self, tls: Arc<rustls::ServerConfig>) {
-        self.state.tls.get_or_init(|| tls);
+        lock(&self.state.tls).get_or_insert(tls);
     }
 
     pub(super) fn backend_url(&self) -> Option<String> {
-        self.state.tls.get().map(|_| format!("https://{}{}", self.address, account::PATH))
+        lock(&self.state.tls).as_ref().map(|_| format!("https://{}{}", self.address, account::PATH))
     }
 }
 
@@ -147,10 +148,10 @@ fn accept(mut client: TcpStream, state: &ModelState) -> io::Result<()> {
     client.set_nodelay(true)?;
     let mut first = [0];
     client.peek(&mut first)?;
-    let Some(tls) = state.tls.get().filter(|_| first == [TLS_RECORD]) else {
+    let Some(tls) = lock(&state.tls).clone().filter(|_| first == [TLS_RECORD]) else {
         return serve(&mut client, state);
     };
-    let connection = rustls::ServerConnection::new(tls.clone()).map_err(io::Error::other)?;
+    let connection = rustls::ServerConnection::new(tls).map_err(io::Error::other)?;
     let mut client = rustls::StreamOwned::new(connection, client);
     serve(&mut client, state)?;
     client.conn.send_close_notify();
