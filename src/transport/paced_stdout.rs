@@ -13,8 +13,8 @@ use tokio::process::ChildStdout;
 use super::lines::Lines;
 use crate::driver::pace::Pace;
 
-/// A read of this size shows a flood, in which a pause would fill the pipe and hold the engine up.
-const FLOOD_BYTES: usize = 12 << 10;
+/// Half of what a pipe holds. A read of this size shows a flood, in which a pause would hold the engine up.
+const FLOOD_BYTES: usize = if cfg!(target_os = "linux") { 32 << 10 } else { 8 << 10 };
 /// For this long after a flood or a frame of ours, nothing waits.
 const ALERT: Duration = Duration::from_millis(250);
 

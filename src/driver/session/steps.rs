@@ -70,7 +70,10 @@ impl SessionMachine {
             steps.push(Step::Sweep);
         }
         if let Some(mut kind) = kind {
-            self.out.records.extend(self.current.take_record());
+            // In a flood it would be out of date at once, and costs a page.
+            if kind != CommitKind::Quiet {
+                self.out.records.extend(self.current.take_record());
+            }
             if kind == CommitKind::Announced && self.has_only_streamed() {
                 kind = CommitKind::Streamed;
             }
