@@ -18,7 +18,7 @@ const LAYERS: [(&str, &str); 12] = [
     ("wire", "vocabulary::"),
     ("driver", "vocabulary:: wire::"),
     ("process", "plumbing:: vocabulary::"),
-    ("transport", "plumbing:: vocabulary:: process::"),
+    ("transport", "plumbing:: vocabulary:: driver:: process::"),
     ("store", "plumbing:: vocabulary:: driver::"),
     ("service", "plumbing:: vocabulary:: wire:: driver:: process:: transport:: store::"),
     ("repair", "plumbing:: vocabulary:: wire:: driver:: process:: transport:: store:: service::"),
