@@ -299,14 +299,14 @@ impl Session {
             .data_dir
             .as_ref()
             .map(|data| data.join(REPAIRS).join(self.id().as_str()));
-        let removal = kept.filter(|folder| folder.exists()).map_or(Ok(()), |folder| {
+        if let Some(folder) = kept.filter(|folder| folder.exists()) {
             std::fs::remove_dir_all(&folder).map_err(|error| {
                 Error::new(ErrorKind::Store, format!("cannot delete {}: {error}", folder.display()))
-            })
-        });
+            })?;
+        }
         self.write(|db, session| db.forget(session)).await?;
         self.shared.set_environment(&self.session, None);
-        self.shared.store.erase_forgotten().await.and(removal)
+        self.shared.store.erase_forgotten().await
     }
 
     /// The steering prompt that carries the answers to an [async](Ask::is_async) ask.

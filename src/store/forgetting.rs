@@ -3,26 +3,66 @@
 //! A commit needs room in the write-ahead log for every page that it changes. So each step cuts what it
 //! frees off the end of the file, and the next may be larger by a part of that.
 
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
 use rusqlite::Connection;
 
 use super::{
     Db, Durability, SessionRef, Sql, Store, disk_full,
     events::{Appender, LAST_SEQ, SEQ_BITS},
+    failed, reserve,
     sessions::is_running,
 };
 use crate::Result;
 
-/// Rows or pages in one step. The first fits into the [reserve](super::reserve).
+/// Rows or pages in one step. The first fits into the [reserve].
 const FIRST_STEP: i64 = 16;
 const LARGEST_STEP: i64 = 4096;
+/// How long another process may keep the write-ahead log from being emptied.
+const LOG_PATIENCE: Duration = Duration::from_secs(5);
+/// Each try holds up every writer, so it is short and as long a pause follows it.
+const LOG_TRY: Duration = Duration::from_millis(100);
 
 impl Store {
     /// Erases what is left of every forgotten session, whichever process forgot it.
     pub async fn erase_forgotten(&self) -> Result<()> {
-        let mut freed = Some(0);
-        while let Some(pages) = freed {
-            let size = (FIRST_STEP + pages / 4).clamp(FIRST_STEP, LARGEST_STEP);
-            freed = self.write(move |db| db.erase_some(size)).await?.map(|more| pages + more);
+        let sql = "SELECT session FROM forgetting";
+        let sessions: Vec<i64> =
+            self.read(|db| db.connection.all(sql, [], |row| Ok(row.get(0)?))).await?;
+        if sessions.is_empty() {
+            return Ok(());
+        }
+        for &session in &sessions {
+            let mut freed = Some(0);
+            while let Some(pages) = freed {
+                let size = (FIRST_STEP + pages / 4).clamp(FIRST_STEP, LARGEST_STEP);
+                let step = self.write(move |db| db.erase_some(session, size)).await?;
+                freed = step.map(|more| pages + more);
+            }
+        }
+        self.empty_log().await?;
+        self.write(move |db| db.finish_erasing(&sessions)).await
+    }
+
+    /// The log still has the pages as they were before the erasure.
+    async fn empty_log(&self) -> Result<()> {
+        let deadline = Instant::now() + LOG_PATIENCE;
+        let truncate = |db: &mut Db| {
+            db.connection.busy_timeout(LOG_TRY)?;
+            // Being held up is not an error: it is in the first column.
+            db.connection.one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| Ok(row.get(0)?))
+        };
+        while self.write(truncate).await? == Some(true) {
+            if Instant::now() >= deadline {
+                return Err(failed(
+                    "another process is reading it, so a forgotten session's text is still in its write-ahead log; \
+                     run `forget` again when that process has finished",
+                ));
+            }
+            tokio::time::sleep(LOG_TRY).await;
         }
         Ok(())
     }
@@ -52,12 +92,10 @@ impl Db {
         Ok(())
     }
 
-    /// Gives by how many pages the file has shrunk, or `None` if there was nothing to do.
-    fn erase_some(&mut self, size: i64) -> Result<Option<i64>> {
-        let sql = "SELECT session FROM forgetting";
-        let Some(session) = self.connection.one(sql, [], |row| Ok(row.get(0)?))? else {
-            return Ok(None);
-        };
+    /// Gives by how many pages the file has shrunk, or `None` once no row of the session is left.
+    fn erase_some(&mut self, session: i64, size: i64) -> Result<Option<i64>> {
+        // At every step, because any process that opens the store takes the reserve again.
+        self.folder().into_iter().for_each(|folder| reserve::release(folder, reserve::BYTES));
         let (is_done, freed) = match self.erase_step(session, size) {
             // Overwriting a large row takes as much room as the row. Its pages are only cut off then.
             Err(error) if error == disk_full() => {
@@ -68,13 +106,9 @@ impl Db {
             }
             outcome => outcome,
         }?;
-        if is_done {
-            self.connection.all("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
-        } else {
-            // It fails if the file must grow first. Later steps make that needless.
-            let _ = self.connection.all("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
-        }
-        Ok(Some(freed))
+        // It fails if the file must grow first. Later steps make that needless.
+        let _ = self.connection.all("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
+        Ok((!is_done).then_some(freed))
     }
 
     /// Says whether the session is gone, and by how many pages the file has shrunk.
@@ -83,12 +117,22 @@ impl Db {
             let pages = pragma(db, "page_count")?;
             // Free pages go first, so that the room that they give is there for the next deletion.
             let is_done = pragma(db, "freelist_count")? == 0 && !delete_rows(db, session, size)?;
-            if is_done {
-                db.run("DELETE FROM forgetting WHERE session = ?", [session])?;
-            }
             db.pragma(None, "incremental_vacuum", size, |_| Ok(()))?;
             Ok((is_done, pages - pragma(db, "page_count")?))
         })
+    }
+
+    fn finish_erasing(&mut self, sessions: &[i64]) -> Result<()> {
+        self.write(Durability::Written, |db, _| {
+            let sql = "DELETE FROM forgetting WHERE session = ?";
+            sessions.iter().try_for_each(|session| db.run(sql, [session]).map(drop))
+        })?;
+        self.folder().into_iter().for_each(reserve::keep);
+        Ok(())
+    }
+
+    fn folder(&self) -> Option<&Path> {
+        self.path.as_ref()?.parent()
     }
 }
 

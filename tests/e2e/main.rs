@@ -32,6 +32,7 @@ mod crashes;
 mod families;
 mod faults;
 mod folders;
+mod forgetting;
 mod gemini;
 mod hidden_processes;
 mod http;
@@ -114,6 +115,7 @@ fn main() -> ExitCode {
         families::cases,
         crashes::cases,
         faults::cases,
+        forgetting::cases,
         folders::cases,
         gemini::cases,
         hidden_processes::cases,

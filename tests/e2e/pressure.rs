@@ -17,7 +17,6 @@ cases! {
     NEWEST: [
         while_another_process_has_the_write_lock_reads_go_on_and_turns_wait,
         a_sweep_that_cannot_look_fails_the_stop,
-        forget_leaves_nothing_that_a_command_streamed,
     ]
     EVERY_FAMILY: [sleep_is_not_silence]
     CODEX: [a_steering_prompt_that_codex_has_is_not_withdrawn_and_nothing_else_is_touched]
@@ -25,8 +24,6 @@ cases! {
         ctrl_z_never_lands_inside_a_transaction,
         amendments_at_once_all_apply,
         a_deleted_data_folder_takes_no_more_work,
-        forget_works_on_a_full_disk,
-        a_forget_that_was_cut_short_is_finished_by_the_next,
     ]
 }
 
@@ -189,63 +186,4 @@ async fn a_deleted_data_folder_takes_no_more_work(lab: &Lab) {
     }
     session.stop().await.unwrap();
     assert_eq!(turn.wait().await.unwrap().status, TurnStatus::Interrupted);
-}
-
-async fn forget_leaves_nothing_that_a_command_streamed(lab: &Lab) {
-    let prompt = "run: for n in $(seq 40); do seq -f 'marked%g' $n 200; sleep 0.05; done";
-    let search = format!("grep -rqa marked {}", lab.outside("data").display());
-    lab.cli(&["run", "say: another session"]).await.exits(0);
-    for is_killed in [false, true] {
-        let mut run = lab.spawn(&["run", "--posture", "unrestricted", prompt]);
-        for _ in 0..3 {
-            run.until("tool_delta").await;
-        }
-        let session = run.session();
-        if is_killed {
-            run.kill().await
-        } else {
-            run.exits(0).await
-        };
-        lab.shell(&search).await.exits(0);
-        lab.cli(&["forget", &session]).await.exits(0);
-        lab.shell(&search).await.exits(1);
-    }
-}
-
-async fn forget_works_on_a_full_disk(lab: &Lab) {
-    if !cfg!(target_os = "linux") {
-        return;
-    }
-    // The small disk exists only for this script's processes.
-    let script = format!(
-        r#"set -e
-        mkdir disk; mount -t tmpfs -o size=40m tmpfs disk
-        turnwire() {{ TURNWIRE_DATA_DIR=$PWD/disk/data '{TURNWIRE}' "$@"; }}
-        session_of() {{ turnwire run --json "$1" | tail -n 1 | grep -o 's_[0-9a-f]*' | head -n 1; }}
-        large=$(session_of 'items 20000') kept=$(session_of hello)
-        turnwire log $kept --json >before
-        test $(du -k disk/data/store.sqlite | cut -f1) -gt 5000
-        cat /dev/zero >disk/filler || true
-        turnwire sessions >/dev/null
-        cat /dev/zero >>disk/filler || true
-        turnwire forget $large
-        test $(du -k disk/data/store.sqlite | cut -f1) -lt 500
-        turnwire log $kept --json | cmp - before
-        test -s disk/data/reserve"#
-    );
-    let script = lab.script("full-disk", &script).await;
-    lab.shell(&format!("unshare --map-root-user --mount {}", script.display())).await.exits(0);
-}
-
-async fn a_forget_that_was_cut_short_is_finished_by_the_next(lab: &Lab) {
-    let session = lab.cli(&["run", "--json", "marked"]).await.exits(0).events().session();
-    // What a kill leaves just after the first commit of `forget`.
-    let store = Connection::open(lab.outside("data").join("store.sqlite")).unwrap();
-    let cut_short = "UPDATE sessions SET id = NULL, title = ''; INSERT INTO forgetting SELECT key FROM sessions";
-    store.execute_batch(cut_short).unwrap();
-    drop(store);
-    let search = format!("grep -rqa marked {}", lab.outside("data").display());
-    lab.shell(&search).await.exits(0);
-    assert_has(lab.cli(&["forget", session.as_str()]).await.exits(2).stderr, "there is no session");
-    lab.shell(&search).await.exits(1);
 }
