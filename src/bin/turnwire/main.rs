@@ -36,6 +36,12 @@ use crate::{
 };
 
 fn main() -> ExitCode {
+    // glibc gives each thread a heap of its own, and each would keep the room of the largest message.
+    // SAFETY: no other thread has started.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let owner_name = format!("turnwire {}", matches.subcommand_name().unwrap_or_default());
