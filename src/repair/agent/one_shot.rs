@@ -47,10 +47,14 @@ pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -
                 None => retries.log(now, &line),
             }
         }
-        if let Some(notice) = retries.poll_notice(now) {
+        let failure = retries.poll_failure(now);
+        // Quick retries can run out before the notice of the first is due.
+        let notice =
+            if failure.is_some() { retries.take_notice() } else { retries.poll_notice(now) };
+        if let Some(notice) = notice {
             reporter.relay(prefix, None, Activity::Event(Payload::Notice(notice))).await;
         }
-        if let Some(cause) = retries.poll_failure(now) {
+        if let Some(cause) = failure {
             given_up = Some(cause.message);
             running.stop();
         }
