@@ -20,6 +20,8 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// `None` if `work` panics. The panic hook has then reported it.
-pub async fn unless_it_panics<T>(work: impl Future<Output = T>) -> Option<T> {
-    AssertUnwindSafe(work).catch_unwind().await.ok()
+///
+/// An `async fn` would hold room for `work` twice, and these calls nest in every session's task.
+pub fn unless_it_panics<T>(work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
+    AssertUnwindSafe(work).catch_unwind().map(Result::ok)
 }

@@ -32,6 +32,8 @@ mod turn;
 
 use std::{fmt, sync::Arc};
 
+use futures::FutureExt;
+
 #[cfg(feature = "doctor")]
 pub use self::doctor::{Check, Diagnosis, Health};
 use self::shared::Shared;
@@ -201,11 +203,21 @@ pub(crate) fn shut_down() -> Error {
 }
 
 /// Turns a panic in `work` into an error, so that whoever waits for that work is told.
-async fn catch_panic<T, E: From<Error>>(
+fn catch_panic<T, E: From<Error>>(
     doing: &str,
     work: impl Future<Output = Result<T, E>>,
-) -> Result<T, E> {
-    unless_it_panics(work)
-        .await
-        .unwrap_or_else(|| Err(Error::panicked(ErrorKind::Engine, doing).into()))
+) -> impl Future<Output = Result<T, E>> {
+    let panicked = || Err(Error::panicked(ErrorKind::Engine, doing).into());
+    unless_it_panics(work).map(move |outcome| outcome.unwrap_or_else(panicked))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn catching_a_panic_adds_little_to_a_task() {
+        let work = std::future::ready(Ok::<_, Error>([0_u8; 10_000]));
+        assert!(size_of_val(&catch_panic("working", work)) < 11_000);
+    }
 }
