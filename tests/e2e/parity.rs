@@ -92,6 +92,8 @@ async fn live_in(lab: &Lab) -> &'static [&'static str] {
         lab.put("workspace/docs/style.md", "LISTED");
         &["OF_THE_USER", "OF_THE_PROJECT", "LISTED"]
     } else if lab.family == Family::GEMINI {
+        // It lists the skills of one folder in no fixed order, so only one of its own two stays.
+        lab.configure_gemini(json!({"skills": {"disabled": ["antigravity-support"]}})).unwrap();
         lab.put("home/.gemini/GEMINI.md", "OF_THE_USER");
         lab.put("home/.gemini/skills/own/SKILL.md", skill("own"));
         lab.put("workspace/GEMINI.md", "OF_THE_PROJECT");
