@@ -12,6 +12,19 @@ fn sqlite_is_one_that_keeps_the_commits_of_two_processes() {
     assert!(rusqlite::version_number() >= 3_051_003, "{}", rusqlite::version());
 }
 
+#[test]
+fn syncs_go_past_the_drives_cache_on_macos() {
+    let folder = tempfile::tempdir().unwrap();
+    let db =
+        Db::open(Some(folder.path().into()), User { id: "a".into(), name: "test".into() }).unwrap();
+    for name in ["fullfsync", "checkpoint_fullfsync"] {
+        assert!(
+            db.connection.pragma_query_value(None, name, |row| row.get::<_, bool>(0)).unwrap(),
+            "{name}"
+        );
+    }
+}
+
 #[tokio::test]
 async fn a_job_that_panics_fails_alone_and_leaves_nothing_half_done() {
     let folder = tempfile::tempdir().unwrap();
