@@ -36,6 +36,7 @@ mod vocabulary;
 mod driver;
 #[cfg(feature = "hub")]
 pub mod hub;
+mod pace;
 mod plumbing;
 mod process;
 #[cfg(feature = "repair")]

@@ -9,7 +9,6 @@ mod calls;
 pub mod claude;
 pub mod codex;
 pub mod memory;
-pub mod pace;
 pub mod protocol;
 pub mod session;
 mod single_session;

@@ -15,9 +15,9 @@ use futures::{
 use tokio::sync::watch;
 
 use super::{shared::Shared, shut_down};
-use crate::driver::pace::Pace;
 use crate::{
     Event, Result, TurnId,
+    pace::Pace,
     store::{Db, News, SessionRef, is_full_page},
 };
 

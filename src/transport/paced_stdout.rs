@@ -11,7 +11,7 @@ use std::{
 use tokio::process::ChildStdout;
 
 use super::lines::Lines;
-use crate::driver::pace::Pace;
+use crate::pace::Pace;
 
 /// Half of what a pipe holds. A read of this size shows a flood, in which a pause would hold the engine up.
 const FLOOD_BYTES: usize = if cfg!(target_os = "linux") { 32 << 10 } else { 8 << 10 };

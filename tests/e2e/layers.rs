@@ -12,21 +12,22 @@ cases! {
 
 /// Each layer, and those that it may use. `service` is its public API; `service::` is also its modules.
 #[rustfmt::skip]
-const LAYERS: [(&str, &str); 12] = [
+const LAYERS: [(&str, &str); 13] = [
+    ("pace", ""),
     ("plumbing", ""),
     ("vocabulary", ""),
     ("wire", "vocabulary::"),
-    ("driver", "vocabulary:: wire::"),
+    ("driver", "pace:: vocabulary:: wire::"),
     ("process", "plumbing:: vocabulary::"),
-    ("transport", "plumbing:: vocabulary:: driver:: process::"),
+    ("transport", "pace:: plumbing:: vocabulary:: process::"),
     ("store", "plumbing:: vocabulary:: driver::"),
-    ("service", "plumbing:: vocabulary:: wire:: driver:: process:: transport:: store::"),
+    ("service", "pace:: plumbing:: vocabulary:: wire:: driver:: process:: transport:: store::"),
     ("repair", "plumbing:: vocabulary:: wire:: driver:: process:: transport:: store:: service::"),
     ("server", "plumbing:: vocabulary:: service repair"),
     ("hub", "plumbing:: vocabulary store:: service server::"),
     ("testkit", "vocabulary wire:: service"),
 ];
-const PURE: [&str; 3] = ["vocabulary", "wire", "driver"];
+const PURE: [&str; 4] = ["pace", "vocabulary", "wire", "driver"];
 const IMPURE: &str = r"\btokio|new_v4|\b(fs|env|net)::|std::thread|::now\(|\.elapsed\(";
 
 async fn each_layer_uses_only_those_below_it(_: &Lab) {

@@ -3,11 +3,7 @@
 use std::time::Instant;
 
 use super::{Record, SessionMachine};
-use crate::{
-    Payload, TurnId,
-    driver::{pace::Pace, protocol::Order},
-    vocabulary::Content,
-};
+use crate::{Payload, TurnId, driver::protocol::Order, pace::Pace, vocabulary::Content};
 
 /// A longer delta fills much of a page by itself, so it gains nothing from sharing one.
 const LONGEST_STREAMED: usize = 1024;
