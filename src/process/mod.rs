@@ -3,6 +3,8 @@
 pub mod locate;
 mod process_table;
 mod spawn;
+mod stderr;
 pub mod sweep;
 
 pub use spawn::{Child, Launch};
+pub use stderr::StderrLines;

@@ -1,31 +1,24 @@
-//! Starts an engine, keeps the tail of its stderr, and ends it with all that it started.
+//! Starts an engine, and ends it with all that it started.
 
 use std::{
-    collections::VecDeque,
     io,
     path::PathBuf,
     process::{ExitStatus, Stdio},
-    sync::{Arc, Mutex, PoisonError},
     time::{Duration, SystemTime},
 };
 
 use process_wrap::tokio::{ChildWrapper, CommandWrap, KillOnDrop};
 use tokio::{
-    io::AsyncReadExt,
-    process::{ChildStderr, ChildStdin, ChildStdout, Command},
-    sync::mpsc,
-    task::JoinHandle,
+    process::{ChildStdin, ChildStdout, Command},
     time::timeout,
 };
 
-use super::sweep::ProcessTree;
+use super::{
+    stderr::{StderrLines, StderrReader},
+    sweep::ProcessTree,
+};
 use crate::vocabulary::Environment;
 
-const STDERR_TAIL_BYTES: usize = 4096;
-/// Lines of stderr that may wait to be read. Further ones are dropped, and so is the rest of a long one.
-const STDERR_LINES: usize = 1024;
-/// Holds codex's record of the longest command that Linux starts, which is escaped twice.
-const STDERR_LINE_BYTES: usize = 1 << 20;
 #[cfg(windows)]
 const CREATE_NO_WINDOW: u32 = 0x0800_0000;
 const REAP_DEADLINE: Duration = Duration::from_secs(2);
@@ -65,9 +58,7 @@ pub struct Child {
     /// When it was reaped. From then on its id can go to another process.
     reaped_at: Option<SystemTime>,
     pub tree: ProcessTree,
-    stderr: Arc<Mutex<VecDeque<u8>>>,
-    stderr_reader: JoinHandle<()>,
-    stderr_lines: Option<mpsc::Receiver<String>>,
+    stderr: StderrReader,
 }
 
 impl Child {
@@ -76,11 +67,11 @@ impl Child {
         launch: &Launch,
         own_tag: &str,
         owner_tag: &str,
-    ) -> io::Result<(Self, ChildStdin, ChildStdout)> {
-        let mut child = Self::start(launch.command(), own_tag, owner_tag)?;
+    ) -> io::Result<(Self, ChildStdin, ChildStdout, StderrLines)> {
+        let (mut child, stderr) = Self::start(launch.command(), own_tag, owner_tag)?;
         let pipes = child.process.stdin().take().zip(child.process.stdout().take());
         let (stdin, stdout) = pipes.ok_or_else(|| io::Error::other("its pipes were not opened"))?;
-        Ok((child, stdin, stdout))
+        Ok((child, stdin, stdout, stderr))
     }
 
     /// The same with no input, and with stdout and stderr on one pipe, which keeps their order.
@@ -96,10 +87,14 @@ impl Child {
         let reader = std::os::fd::OwnedFd::from(reader);
         #[cfg(windows)]
         let reader = std::os::windows::io::OwnedHandle::from(reader);
-        Ok((Self::start(command, own_tag, owner_tag)?, ChildStdout::from_std(reader.into())?))
+        Ok((Self::start(command, own_tag, owner_tag)?.0, ChildStdout::from_std(reader.into())?))
     }
 
-    fn start(mut command: Command, own_tag: &str, owner_tag: &str) -> io::Result<Self> {
+    fn start(
+        mut command: Command,
+        own_tag: &str,
+        owner_tag: &str,
+    ) -> io::Result<(Self, StderrLines)> {
         command.env(own_tag, "1").env(owner_tag, "1");
         let mut command = CommandWrap::from(command);
         command.wrap(KillOnDrop);
@@ -108,25 +103,9 @@ impl Child {
             .wrap(process_wrap::tokio::CreationFlags(CREATE_NO_WINDOW))
             .wrap(process_wrap::tokio::JobObject);
         let mut process = command.spawn()?;
-        let stderr = Arc::default();
-        let (sender, lines) = mpsc::channel(STDERR_LINES);
-        let stderr_reader =
-            tokio::spawn(drain(process.stderr().take(), Arc::clone(&stderr), sender));
+        let (stderr, lines) = StderrReader::start(process.stderr().take());
         let tree = ProcessTree::tagged(own_tag);
-        Ok(Self {
-            pid: process.id(),
-            reaped_at: None,
-            process,
-            tree,
-            stderr,
-            stderr_reader,
-            stderr_lines: Some(lines),
-        })
-    }
-
-    /// The lines of stderr as they come, for the first who asks.
-    pub fn take_stderr_lines(&mut self) -> mpsc::Receiver<String> {
-        self.stderr_lines.take().unwrap_or_else(|| mpsc::channel(1).1)
+        Ok((Self { pid: process.id(), reaped_at: None, process, tree, stderr }, lines))
     }
 
     pub fn pid(&self) -> Option<u32> {
@@ -151,13 +130,7 @@ impl Child {
         let _ = self.process.start_kill();
         let _ = timeout(REAP_DEADLINE, self.process.wait()).await;
         let _ = self.tree.end(Duration::ZERO).await;
-        let _ = timeout(Duration::from_millis(200), &mut self.stderr_reader).await;
-        self.stderr_reader.abort();
-        let mut tail = self.stderr.lock().unwrap_or_else(PoisonError::into_inner);
-        anstream::adapter::strip_str(&String::from_utf8_lossy(tail.make_contiguous()))
-            .to_string()
-            .trim()
-            .to_owned()
+        self.stderr.tail().await
     }
 }
 
@@ -167,28 +140,5 @@ impl Drop for Child {
         if std::thread::panicking() {
             let _ = self.tree.end_blocking(Duration::ZERO);
         }
-    }
-}
-
-/// An unread stderr pipe stalls codex after a few hundred lines.
-async fn drain(
-    pipe: Option<ChildStderr>,
-    tail: Arc<Mutex<VecDeque<u8>>>,
-    lines: mpsc::Sender<String>,
-) {
-    let Some(mut pipe) = pipe else { return };
-    let (mut buffer, mut line) = (vec![0; 16 << 10], Vec::new());
-    while let Ok(count @ 1..) = pipe.read(&mut buffer).await {
-        for piece in buffer[..count].split_inclusive(|byte| *byte == b'\n') {
-            line.extend(piece.iter().take(STDERR_LINE_BYTES - line.len()));
-            if piece.ends_with(b"\n") {
-                let _ = lines.try_send(String::from_utf8_lossy(&line).trim_end().into());
-                line.clear();
-            }
-        }
-        let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
-        tail.extend(&buffer[count.saturating_sub(STDERR_TAIL_BYTES)..count]);
-        let excess = tail.len().saturating_sub(STDERR_TAIL_BYTES);
-        tail.drain(..excess);
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     payload::{ToolResult, ToolStatus},
     plumbing::random,
     process::{
-        Child, Launch,
+        Child, Launch, StderrLines,
         sweep::{SURVEY_INTERVAL, tag_variable},
     },
 };
@@ -60,17 +60,17 @@ impl Runner {
         Ok(self.watch(child, output, limit))
     }
 
-    /// With `input` on a stdin that is then closed, and with the tail of stderr kept apart.
+    /// With `input` on a stdin that is then closed, and with stderr kept apart.
     pub fn piped(
         &self,
         launch: &Launch,
         input: String,
         limit: Duration,
-    ) -> io::Result<RunningCommand> {
-        let (child, mut stdin, output) =
+    ) -> io::Result<(RunningCommand, StderrLines)> {
+        let (child, mut stdin, output, stderr) =
             Child::spawn(launch, &tag_variable(&random()), &self.owner_tag)?;
         tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
-        Ok(self.watch(child, output, limit))
+        Ok((self.watch(child, output, limit), stderr))
     }
 
     fn watch(&self, child: Child, output: ChildStdout, limit: Duration) -> RunningCommand {
@@ -91,11 +91,6 @@ impl Runner {
 impl RunningCommand {
     pub fn pid(&self) -> Option<u32> {
         self.child.as_ref()?.pid()
-    }
-
-    /// The lines of stderr as they come.
-    pub fn take_stderr_lines(&mut self) -> Option<tokio::sync::mpsc::Receiver<String>> {
-        self.child.as_mut().map(Child::take_stderr_lines)
     }
 
     /// Ends it as its deadline would.

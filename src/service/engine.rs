@@ -20,7 +20,7 @@ use super::{
 use crate::{
     Error,
     driver::protocol::{Dialect, DialectInput, DialectOutput, LeaseId, Order, Report},
-    process::{Launch, locate, sweep::tag_variable},
+    process::{Launch, StderrLines, locate, sweep::tag_variable},
     transport::{Endpoint, ExitReport, Incoming, Stdio, Transport},
     wire::{acp, codex::tool_log},
 };
@@ -45,8 +45,7 @@ struct EngineActor {
     clock: AwakeClock,
     start_gate: Option<File>,
     has_shaken_hands: bool,
-    /// Closed for an engine that is not our child.
-    stderr_lines: mpsc::Receiver<String>,
+    stderr_lines: StderrLines,
 }
 
 struct LeaseHolder {
@@ -90,7 +89,7 @@ pub async fn run(
         clock: AwakeClock::default(),
         start_gate: None,
         has_shaken_hands: false,
-        stderr_lines: mpsc::channel(1).1,
+        stderr_lines: StderrLines::none(),
     };
     let work = async {
         match target {
@@ -111,12 +110,12 @@ impl EngineActor {
             &self.pool.owner_tag,
             self.pool.limits.frame_bytes,
         );
-        let mut stdio = stdio.map_err(|error| {
+        let (stdio, stderr_lines) = stdio.map_err(|error| {
             let error = format!("cannot start {}: {error}", launch.program.display());
             tracing::warn!(error, "engine not started");
             Error::engine(error)
         })?;
-        (self.pid, self.stderr_lines) = (stdio.pid(), stdio.take_stderr_lines());
+        (self.pid, self.stderr_lines) = (stdio.pid(), stderr_lines);
         self.serve(stdio).await
     }
 
@@ -149,18 +148,18 @@ impl EngineActor {
 
     async fn serve(&mut self, mut transport: impl Transport) -> Result<(), EngineFailure> {
         let mut dialect = self.row.dialect(self.clock.now(), self.pool.limits.clone());
-        let cause =
-            match catch_panic("talking to an engine", self.relay(&mut transport, &mut *dialect))
-                .await
-            {
-                Ok(RelayEnd::Drained) => {
-                    transport.close().await;
-                    tracing::info!(pid = self.pid, "engine ended");
-                    return Ok(());
-                }
-                Ok(RelayEnd::Disconnected) => None,
-                Err(error) => Some(error),
-            };
+        let relayed =
+            catch_panic("talking to an engine", self.relay(&mut transport, &mut *dialect)).await;
+        self.stderr_lines = StderrLines::none();
+        let cause = match relayed {
+            Ok(RelayEnd::Drained) => {
+                transport.close().await;
+                tracing::info!(pid = self.pid, "engine ended");
+                return Ok(());
+            }
+            Ok(RelayEnd::Disconnected) => None,
+            Err(error) => Some(error),
+        };
         self.pool.retire(&self.id, usize::MAX);
         let exit = transport.abort().await;
         Err(self.failure(cause, exit))
@@ -187,7 +186,7 @@ impl EngineActor {
                     }
                     self.read(transport, dialect);
                 }
-                Some(line) = self.stderr_lines.recv() => dialect.log(self.clock.now(), &line),
+                Some(line) = self.stderr_lines.next() => dialect.log(self.clock.now(), &line),
                 () = self.clock.sleep_until(dialect.poll_timeout()) => {}
             }
             // Checked on every pass, or a flood would keep the timers from firing.
@@ -226,11 +225,7 @@ impl EngineActor {
     fn read(&mut self, transport: &mut impl Transport, dialect: &mut dyn Dialect) {
         let now = self.clock.now();
         // What was logged before these frames is heard before them.
-        for _ in 0..self.stderr_lines.len() {
-            if let Ok(line) = self.stderr_lines.try_recv() {
-                dialect.log(now, &line);
-            }
-        }
+        self.stderr_lines.waiting().for_each(|line| dialect.log(now, &line));
         while let Some(incoming) = transport.next_frame() {
             let (Incoming::Frame(bytes) | Incoming::Oversized(bytes)) = incoming;
             self.pool.recorder.record(&self.id, '<', bytes);

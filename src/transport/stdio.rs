@@ -12,7 +12,7 @@ use tokio::{
 use super::{
     ExitReport, Incoming, Transport, WRITE_QUEUE, enqueue, lines::Lines, paced_stdout::PacedStdout,
 };
-use crate::process::{Child, Launch};
+use crate::process::{Child, Launch, StderrLines};
 
 /// Codex 0.177 can take 2.1 s to exit once its stdin is closed.
 const EXIT_GRACE: Duration = Duration::from_secs(3);
@@ -33,20 +33,16 @@ impl Stdio {
         own_tag: &str,
         owner_tag: &str,
         frame_limit: usize,
-    ) -> io::Result<Self> {
-        let (child, stdin, stdout) = Child::spawn(launch, own_tag, owner_tag)?;
+    ) -> io::Result<(Self, StderrLines)> {
+        let (child, stdin, stdout, stderr) = Child::spawn(launch, own_tag, owner_tag)?;
         let (queue, frames) = mpsc::channel(WRITE_QUEUE);
         tokio::spawn(write_all(stdin, frames));
         let stdout = PacedStdout::new(stdout);
-        Ok(Self { child, stdout, lines: Lines::new(frame_limit), queue, exited_at: None })
+        Ok((Self { child, stdout, lines: Lines::new(frame_limit), queue, exited_at: None }, stderr))
     }
 
     pub fn pid(&self) -> Option<u32> {
         self.child.pid()
-    }
-
-    pub fn take_stderr_lines(&mut self) -> mpsc::Receiver<String> {
-        self.child.take_stderr_lines()
     }
 }
 

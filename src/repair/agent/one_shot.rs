@@ -27,7 +27,7 @@ pub struct Finished {
 
 pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -> Result<Finished> {
     let (provider, limits) = (&job.provider, job.service.limits());
-    let mut running =
+    let (mut running, mut log) =
         job.runner.piped(&provider.launch.clone()?, prompt, limits.repair_agent).map_err(
             |error| Error::engine(format!("cannot start {}: {error}", provider.spec.family)),
         )?;
@@ -35,13 +35,12 @@ pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -
     let parse = if provider.is_codex() { exec::parse } else { opencode_run::parse };
     let (mut lines, mut complaint, mut open_calls) =
         (Lines::new(limits.frame_bytes), None, OpenCalls::default());
-    let (mut log, mut retries, mut given_up) =
-        (running.take_stderr_lines(), Retries::new(limits), None);
+    let (mut retries, mut given_up) = (Retries::new(limits), None);
     let mut exec_log = provider.is_codex().then(ExecLog::default);
     while let Some(mut bytes) = running.next().await {
         while lines.fill(&mut bytes).await.is_ok_and(|count| count > 0) {}
         let now = Instant::now();
-        while let Some(line) = log.as_mut().and_then(|log| log.try_recv().ok()) {
+        for line in log.waiting() {
             match &mut exec_log {
                 Some(exec_log) => relay_logged(exec_log, &line, job, prefix, reporter).await,
                 None => retries.log(now, &line),
@@ -84,10 +83,10 @@ pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -
             reporter.relay(prefix, None, activity).await;
         }
     }
-    while let Some((exec_log, line)) =
-        exec_log.as_mut().zip(log.as_mut().and_then(|log| log.try_recv().ok()))
-    {
-        relay_logged(exec_log, &line, job, prefix, reporter).await;
+    if let Some(exec_log) = &mut exec_log {
+        for line in log.waiting() {
+            relay_logged(exec_log, &line, job, prefix, reporter).await;
+        }
     }
     open_calls.close(prefix, reporter).await;
     if given_up.is_some() && running.end == CommandEnd::TimedOut {

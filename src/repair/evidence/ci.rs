@@ -100,7 +100,7 @@ async fn fetch(
         environment: config.launch_environment(None),
         folder: Some(root.into()),
     };
-    let mut running = runner
+    let (mut running, _) = runner
         .piped(&launch, String::new(), FETCH_DEADLINE)
         .map_err(|error| failed(&error.to_string()))?;
     let mut log = Log::new(Cleaner::new(redactor.clone()));
