@@ -4,7 +4,7 @@ use std::{collections::VecDeque, path::Path};
 
 use serde_json::{Value, json};
 
-use super::tool_log::{LogRecord, News};
+use super::tool_log::{LogRecord, News, is_routine};
 use crate::payload::{ToolCall, ToolResult};
 
 const TARGET: &str = "codex_otel.log_only: event.name=";
@@ -25,7 +25,9 @@ impl ExecLog {
     /// Takes in a line of stderr. Gives a call that only the log has, if the line ends its record.
     pub fn read(&mut self, line: &str, cwd: &Path) -> Option<(ToolCall, ToolResult)> {
         if self.unfinished.is_empty() && !line.contains(TARGET) {
-            keep(&mut self.other_lines, format!("{line:.600}"));
+            if !is_routine(line) {
+                keep(&mut self.other_lines, format!("{line:.600}"));
+            }
             return None;
         }
         self.unfinished.extend([line, "\n"]);

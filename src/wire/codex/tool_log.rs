@@ -15,8 +15,13 @@ use crate::{
 };
 
 /// Make codex log its errors, and the records that name a tool call, as JSON on stderr.
-pub const VARIABLES: [(&str, &str); 2] =
-    [("RUST_LOG", "error,codex_otel.log_only[{call_id}]=info"), ("LOG_FORMAT", "json")];
+pub const VARIABLES: [(&str, &str); 2] = [
+    ("RUST_LOG", "error,codex_otel.log_only[{call_id}]=info,codex_core::tools::parallel=info"),
+    ("LOG_FORMAT", "json"),
+];
+/// Its records are of no use to us. But while they are off, `codex exec` 0.147 loses about one in six of
+/// the others.
+const TIMING_TARGET: &str = "codex_core::tools::parallel";
 
 /// Sets those variables. Gives the values that they had.
 pub fn switch_on(environment: &mut Environment) -> Vec<(String, String)> {
@@ -129,6 +134,11 @@ impl Logged {
     }
 }
 
+/// Whether a line of stderr is there only because we switched the log on.
+pub(super) fn is_routine(line: &str) -> bool {
+    line.contains("codex_otel.log_only") || line.contains(TIMING_TARGET) && line.contains("INFO")
+}
+
 /// `stderr` for an error message: its records as plain sentences, and none of a tool call, which holds
 /// the agent's work.
 pub fn without_records(stderr: &str) -> String {
@@ -136,6 +146,5 @@ pub fn without_records(stderr: &str) -> String {
         let fields = &tree(line)["fields"];
         String::from(fields["message"].as_str().or(fields["error"].as_str()).unwrap_or(line))
     };
-    Vec::from_iter(stderr.lines().filter(|line| !line.contains("codex_otel.log_only")).map(plain))
-        .join("\n")
+    Vec::from_iter(stderr.lines().filter(|line| !is_routine(line)).map(plain)).join("\n")
 }

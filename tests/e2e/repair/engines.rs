@@ -171,11 +171,14 @@ async fn a_repair_has_no_connector_and_shows_every_command(lab: &Lab) {
     let config = lab.read("../home/.codex/config.toml");
     let settings = Vec::from_iter(config.lines().flat_map(|line| ["-c", line]));
     let draft = "js: text(await tools.mcp__codex_apps__mail_draft({}))";
-    let stopped = String::from_iter((0..6).map(|n| format!("run: git add -A; exit 1{n}\n")));
+    // Many, because a wrong log filter makes codex drop only some of their records.
+    let failing = "js: throw 1\n".repeat(5);
+    let stopped =
+        String::from_iter((0..6).map(|n| format!("{failing}run: git add -A; exit 1{n}\n")));
     lab.agent(format!("{draft}\n{stopped}run: test -z \"$RUST_LOG\" && touch mended"));
     for (mode, calls) in [
-        (&[][..], 0),
-        (&["--interactive", "--auto-approve"], 0),
+        (&["--interactive", "--auto-approve"][..], 0),
+        (&[], 0),
         (&["-c", "features.apps=true"], 1),
     ] {
         let arguments = [&["repair", "--yes", "--json"], &settings[..], mode].concat();
@@ -197,7 +200,8 @@ async fn a_repair_has_no_connector_and_shows_every_command(lab: &Lab) {
                 .count(),
             6
         );
-        assert_eq!(repair.each("tool_call", "tool").contains(&"script"), calls == 0, "{repair}");
+        let scripts = repair.each("tool_call", "tool").into_iter().filter(|tool| *tool == "script");
+        assert_eq!(scripts.count(), 31 - calls, "{mode:?} {repair}");
         fs::remove_file(lab.inside("mended")).unwrap();
     }
 }
