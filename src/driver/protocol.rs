@@ -82,7 +82,6 @@ pub struct Opening {
 
 impl Opening {
     /// For a conversation that no session keeps.
-    #[cfg(any(feature = "doctor", feature = "repair"))]
     pub fn fresh(spec: SessionSpec, tag: String) -> Self {
         Self {
             spec: Arc::new(spec),

@@ -22,7 +22,7 @@ pub struct ProcessTable {
     newest_id: Option<String>,
     /// False if it may lack processes, as when we have run out of file descriptors.
     pub is_reliable: bool,
-    /// The living processes, except this one.
+    /// The living processes that could be in a tree, except this one.
     pub processes: Vec<Process>,
 }
 
@@ -85,7 +85,9 @@ impl ProcessTable {
         let could_read = can_open_files();
         let (began, newest_id, mut system) = (Instant::now(), newest_id(), System::new());
         let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
-        system.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
+        let ids = ids_worth_reading();
+        let which = ids.as_deref().map_or(ProcessesToUpdate::All, ProcessesToUpdate::Some);
+        system.refresh_processes_specifics(which, true, wanted);
         // It skips, without a word, what it cannot read.
         let is_reliable = could_read
             && can_open_files()
@@ -151,6 +153,29 @@ fn group_and_session(process: Pid) -> [Option<Pid>; 2] {
 #[cfg(not(unix))]
 fn group_and_session(_: Pid) -> [Option<Pid>; 2] {
     [None; 2]
+}
+
+/// This process, and those that are in a group. The rest are the kernel's threads, which are often most of
+/// what Linux lists, and processes from outside our namespace. All that we start gets a group.
+#[cfg(target_os = "linux")]
+fn ids_worth_reading() -> Option<Vec<Pid>> {
+    let names = fs::read_dir("/proc").ok()?.map(|entry| entry.map(|entry| entry.file_name()));
+    let names: Vec<_> = names.collect::<Result<_, _>>().ok()?;
+    let has_no_group = |id: &u32| {
+        nix::unistd::getpgid(Some(nix::unistd::Pid::from_raw(*id as i32)))
+            .is_ok_and(|group| group.as_raw() == 0)
+    };
+    let ids = names.iter().filter_map(|name| name.to_str()?.parse().ok());
+    Some(
+        ids.filter(|id| *id == std::process::id() || !has_no_group(id))
+            .map(Pid::from_u32)
+            .collect(),
+    )
+}
+
+#[cfg(not(target_os = "linux"))]
+fn ids_worth_reading() -> Option<Vec<Pid>> {
+    None
 }
 
 /// Whether there are descriptors to spare. Only Linux needs any to list processes.

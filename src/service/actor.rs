@@ -11,7 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{catch_panic, owner, shared::Shared, shut_down};
+use super::{catch_panic, leasing::EarlyLease, owner, shared::Shared, shut_down};
 use crate::{
     Error, ErrorKind, Result, plumbing::lock, store::SessionRef, wire::codex::params::Call,
 };
@@ -41,6 +41,7 @@ pub struct Intent {
     /// Whether a release waits for sub-agents.
     pub awaits_agents: bool,
     pub raw_requests: Vec<RawRequest>,
+    pub early_lease: Option<EarlyLease>,
     /// Something was stored since the actor last looked.
     pub has_news: bool,
 }
@@ -151,10 +152,10 @@ async fn run(shared: Arc<Shared>, session: SessionRef, mailbox: Arc<Mailbox>) {
 
 /// Runs the session if it can be had. Gives whether work is left.
 async fn attend(shared: &Arc<Shared>, session: &SessionRef, mailbox: &Mailbox) -> Result<bool> {
-    let named = session.clone();
+    let (named, early_lease) = (session.clone(), lock(&mailbox.intent).early_lease.take());
     match shared.store.write_patiently(&shared.closing, move |db| db.claim(&named)).await? {
         Some(claim) => {
-            let work = owner::run(shared, session, mailbox, claim);
+            let work = owner::run(shared, session, mailbox, claim, early_lease);
             if let Err(error) = catch_panic("taking a session over", work).await {
                 let named = session.clone();
                 // If this fails too, our own next claim does the same.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{
     config::CONNECT_TOKEN,
+    family::Protocol,
     intake, launch,
     pool::{Lease, Target},
     shared::Shared,
@@ -14,6 +15,12 @@ use crate::{
     transport::Endpoint, vocabulary::Environment,
 };
 
+/// A lease that was taken before its session asked for one.
+pub struct EarlyLease {
+    target: Target,
+    lease: Lease,
+}
+
 impl Shared {
     /// A lease on an engine that fits `spec`, for requests that need no conversation.
     pub fn lease(&self, spec: &SessionSpec) -> Result<Lease> {
@@ -21,7 +28,42 @@ impl Shared {
     }
 
     /// The same for the conversation of `opening`, whose terms it completes.
+    #[cfg(any(feature = "doctor", feature = "repair"))]
     pub async fn lease_for(&self, spec: &SessionSpec, opening: &mut Opening) -> Result<Lease> {
+        self.lease_unless_taken(spec, opening, None).await
+    }
+
+    /// The same, but it gives `early` if that still fits.
+    pub async fn lease_unless_taken(
+        &self,
+        spec: &SessionSpec,
+        opening: &mut Opening,
+        early: Option<EarlyLease>,
+    ) -> Result<Lease> {
+        let target = self.target_for(spec, opening).await?;
+        Ok(match early {
+            Some(early) if early.target == target => early.lease,
+            _ => self.pool.lease(self.config.row(&spec.family)?, target),
+        })
+    }
+
+    /// Starts a local app-server for a session that is still being stored. Unlike the other engines, it
+    /// does nothing in a session's folder until it is told to. The session reports any failure, when it
+    /// opens.
+    pub async fn lease_early(&self, spec: &SessionSpec) -> Option<EarlyLease> {
+        let row = self.config.row(&spec.family).ok()?;
+        if row.protocol != Protocol::AppServer
+            || spec.connect.is_some()
+            || self.draining.is_cancelled()
+        {
+            return None;
+        }
+        let mut opening = Opening::fresh(spec.clone(), String::new());
+        let target = self.target_for(spec, &mut opening).await.ok()?;
+        Some(EarlyLease { lease: self.pool.lease(row, target.clone()), target })
+    }
+
+    async fn target_for(&self, spec: &SessionSpec, opening: &mut Opening) -> Result<Target> {
         let (row, mut target) = (self.config.row(&spec.family)?, self.target(spec)?);
         opening.spec = Arc::new(intake::in_force((*opening.spec).clone()));
         if let Target::Local(launch) = target {
@@ -43,7 +85,7 @@ impl Shared {
             let outcome = self.closing.run_until_cancelled(work).await.ok_or_else(shut_down)?;
             target = Target::Local(outcome.map_err(late)??);
         }
-        Ok(self.pool.lease(row, target))
+        Ok(target)
     }
 
     fn target(&self, spec: &SessionSpec) -> Result<Target> {

@@ -95,13 +95,18 @@ impl Service {
     ) -> Result<(Session, Turn)> {
         let new = intake::new_session(spec, &self.shared.config)?;
         let first = intake::prompt(prompt.into(), &new.spec, &self.shared.config)?;
-        let environment = new.spec.environment.clone();
+        // A retry may find its turn over, and need no engine.
+        let (spec, may_be_retry) = (new.spec.clone(), first.key.is_some());
         self.shared
             .uncancelled(|shared| async move {
-                let (session, turn) = shared.store.write(|db| db.start(new, first)).await?;
-                shared.set_environment(&session, environment);
+                let early =
+                    async { if may_be_retry { None } else { shared.lease_early(&spec).await } };
+                let (started, early) =
+                    tokio::join!(shared.store.write(|db| db.start(new, first)), early);
+                let (session, turn) = started?;
+                shared.set_environment(&session, spec.environment);
                 let session = Session::new(shared, session);
-                Ok((session.clone(), session.drive(turn)))
+                Ok((session.clone(), session.drive_with(turn, early)))
             })
             .await
     }

@@ -13,6 +13,7 @@ use super::{
     awake_clock::AwakeClock,
     catch_panic,
     family::LaunchFiles,
+    leasing::EarlyLease,
     pool::Lease,
     session_log::SessionLog,
     shared::{Shared, stored_tag},
@@ -48,6 +49,7 @@ struct OwnedSession<'a> {
     last_survey: Instant,
     log: SessionLog,
     lease: Option<Lease>,
+    early_lease: Option<EarlyLease>,
     inputs: Vec<SessionInput>,
     seen: Seen,
     raw_requests: Vec<RawRequest>,
@@ -62,6 +64,7 @@ pub async fn run(
     session: &SessionRef,
     mailbox: &Mailbox,
     claim: Claim,
+    early_lease: Option<EarlyLease>,
 ) -> Result<()> {
     let Claim { spec, tag, stored, checkpoint, crashed, dead_owner } = claim;
     tracing::info!(engine = spec.family.as_str(), after_crash = crashed, "session claimed");
@@ -98,6 +101,7 @@ pub async fn run(
         clock,
         log,
         lease: None,
+        early_lease,
         inputs: Vec::new(),
         seen: Seen::default(),
         raw_requests: Vec::new(),
@@ -288,7 +292,7 @@ impl OwnedSession<'_> {
                         || Error::engine("a repair runs only in the process that started it"),
                     )
                 } else {
-                    self.shared.lease_for(&spec, opening).await
+                    self.shared.lease_unless_taken(&spec, opening, self.early_lease.take()).await
                 };
                 match lease {
                     Ok(lease) => self.lease = Some(lease),

@@ -12,6 +12,7 @@ use super::{
     family::Ability,
     follow::Watch,
     intake,
+    leasing::EarlyLease,
     leasing::own_environment,
     shared::{REPAIRS, Shared},
     shut_down,
@@ -344,7 +345,12 @@ impl Session {
 
     /// Makes this process run the queue, at least as far as `turn`.
     pub(super) fn drive(&self, turn: TurnRef) -> Turn {
+        self.drive_with(turn, None)
+    }
+
+    pub(super) fn drive_with(&self, turn: TurnRef, early: Option<EarlyLease>) -> Turn {
         self.shared.actors.notify(&self.shared, &self.session, |intent| {
+            intent.early_lease = early.or(intent.early_lease.take());
             intent.awaited = intent.awaited.max(turn.position);
             if intent.role == Role::Settle {
                 intent.role = Role::Drive;

@@ -71,8 +71,10 @@ impl Db {
         let open = |path: &PathBuf| {
             let connection = Connection::open(path)?;
             configure(&connection)?;
+            // Each commit empties a reader's cache, so a large one would only take memory.
+            connection.execute_batch("PRAGMA query_only = ON; PRAGMA cache_size = -256")?;
             // The query opens the write-ahead log now, while there is a descriptor for it.
-            connection.execute_batch("PRAGMA query_only = ON; SELECT 1 FROM host WHERE false")?;
+            connection.execute_batch("SELECT 1 FROM host WHERE false")?;
             Ok(Self {
                 connection,
                 path: self.path.clone(),
