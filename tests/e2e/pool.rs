@@ -3,9 +3,11 @@
 use std::fs;
 
 use serde_json::Value;
-use turnwire::{Answer, Family, Posture, Session, SessionSpec};
+use turnwire::{Answer, ErrorKind, Family, Posture, Session, SessionId, SessionSpec};
 
-use crate::support::{Lab, Transcript, assert_has, eventually, next_ask, processes, say, until};
+use crate::support::{
+    Lab, Transcript, assert_has, eventually, in_time, next_ask, processes, say, until,
+};
 
 cases! {
     CODEX: [
@@ -14,6 +16,7 @@ cases! {
         idle_sessions_release_their_servers_and_a_drained_engine_exits,
         servers_started_together_on_a_fresh_home_all_live,
         many_releases_with_an_mcp_server_hold_up_no_prompt,
+        a_start_that_is_refused_or_cut_short_leaves_no_engine,
     ]
     STAND_IN: [a_flood_an_ask_and_a_stalled_follower_hold_up_nobody_else]
 }
@@ -140,6 +143,25 @@ async fn servers_started_together_on_a_fresh_home_all_live(lab: &Lab) {
         assert_eq!(Transcript::of_turn(&turn).await.answer(), "up");
     }
     assert_eq!(lab.sent("initialize").len(), 7);
+}
+
+async fn a_start_that_is_refused_or_cut_short_leaves_no_engine(lab: &Lab) {
+    let service = lab.service().await;
+    let named = || lab.spec().id("taken".parse::<SessionId>().unwrap());
+    service.create(named()).await.unwrap();
+    for _ in 0..3 {
+        let refusal = service.start(named(), "say: never").await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Conflict);
+    }
+    eventually("the engine is let go", async || {
+        service.stats().await.unwrap().engine_processes == 0 && processes::engines(lab).is_empty()
+    })
+    .await;
+    assert!(lab.sent("thread/start").is_empty());
+
+    service.start(lab.spec(), "hang:").await.unwrap();
+    in_time("shutting down", service.shutdown()).await;
+    assert!(processes::engines(lab).is_empty());
 }
 
 async fn a_flood_an_ask_and_a_stalled_follower_hold_up_nobody_else(lab: &Lab) {

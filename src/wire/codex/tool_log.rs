@@ -148,3 +148,21 @@ pub fn without_records(stderr: &str) -> String {
     };
     Vec::from_iter(stderr.lines().filter(|line| !is_routine(line)).map(plain)).join("\n")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_message_has_codexs_errors_and_none_of_the_records_that_we_asked_for() {
+        let line = |level, target, message| {
+            json!({"level": level, "fields": {"message": message}, "target": target}).to_string()
+        };
+        let stderr = [
+            line("INFO", "codex_otel.log_only", "the agent's work"),
+            line("INFO", TIMING_TARGET, "tool call completed"),
+            line("ERROR", TIMING_TARGET, "it broke"),
+        ];
+        assert_eq!(without_records(&stderr.join("\n")), "it broke");
+    }
+}
