@@ -44,18 +44,24 @@ async fn until_delta(session: &Session) -> Result<f64> {
 }
 
 pub fn one_shot(programs: &Programs) -> Result<()> {
-    let (rig, exec_rig) = (programs.real_rig()?, programs.real_rig()?);
+    let (rig, exec_rig, raw_rig) =
+        (programs.real_rig()?, programs.real_rig()?, programs.real_rig()?);
     let exec = ["exec", "--json", "--skip-git-repo-check", PROMPT];
-    let pairs = (0..31).map(|_| {
+    let (mut pairs, mut floors) = (Vec::new(), Vec::new());
+    for _ in 0..61 {
         let ours = wall_seconds(programs.turnwire(&rig, &["run", "--json", PROMPT]))?;
         let theirs = wall_seconds(command(&exec_rig, &programs.codex, &exec))?;
         ensure!(
             [&ours.1, &theirs.1].iter().all(|out| out.contains(r#""text":"hello""#)),
             "no answer came"
         );
-        Ok((ours.0, theirs.0))
-    });
-    compare("One shot", "`codex exec`", &pairs.collect::<Result<Vec<_>>>()?);
+        pairs.push((ours.0, theirs.0));
+        let began = Instant::now();
+        Client::start(command(&raw_rig, &programs.codex, &[]))?.turn(PROMPT, || {})?;
+        floors.push(began.elapsed().as_secs_f64());
+    }
+    compare("One shot", "`codex exec`", &pairs);
+    println!("- The same by a raw client of the app-server: {:.0} ms", median(floors) * 1e3);
     Ok(())
 }
 
