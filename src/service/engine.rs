@@ -150,6 +150,7 @@ impl EngineActor {
         let mut dialect = self.row.dialect(self.clock.now(), self.pool.limits.clone());
         let relayed =
             catch_panic("talking to an engine", self.relay(&mut transport, &mut *dialect)).await;
+        // Nobody reads them from here on, and unread lines would stall the engine's exit.
         self.stderr_lines = StderrLines::none();
         let cause = match relayed {
             Ok(RelayEnd::Drained) => {

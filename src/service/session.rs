@@ -12,8 +12,7 @@ use super::{
     family::Ability,
     follow::Watch,
     intake,
-    leasing::EarlyLease,
-    leasing::own_environment,
+    leasing::{EarlyLease, own_environment},
     shared::{REPAIRS, Shared},
     shut_down,
 };
