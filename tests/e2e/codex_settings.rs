@@ -3,7 +3,7 @@
 use std::{fs, net::TcpListener};
 
 use serde_json::json;
-use turnwire::{Answer, ApprovalPolicy, AskType, Posture, Prompt};
+use turnwire::{Answer, ApprovalPolicy, AskType, Posture, Prompt, Session};
 
 use crate::support::{Lab, Transcript, assert_has, next_ask, say};
 
@@ -103,17 +103,31 @@ async fn paths_and_commands_that_the_user_denies_stay_denied(lab: &Lab) {
             session.stop().await.unwrap();
         }
     }
-    let open = service.create(lab.spec().posture(Posture::Unrestricted)).await.unwrap();
+    let (mut spec, is_old) = (lab.spec().posture(Posture::Unrestricted), is_old_codex(lab));
+    if is_old {
+        assert_refused(&service.create(spec.clone()).await.unwrap(), script).await;
+        assert_eq!((made(), lab.model_saw("SECRET_")), ([false; 3], false));
+        spec = spec.config("default_permissions", ":workspace");
+    }
+    let open = service.create(spec).await.unwrap();
     say(&open, script).await;
     let forbidden = Transcript::run(&open, "run: mkdir folder").await;
     assert_eq!(
         (forbidden.each("tool_result", "status")[0], lab.inside("folder").exists()),
         ("declined", false)
     );
-    let says_so = Transcript::of(&open).await.one("lifecycle").get("posture_note").is_some();
-    let is_old = lab.engine.release() == "codex-0.147.0";
-    assert_eq!((made(), lab.model_saw("SECRET_"), says_so), ([true; 3], is_old, is_old));
+    let has_note = Transcript::of(&open).await.one("lifecycle").get("posture_note").is_some();
+    assert_eq!((made(), lab.model_saw("SECRET_"), has_note), ([true; 3], is_old, false));
     assert_eq!(fs::read(lab.codex_home().join("config.toml")).unwrap(), before);
+}
+
+fn is_old_codex(lab: &Lab) -> bool {
+    lab.engine.release() == "codex-0.147.0"
+}
+
+async fn assert_refused(session: &Session, prompt: &str) {
+    let result = session.send(prompt).await.unwrap().wait().await.unwrap();
+    assert_has(result.error.unwrap(), "cannot keep the limits of your permission profile");
 }
 
 async fn a_profile_is_laid_over_the_users_configuration(lab: &Lab) {
@@ -273,18 +287,19 @@ async fn a_permission_profile_that_lists_what_is_open_stays_narrow(lab: &Lab) {
         let service = lab.service().await;
         for posture in [Posture::ReadLocal, Posture::WorkspaceWrite] {
             let session = service.create(lab.spec().posture(posture)).await.unwrap();
-            let answer =
-                say(&session, "run: cat vendor/open ../keys/id; touch made vendor/made .git/made")
-                    .await;
+            let script = "run: cat vendor/open ../keys/id; touch made vendor/made .git/made";
+            if is_old_codex(lab) && (*profile == closed || posture == Posture::WorkspaceWrite) {
+                assert_refused(&session, script).await;
+                assert!(!lab.inside("made").exists() && !lab.inside("vendor/made").exists());
+                continue;
+            }
+            let answer = say(&session, script).await;
             assert_has(&answer, "readable");
             let made = ["made", "vendor/made", ".git/made"]
                 .map(|file| fs::remove_file(lab.inside(file)).is_ok());
             let is_kept = made == [posture == Posture::WorkspaceWrite, false, false]
                 && answer.contains("SECRET_TEXT") == (*profile == open);
-            let note = Transcript::of(&session).await.one("lifecycle")["posture_note"].to_string();
-            let says_so =
-                lab.engine.release() == "codex-0.147.0" && note.contains("permission profile");
-            assert!(is_kept || says_so, "{posture} {profile} {made:?} {answer}");
+            assert!(is_kept, "{posture} {profile} {made:?} {answer}");
         }
         service.shutdown().await;
     }

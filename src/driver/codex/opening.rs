@@ -135,6 +135,13 @@ impl ThreadOpener {
                 "codex is not logged in; run `codex login`",
             ));
         }
+        if Confinement::of(&self.layers(), Release::of(&link.version)).drops_limits() {
+            return Err(Error::engine(format!(
+                "codex {} cannot keep the limits of your permission profile under the posture {}; upgrade codex to 0.177, \
+                 or set the profile aside with `-c default_permissions=:workspace`",
+                link.version, self.plan.spec.posture
+            )));
+        }
         for folder in &self.configuration.rule_folders {
             link.call(Call::read_directory(folder), Purpose::Rules(folder.clone()));
             self.awaited += 1;
@@ -235,7 +242,7 @@ impl ThreadOpener {
             resumed: memory.handle.is_some() || memory.fork_of.is_some(),
             sandbox: sandbox.to_string(),
             approval_policy: confinement.approval_policy.to_string(),
-            posture_note: posture::note(&layers, &confinement, &self.loaded),
+            posture_note: posture::note(&layers, &self.loaded),
             began_in: self.plan.terms.began_in.clone(),
             defaults: Some(defaults.clone()),
         })));

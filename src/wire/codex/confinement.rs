@@ -87,7 +87,7 @@ impl Confinement {
         self.filesystem.iter().flat_map(|(path, value)| entries(value).chain([(&**path, value)]))
     }
 
-    /// Whether some of those limits are lost. A turn's plain sandbox keeps only denied paths, and only
+    /// Whether some of those limits would be lost. A turn's plain sandbox keeps only denied paths, and only
     /// if it is a sandbox at all.
     pub fn drops_limits(&self) -> bool {
         self.has_limits()

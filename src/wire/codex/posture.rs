@@ -215,13 +215,12 @@ pub struct Loaded {
 }
 
 /// Says what reaches past the posture.
-pub fn note(layers: &ConfigLayers, confinement: &Confinement, loaded: &Loaded) -> Option<String> {
+pub fn note(layers: &ConfigLayers, loaded: &Loaded) -> Option<String> {
     let posture = layers.spec.posture;
-    let lost = "This codex cannot keep all the limits of your permission profile under this posture; 0.177 can.";
-    let mut gaps = Vec::from_iter(confinement.drops_limits().then(|| String::from(lost)));
     if posture == Posture::Unrestricted {
-        return gaps.pop();
+        return None;
     }
+    let mut gaps = Vec::new();
     if layers.found.files.is_null() {
         gaps.push(
             "Codex did not show its configuration, so its MCP servers and allow rules are unknown."
