@@ -49,6 +49,7 @@ mod store;
 pub mod testkit;
 mod transport;
 pub mod wire;
+mod workspace;
 
 #[cfg(feature = "repair")]
 pub use repair::{BuildStep, Profile, Repair, RepairPlan, RepairRun, RepairSettings};
@@ -57,8 +58,8 @@ pub use service::{AcpAgent, Config, Events, InstallScope, Service, Session, Turn
 pub use service::{Check, Diagnosis, Health};
 pub use vocabulary::{
     Answer, ApprovalPolicy, Ask, AskId, AskOption, AskType, Attachment, Choice, Decision,
-    EngineInfo, Error, ErrorKind, Event, Family, Histogram, HostTool, Limits, Listing, LiveSession,
-    Mode, Model, Owner, Payload, Posture, PostureInfo, Prompt, Question, Result, SessionId,
-    SessionInfo, SessionSpec, SessionStatus, Stats, TurnId, TurnResult, TurnStatus, WaitingFor,
-    payload,
+    EngineInfo, Error, ErrorKind, Event, Family, Forgotten, Fork, Histogram, HostTool, Landing,
+    Limits, Listing, LiveSession, Mode, Model, Owner, Payload, Posture, PostureInfo, Prompt,
+    Question, Result, Rewind, SessionId, SessionInfo, SessionSpec, SessionStatus, Stats, TurnId,
+    TurnResult, TurnStatus, WaitingFor, WhichTurn, Worktree, WorktreeInfo, payload,
 };

@@ -1,7 +1,10 @@
 //! Small helpers that every layer with a runtime uses.
 
 use std::{
+    fs::{DirBuilder, OpenOptions},
+    io,
     panic::AssertUnwindSafe,
+    path::Path,
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
@@ -24,4 +27,21 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// An `async fn` would hold room for `work` twice, and these calls nest in every session's task.
 pub fn unless_it_panics<T>(work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
     AssertUnwindSafe(work).catch_unwind().map(Result::ok)
+}
+
+/// Only its owner can read it.
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}
+
+/// Opens for appending, and creates the file if it is missing, for its owner alone.
+pub fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true).read(true).append(true);
+    options
 }

@@ -289,7 +289,7 @@ export interface paths {
     get: operations["getSession"];
     put?: never;
     post?: never;
-    /** Stops a session and deletes its transcript */
+    /** Stops a session and deletes its transcript, checkpoints and worktree */
     delete: operations["forgetSession"];
     options?: never;
     head?: never;
@@ -314,6 +314,23 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/sessions/{id}/commit": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    get?: never;
+    put?: never;
+    /** Commits the work in its worktree */
+    post: operations["commitSession"];
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
   "/v1/sessions/{id}/compact": {
     parameters: {
       query?: never;
@@ -325,6 +342,23 @@ export interface paths {
     put?: never;
     /** Queues a turn that summarizes the conversation */
     post: operations["compactSession"];
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
+  "/v1/sessions/{id}/diff": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** What one turn or the whole session has changed, as a patch */
+    get: operations["getDiff"];
+    put?: never;
+    post?: never;
     delete?: never;
     options?: never;
     head?: never;
@@ -382,6 +416,23 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/sessions/{id}/merge": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    get?: never;
+    put?: never;
+    /** Merges its branch into the project */
+    post: operations["mergeSession"];
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
   "/v1/sessions/{id}/proceed": {
     parameters: {
       query?: never;
@@ -427,6 +478,23 @@ export interface paths {
     put?: never;
     /** Frees the engine once the queue has run */
     post: operations["releaseSession"];
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
+  "/v1/sessions/{id}/rewind": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    get?: never;
+    put?: never;
+    /** Puts the files and the memory back to before a turn, or takes that back */
+    post: operations["rewindSession"];
     delete?: never;
     options?: never;
     head?: never;
@@ -498,6 +566,7 @@ export interface components {
     /** @description The settings to change. Each means what it does for a new session. */
     Amendment: {
       add_dirs?: string[] | null;
+      checkpoints?: boolean | null;
       config?: {
         [key: string]: unknown;
       } | null;
@@ -669,6 +738,10 @@ export interface components {
       /** @description The answer. */
       label: string;
     };
+    Committing: {
+      /** @description The default is the session's title. */
+      message?: string | null;
+    };
     /**
      * @description How an ask is settled. None of these saves a rule beyond the session.
      *     - `accept`: Allow it this once.
@@ -695,6 +768,11 @@ export interface components {
     Diff: {
       /** @description A unified diff. */
       diff: string;
+      /**
+       * @description Each file that changed.
+       * @default []
+       */
+      files: components["schemas"]["FileDiff"][];
     };
     DiffEvent: {
       agent?: string;
@@ -713,7 +791,7 @@ export interface components {
     Done: Record<string, never>;
     /** @description An engine, with only the postures that the server allows. */
     Engine: {
-      /** @description Those that it has of `steer`, `fork`, `compact`, `turn_options`, `host_tools`, `instructions`, `config`, `connect`, `models`, `add_dirs`, `network` and `profile`. */
+      /** @description Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`, `instructions`, `config`, `connect`, `models`, `add_dirs`, `network` and `profile`. */
       abilities: string[];
       /** @description The family. */
       engine: string;
@@ -766,7 +844,8 @@ export interface components {
       | components["schemas"]["ErrorEvent"]
       | components["schemas"]["TurnResultEvent"]
       | components["schemas"]["RepairStageEvent"]
-      | components["schemas"]["RepairResultEvent"];
+      | components["schemas"]["RepairResultEvent"]
+      | components["schemas"]["RewoundEvent"];
     /** @description Each message's id is the `seq` of an Event, and its data is that Event. */
     EventStream: string;
     Events: {
@@ -776,6 +855,30 @@ export interface components {
     Failure: {
       error: components["schemas"]["Cause"];
     };
+    /** @description How one file changed. */
+    FileDiff: {
+      /** @description Lines added; 0 for a file whose content is not shown. */
+      added: number;
+      /** @description What its lines do not show, for people: a mode, line ends, or why its content is left out. */
+      note?: string;
+      /** @description Where a renamed file was. */
+      old_path?: string;
+      /** @description Relative to the repository's root. */
+      path: string;
+      /** @description Lines removed. */
+      removed: number;
+      /** @description What became of it. */
+      status: components["schemas"]["FileStatus"];
+    };
+    /**
+     * @description What became of a file.
+     *     - `added`: It is new.
+     *     - `modified`: Its content, its mode or its type changed.
+     *     - `deleted`: It is gone.
+     *     - `renamed`: It moved, and may have changed too.
+     * @enum {string}
+     */
+    FileStatus: "added" | "modified" | "deleted" | "renamed";
     /** @description One thing that a repair noticed. */
     Finding: {
       /** @description A stable word to match on, such as `test_skipped`. */
@@ -786,6 +889,14 @@ export interface components {
       path?: string;
       /** @description Whether it makes a passing build count for less. */
       weakens: boolean;
+    };
+    Forking: {
+      /** @description The last turn that it remembers. */
+      at?: (number | string) | null;
+      /** @description Not needed. */
+      owner?: string | null;
+      /** @description Gives it a checkout of its own, with the files as that turn left them. */
+      worktree?: boolean | null;
     };
     Health: {
       status: string;
@@ -844,6 +955,15 @@ export interface components {
       command: string;
       /** @description The host to use; by default any that fits. */
       host?: string | null;
+    };
+    /** @description What a commit or a merge did. */
+    Landing: {
+      /** @description The branch that has the work now. */
+      branch: string;
+      /** @description Its new commit, unless there was nothing to land. */
+      commit: string | null;
+      /** @description The files that changed on it. */
+      files: string[];
     };
     /** @description The payload of `lifecycle`. */
     Lifecycle:
@@ -969,6 +1089,8 @@ export interface components {
       network?: boolean | null;
       profile?: string | null;
       request?: string | null;
+      /** @description Work in a copy of the project. */
+      worktree?: boolean | null;
     };
     NewSession: {
       /** @description Further folders that a writable posture may write in. Each must be inside the allowed folders. */
@@ -977,6 +1099,8 @@ export interface components {
       adopt?: string | null;
       /** @description Those of `form`, `url` and `permissions` that are to be parked instead of refused. */
       can_answer?: components["schemas"]["AskType"][] | null;
+      /** @description False switches off the checkpoints around each turn. */
+      checkpoints?: boolean | null;
       /** @description Keys of the engine's configuration, from the server's allow-list. */
       config?: {
         [key: string]: unknown;
@@ -1000,6 +1124,16 @@ export interface components {
       /** @description A codex profile. It needs --max-posture ask. */
       profile?: string | null;
       tools?: components["schemas"]["Tool"][] | null;
+      /** @description Gives it a checkout and a branch of its own. The repository's root must be inside the allowed folders. */
+      worktree?: components["schemas"]["NewWorktree"] | null;
+    };
+    NewWorktree: {
+      /** @description A branch, tag or commit. The default is the project's HEAD. */
+      base?: string | null;
+      /** @description It must be new. The default is `turnwire/SESSION`. */
+      branch?: string | null;
+      /** @description A shell command to run there first, outside any sandbox. It needs --max-posture ask. */
+      setup?: string | null;
     };
     NoticeEvent: {
       agent?: string;
@@ -1236,7 +1370,63 @@ export interface components {
      */
     ResolvedBy: "user" | "policy" | "engine" | "turn_end" | "crash";
     Restored: {
+      /** @description Those that were left as they are. */
+      kept: string[];
+      /** @description Those that were not there before. There is a copy of each. */
+      removed: string[];
+      /** @description Each file that is as it was before, those that were removed included. */
       restored: string[];
+    };
+    /** @description It needs `turn` or `undo`. */
+    Rewinding: {
+      files_only?: boolean | null;
+      /** @description Overwrite later edits, and go on past what has no copy. */
+      force?: boolean | null;
+      memory_only?: boolean | null;
+      /** @description The first turn to take back. */
+      turn?: (number | string) | null;
+      /** @description Take back the last rewind, or a repair's undo. */
+      undo?: boolean | null;
+    };
+    /** @description The payload of `rewound`. */
+    Rewound: {
+      /** @description Whether the files went back. */
+      files: boolean;
+      /**
+       * @description Left as they are: there is no copy to put back, they were moved here from a place that is not covered, or they could not be written.
+       * @default []
+       */
+      kept: string[];
+      /** @description Whether the agent's memory went back. */
+      memory: boolean;
+      /**
+       * @description Removed, because they were not there before. There is a copy of each.
+       * @default []
+       */
+      removed: string[];
+      /**
+       * @description Put back as they were.
+       * @default []
+       */
+      restored: string[];
+      /** @description The first turn that was taken back. */
+      to: components["schemas"]["Id"];
+      /** @description True if this takes the rewind to that turn back. */
+      undone?: boolean;
+    };
+    RewoundEvent: {
+      agent?: string;
+      /**
+       * @description discriminator enum property added by openapi-typescript
+       * @enum {string}
+       */
+      kind: "rewound";
+      payload: components["schemas"]["Rewound"];
+      seq: number;
+      session: components["schemas"]["Id"];
+      /** Format: date-time */
+      ts: string;
+      turn?: components["schemas"]["Id"];
     };
     /** @description A session with its open asks and its queue. */
     Session: {
@@ -1273,6 +1463,8 @@ export interface components {
       number: number;
       /** @description Asks that wait for an answer. */
       open_asks: number;
+      /** @description The session that it was forked from. */
+      parent?: components["schemas"]["Id"];
       /** @description Its posture. */
       posture: components["schemas"]["Posture"];
       /** @description Its codex profile. */
@@ -1291,6 +1483,8 @@ export interface components {
        * @description When it last changed.
        */
       updated: string;
+      /** @description Its own checkout, in which it then works. */
+      worktree?: components["schemas"]["WorktreeInfo"];
     };
     Sessions: {
       /** @description Give it as `after` for the next page. */
@@ -1370,6 +1564,8 @@ export interface components {
       number: number;
       /** @description Asks that wait for an answer. */
       open_asks: number;
+      /** @description The session that it was forked from. */
+      parent?: components["schemas"]["Id"];
       /** @description Its posture. */
       posture: components["schemas"]["Posture"];
       /** @description Its codex profile. */
@@ -1385,6 +1581,8 @@ export interface components {
        * @description When it last changed.
        */
       updated: string;
+      /** @description Its own checkout, in which it then works. */
+      worktree?: components["schemas"]["WorktreeInfo"];
     };
     /** @description The payload of `text` and `thought`. */
     Text: {
@@ -1663,6 +1861,17 @@ export interface components {
      * @enum {string}
      */
     Verdict: "already_passing" | "flaky" | "fixed" | "checks_weakened" | "still_failing" | "unverified" | "cancelled";
+    /** @description A session's own checkout. */
+    WorktreeInfo: {
+      /** @description The branch, tag or commit that it began from. */
+      base: string;
+      /** @description Its branch. */
+      branch: string;
+      /** @description Its root. */
+      path: string;
+      /** @description The command that runs there before the first turn. */
+      setup?: string;
+    };
   };
   responses: {
     /** @description A refusal or a failure */
@@ -2251,6 +2460,33 @@ export interface operations {
       default: components["responses"]["Error"];
     };
   };
+  commitSession: {
+    parameters: {
+      query?: never;
+      header?: never;
+      path: {
+        id: components["parameters"]["id"];
+      };
+      cookie?: never;
+    };
+    requestBody?: {
+      content: {
+        "application/json": components["schemas"]["Committing"];
+      };
+    };
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Landing"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
   compactSession: {
     parameters: {
       query?: never;
@@ -2276,6 +2512,32 @@ export interface operations {
         };
         content: {
           "application/json": components["schemas"]["Accepted"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
+  getDiff: {
+    parameters: {
+      query?: {
+        /** @description A turn's id, its number, or `last`. The default is the whole session. */
+        turn?: string;
+      };
+      header?: never;
+      path: {
+        id: components["parameters"]["id"];
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Diff"];
         };
       };
       default: components["responses"]["Error"];
@@ -2332,7 +2594,7 @@ export interface operations {
     };
     requestBody?: {
       content: {
-        "application/json": components["schemas"]["Ownership"];
+        "application/json": components["schemas"]["Forking"];
       };
     };
     responses: {
@@ -2373,6 +2635,36 @@ export interface operations {
         };
         content: {
           "application/json": components["schemas"]["Done"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
+  mergeSession: {
+    parameters: {
+      query?: never;
+      header?: {
+        /** @description The secret of a running repair. */
+        "Turnwire-Owner"?: components["parameters"]["owner"];
+      };
+      path: {
+        id: components["parameters"]["id"];
+      };
+      cookie?: never;
+    };
+    requestBody?: {
+      content: {
+        "application/json": components["schemas"]["Ownership"];
+      };
+    };
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Landing"];
         };
       };
       default: components["responses"]["Error"];
@@ -2460,6 +2752,33 @@ export interface operations {
         };
         content: {
           "application/json": components["schemas"]["Done"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
+  rewindSession: {
+    parameters: {
+      query?: never;
+      header?: never;
+      path: {
+        id: components["parameters"]["id"];
+      };
+      cookie?: never;
+    };
+    requestBody: {
+      content: {
+        "application/json": components["schemas"]["Rewinding"];
+      };
+    };
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Rewound"];
         };
       };
       default: components["responses"]["Error"];

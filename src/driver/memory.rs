@@ -13,8 +13,17 @@ use crate::{
 #[serde(default)]
 pub struct Memory {
     pub handle: Option<String>,
-    /// The handle to copy when there is none of our own yet.
+    /// The handle to copy while the engine has saved nothing under our own.
     pub fork_of: Option<String>,
+    /// Where that copy ends, in the engine's own terms. `None` for all of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fork_point: Option<String>,
+    /// What the agent is told with its next prompt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// Whether its worktree's set-up has succeeded.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_set_up: bool,
     /// Whether the engine has anything to remember. If so, it is never replaced by a new one.
     pub used: bool,
     /// Whether the session's folder has changed since the engine last had the conversation open.
@@ -33,7 +42,16 @@ pub struct Memory {
 impl Memory {
     /// Whether the conversation was begun elsewhere, and has had no prompt from us.
     pub fn is_newly_adopted(&self) -> bool {
-        self.handle.is_some() && self.used && self.last_taken.is_none()
+        self.handle.is_some() && self.used && self.last_taken.is_none() && self.fork_of.is_none()
+    }
+
+    /// For a conversation that starts afresh.
+    pub fn clear(&mut self) {
+        *self = Self { is_set_up: self.is_set_up, ..Self::default() };
+    }
+
+    pub fn tell(&mut self, note: &str) {
+        self.note = Some(self.note.take().map_or(note.into(), |first| format!("{first}\n{note}")));
     }
 }
 

@@ -78,6 +78,8 @@ pub struct Opening {
     pub terms: Terms,
     /// The handle of a new conversation, for an engine that is told it on its command line.
     pub fresh_handle: Option<String>,
+    /// A command to run instead of opening anything.
+    pub setup: Option<String>,
 }
 
 impl Opening {
@@ -92,6 +94,7 @@ impl Opening {
             agents: Vec::new(),
             terms: Terms::default(),
             fresh_handle: None,
+            setup: None,
         }
     }
 }
@@ -101,6 +104,9 @@ impl Opening {
 pub enum Report {
     /// The process that the conversation is in from now on. It comes from the service, not a dialect.
     EnginePid(Option<u32>),
+    /// From the set-up command that an [`Opening`] asked for, in the place of an engine.
+    SetUp(Activity),
+    SetUpDone,
     Opened(Box<Opened>),
     /// All that happened while we were away has been reported.
     CaughtUp,
@@ -110,6 +116,8 @@ pub enum Report {
     Taken(TurnId),
     /// Comes before `Taken` or `Merged`, from a dialect that can look a prompt up.
     Receipt(Receipt),
+    /// The engine's own id for the turn that is running, or for the prompt just sent, to fork before.
+    EngineTurn(String),
     TurnEnded(Ending),
     Merged(TurnId),
     /// The prompt is certainly not in the engine's memory.
@@ -141,7 +149,7 @@ pub enum Report {
 impl Report {
     /// Whether this is the last report that its lease gets.
     pub fn is_last(&self) -> bool {
-        matches!(self, Self::OpenFailed(_) | Self::Closed | Self::Gone { .. })
+        matches!(self, Self::SetUpDone | Self::OpenFailed(_) | Self::Closed | Self::Gone { .. })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Finding, starting and ending processes.
 
+pub mod command;
 pub mod locate;
 mod process_table;
 mod spawn;

@@ -75,7 +75,6 @@ impl Child {
     }
 
     /// The same with no input, and with stdout and stderr on one pipe, which keeps their order.
-    #[cfg(feature = "repair")]
     pub fn spawn_merged(
         launch: &Launch,
         own_tag: &str,

@@ -1,6 +1,6 @@
 //! Plays the engine's part for a repair's session: opens it, obeys it, and ends its one turn.
 
-use std::{fs::File, sync::Arc};
+use std::fs::File;
 
 use tokio::sync::mpsc;
 
@@ -8,18 +8,38 @@ use super::{RepairRun, blocking, job::Job, reporter::Reporter, request::Consent,
 use crate::{
     ApprovalPolicy, Prompt, Result, SessionId, SessionSpec, Turn, TurnStatus,
     driver::protocol::{Ending, Opened, Order, Report},
-    payload::Verdict,
+    payload::{Message, Verdict},
     plumbing::random,
     service::in_process_engine::{InProcessEngine, Orders},
 };
 
-pub async fn start(job: Arc<Job>) -> Result<RepairRun> {
-    let repository = job.repository.clone();
-    let lock = blocking(move || repository.lock()).await?;
+pub async fn start(mut job: Job) -> Result<RepairRun> {
     let id = job.repair.id.clone().unwrap_or_else(|| SessionId::trusted(format!("r_{}", random())));
     let agent = &job.provider.spec;
-    let spec =
+    let mut spec =
         SessionSpec::new(agent.family.clone(), &agent.cwd).posture(agent.posture).id(id.clone());
+    let service = job.service.clone();
+    let work = async move {
+        if job.repair.has_worktree {
+            let missing = job.service.copy_to_worktree(&id, &mut spec).await?;
+            job.notices.extend(missing.map(|missing| Message::new("not_covered", missing)));
+        }
+        let service = job.service.clone();
+        let started = start_session(job, id, spec.clone()).await;
+        if started.is_err() {
+            service.discard_worktree(&spec).await;
+        }
+        started
+    };
+    service.uncancelled(work).await
+}
+
+async fn start_session(mut job: Job, id: SessionId, spec: SessionSpec) -> Result<RepairRun> {
+    if let Some(checkout) = &spec.checkout {
+        job.move_to(checkout.info.path.clone()).await?;
+    }
+    let repository = job.repository.clone();
+    let lock = blocking(move || repository.lock()).await?;
     let policy =
         if job.provider.auto_approve { ApprovalPolicy::Accept } else { ApprovalPolicy::Ask };
     let (service, prompt) = (job.service.clone(), Prompt::text(title(&job)).approve(policy));
@@ -44,7 +64,7 @@ fn title(job: &Job) -> String {
 }
 
 async fn serve(
-    job: Arc<Job>,
+    job: Job,
     id: SessionId,
     lock: File,
     InProcessEngine { mut orders, reports }: InProcessEngine,
@@ -70,7 +90,7 @@ async fn serve(
             std::future::pending().await
         };
         let outcome = tokio::select! {
-            outcome = Run::new(&job, &id, &reporter, answers).carry_out(lock) => outcome,
+            outcome = Run::new(&job, &id, turn.id(), &reporter, answers).carry_out(lock) => outcome,
             never = obey => never,
         };
         let (status, cause) = match outcome {

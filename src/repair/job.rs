@@ -7,8 +7,6 @@ use super::{
     agent::provider::Provider,
     blocking,
     build::{self, profiles},
-    changes::git::Repository,
-    command::Runner,
     evidence::{
         ci::{self, CiFailure},
         redact::Redactor,
@@ -16,7 +14,13 @@ use super::{
     request::Cause,
     spelled,
 };
-use crate::{Error, ErrorKind, Result, Service, payload::Message, service::intake};
+use crate::{
+    Error, ErrorKind, Result, Service,
+    payload::Message,
+    process::command::Runner,
+    service::intake,
+    workspace::{Repository, TreePath},
+};
 
 const REQUEST_CHARS: usize = 8_000;
 const DIR_CHARS: usize = 1_024;
@@ -25,12 +29,15 @@ const MAX_ATTEMPTS: u32 = 10;
 pub struct Job {
     pub service: Service,
     pub repair: Repair,
+    /// The root of the user's checkout, under which settings and timings are kept.
+    pub project: PathBuf,
+    /// Where the work is done.
     pub repository: Repository,
     /// Where the build runs.
     pub folder: PathBuf,
     pub profile: Option<Profile>,
     pub request: Option<String>,
-    pub conflicts: Vec<PathBuf>,
+    pub conflicts: Vec<TreePath>,
     pub ci: Option<CiFailure>,
     pub provider: Provider,
     pub runner: Runner,
@@ -72,6 +79,7 @@ impl Job {
         Ok(Self {
             service: service.clone(),
             repair,
+            project: repository.root.clone(),
             repository,
             folder,
             profile,
@@ -83,6 +91,18 @@ impl Job {
             redactor,
             notices,
         })
+    }
+
+    /// From here on it works in a copy of the project.
+    pub async fn move_to(&mut self, root: PathBuf) -> Result<()> {
+        self.folder = PathBuf::from_iter(root.join(self.place()).components());
+        self.repository = self.repository.beside(root);
+        let settings = self.service.settings_of(self.project.clone()).await?;
+        let place = (&self.repository, &*self.folder);
+        self.provider =
+            Provider::prepare(self.service.config(), &self.repair, settings, place, &self.runner)
+                .await?;
+        Ok(())
     }
 
     /// Whether the failure of the local build is all that there is to repair.
@@ -185,9 +205,13 @@ fn choose(repair: &Repair, folder: &Path, mut candidates: Vec<Profile>) -> Resul
     }
 }
 
-fn conflicts(repair: &Repair, repository: &Repository) -> Result<Vec<PathBuf>> {
+fn conflicts(repair: &Repair, repository: &Repository) -> Result<Vec<TreePath>> {
     if !matches!(repair.cause, Cause::Conflicts) {
         return Ok(Vec::new());
+    } else if repair.has_worktree {
+        return Err(Error::invalid(
+            "a merge's conflicts are in your own checkout, so they cannot be resolved in a worktree",
+        ));
     }
     let conflicts = repository.conflicts()?;
     if conflicts.is_empty() {

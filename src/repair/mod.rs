@@ -3,10 +3,10 @@
 mod agent;
 mod build;
 mod changes;
-mod command;
 mod engine_side;
 mod evidence;
 mod handle;
+mod ignored;
 mod job;
 mod plan;
 mod reporter;
@@ -19,10 +19,7 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 use serde::Serialize;
 
-use self::{
-    agent::provider,
-    changes::{git::Repository, journal::Journal, undo},
-};
+use self::agent::provider;
 pub use self::{
     build::profiles::{BuildStep, Profile},
     handle::RepairRun,
@@ -30,13 +27,11 @@ pub use self::{
     request::Repair,
 };
 use crate::{
-    Error, ErrorKind, Family, Payload, Result, Service, SessionId, SessionStatus,
-    payload::Message,
-    service::{intake, shut_down},
+    Error, ErrorKind, Family, Result, Rewind, Service, SessionId, SessionStatus, WhichTurn,
+    payload::FileOutcomes,
+    service::{intake, work::blocking},
+    workspace::Repository,
 };
-
-/// How many paths a message or a prompt spells out.
-const NAMED_PATHS: usize = 40;
 
 /// What is remembered for a repository.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -87,54 +82,45 @@ impl Service {
         self.settings_of(root).await
     }
 
-    /// Puts back the files that a repair's agent changed, and gives their names.
+    /// Puts back the files that a repair's agent changed, and gives the names of those that it restored or
+    /// removed.
     ///
     /// If one has been edited since, nothing is restored and the error is a
-    /// [`Conflict`](ErrorKind::Conflict).
+    /// [`Conflict`](ErrorKind::Conflict). It is a [rewind](crate::Session::rewind) of the repair's
+    /// session, so [`Rewind::undo`] takes it back.
     pub async fn undo(&self, repair: &SessionId) -> Result<Vec<String>> {
-        self.restore(repair, false).await
+        Ok(self.undo_and_report(repair, false).await?.touched())
     }
 
     /// The same as [`undo`](Self::undo), but it restores what it can, over any later edits.
     pub async fn force_undo(&self, repair: &SessionId) -> Result<Vec<String>> {
-        self.restore(repair, true).await
+        Ok(self.undo_and_report(repair, true).await?.touched())
     }
 
-    async fn restore(&self, repair: &SessionId, force: bool) -> Result<Vec<String>> {
+    /// Either of those two, with what became of each file.
+    pub async fn undo_and_report(&self, repair: &SessionId, force: bool) -> Result<FileOutcomes> {
         let session = self.session(repair).await?;
         let info = session.info().await?;
         if !info.is_repair {
-            return Err(Error::invalid(format!("session {repair} is not a repair")));
+            return Err(Error::invalid(format!(
+                "session {repair} is not a repair; `turnwire rewind` takes its turns back"
+            )));
         } else if info.status != SessionStatus::Idle {
             return Err(Error::new(
                 ErrorKind::Conflict,
                 format!("repair {repair} has not ended; wait for it, or cancel it"),
             ));
+        } else if !session.has_changes_that_stand().await? {
+            return Ok(FileOutcomes::default());
         }
-        let (folder, config) = (self.repair_folder(repair)?, self.config().clone());
-        self.uncancelled(async move {
-            let undo = move || {
-                undo::undo(
-                    &Journal { repository: Repository::at(info.cwd, &config)?, folder },
-                    force,
-                )
-            };
-            let restored = blocking(undo).await?;
-            if !restored.is_empty() {
-                let notice = Payload::Notice(Message::new(
-                    "undone",
-                    format!("restored {}", named(&restored)),
-                ));
-                session.annotate(notice).await?;
-            }
-            Ok(restored)
-        })
-        .await
+        let rewind = Rewind::to(WhichTurn::Last).files_only();
+        Ok(session.rewind(if force { rewind.force() } else { rewind }).await?.paths)
     }
 
     async fn repository(&self, cwd: &Path) -> Result<Repository> {
-        let (cwd, config) = (intake::folder(cwd)?, self.config().clone());
-        blocking(move || Repository::around(&cwd, &config)).await
+        let repository = self.repository_around(&intake::folder(cwd)?)?;
+        // Git may refuse it, as one that belongs to another user.
+        blocking(move || repository.own_folder().map(|_| repository)).await
     }
 
     async fn settings_of(&self, repository: PathBuf) -> Result<RepairSettings> {
@@ -149,29 +135,9 @@ impl Service {
     }
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| {
-        if error.is_cancelled() {
-            shut_down()
-        } else {
-            Error::new(ErrorKind::Store, error.to_string())
-        }
-    })?
-}
-
 /// For the patterns in our own tables, all of which the tests compile.
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a pattern of our own")
-}
-
-fn named(paths: &[String]) -> String {
-    let list = paths[..paths.len().min(NAMED_PATHS)].join(", ");
-    match paths.len().saturating_sub(NAMED_PATHS) {
-        0 => list,
-        more => format!("{list} and {more} more"),
-    }
 }
 
 /// A command as a person would type it.

@@ -1,11 +1,15 @@
 //! What a person sees of a repair before agreeing to it.
 
-use std::{fmt, path::PathBuf, sync::Arc};
+use std::{fmt, path::PathBuf};
 
 use serde::Serialize;
 
 use super::{Profile, RepairRun, engine_side, evidence::prompt, job::Job};
-use crate::{Error, Family, Result, payload::Message};
+use crate::{
+    Error, Family, Result,
+    payload::Message,
+    workspace::{named, names},
+};
 
 /// A repair that is ready to start. `Display` gives what to show before asking for consent.
 #[derive(Serialize)]
@@ -36,7 +40,7 @@ pub struct RepairPlan {
     #[cfg_attr(feature = "server", schemars(with = "Option<Message>"))]
     pub problem: Option<Error>,
     #[serde(skip)]
-    job: Arc<Job>,
+    job: Box<Job>,
 }
 
 impl RepairPlan {
@@ -58,14 +62,14 @@ impl RepairPlan {
             argv: provider.argv.clone(),
             prompt: prompt::compose(&job, prompt::Evidence::NotRun, &job.conflicts),
             problem: provider.launch.as_ref().err().cloned(),
-            job: Arc::new(job),
+            job: Box::new(job),
         }
     }
 
     /// Starts it. While it runs, another repair in the repository is a
     /// [`Conflict`](crate::ErrorKind::Conflict).
     pub async fn start(self) -> Result<RepairRun> {
-        engine_side::start(self.job).await
+        engine_side::start(*self.job).await
     }
 }
 
@@ -85,12 +89,12 @@ pub fn facts(job: &Job, failed: &str) -> String {
             },
         ),
     ];
+    facts.extend(job.repair.has_worktree.then(|| {
+        ("worktree", "the build and the agent work in a copy, and leave your checkout alone".into())
+    }));
     facts.extend(job.profile.as_ref().map(|_| ("failed stage", failed.into())));
     facts.extend(job.ci.as_ref().map(|ci| ("failed in CI", ci.to_string())));
-    facts.extend(
-        (!job.conflicts.is_empty())
-            .then(|| ("conflicts", super::named(&super::changes::git::names(&job.conflicts)))),
-    );
+    facts.extend((!job.conflicts.is_empty()).then(|| ("conflicts", named(&names(&job.conflicts)))));
     facts.push(("provider", format!("{} {}", provider.spec.family, provider.version)));
     facts.push(("auto-approve", format!("{switch}: {}", provider.auto_approve_means())));
     facts.extend(provider.notes.iter().map(|note| ("note", note.clone())));

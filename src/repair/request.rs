@@ -28,6 +28,7 @@ pub struct Repair {
     pub(super) config: BTreeMap<String, Value>,
     pub(super) is_interactive: bool,
     pub(super) has_network: bool,
+    pub(super) has_worktree: bool,
     pub(super) consent: Consent,
 }
 
@@ -65,6 +66,7 @@ impl Repair {
             config: BTreeMap::new(),
             is_interactive: false,
             has_network: false,
+            has_worktree: false,
             consent: Consent::Given,
         }
     }
@@ -159,6 +161,13 @@ impl Repair {
     /// Opens the network to commands in the sandbox of `codex exec`.
     pub fn network(mut self) -> Self {
         self.has_network = true;
+        self
+    }
+
+    /// Works in a checkout of its own, which begins with the project's files as they are now, so that the
+    /// user can go on working. [`Session::diff`](crate::Session::diff) then has the agent's changes alone.
+    pub fn worktree(mut self) -> Self {
+        self.has_worktree = true;
         self
     }
 

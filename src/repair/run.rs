@@ -1,10 +1,6 @@
-//! The loop: reproduce, get consent, then snapshot, run the agent and verify for each attempt.
+//! The loop: reproduce, get consent, then take a checkpoint, run the agent and verify for each attempt.
 
-use std::{
-    fs::File,
-    path::PathBuf,
-    time::{Instant, SystemTime},
-};
+use std::{fs::File, time::Instant};
 
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -16,23 +12,20 @@ use super::{
     },
     blocking,
     build::{self, Built},
-    changes::{
-        diff,
-        ignored::Ignored,
-        journal::{Change, Journal},
-    },
-    command::CommandEnd,
+    changes::AgentChanges,
     evidence::prompt::{self, Evidence},
     job::Job,
     plan,
     reporter::Reporter,
     request::Consent,
-    verdict::{Observations, weakening},
+    verdict::Observations,
 };
 use crate::{
-    Answer, Ask, AskType, Decision, Error, ErrorKind, Payload, Result, SessionId,
+    Answer, Ask, AskType, Decision, Error, Payload, Result, SessionId, TurnId,
     driver::protocol::{Activity, Report},
-    payload::{Diff, Finding, Message, RepairResult, RepairStage, Stage, ToolCall, Verdict},
+    payload::{Finding, Message, RepairResult, RepairStage, Stage, ToolCall, Verdict},
+    process::command::CommandEnd,
+    workspace::TreePath,
 };
 
 /// Answers to the session's asks, each with the key of its request.
@@ -43,22 +36,26 @@ pub struct Run<'a> {
     id: &'a SessionId,
     reporter: &'a Reporter,
     answers: Answers,
-    began: SystemTime,
-    changes: Vec<Change>,
+    changes: AgentChanges<'a>,
     findings: Vec<Finding>,
     /// The verdict if nothing more is learnt.
     standing: Verdict,
 }
 
 impl<'a> Run<'a> {
-    pub fn new(job: &'a Job, id: &'a SessionId, reporter: &'a Reporter, answers: Answers) -> Self {
+    pub fn new(
+        job: &'a Job,
+        id: &'a SessionId,
+        turn: &TurnId,
+        reporter: &'a Reporter,
+        answers: Answers,
+    ) -> Self {
         Self {
             job,
             id,
             reporter,
             answers,
-            began: SystemTime::now(),
-            changes: Vec::new(),
+            changes: AgentChanges::new(job, turn.clone()),
             findings: Vec::new(),
             standing: Verdict::Unverified,
         }
@@ -70,17 +67,8 @@ impl<'a> Run<'a> {
             self.reporter.event(Payload::Notice(notice.clone())).await;
         }
         let outcome = self.decide().await;
-        if !self.changes.is_empty()
-            && let Ok(journal) = self.journal()
-        {
-            let (changes, redactor, limit) = (
-                self.changes.clone(),
-                self.job.redactor.clone(),
-                self.job.service.limits().tool_output_bytes,
-            );
-            let diff =
-                blocking(move || Ok(diff::unified(&journal, &changes, &redactor, limit))).await;
-            self.reporter.event(Payload::Diff(Diff { diff: diff.unwrap_or_default() })).await;
+        if let Some(diff) = self.changes.diff().await {
+            self.reporter.event(Payload::Diff(diff)).await;
         }
         // Whoever sees the result may undo it, or start the next repair.
         drop(lock);
@@ -92,7 +80,7 @@ impl<'a> Run<'a> {
             .for_each(|finding| self.job.redactor.in_place(&mut finding.message));
         let (verdict, changed) = (
             *outcome.as_ref().unwrap_or(&self.standing),
-            self.changes.iter().map(Change::name).collect(),
+            self.changes.files().iter().map(|change| change.path.name().into()).collect(),
         );
         self.reporter
             .event(Payload::RepairResult(RepairResult {
@@ -184,10 +172,8 @@ impl<'a> Run<'a> {
     }
 
     async fn remember_choices(&self) -> Result<()> {
-        let Job { service, repository, repair, .. } = self.job;
-        service
-            .remember_repair_choices(&repository.root, repair.engine.clone(), repair.auto_approve)
-            .await
+        let Job { service, project, repair, .. } = self.job;
+        service.remember_repair_choices(project, repair.engine.clone(), repair.auto_approve).await
     }
 
     async fn make_attempts(&mut self, before: &Built) -> Result<Verdict> {
@@ -203,14 +189,9 @@ impl<'a> Run<'a> {
             if job.runner.cancel.is_cancelled() {
                 return Ok(Verdict::Cancelled);
             }
-            let (journal, conflicts) = (self.journal()?, job.conflicts.clone());
-            let marked = blocking(move || {
-                journal
-                    .note_rerun()
-                    .map_err(|error| unkept("record the rerun's changes", &error))?;
-                Ok(journal.repository.still_marked(conflicts))
-            })
-            .await?;
+            self.changes.note_rerun().await?;
+            let (repository, conflicts) = (job.repository.clone(), job.conflicts.clone());
+            let marked = blocking(move || Ok(repository.still_marked(conflicts))).await?;
             let is_done = after.failure.is_none() && marked.is_empty();
             let repeats = marked == unresolved
                 && match (&after.failure, &known.failure) {
@@ -232,7 +213,7 @@ impl<'a> Run<'a> {
     }
 
     async fn let_agent_work(&mut self, attempt: u32, prompt: String) -> Result<()> {
-        let (job, journal) = (self.job, self.journal()?);
+        let job = self.job;
         job.provider.check_plugins(job.service.config())?;
         let began = self.begin(Stage::Agent, attempt).await;
         let title =
@@ -245,13 +226,10 @@ impl<'a> Run<'a> {
         };
         self.reporter.activity(Activity::ToolBegan(Box::new(call.clone()))).await;
 
-        let (own, built, cancel) = (journal.clone(), self.began, job.runner.cancel.clone());
-        let (state, ignored) = blocking(move || {
-            own.snapshot(built, &cancel)
-                .map(|()| (own.repository.state(), Ignored::now(&own.repository)))
-                .map_err(|error| unkept("take a snapshot", &error))
-        })
-        .await?;
+        let start = match self.changes.begin_attempt().await {
+            Err(_) if job.runner.cancel.is_cancelled() => None,
+            start => Some(start?),
+        };
         let prefix = format!("{attempt}_");
         let finished = match job.provider.is_interactive() {
             _ if job.runner.cancel.is_cancelled() => {
@@ -261,24 +239,9 @@ impl<'a> Run<'a> {
             false => one_shot::run(job, prompt, &prefix, self.reporter).await,
         };
         self.reporter.report(Report::EnginePid(None)).await;
-        let (changes, findings) = blocking(move || {
-            let changes =
-                journal.settle().map_err(|error| unkept("record the agent's changes", &error))?;
-            let mut findings = ignored.findings(&changes);
-            for ((what, _), _) in state
-                .iter()
-                .zip(&journal.repository.state())
-                .filter(|(before, after)| before != after)
-            {
-                let message =
-                    format!("{what} changed while the agent ran; undo restores files only");
-                findings.push(Finding::note("git_changed", message));
-            }
-            Ok((changes, findings))
-        })
-        .await?;
-        self.changes = changes;
-        self.findings.extend(findings);
+        if let Some(start) = start {
+            self.findings.extend(self.changes.end_attempt(start).await?);
+        }
 
         let Finished { end, complaint } = finished?;
         let result = end.result(&call.id, String::new());
@@ -317,14 +280,16 @@ impl<'a> Run<'a> {
         &mut self,
         before: &Built,
         after: &Built,
-        unresolved: &[PathBuf],
+        unresolved: &[TreePath],
     ) -> Result<Verdict> {
-        let (job, journal, changes) = (self.job, self.journal()?, self.changes.clone());
-        let command = job.build_line();
-        self.findings.extend(
-            blocking(move || Ok(weakening::in_changes(&journal, &changes, &command))).await?,
-        );
-        let outcome = Observations { job, before, after, changes: &self.changes, unresolved };
+        self.findings.extend(self.changes.weakenings().await?);
+        let outcome = Observations {
+            job: self.job,
+            before,
+            after,
+            changes: &self.changes.files(),
+            unresolved,
+        };
         Ok(outcome.judge(&mut self.findings))
     }
 
@@ -334,7 +299,7 @@ impl<'a> Run<'a> {
             .into_iter()
             .skip_while(move |other| *other != stage)
             .filter(move |stage| has_build || *stage == Stage::Agent);
-        let slowest = self.job.service.slowest_stages(&self.job.repository.root, ahead.collect());
+        let slowest = self.job.service.slowest_stages(&self.job.project, ahead.collect());
         // A quarter more than the slowest runs took, so that the estimate is seldom overrun.
         let estimate_ms = slowest.await.ok().flatten().map(|millis| millis + millis.div_ceil(4));
         self.reporter
@@ -347,18 +312,7 @@ impl<'a> Run<'a> {
         let millis = began.elapsed().as_millis() as i64;
         if !self.job.runner.cancel.is_cancelled() {
             // Only an estimate depends on it.
-            let _ = self.job.service.add_timing(&self.job.repository.root, stage, millis).await;
+            let _ = self.job.service.add_timing(&self.job.project, stage, millis).await;
         }
     }
-
-    fn journal(&self) -> Result<Journal> {
-        Ok(Journal {
-            repository: self.job.repository.clone(),
-            folder: self.job.service.repair_folder(self.id)?,
-        })
-    }
-}
-
-fn unkept(what: &str, error: &std::io::Error) -> Error {
-    Error::new(ErrorKind::Store, format!("cannot {what}: {error}"))
 }

@@ -84,6 +84,12 @@ pub enum Act {
     Interrupt(Option<TurnId>),
     Stop,
     Fork,
+    /// A fork with an option. A plain one stays `Fork`, which any host reads.
+    ForkWith(Forking),
+    Diff(ChosenTurn),
+    Rewind(Rewinding),
+    Commit(Committing),
+    Merge,
     Compact,
     Proceed,
     Release,

@@ -83,6 +83,60 @@ bodies! {
             /// A codex profile. It needs --max-posture ask.
             #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
             profile: String,
+            /// Gives it a checkout and a branch of its own. The repository's root must be inside the allowed folders.
+            worktree: NewWorktree,
+            /// False switches off the checkpoints around each turn.
+            checkpoints: bool,
+        }
+    }
+    NewWorktree {
+        optional {
+            /// A branch, tag or commit. The default is the project's HEAD.
+            #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
+            base: String,
+            /// It must be new. The default is `turnwire/SESSION`.
+            #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
+            branch: String,
+            /// A shell command to run there first, outside any sandbox. It needs --max-posture ask.
+            #[schemars(length(min = 1))]
+            setup: String,
+        }
+    }
+    ChosenTurn {
+        optional {
+            /// A turn's id, its number, or `last`. The default is the whole session.
+            #[schemars(pattern(r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,95}$"))]
+            turn: String,
+        }
+    }
+    /// It needs `turn` or `undo`.
+    Rewinding {
+        optional {
+            /// The first turn to take back.
+            turn: TurnName,
+            /// Take back the last rewind, or a repair's undo.
+            undo: bool,
+            files_only: bool,
+            memory_only: bool,
+            /// Overwrite later edits, and go on past what has no copy.
+            force: bool,
+        }
+    }
+    Forking {
+        optional {
+            /// Not needed.
+            owner: String,
+            /// The last turn that it remembers.
+            at: TurnName,
+            /// Gives it a checkout of its own, with the files as that turn left them.
+            worktree: bool,
+        }
+    }
+    Committing {
+        optional {
+            /// The default is the session's title.
+            #[schemars(length(min = 1))]
+            message: String,
         }
     }
     /// A tool that the caller runs. Each call is parked as an ask.
@@ -113,6 +167,7 @@ bodies! {
             network: bool,
             #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
             profile: String,
+            checkpoints: bool,
         }
     }
     /// It needs a text or an attachment.
@@ -188,6 +243,8 @@ bodies! {
             check_only: bool,
             /// Go on with nobody following.
             detached: bool,
+            /// Work in a copy of the project.
+            worktree: bool,
         }
     }
     /// A repository, and any of its settings to change.
@@ -272,6 +329,15 @@ bodies! {
 pub enum Chosen {
     One(String),
     Several(Vec<String>),
+}
+
+/// A turn's id, its number, or `last`.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a turn is an id, a number or `last`")]
+#[schemars(inline)]
+pub enum TurnName {
+    Number(u64),
+    Text(String),
 }
 
 pub fn page_length(limit: Option<usize>, default: usize) -> Reply<usize> {

@@ -19,6 +19,8 @@ pub struct Needs<'a> {
     pub host: Option<&'a str>,
     /// Each must be inside the allowed folders. The one to work in comes first.
     pub folders: Vec<&'a Path>,
+    /// It makes a worktree, so the root of its folder's repository must be allowed too.
+    pub uses_repository: bool,
     /// What it asks for that is only allowed from `--max-posture ask` up, worded for a refusal.
     pub privileges: Vec<&'static str>,
     /// The engine that it would start, unless that is its session's.
@@ -63,6 +65,7 @@ pub struct SessionNeeds {
 pub const REPAIRING: &str = "a repair, whose build runs outside any sandbox,";
 /// Through the network a command could reach this server.
 pub const NETWORK: &str = "opening the network";
+pub const SETUP: &str = "a set-up command, which runs outside any sandbox,";
 /// A profile can start programs.
 pub const PROFILE: &str = "a codex profile";
 
@@ -118,6 +121,15 @@ impl Act {
                 row(RunsTurn, SessionNeeds { kind: None, drives: true, ends: false }),
             Act::Fork =>
                 row(Creates, SessionNeeds { kind: None, drives: true, ends: false }),
+            Act::ForkWith(Forking { worktree, at: _, owner: _ }) =>
+                Needs { uses_repository: *worktree == Some(true), ..row(Creates, SessionNeeds { kind: None, drives: true, ends: false }) },
+            // It shows no more than the session's `diff` events do.
+            Act::Diff(ChosenTurn { turn: _ }) =>
+                row(Reads, SessionNeeds { kind: None, drives: false, ends: false }),
+            Act::Rewind(Rewinding { turn: _, undo: _, files_only: _, memory_only: _, force: _ })
+            | Act::Commit(Committing { message: _ })
+            | Act::Merge =>
+                row(Changes, SessionNeeds { kind: None, drives: true, ends: false }),
             Act::Verdict =>
                 row(Reads, SessionNeeds { kind: Some(Repair), drives: false, ends: false }),
             Act::Cancel =>
@@ -131,12 +143,13 @@ impl Act {
 #[rustfmt::skip]
 fn new_session(new: &NewSession) -> Needs<'_> {
     let NewSession {
-        host, cwd, add_dirs, engine, posture, config, can_answer, adopt, network, profile,
-        id: _, labels: _, model: _, instructions: _, tools: _,
+        host, cwd, add_dirs, engine, posture, config, can_answer, adopt, network, profile, worktree,
+        checkpoints: _, id: _, labels: _, model: _, instructions: _, tools: _,
     } = new;
     Needs {
         engine: Some(engine.clone().unwrap_or(Family::CODEX)),
         posture: *posture,
+        uses_repository: worktree.is_some(),
         config: config.as_ref().map(|config| (config, SessionKind::Conversation)),
         ..Needs::new(Effect::Creates)
     }
@@ -144,14 +157,24 @@ fn new_session(new: &NewSession) -> Needs<'_> {
     .folders([cwd])
     .folders(add_dirs.iter().flatten())
     .privilege_if(can_answer.iter().flatten().any(|kind| *kind == AskType::Permissions), "granting permissions")
+    .privilege_if(worktree.as_ref().is_some_and(|NewWorktree { setup, base: _, branch: _ }| setup.is_some()), SETUP)
     .privilege_if(adopt.is_some(), "adopting a conversation that may be anyone's")
     .privilege_if(*network == Some(true), NETWORK)
     .privilege_if(profile.is_some(), PROFILE)
 }
 
 fn amendment<'a>(needs: Needs<'a>, change: &'a Amendment) -> Needs<'a> {
-    let Amendment { cwd, add_dirs, posture, config, network, profile, model: _, instructions: _ } =
-        change;
+    let Amendment {
+        cwd,
+        add_dirs,
+        posture,
+        config,
+        network,
+        profile,
+        model: _,
+        instructions: _,
+        checkpoints: _,
+    } = change;
     let config = config.as_ref().map(|config| (config, SessionKind::Conversation));
     Needs { posture: *posture, config, ..needs }
         .folders(cwd)
@@ -175,7 +198,7 @@ fn new_repair(effect: Effect, new: &NewRepair) -> Needs<'_> {
     let NewRepair {
         host, cwd, config,
         id: _, dir: _, command: _, profile: _, request: _, conflicts: _, ci_run: _, ci_log: _, engine: _,
-        auto_approve: _, attempts: _, interactive: _, network: _, check_only: _, detached: _,
+        auto_approve: _, attempts: _, interactive: _, network: _, check_only: _, detached: _, worktree: _,
     } = new;
     let config = config.as_ref().map(|config| (config, SessionKind::Repair));
     Needs { config, ..Needs::new(effect) }.on(host).folders([cwd]).privilege(REPAIRING)
@@ -187,6 +210,7 @@ impl<'a> Needs<'a> {
             effect,
             host: None,
             folders: Vec::new(),
+            uses_repository: false,
             privileges: Vec::new(),
             engine: None,
             posture: None,

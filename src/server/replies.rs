@@ -206,7 +206,12 @@ pub struct RepairDetail {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Restored {
+    /// Each file that is as it was before, those that were removed included.
     pub restored: Vec<String>,
+    /// Those that were not there before. There is a copy of each.
+    pub removed: Vec<String>,
+    /// Those that were left as they are.
+    pub kept: Vec<String>,
 }
 
 /// A `T` that is kept as JSON, so that a hub passes on the keys and words of a later host.

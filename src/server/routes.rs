@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use super::{
     app::shutting_down,
     backend::{Act, ApiCall},
-    bodies::{Folder, Ownership, RepositoryChange, Undoing},
+    bodies::{Folder, Forking, Ownership, RepositoryChange, Undoing},
     extract::{Json, OptionalJson, OwnerSecret, Path, Query},
     metrics,
     openapi::{self, PlainText},
@@ -15,7 +15,10 @@ use super::{
     route::{Head, Route, delete, get, json, patch, post},
     sse::{self, PageOrStream},
 };
-use crate::{RepairPlan, SessionId};
+use crate::{
+    Landing, RepairPlan, SessionId,
+    payload::{Diff, Rewound},
+};
 
 pub fn all() -> impl Iterator<Item = Route> {
     [overview(), sessions(), repairs()].into_iter().flatten()
@@ -58,7 +61,7 @@ fn sessions() -> Vec<Route> {
             .calls::<SessionDetail, _, _>(|Path(id)| act(id, None, Act::Show)),
         patch("/v1/sessions/{id}", "amendSession", "Changes the settings of a session that is stopped")
             .calls::<SessionDetail, _, _>(|(Path(id), OptionalJson(change))| act(id, None, Act::Amend(change))),
-        delete("/v1/sessions/{id}", "forgetSession", "Stops a session and deletes its transcript")
+        delete("/v1/sessions/{id}", "forgetSession", "Stops a session and deletes its transcript, checkpoints and worktree")
             .status(StatusCode::NO_CONTENT)
             .calls::<(), _, _>(|(Path(id), OwnerSecret(owner))| act(id, owner, Act::Forget)),
         post("/v1/sessions/{id}/prompts", "sendPrompt", "Stores a prompt, which then gets exactly one turn_result")
@@ -78,7 +81,17 @@ fn sessions() -> Vec<Route> {
             .commands::<Done>(|| Act::Stop),
         post("/v1/sessions/{id}/fork", "forkSession", "Makes a session with a copy of this one's memory")
             .status(StatusCode::CREATED)
-            .commands::<SessionDetail>(|| Act::Fork),
+            .calls::<SessionDetail, _, _>(|(Path(id), OwnerSecret(_), OptionalJson::<Forking>(asked))| {
+                act(id, None, if asked.at.is_some() || asked.worktree == Some(true) { Act::ForkWith(asked) } else { Act::Fork })
+            }),
+        get("/v1/sessions/{id}/diff", "getDiff", "What one turn or the whole session has changed, as a patch")
+            .calls::<Diff, _, _>(|(Path(id), Query(turn))| act(id, None, Act::Diff(turn))),
+        post("/v1/sessions/{id}/rewind", "rewindSession", "Puts the files and the memory back to before a turn, or takes that back")
+            .calls::<Rewound, _, _>(|(Path(id), Json(asked))| act(id, None, Act::Rewind(asked))),
+        post("/v1/sessions/{id}/commit", "commitSession", "Commits the work in its worktree")
+            .calls::<Landing, _, _>(|(Path(id), OptionalJson(asked))| act(id, None, Act::Commit(asked))),
+        post("/v1/sessions/{id}/merge", "mergeSession", "Merges its branch into the project")
+            .commands::<Landing>(|| Act::Merge),
         post("/v1/sessions/{id}/compact", "compactSession", "Queues a turn that summarizes the conversation")
             .status(StatusCode::ACCEPTED)
             .commands::<Accepted>(|| Act::Compact),

@@ -3,13 +3,16 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Error, ErrorKind, Limits, Prompt, Result, SessionSpec, vocabulary::MAX_NAME_BYTES};
+use crate::{
+    Error, ErrorKind, Limits, Prompt, Result, SessionSpec, Worktree, vocabulary::MAX_NAME_BYTES,
+};
 
 const MAX_ATTACHMENTS: usize = 256;
 const MAX_FILE_NAME_BYTES: usize = 1024;
 const MAX_ADDED_FOLDERS: usize = 64;
 /// Also for an engine's address.
 const MAX_PATH_BYTES: usize = 4096;
+const MAX_SETUP_BYTES: usize = 16 << 10;
 /// Neither the store nor codex could read back JSON that is nested much deeper.
 const MAX_DEPTH: usize = 100;
 
@@ -28,6 +31,19 @@ pub fn spec(spec: &SessionSpec, limits: &Limits) -> Result<()> {
         [("model", &spec.model), ("handle", &spec.adopt), ("profile", &spec.profile)]
     {
         value.iter().try_for_each(|value| name(what, value))?;
+    }
+    if let Some(Worktree { base, branch, setup }) = &spec.worktree {
+        [base, branch].into_iter().flatten().try_for_each(|value| name("branch or base", value))?;
+        at_most(
+            "a set-up command",
+            setup.as_ref().map_or(0, String::len),
+            MAX_SETUP_BYTES,
+            "bytes",
+        )?;
+        if setup.as_ref().is_some_and(|command| command.trim().is_empty() || command.contains('\0'))
+        {
+            return Err(Error::invalid("a set-up command cannot be empty, or hold a NUL"));
+        }
     }
     spec.config.keys().try_for_each(|key| name("configuration key", key))?;
     spec.tools.iter().try_for_each(|tool| name("tool name", &tool.name))?;

@@ -1,13 +1,23 @@
-//! All that `repair` may ask of a service, beyond the public API and [`super::in_process_engine`].
+//! All that `repair` may ask of a service, beyond the public API.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Service, Session, pool::Lease, shared::REPAIRS};
+use super::{
+    Service, Session, Turn,
+    in_process_engine::InProcessEngine,
+    intake,
+    pool::Lease,
+    shared::REPAIRS,
+    work::{StartingFiles, Workspace},
+};
 use crate::{
-    Error, ErrorKind, Family, Payload, Result, SessionId, SessionSpec, driver::protocol::Opening,
-    payload::Stage, plumbing::lock,
+    Family, Prompt, Result, SessionId, SessionSpec, TurnId, Worktree,
+    driver::{protocol::Opening, session::TurnFiles},
+    payload::Stage,
+    plumbing::lock,
+    workspace::{self, HashKind, Repository, released_repairs::ReleasedRepair},
 };
 
 impl Service {
@@ -37,17 +47,64 @@ impl Service {
         self.shared.uncancelled(|_| work).await
     }
 
-    /// Where a repair keeps what its undo needs.
-    pub(crate) fn repair_folder(&self, id: &SessionId) -> Result<PathBuf> {
-        let failed = |error| {
-            Error::new(ErrorKind::Store, format!("cannot make a temporary folder: {error}"))
-        };
-        let base = match (&self.shared.config.data_dir, &mut *lock(&self.shared.scratch)) {
-            (Some(folder), _) => folder.clone(),
-            (None, Some(scratch)) => scratch.path().into(),
-            (None, scratch) => scratch.insert(tempfile::tempdir().map_err(failed)?).path().into(),
-        };
-        Ok(base.join(REPAIRS).join(id.as_str()))
+    /// Starts a session of one turn, which `serve` runs. It is dropped if the turn never reaches it.
+    pub(crate) async fn start_in_process<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        spec: SessionSpec,
+        prompt: Prompt,
+        serve: impl FnOnce(InProcessEngine, Turn) -> F + Send + 'static,
+    ) -> Result<(Session, Turn)> {
+        let mut new = intake::session(spec, &self.shared.config)?;
+        let first = intake::prompt(prompt, &new.spec, &self.shared.config)?;
+        new.spec.is_repair = true;
+        self.shared
+            .uncancelled(|shared| async move {
+                let (session, turn) = shared.store.write(|db| db.start(new, first)).await?;
+                let (key, (lease, engine_end)) = (session.key, Lease::in_process());
+                lock(&shared.in_process_leases).insert(key, lease);
+                let session = Session::new(shared.clone(), session);
+                let turn = session.drive(turn);
+                let released = session.release();
+                shared.tasks.spawn(serve(engine_end, turn.clone()));
+                shared.tasks.clone().spawn(async move {
+                    released.await;
+                    lock(&shared.in_process_leases).remove(&key);
+                });
+                Ok((session, turn))
+            })
+            .await
+    }
+
+    pub(crate) fn repository_around(&self, folder: &Path) -> Result<Repository> {
+        self.shared.repository_around(folder, "a repair")
+    }
+
+    pub(crate) async fn in_workspace<T: Send + 'static>(
+        &self,
+        root: &Path,
+        work: impl FnOnce(&mut Workspace) -> Result<T> + Send + 'static,
+    ) -> Result<(T, Workspace)> {
+        self.shared.in_workspace(root, work).await
+    }
+
+    pub(crate) async fn set_files(&self, turn: &TurnId, files: &TurnFiles) -> Result<()> {
+        let (turn, files) = (turn.clone(), files.clone());
+        self.shared.store.write(move |db| db.set_files(&turn, &files)).await
+    }
+
+    /// Gives `spec` a worktree with the project's files as they are now.
+    pub(crate) async fn copy_to_worktree(
+        &self,
+        id: &SessionId,
+        spec: &mut SessionSpec,
+    ) -> Result<Option<String>> {
+        let files = StartingFiles::Now(Box::new(spec.clone()));
+        (spec.worktree, spec.is_repair) = (Some(Worktree::new()), true);
+        self.shared.make_worktree(id, spec, Some(files)).await
+    }
+
+    pub(crate) async fn discard_worktree(&self, spec: &SessionSpec) {
+        self.shared.discard_worktree(spec).await;
     }
 
     /// The engine that was chosen for a repository, and whether its repairs are approved unasked.
@@ -89,8 +146,47 @@ impl Service {
 }
 
 impl Session {
-    /// Adds an event that belongs to no turn.
-    pub(crate) async fn annotate(&self, payload: Payload) -> Result<()> {
-        self.write(move |db, session| db.annotate(session, payload)).await
+    pub(crate) async fn has_changes_that_stand(&self) -> Result<bool> {
+        self.import_released_repairs().await?;
+        let turns = self.read(|db, session| db.work(session)).await?;
+        Ok(turns.into_iter().any(|work| {
+            work.files_rewind.is_none() && work.files.is_some_and(|files| files.root.is_some())
+        }))
+    }
+
+    /// Takes in the copies that the first release kept for this repair and the others of its repository.
+    pub(super) async fn import_released_repairs(&self) -> Result<()> {
+        let folder = self.shared.config.data_dir.as_ref().map(|data| data.join(REPAIRS));
+        let Some(folder) = folder.filter(|folder| folder.join(self.id().as_str()).exists()) else {
+            return Ok(());
+        };
+        let (root, own) = (self.info().await?.cwd, self.id());
+        let place = root.clone();
+        for (id, turn) in self.read(move |db, _| db.repairs_without_changes(&place)).await? {
+            let folder = folder.join(id.as_str());
+            if !folder.exists() {
+                continue;
+            }
+            let import = move |workspace: &mut Workspace| {
+                let Workspace { repository, objects, .. } = &*workspace;
+                let hash = repository.hash_kind().unwrap_or(HashKind::Sha1);
+                let old = ReleasedRepair { folder: &folder, root: &repository.root, hash, objects };
+                let changes = Some(workspace.save(&old.changes().map_err(workspace::failed)?)?);
+                match old.unfinished().map_err(workspace::failed)? {
+                    Some(before) => workspace.begin(&before, changes),
+                    None => Ok(TurnFiles {
+                        root: Some(repository.root.clone()),
+                        changes,
+                        ..TurnFiles::default()
+                    }),
+                }
+            };
+            match self.shared.in_workspace(&root, import).await {
+                Ok((files, _held)) => self.write(move |db, _| db.set_files(&turn, &files)).await?,
+                Err(error) if id == *own => return Err(error),
+                Err(_) => {}
+            }
+        }
+        Ok(())
     }
 }

@@ -30,7 +30,8 @@ async fn tidy(service: &Weak<Shared>) {
     while let Some(shared) = service.upgrade() {
         let round = async {
             while shared.store.write(|db| db.prune_leftovers()).await? {}
-            shared.store.erase_forgotten().await
+            shared.tidy_copies().await;
+            shared.erase_forgotten().await
         };
         // The store has logged a failure.
         let _ = catch_panic("tidying the store", round).await;

@@ -35,7 +35,7 @@ pub fn session(spec: SessionSpec, config: &Config) -> Result<NewSession> {
     let memory =
         Memory { handle: spec.adopt.clone(), used: spec.adopt.is_some(), ..Memory::default() };
     let id = spec.id.clone().unwrap_or_else(|| SessionId::trusted(format!("s_{}", random())));
-    Ok(NewSession { id, tag: random(), spec, memory, first_event: None })
+    Ok(NewSession { id, tag: random(), spec, memory, first_event: None, inheritance: None })
 }
 
 /// Checks a change to a stored spec.
@@ -55,6 +55,10 @@ pub fn amendment(
     let after = spec(after, config)?;
     if (&after.family, &after.tools, &after.adopt) != (&before.family, &before.tools, &None) {
         return Err(Error::invalid("a session's engine, tools and handle cannot be changed"));
+    } else if after.worktree != before.worktree {
+        return Err(Error::invalid(
+            "a session's worktree cannot be changed; `fork --worktree` makes a new one",
+        ));
     } else if after.cwd != before.cwd && is_in_place(&before.cwd) {
         return Err(Error::invalid(format!(
             "the session works in {}, which is still there; leave --cwd out, or start a new session",
@@ -67,7 +71,8 @@ pub fn amendment(
 /// Checks the spec of a session that a caller makes.
 pub fn new_session(spec: SessionSpec, config: &Config) -> Result<NewSession> {
     require_writable(&spec)?;
-    session(spec, config)
+    // The spec may be a copy of another session's.
+    session(SessionSpec { checkout: None, ..spec }, config)
 }
 
 /// A session that is narrowed later keeps these, to no effect.
@@ -81,8 +86,10 @@ fn require_writable(spec: &SessionSpec) -> Result<()> {
     )))
 }
 
-/// The stored spec, without the added folders that have gone or have been replaced by a link.
+/// The stored spec as its engine gets it: in its worktree, and without the added folders that have gone or
+/// have been replaced by a link.
 pub fn in_force(mut spec: SessionSpec) -> SessionSpec {
+    spec.cwd = spec.working_folder().into();
     spec.network &= spec.posture.can_write();
     spec.add_dirs
         .retain(|added| spec.posture.can_write() && (spec.connect.is_some() || is_in_place(added)));

@@ -68,8 +68,14 @@ impl Shared {
         opening.spec = Arc::new(intake::in_force((*opening.spec).clone()));
         if let Target::Local(launch) = target {
             // The folder may have gone since the session was made.
-            intake::folder(&spec.cwd).map_err(|error| {
-                Error::invalid(format!("{error}; if the folder has moved, resume with --cwd"))
+            intake::folder(spec.working_folder()).map_err(|error| {
+                Error::invalid(match &spec.checkout {
+                    Some(checkout) => format!(
+                        "{error}; start a session with --worktree --base {}",
+                        checkout.info.branch
+                    ),
+                    None => format!("{error}; if the folder has moved, resume with --cwd"),
+                })
             })?;
             let work = tokio::time::timeout(
                 self.limits.startup,

@@ -14,8 +14,8 @@ mod follow;
 mod for_host;
 #[cfg(feature = "repair")]
 mod for_repair;
+mod forget;
 mod housekeeping;
-#[cfg(feature = "repair")]
 pub(crate) mod in_process_engine;
 #[cfg(feature = "server")]
 mod install;
@@ -29,8 +29,13 @@ mod session;
 mod session_log;
 mod shared;
 mod turn;
+pub(crate) mod work;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use futures::FutureExt;
 
@@ -69,6 +74,11 @@ impl Service {
         Ok(Self { shared: Shared::open(config).await? })
     }
 
+    /// The root of the git checkout that holds `folder`, from which the paths of a diff start.
+    pub fn repository_root(folder: impl AsRef<Path>) -> Option<PathBuf> {
+        crate::workspace::git::root_of(&intake::folder(folder.as_ref()).ok()?).map(PathBuf::from)
+    }
+
     /// The bounds and deadlines in force.
     pub fn limits(&self) -> &Limits {
         &self.shared.limits
@@ -81,7 +91,13 @@ impl Service {
 
     /// Makes a session. No engine starts until its first prompt.
     pub async fn create(&self, spec: SessionSpec) -> Result<Session> {
-        self.shared.create(intake::new_session(spec, &self.shared.config)?).await
+        let mut new = intake::new_session(spec, &self.shared.config)?;
+        self.shared
+            .uncancelled(|shared| async move {
+                shared.make_worktree(&new.id, &mut new.spec, None).await?;
+                shared.store_session(new).await
+            })
+            .await
     }
 
     /// Makes a session and sends its first prompt, or does neither.
@@ -93,16 +109,26 @@ impl Service {
         spec: SessionSpec,
         prompt: impl Into<Prompt>,
     ) -> Result<(Session, Turn)> {
-        let new = intake::new_session(spec, &self.shared.config)?;
+        let mut new = intake::new_session(spec, &self.shared.config)?;
         let first = intake::prompt(prompt.into(), &new.spec, &self.shared.config)?;
-        // A retry may find its turn over, and need no engine.
-        let (spec, may_be_retry) = (new.spec.clone(), first.key.is_some());
         self.shared
             .uncancelled(|shared| async move {
+                let (asked, key) = (new.spec.clone(), first.key.clone());
+                if asked.worktree.is_some()
+                    && !shared.store.read(move |db| db.is_retry(&asked, key.as_deref())).await?
+                {
+                    shared.make_worktree(&new.id, &mut new.spec, None).await?;
+                }
+                // A retry may find its turn over, and need no engine.
+                let (id, spec, may_be_retry) =
+                    (new.id.clone(), new.spec.clone(), first.key.is_some());
                 let early =
                     async { if may_be_retry { None } else { shared.lease_early(&spec).await } };
                 let (started, early) =
                     tokio::join!(shared.store.write(|db| db.start(new, first)), early);
+                if !started.as_ref().is_ok_and(|(session, _)| session.id == id) {
+                    shared.discard_worktree(&spec).await;
+                }
                 let (session, turn) = started?;
                 shared.set_environment(&session, spec.environment);
                 let session = Session::new(shared, session);
@@ -119,7 +145,7 @@ impl Service {
 
     /// Finishes every [`Session::forget`] that was cut short. A service does this itself once a minute.
     pub async fn erase_forgotten(&self) -> Result<()> {
-        self.shared.store.erase_forgotten().await
+        self.shared.erase_forgotten().await
     }
 
     /// A page of sessions, from the newest down.

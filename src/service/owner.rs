@@ -17,6 +17,7 @@ use super::{
     pool::Lease,
     session_log::SessionLog,
     shared::{Shared, stored_tag},
+    work::{TurnCheckpoints, finish_rewind},
 };
 use crate::{
     Error, ErrorKind, Event, Payload, Result, TurnStatus,
@@ -29,6 +30,7 @@ use crate::{
     process::sweep::{ProcessTree, SURVEY_INTERVAL},
     store::{Claim, Db, Seen, SessionRef},
     transport::Endpoint,
+    vocabulary::Part,
 };
 
 /// A dead owner's engine has seen its stdin close, and may be writing its history out.
@@ -43,6 +45,7 @@ struct OwnedSession<'a> {
     session: &'a SessionRef,
     mailbox: &'a Mailbox,
     machine: SessionMachine,
+    checkpoints: Option<Box<TurnCheckpoints>>,
     is_remote: bool,
     tree: ProcessTree,
     clock: AwakeClock,
@@ -63,10 +66,13 @@ pub async fn run(
     shared: &Arc<Shared>,
     session: &SessionRef,
     mailbox: &Mailbox,
-    claim: Claim,
+    mut claim: Claim,
     early_lease: Option<EarlyLease>,
 ) -> Result<()> {
-    let Claim { spec, tag, stored, checkpoint, crashed, dead_owner } = claim;
+    if claim.rewind.is_some() {
+        Box::pin(finish_rewind(shared, session, &mut claim)).await?;
+    }
+    let Claim { spec, tag, stored, replay_after, crashed, dead_owner, .. } = claim;
     tracing::info!(engine = spec.family.as_str(), after_crash = crashed, "session claimed");
     if let Some(dead_owner) = dead_owner {
         // The session's own sweep follows, and reports a failure.
@@ -94,6 +100,7 @@ pub async fn run(
         shared,
         session,
         mailbox,
+        checkpoints: TurnCheckpoints::of(&setup.spec),
         machine: SessionMachine::new(now(&mut clock), setup, stored),
         is_remote,
         tree,
@@ -108,7 +115,7 @@ pub async fn run(
         replies: HashMap::new(),
         tickets: 0,
     };
-    let outcome = catch_panic("running a session", owner.serve(checkpoint, crashed)).await;
+    let outcome = catch_panic("running a session", owner.serve(replay_after, crashed)).await;
     match &outcome {
         Ok(()) => {
             tracing::info!("session released");
@@ -120,8 +127,8 @@ pub async fn run(
 }
 
 impl OwnedSession<'_> {
-    async fn serve(&mut self, checkpoint: u64, crashed: bool) -> Result<()> {
-        self.replay(checkpoint).await?;
+    async fn serve(&mut self, replay_after: u64, crashed: bool) -> Result<()> {
+        self.replay(replay_after).await?;
         self.machine.recover(crashed);
         self.read_inbox().await?;
         let mut is_closing = false;
@@ -259,7 +266,11 @@ impl OwnedSession<'_> {
             Step::SendPrompt(turn, order) => {
                 let (id, json_bytes) = (turn.clone(), self.shared.limits.json_bytes);
                 match self.shared.store.read(move |db| db.content(&id, json_bytes)).await {
-                    Ok(content) => self.order(order(turn, content)).await,
+                    Ok(mut content) => {
+                        let note = self.machine.note().map(|note| Part::Text { text: note.into() });
+                        content.parts.splice(..0, note);
+                        self.order(order(turn, content)).await
+                    }
                     // A prompt that cannot be read fails alone, or it would stop its queue for ever.
                     Err(error) => {
                         self.hear(vec![Report::Dropped(turn, TurnStatus::Failed, error.into())])
@@ -276,6 +287,12 @@ impl OwnedSession<'_> {
         if kind == CommitKind::Streamed {
             return self.shared.store.commit_streamed(&self.shared.closing, session, records).await;
         }
+        let _copies = match &mut self.checkpoints {
+            Some(checkpoints) => {
+                Box::pin(checkpoints.add_to(self.shared, &session, &mut records)).await
+            }
+            None => Vec::new(),
+        };
         let lines = self.log.lines(&records);
         let commit = move |db: &mut Db| db.commit(&session, &mut records, kind);
         self.shared.store.write_patiently(&self.shared.closing, commit).await?;
@@ -291,6 +308,8 @@ impl OwnedSession<'_> {
                     lock(&self.shared.in_process_leases).remove(&self.session.key).ok_or_else(
                         || Error::engine("a repair runs only in the process that started it"),
                     )
+                } else if let Some(command) = &opening.setup {
+                    self.shared.lease_for_setup(&spec, command, &opening.tag)
                 } else {
                     self.shared.lease_unless_taken(&spec, opening, self.early_lease.take()).await
                 };

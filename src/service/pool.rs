@@ -113,7 +113,6 @@ pub struct Lease {
 }
 
 impl Lease {
-    #[cfg(feature = "repair")]
     pub fn in_process() -> (Self, super::in_process_engine::InProcessEngine) {
         let ((messages, orders), (sender, reports)) =
             (mpsc::unbounded_channel(), mpsc::channel(REPORT_QUEUE));

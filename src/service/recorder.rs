@@ -2,7 +2,7 @@
 
 use std::{fs::File, io::Write, path::Path};
 
-use crate::{Error, Result, store::files::private_file};
+use crate::{Error, Result, plumbing::private_file};
 
 pub struct Recorder(Option<File>);
 

@@ -13,7 +13,7 @@ use super::{
     follow::Watch,
     intake,
     leasing::{EarlyLease, own_environment},
-    shared::{REPAIRS, Shared},
+    shared::Shared,
     shut_down,
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
     driver::memory::Memory,
     payload::{Message, ResolvedBy},
     plumbing::lock,
-    store::{Db, NewTurn, SessionRef, TurnRef, reserve},
+    store::{Db, NewTurn, SessionRef, TurnRef},
     wire::codex::params::Call,
 };
 
@@ -35,8 +35,8 @@ const COMMAND_SLACK: Duration = Duration::from_secs(10);
 /// handle cancels nothing. Nor does dropping a future: what it has stored is carried out.
 #[derive(Clone)]
 pub struct Session {
-    shared: Arc<Shared>,
-    session: SessionRef,
+    pub(super) shared: Arc<Shared>,
+    pub(super) session: SessionRef,
 }
 
 impl Session {
@@ -236,77 +236,23 @@ impl Session {
         Ok(())
     }
 
-    /// A new session with the same settings and a copy of the engine's memory as it is now. Its
-    /// transcript begins with a `forked` notice.
-    pub async fn fork(&self) -> Result<Self> {
-        self.require(Ability::Fork).await?;
-        let (spec, memory) = self.spec().await?;
-        let mut new = intake::session(intake::in_force(spec), &self.shared.config)?;
-        let source = memory.handle.or(memory.fork_of);
-        new.memory = Memory {
-            fork_of: source.clone(),
-            used: memory.used,
-            receipts: memory.receipts,
-            defaults: memory.defaults,
-            ..Memory::default()
-        };
-        new.first_event = Some(Payload::Notice(Message::new(
-            "forked",
-            format!("forked from session {}", self.id()),
-        )));
-        let fork = self.shared.create(new).await?;
-        if source.is_some()
-            && let Err(error) = fork.request(None).await
-        {
-            fork.forget().await?;
-            return Err(error);
-        }
-        Ok(fork)
-    }
-
     /// Sends a request in the engine's own protocol, and gives its result.
     ///
     /// Nothing is checked, the posture included, and this process must be able to own the session.
     /// [`SessionInfo::handle`] has the thread id.
     pub async fn raw_request(&self, method: &str, params: Value) -> Result<Value> {
         bounds::shallow(&params)?;
+        self.require(Ability::Requests).await?;
         let result = self.request(Some(Call::new(method, &params))).await?;
         serde_json::from_str(&result)
             .map_err(|error| Error::engine(format!("the engine's reply is unreadable: {error}")))
     }
 
-    /// Stops the session and deletes its transcript, and what a repair kept for undo.
-    ///
-    /// The engine keeps its own history.
-    pub async fn forget(&self) -> Result<()> {
-        let data_dir = self.shared.config.data_dir.as_deref();
-        data_dir.into_iter().for_each(|folder| reserve::release(folder, reserve::BYTES));
-        let outcome = self.stop_and_erase().await;
-        data_dir.into_iter().for_each(reserve::keep);
-        outcome
-    }
-
-    async fn stop_and_erase(&self) -> Result<()> {
-        self.stop().await?;
+    pub(super) async fn until_unowned(&self) -> Result<()> {
         self.release().await;
         let mut watch = self.watch();
         // Another process may still be on its way out.
-        self.in_time(watch.until(|db, session| Ok((!db.is_owned(session)?).then_some(())))).await?;
-        // This goes first, because nothing leads to it once the session is gone.
-        let kept = self
-            .shared
-            .config
-            .data_dir
-            .as_ref()
-            .map(|data| data.join(REPAIRS).join(self.id().as_str()));
-        if let Some(folder) = kept.filter(|folder| folder.exists()) {
-            std::fs::remove_dir_all(&folder).map_err(|error| {
-                Error::new(ErrorKind::Store, format!("cannot delete {}: {error}", folder.display()))
-            })?;
-        }
-        self.write(|db, session| db.forget(session)).await?;
-        self.shared.set_environment(&self.session, None);
-        self.shared.store.erase_forgotten().await
+        self.in_time(watch.until(|db, session| Ok((!db.is_owned(session)?).then_some(())))).await
     }
 
     /// The steering prompt that carries the answers to an [async](Ask::is_async) ask.
@@ -358,8 +304,7 @@ impl Session {
         Turn { session: self.clone(), turn }
     }
 
-    async fn request(&self, call: Option<Call>) -> Result<String> {
-        self.require(Ability::Requests).await?;
+    pub(super) async fn request(&self, call: Option<Call>) -> Result<String> {
         let (reply, outcome) = oneshot::channel();
         self.shared.actors.notify(&self.shared, &self.session, |intent| {
             intent.role = Role::Drive;
@@ -397,7 +342,7 @@ impl Session {
         })
     }
 
-    async fn uncancelled<T, F>(&self, work: impl FnOnce(Self) -> F) -> Result<T>
+    pub(super) async fn uncancelled<T, F>(&self, work: impl FnOnce(Self) -> F) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
@@ -405,13 +350,13 @@ impl Session {
         self.shared.uncancelled(|_| work(self.clone())).await
     }
 
-    async fn spec(&self) -> Result<(SessionSpec, Memory)> {
+    pub(super) async fn spec(&self) -> Result<(SessionSpec, Memory)> {
         let (spec, memory) = self.read(|db, session| db.spec(session)).await?;
         Ok((self.shared.with_environment(&self.session, spec), memory))
     }
 
     /// Fails unless the family can do this, and this process can run the session.
-    async fn require(&self, ability: Ability) -> Result<()> {
+    pub(super) async fn require(&self, ability: Ability) -> Result<()> {
         let (spec, _) = self.spec().await?;
         takes_prompts(&spec)?;
         self.shared.config.row(&spec.family)?.require(ability)

@@ -14,6 +14,7 @@ use super::{
     pool::{Lease, Pool},
     recorder::Recorder,
     shut_down,
+    work::CopyStore,
 };
 use crate::{
     Limits, Result, SessionSpec,
@@ -23,7 +24,7 @@ use crate::{
     vocabulary::Environment,
 };
 
-/// The folder, inside the data folder, that holds one folder for each repair.
+/// The folder, inside the data folder, in which the first release kept each repair's copies.
 pub const REPAIRS: &str = "repairs";
 
 pub struct Shared {
@@ -40,9 +41,7 @@ pub struct Shared {
     pub pool: Arc<Pool>,
     /// The leases of sessions whose engine is a task of our own, until they open.
     pub in_process_leases: Mutex<HashMap<i64, Lease>>,
-    /// Stands for the data folder of a service in memory.
-    #[cfg(feature = "repair")]
-    pub scratch: Mutex<Option<tempfile::TempDir>>,
+    pub copies: CopyStore,
     /// Sessions' own environments, which are never stored.
     environments: Mutex<HashMap<i64, Environment>>,
 }
@@ -71,8 +70,7 @@ impl Shared {
             closed: CancellationToken::new(),
             environments: Mutex::default(),
             in_process_leases: Mutex::default(),
-            #[cfg(feature = "repair")]
-            scratch: Mutex::default(),
+            copies: CopyStore::default(),
         });
         for settled in shared.settle_orphans().await? {
             settled.cancelled().await;
@@ -81,14 +79,19 @@ impl Shared {
         Ok(shared)
     }
 
-    pub async fn create(self: &Arc<Self>, new: NewSession) -> Result<Session> {
-        self.uncancelled(|shared| async move {
-            let environment = new.spec.environment.clone();
-            let session = shared.store.write(|db| db.create(new)).await?;
-            shared.set_environment(&session, environment);
-            Ok(Session::new(shared, session))
-        })
-        .await
+    /// If that fails, the session's worktree goes too.
+    pub async fn store_session(self: &Arc<Self>, new: NewSession) -> Result<Session> {
+        let spec = new.spec.clone();
+        match self.store.write(|db| db.create(new)).await {
+            Ok(session) => {
+                self.set_environment(&session, spec.environment);
+                Ok(Session::new(self.clone(), session))
+            }
+            Err(error) => {
+                self.discard_worktree(&spec).await;
+                Err(error)
+            }
+        }
     }
 
     /// Runs a change to its end even if the caller stops waiting, so that nothing is stored without

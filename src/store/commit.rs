@@ -6,7 +6,7 @@ use rusqlite::{Connection, params};
 
 use super::{
     Db, Durability, SessionRef, Sql, events::Appender, failed, now_millis, ownership::Owners,
-    pruning::Replaced, to_json, totals, turns, waits,
+    pruning::Replaced, to_json, totals, turns, waits, work,
 };
 use crate::{
     Payload, Result, TurnId, TurnStatus,
@@ -92,7 +92,16 @@ fn apply(
             let places = (session.place(0), session.place(transcript.seq));
             return Ok(Some(Replaced { since: Instant::now(), places, agent, item }));
         }
-        Record::Delivery(turn, delivery) => turns::set_delivery(db, &turn, delivery)?,
+        Record::Delivery(turn, delivery) => {
+            match delivery {
+                Delivery::Sent => work::begin(db, session, Some(turn.as_str()))?,
+                Delivery::Queued => work::withdraw(db, &turn)?,
+                Delivery::Steered | Delivery::Taken => 0,
+            };
+            turns::set_delivery(db, &turn, delivery)?
+        }
+        Record::EngineTurn(turn, id) => work::set_engine_turn(db, &turn, &id)?,
+        Record::Files(turn, files) => work::set_files(db, &turn, &files)?,
         Record::Interrupted(turn) => {
             db.run("UPDATE turns SET interrupted = 1 WHERE id = ?", [turn.as_str()])?
         }
@@ -103,7 +112,7 @@ fn apply(
         Record::Memory(memory) => {
             db.run("UPDATE sessions SET memory = ? WHERE key = ?", params![to_json(&memory)?, key])?
         }
-        Record::Checkpoint => {
+        Record::NothingOpen => {
             db.run("UPDATE sessions SET checkpoint = ? WHERE key = ?", [transcript.seq, key])?
         }
         Record::Wait(wait, since) => waits::set(db, session, &wait, since)?,
@@ -136,12 +145,12 @@ fn follow_event(
             let is_live = matches!(lifecycle, Lifecycle::Started(_));
             db.run("UPDATE sessions SET live = ? WHERE key = ?", params![is_live, session.key])
         }
-        Payload::TurnStart(_) => db.run(
+        Payload::TurnStart(_) => work::begin(db, session, turn).and_then(|_| db.run(
             "INSERT INTO turns (session, id, job, approve, delivery, started, started_at, after_seq, content)
              VALUES (?1, ?2, 'engine', 'ask', 'taken', 1, ?3, ?4, '')
              ON CONFLICT (id) DO UPDATE SET started = 1, started_at = ?3",
             params![session.key, turn, now_millis(), seq - 1],
-        ),
+        )),
         Payload::TurnResult(result) => end_turn(db, turn, seq, result.status),
         Payload::Usage(usage) => totals::TOKENS.update(db, |total| *total = total.plus(*usage)),
         // What the policy decides is never parked.

@@ -6,7 +6,7 @@ use rusqlite::{Connection, Params, Row, params};
 use serde_json::value::RawValue;
 
 use super::{
-    Db, SessionRef, Sql, failed, json_at, now_millis,
+    Db, Durability, SessionRef, Sql, failed, json_at, now_millis,
     streams::{self, Stream},
     time_at, to_json,
 };
@@ -18,7 +18,7 @@ pub const LAST_SEQ: i64 = (1 << SEQ_BITS) - 1;
 const PAGE_BYTES: usize = 512 << 10;
 /// The sizes of answer that are stored only once. Putting a larger one back would take too much memory.
 const SHARED_ANSWER: std::ops::Range<usize> = 256..1 << 20;
-const EVENTS: &str = "SELECT place, ts, kind, turn, agent, iif(answer IS NULL, payload, json_set(payload, '$.text',
+pub const EVENTS: &str = "SELECT place, ts, kind, turn, agent, iif(answer IS NULL, payload, json_set(payload, '$.text',
     json((SELECT payload -> 'text' FROM events AS message WHERE message.place = events.answer)))) FROM events";
 const RECENT_DELTAS: &str = "SELECT place, ts, kind, turn, agent, payload FROM recent_deltas";
 
@@ -137,6 +137,17 @@ impl Db {
         page.add_events(seqs, "DESC")?;
         page.events.reverse();
         page.finish()
+    }
+
+    /// Adds an event that belongs to no turn.
+    pub fn annotate(&mut self, session: &SessionRef, payload: Payload) -> Result<()> {
+        self.write(Durability::Written, |db, _| {
+            let mut transcript = Appender::begin(db, session)?;
+            transcript.append(&Scope::default(), payload)?;
+            transcript.finish()
+        })?;
+        self.watchers.wake(session.key);
+        Ok(())
     }
 
     /// The first `error` event with this code after `after`.

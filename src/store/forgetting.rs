@@ -81,7 +81,7 @@ impl Db {
                 "DELETE FROM inbox WHERE session = ?",
                 // Until they are erased, these would count as waiting.
                 "UPDATE turns SET result_seq = 0 WHERE session = ? AND result_seq IS NULL",
-                "UPDATE sessions SET id = NULL, unclean = NULL, start_key = NULL, cwd = '', title = '', memory = '', brief_spec = '' WHERE key = ?",
+                "UPDATE sessions SET id = NULL, unclean = NULL, start_key = NULL, parent = NULL, cwd = '', title = '', memory = '', brief_spec = '' WHERE key = ?",
                 "INSERT INTO forgetting VALUES (?)",
             ] {
                 db.run(sql, [session.key])?;
@@ -145,6 +145,8 @@ fn delete_rows(db: &Connection, session: i64, limit: i64) -> Result<bool> {
         ("blobs", "turn IN (SELECT position FROM turns WHERE session = ?1)"),
         ("turns", "session = ?1"),
         ("specs", "session = ?1"),
+        ("work", "session = ?1"),
+        ("rewinds", "session = ?1"),
     ] {
         let sql = format!(
             "DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {rows} LIMIT ?2)"

@@ -75,6 +75,14 @@ impl Db {
         })
     }
 
+    /// Posts a stop that cancels no prompt, or fails because there is work under way.
+    pub fn post_stop_if_idle(&mut self, session: &SessionRef) -> Result<i64> {
+        self.write(Durability::Written, |db, _| {
+            super::rewinds::idle_version(db, session, "rewind")?;
+            post(db, session, &InboxCommand::Stop { through: 0 })
+        })
+    }
+
     pub fn post_proceed(&mut self, session: &SessionRef) -> Result<i64> {
         self.write(Durability::Written, |db, _| post(db, session, &InboxCommand::Proceed))
     }
@@ -112,9 +120,10 @@ impl Db {
             .is_none())
     }
 
-    /// Whether a command, or a prompt up to the place `through`, still needs an owner.
+    /// Whether a command, a rewind, or a prompt up to the place `through`, still needs an owner.
     pub fn has_work(&self, session: &SessionRef, through: i64) -> Result<bool> {
         let sql = "SELECT 1 FROM inbox WHERE session = ?1
+                   UNION ALL SELECT 1 FROM rewinds WHERE session = ?1 AND state = 'pending'
                    UNION ALL SELECT 1 FROM turns WHERE session = ?1 AND result_seq IS NULL AND position <= ?2";
         Ok(self.connection.one(sql, [session.key, through], |_| Ok(()))?.is_some())
     }

@@ -2,12 +2,12 @@
 
 mod commit;
 mod events;
-pub mod files;
 mod forgetting;
 mod gathering;
 #[cfg(feature = "hub")]
 mod hosting;
 mod inbox;
+mod inheritance;
 mod migrate;
 mod open;
 mod overview;
@@ -16,6 +16,7 @@ mod pruning;
 #[cfg(feature = "repair")]
 mod repairs;
 pub mod reserve;
+mod rewinds;
 mod sessions;
 mod streams;
 #[cfg(test)]
@@ -25,6 +26,7 @@ mod totals;
 mod turns;
 mod waits;
 mod watchers;
+mod work;
 
 use std::{
     collections::VecDeque,
@@ -41,11 +43,14 @@ pub use self::hosting::{HostIdentity, Mirrored};
 pub use self::{
     events::is_full_page,
     inbox::Seen,
+    inheritance::Inheritance,
     ownership::{Claim, User},
+    rewinds::{RewindJob, StoredRewind},
     sessions::{NewSession, SessionRef},
     threads::Store,
     turns::{NewTurn, TurnRef},
     watchers::{News, Watchers},
+    work::TurnWork,
 };
 use self::{ownership::Owners, pruning::Replaced};
 use crate::{Error, ErrorKind, Histogram, Result, plumbing::lock};

@@ -11,12 +11,14 @@ use rusqlite::Connection;
 
 use super::{
     Db, Sql, disk_full, failed,
-    files::{create_private_folder, private_file},
     migrate::migrate,
     ownership::{Owners, User},
     reserve,
 };
-use crate::{Error, ErrorKind, Histogram, Result};
+use crate::{
+    Error, ErrorKind, Histogram, Result,
+    plumbing::{create_private_folder, private_file},
+};
 
 pub const FILE_NAME: &str = "store.sqlite";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(15);

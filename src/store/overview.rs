@@ -72,7 +72,7 @@ fn info_columns() -> String {
     let (first, next) =
         (format!("(sessions.key << {SEQ_BITS})"), format!("((sessions.key + 1) << {SEQ_BITS})"));
     format!(
-        "key, id, title, created, {UPDATED}, memory, brief_spec,
+        "key, id, parent, title, created, {UPDATED}, memory, brief_spec,
          coalesce(
            (SELECT last_seq FROM streams WHERE session = sessions.key),
            (SELECT max(place) - {first} FROM events WHERE place > {first} AND place < {next}), 0) AS last_seq,
@@ -96,6 +96,8 @@ fn read_info(row: &Row) -> Result<SessionInfo> {
         add_dirs: spec.add_dirs,
         network: spec.network,
         profile: spec.profile,
+        worktree: spec.checkout.map(|checkout| checkout.info),
+        parent: row.get::<_, Option<String>>("parent")?.map(SessionId::trusted),
         model: spec.model,
         handle: memory.handle,
         is_repair: spec.is_repair,

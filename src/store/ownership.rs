@@ -12,12 +12,12 @@ use std::{
 
 use rusqlite::{Connection, params};
 
-use super::{
-    Db, Durability, SessionRef, Sql,
-    files::{create_private_folder, private_file},
-    json_at, waits,
+use super::{Db, Durability, SessionRef, Sql, StoredRewind, json_at, waits};
+use crate::{
+    Result, SessionSpec,
+    driver::session::Unfinished,
+    plumbing::{create_private_folder, private_file},
 };
-use crate::{Result, SessionSpec, driver::session::Unfinished};
 
 /// More events than can be committed and not yet synced, so that a power cut reuses no number.
 const SEQ_JUMP: i64 = 100_000;
@@ -116,10 +116,13 @@ pub struct Claim {
     pub spec: SessionSpec,
     pub tag: String,
     pub stored: Unfinished,
-    pub checkpoint: u64,
+    /// No item was open at this event.
+    pub replay_after: u64,
     pub crashed: bool,
     /// The last owner, if its process has ended and may have left others behind.
     pub dead_owner: Option<String>,
+    /// One that is stored and has not been carried out.
+    pub rewind: Option<Box<StoredRewind>>,
 }
 
 impl Db {
@@ -155,7 +158,8 @@ impl Db {
                         engine_turn,
                         asks,
                     },
-                    checkpoint: row.get::<_, i64>("checkpoint")? as u64,
+                    replay_after: row.get::<_, i64>("checkpoint")? as u64,
+                    rewind: super::rewinds::pending(db, session)?.map(Box::new),
                     crashed: unclean.is_some(),
                     dead_owner: unclean.filter(|owner| !owners.is_alive(owner)),
                 }))
@@ -172,11 +176,13 @@ impl Db {
         self.write(Durability::Written, |db, owners| disown(db, session, &owners.me))
     }
 
-    /// The sessions whose owner ended without leaving.
+    /// The sessions whose owner ended without leaving, or whose rewind nobody is carrying out.
     pub fn orphans(&self) -> Result<Vec<SessionRef>> {
         let db = &self.connection;
         let mut orphans = db.all(
-            "SELECT key, id FROM sessions WHERE unclean IS NOT NULL AND +owner IS NULL",
+            "SELECT key, id FROM sessions WHERE unclean IS NOT NULL AND +owner IS NULL
+             UNION ALL SELECT key, id FROM rewinds CROSS JOIN sessions ON key = session
+             WHERE state = 'pending' AND owner IS NULL AND id IS NOT NULL",
             [],
             SessionRef::read,
         )?;

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use rusqlite::params;
 
-use super::{Db, Durability, SessionRef, Sql, events::Appender};
-use crate::{Family, Payload, Result, driver::session::Scope};
+use super::{Db, Durability, Sql};
+use crate::{Family, Result, SessionId, TurnId};
 
 /// How many runs of a stage an estimate looks back on.
 const TIMINGS_KEPT: i64 = 5;
@@ -49,14 +49,13 @@ impl Db {
         })
     }
 
-    /// Adds an event that belongs to no turn.
-    pub fn annotate(&mut self, session: &SessionRef, payload: Payload) -> Result<()> {
-        self.write(Durability::Written, |db, _| {
-            let mut transcript = Appender::begin(db, session)?;
-            transcript.append(&Scope::default(), payload)?;
-            transcript.finish()
-        })?;
-        self.watchers.wake(session.key);
-        Ok(())
+    /// The turns of the repairs in `root` that have no changes stored, as those of the first release.
+    pub fn repairs_without_changes(&self, root: &Path) -> Result<Vec<(SessionId, TurnId)>> {
+        let sql = "SELECT id, turn FROM sessions JOIN work ON session = key
+                   WHERE cwd = ? AND id IS NOT NULL AND brief_spec ->> 'is_repair' AND files ->> 'root' IS NULL";
+        self.connection.all(sql, [root.to_str()], |row| {
+            let (session, turn): (String, String) = row.try_into()?;
+            Ok((SessionId::trusted(session), TurnId::trusted(turn)))
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{io::Write, path::Path};
 
-use super::files::private_file;
+use crate::plumbing::private_file;
 
 const FILE_NAME: &str = "reserve";
 pub const BYTES: u64 = 1 << 20;

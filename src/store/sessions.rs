@@ -3,7 +3,10 @@
 use rusqlite::{Connection, Row, params};
 
 use super::{
-    Db, Durability, NewTurn, Sql, TurnRef, events::Appender, json_at, now_millis, to_json, turns,
+    Db, Durability, NewTurn, Sql, TurnRef,
+    events::Appender,
+    inheritance::{self, Inheritance},
+    json_at, now_millis, to_json, turns,
 };
 use crate::{
     Error, ErrorKind, Payload, Result, SessionId, SessionSpec,
@@ -48,6 +51,7 @@ pub struct NewSession {
     pub spec: SessionSpec,
     pub memory: Memory,
     pub first_event: Option<Payload>,
+    pub inheritance: Option<Inheritance>,
 }
 
 impl Db {
@@ -61,11 +65,10 @@ impl Db {
     pub fn start(&mut self, new: NewSession, turn: NewTurn) -> Result<(SessionRef, TurnRef)> {
         self.require_file()?;
         self.write(Durability::Synced, |db, owners| {
-            let sql = "SELECT key, id FROM sessions WHERE cwd = ?1 AND start_key = ?2 AND (?3 IS NULL OR id = ?3)";
-            let chosen_id = new.spec.id.as_ref().map(SessionId::as_str);
-            let session = match db.one(sql, params![new.spec.cwd.to_str(), turn.key, chosen_id], SessionRef::read)? {
+            let session = match first_try(db, &new.spec, turn.key.as_deref())? {
                 Some(earlier) if !new.spec.means_the_same(&spec(db, &earlier)?) => {
-                    let message = format!("this key began session {}, which has other settings", earlier.id);
+                    let message =
+                        format!("this key began session {}, which has other settings", earlier.id);
                     return Err(Error::new(ErrorKind::Conflict, message));
                 }
                 Some(earlier) => earlier,
@@ -73,6 +76,11 @@ impl Db {
             };
             turns::accept(db, owners, &session, turn).map(|turn| (session, turn))
         })
+    }
+
+    /// Whether [`start`](Self::start) would find a session, and make none.
+    pub fn is_retry(&self, spec: &SessionSpec, key: Option<&str>) -> Result<bool> {
+        Ok(first_try(&self.connection, spec, key)?.is_some())
     }
 
     pub fn find(&self, id: &SessionId) -> Result<SessionRef> {
@@ -113,8 +121,14 @@ impl Db {
     }
 }
 
+fn first_try(db: &Connection, spec: &SessionSpec, key: Option<&str>) -> Result<Option<SessionRef>> {
+    let sql = "SELECT key, id FROM sessions WHERE cwd = ?1 AND start_key = ?2 AND (?3 IS NULL OR id = ?3)";
+    let chosen_id = spec.id.as_ref().map(SessionId::as_str);
+    db.one(sql, params![spec.cwd.to_str(), key, chosen_id], SessionRef::read)
+}
+
 fn insert(db: &Connection, new: NewSession, start_key: Option<&str>) -> Result<SessionRef> {
-    let NewSession { id, tag, spec, memory, first_event } = new;
+    let NewSession { id, tag, spec, memory, first_event, inheritance } = new;
     if db.one("SELECT 1 FROM sessions WHERE id = ?", [id.as_str()], |_| Ok(()))?.is_some() {
         return Err(Error::new(ErrorKind::Conflict, format!("there is already a session {id}")));
     }
@@ -127,6 +141,10 @@ fn insert(db: &Connection, new: NewSession, start_key: Option<&str>) -> Result<S
     let mut transcript = Appender::begin(db, &session)?;
     if let Some(payload) = first_event {
         transcript.append(&Scope::default(), payload)?;
+    }
+    if let Some(inheritance) = inheritance {
+        inheritance::copy(db, &session, &inheritance)?;
+        transcript = Appender::begin(db, &session)?;
     }
     transcript.finish()?;
     Ok(session)

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Family, Posture, SessionId,
+    Family, Posture, SessionId, WorktreeInfo,
     event::rfc3339,
     payload::{Message, is_default},
 };
@@ -34,6 +34,12 @@ pub struct SessionInfo {
     /// Its codex profile.
     #[serde(default, skip_serializing_if = "is_default")]
     pub profile: Option<String>,
+    /// Its own checkout, in which it then works.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worktree: Option<WorktreeInfo>,
+    /// The session that it was forked from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent: Option<SessionId>,
     /// The model, if one was chosen.
     pub model: Option<String>,
     /// The engine's own id for it, once it has one.
@@ -93,7 +99,7 @@ pub struct EngineInfo {
     pub postures: Vec<PostureInfo>,
     /// The media types that it carries, besides text.
     pub media: Vec<String>,
-    /// Those that it has of `steer`, `fork`, `compact`, `turn_options`, `host_tools`,
+    /// Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`,
     /// `instructions`, `config`, `connect`, `models`, `add_dirs`, `network` and `profile`.
     pub abilities: Vec<String>,
 }

@@ -88,10 +88,14 @@ limits! {
     interrupt: Duration = Duration::from_secs(15),
     /// How long to keep dialling a remote engine that has one of our turns.
     reconnect: Duration = Duration::from_secs(300),
-    /// How long one command of a repair's build may run.
+    /// How long one command may run: of a repair's build, a worktree's set-up, or git with its hooks.
     build: Duration = Duration::from_secs(1800),
     /// How long a repair's agent may work on one attempt. Paused during an ask.
     repair_agent: Duration = Duration::from_secs(1800),
+    /// Bytes in one file of which a checkpoint keeps a copy.
+    checkpoint_file_bytes: usize = 64 * MIB,
+    /// Bytes of untracked files that a checkpoint may have to copy. With more, none is taken.
+    checkpoint_bytes: usize = 1000 * MIB,
 }
 
 trait Limit: Sized {

@@ -19,6 +19,7 @@ mod repair;
 mod schema;
 mod spec;
 mod stats;
+mod work;
 
 pub use answer::Answer;
 pub use ask::{Ask, AskOption, AskType, Choice, Decision, Question};
@@ -36,3 +37,5 @@ pub(crate) use prompt::{Content, Part};
 pub(crate) use spec::Environment;
 pub use spec::{Family, HostTool, Posture, SessionSpec};
 pub use stats::{Histogram, Stats};
+pub(crate) use work::Checkout;
+pub use work::{Forgotten, Fork, Landing, Rewind, WhichTurn, Worktree, WorktreeInfo};

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use super::repair::{Finding, RepairResult, RepairStage, Stage, Verdict};
+pub use super::work::{Diff, FileDiff, FileOutcomes, FileStatus, Rewound};
 use super::{Ask, AskId, Decision, Error, Family, Posture, TurnId};
 
 macro_rules! payloads {
@@ -87,6 +88,8 @@ payloads! {
     RepairStage(RepairStage) = "repair_stage",
     /// A repair's verdict.
     RepairResult(RepairResult) = "repair_result",
+    /// Turns were taken back, or that was undone.
+    Rewound(Box<Rewound>) = "rewound",
 }
 
 /// The payload of `lifecycle`.
@@ -315,15 +318,6 @@ words! {
     }
 }
 
-/// The payload of `diff`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
-#[non_exhaustive]
-pub struct Diff {
-    /// A unified diff.
-    pub diff: String,
-}
-
 /// The payload of `approval_resolved`.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
@@ -512,6 +506,6 @@ words! {
     }
 }
 
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AskType, SessionId, payload::is_default};
+use super::{AskType, Checkout, SessionId, Worktree, payload::is_default};
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;
 
@@ -39,6 +39,12 @@ pub struct SessionSpec {
     pub(crate) network: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) profile: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) skips_checkpoints: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) worktree: Option<Worktree>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) checkout: Option<Checkout>,
     #[serde(skip)]
     pub(crate) environment: Option<Environment>,
     #[serde(skip)]
@@ -65,6 +71,9 @@ impl SessionSpec {
             add_dirs: Vec::new(),
             network: false,
             profile: None,
+            skips_checkpoints: false,
+            worktree: None,
+            checkout: None,
             environment: None,
             adopt: None,
         }
@@ -73,7 +82,8 @@ impl SessionSpec {
     /// Compares the settings that are stored, in whatever order they were given.
     pub(crate) fn means_the_same(&self, other: &Self) -> bool {
         let normalized = |spec: &Self| {
-            let mut spec = Self { id: None, environment: None, adopt: None, ..spec.clone() };
+            let mut spec =
+                Self { id: None, environment: None, adopt: None, checkout: None, ..spec.clone() };
             spec.tools.sort_by(|a, b| a.name.cmp(&b.name));
             spec.answerable.sort_by_key(|kind| kind.as_str());
             spec.answerable.dedup();
@@ -94,8 +104,9 @@ impl SessionSpec {
             };
         }
         take_changed!(
-            family cwd posture model instructions tools connect token_file has_own_environment is_repair network profile;
-            config, answerable, add_dirs, id: _, environment: _, adopt: _
+            family cwd posture model instructions tools connect token_file has_own_environment is_repair network profile
+            skips_checkpoints;
+            config, answerable, add_dirs, worktree: _, checkout: _, id: _, environment: _, adopt: _
         );
         self.config.retain(|key, _| config.contains_key(key) || !before.config.contains_key(key));
         self.config.extend(
@@ -105,6 +116,11 @@ impl SessionSpec {
         change_list(&mut self.add_dirs, &before.add_dirs, add_dirs);
         self.add_dirs.sort();
         self
+    }
+
+    /// Where its engine works: its `cwd`, or the same place in its worktree.
+    pub(crate) fn working_folder(&self) -> &Path {
+        self.checkout.as_ref().map_or(&self.cwd, |checkout| &checkout.folder)
     }
 
     /// Gives the session an id of the caller's own.
@@ -143,6 +159,19 @@ impl SessionSpec {
     /// Uses the codex profile that is in the file `NAME.config.toml` of codex's home.
     pub fn profile(mut self, name: impl Into<String>) -> Self {
         self.profile = Some(name.into());
+        self
+    }
+
+    /// Switches the checkpoints before and after each turn, which a posture that can write has by
+    /// default. Without them there is no true diff, and the files cannot be rewound.
+    pub fn checkpoints(mut self, is_on: bool) -> Self {
+        self.skips_checkpoints = !is_on;
+        self
+    }
+
+    /// Works in a checkout and on a branch of its own. Its `cwd` stays the project's.
+    pub fn worktree(mut self, worktree: Worktree) -> Self {
+        self.worktree = Some(worktree);
         self
     }
 

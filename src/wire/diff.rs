@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::payload::{FileDiff, FileStatus};
+
 /// Past this, a diff is correct but no longer the shortest.
 const PATIENCE: Duration = Duration::from_millis(500);
 
@@ -32,6 +34,36 @@ pub fn hunks(before: &str, after: &str) -> String {
         .diff_lines(before, after)
         .unified_diff()
         .to_string()
+}
+
+/// The files of a diff in git's format, as codex gives one.
+pub fn files(diff: &str) -> Vec<FileDiff> {
+    let file = |section: &str| {
+        let (header, hunks) = section.split_once("\n@@").unwrap_or((section, ""));
+        let name = |mark, prefix| {
+            header.lines().find_map(|line| line.strip_prefix(mark)?.strip_prefix(prefix))
+        };
+        let count =
+            |mark| hunks.lines().skip(1).filter(|line| line.starts_with(mark)).count() as u64;
+        let (old, new) = (name("--- ", "a/"), name("+++ ", "b/"));
+        let path = new.or(old).or_else(|| Some(header.lines().next()?.rsplit_once(" b/")?.1))?;
+        let status = match old {
+            _ if header.contains("\nnew file") => FileStatus::Added,
+            _ if header.contains("\ndeleted file") => FileStatus::Deleted,
+            Some(old) if old != path => FileStatus::Renamed,
+            _ => FileStatus::Modified,
+        };
+        let old_path = old.filter(|old| *old != path).map(String::from);
+        Some(FileDiff {
+            path: path.into(),
+            status,
+            added: count('+'),
+            removed: count('-'),
+            old_path,
+            note: None,
+        })
+    };
+    diff.split("\ndiff --git ").filter_map(file).collect()
 }
 
 impl FileText {

@@ -12,7 +12,7 @@ cases! {
 
 /// Each layer, and those that it may use. `service` is its public API; `service::` is also its modules.
 #[rustfmt::skip]
-const LAYERS: [(&str, &str); 13] = [
+const LAYERS: [(&str, &str); 14] = [
     ("pace", ""),
     ("plumbing", ""),
     ("vocabulary", ""),
@@ -20,9 +20,10 @@ const LAYERS: [(&str, &str); 13] = [
     ("driver", "pace:: vocabulary:: wire::"),
     ("process", "plumbing:: vocabulary::"),
     ("transport", "pace:: plumbing:: vocabulary:: process::"),
+    ("workspace", "plumbing:: vocabulary:: process::"),
     ("store", "plumbing:: vocabulary:: driver::"),
-    ("service", "pace:: plumbing:: vocabulary:: wire:: driver:: process:: transport:: store::"),
-    ("repair", "plumbing:: vocabulary:: wire:: driver:: process:: transport:: store:: service::"),
+    ("service", "pace:: plumbing:: vocabulary:: wire:: driver:: process:: transport:: workspace:: store::"),
+    ("repair", "plumbing:: vocabulary:: wire:: driver:: process:: transport:: workspace:: service::"),
     ("server", "plumbing:: vocabulary:: service repair"),
     ("hub", "plumbing:: vocabulary store:: service server::"),
     ("testkit", "vocabulary wire:: service"),

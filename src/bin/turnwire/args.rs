@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
-use turnwire::{ApprovalPolicy, AskId, AskType, Posture, SessionId};
+use turnwire::{ApprovalPolicy, AskId, AskType, Posture, SessionId, WhichTurn};
 
 use crate::logging::LogFormat;
 
@@ -57,6 +57,8 @@ pub enum Command {
     Demo(DemoFlags),
     #[command(flatten)]
     Manage(Manage),
+    #[command(flatten)]
+    Work(Work),
     /// Check that each engine will work here
     Doctor(DoctorFlags),
     /// Install an engine from npm
@@ -123,11 +125,9 @@ pub enum Manage {
     Interrupt { session: SessionId },
     /// End the current turn, the queue and every process of a session
     Stop { session: SessionId },
-    /// Copy a session's memory into a new session, and print its id
-    Fork { session: SessionId },
     /// Have the engine summarize a session, to free its context
     Compact { session: SessionId },
-    /// Stop a session and delete its transcript
+    /// Stop a session and delete its transcript, checkpoints and worktree
     Forget { session: SessionId },
     /// List an engine's models
     Models {
@@ -137,6 +137,64 @@ pub enum Manage {
         #[arg(long)]
         json: bool,
     },
+}
+
+#[derive(Subcommand)]
+pub enum Work {
+    /// Print what a session has changed, as a patch for `git apply`
+    Diff {
+        session: SessionId,
+        /// Only this turn: its id, its number, or last
+        #[arg(long)]
+        turn: Option<WhichTurn>,
+        /// Only list the files
+        #[arg(long)]
+        stat: bool,
+        /// Print one JSON object, with the patch and the files
+        #[arg(long, conflicts_with = "stat")]
+        json: bool,
+    },
+    /// Put the files and the agent's memory back to just before a turn
+    Rewind {
+        session: SessionId,
+        /// Its id, its number, or last
+        #[arg(required_unless_present = "undo")]
+        turn: Option<WhichTurn>,
+        /// Leave the memory; the agent is told at its next prompt
+        #[arg(long)]
+        files_only: bool,
+        /// Leave the files
+        #[arg(long, conflicts_with = "files_only")]
+        memory_only: bool,
+        /// Overwrite later edits, and go on past what has no copy
+        #[arg(long)]
+        force: bool,
+        /// Take back the last rewind, or a repair's undo
+        #[arg(long, conflicts_with_all = ["turn", "force", "memory_only"])]
+        undo: bool,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Copy a session's memory into a new session, and print its id
+    Fork {
+        session: SessionId,
+        /// The last turn that it remembers: its id, its number, or last
+        #[arg(long, value_name = "TURN")]
+        at: Option<WhichTurn>,
+        /// Give it a checkout of its own, with the files as that turn left them
+        #[arg(long)]
+        worktree: bool,
+    },
+    /// Commit the work in a session's worktree
+    Commit {
+        session: SessionId,
+        /// [default: the session's title]
+        #[arg(short, long, allow_hyphen_values = true)]
+        message: Option<String>,
+    },
+    /// Merge a session's branch into the project
+    Merge { session: SessionId },
 }
 
 #[derive(Args)]
@@ -204,6 +262,21 @@ pub struct SessionFlags {
     /// Open the network to a posture that can write
     #[arg(long)]
     pub network: bool,
+    /// Work in a checkout and on a branch of the session's own
+    #[arg(long, conflicts_with = "resume")]
+    pub worktree: bool,
+    /// The branch, tag or commit that the worktree begins at [default: HEAD]
+    #[arg(long, value_name = "REF", requires = "worktree")]
+    pub base: Option<String>,
+    /// The worktree's branch, which must be new [default: turnwire/SESSION]
+    #[arg(long, value_name = "NAME", requires = "worktree")]
+    pub branch: Option<String>,
+    /// A shell command to run in the worktree first, outside any sandbox
+    #[arg(long, value_name = "COMMAND", requires = "worktree")]
+    pub setup: Option<String>,
+    /// Take no checkpoints, and so give no true diff and no rewind of files
+    #[arg(long)]
+    pub no_checkpoints: bool,
     /// A codex profile: the file NAME.config.toml in codex's home
     #[arg(long, value_name = "NAME")]
     pub profile: Option<String>,
@@ -275,6 +348,9 @@ pub struct RepairFlags {
     /// Open the network to commands in codex's sandbox
     #[arg(long)]
     pub network: bool,
+    /// Work in a copy of the project, so that you can go on working
+    #[arg(long, conflicts_with = "conflicts")]
+    pub worktree: bool,
     /// Show the plan, the agent's arguments and its prompt, and run nothing
     #[arg(long)]
     pub dry_run: bool,

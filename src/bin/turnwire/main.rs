@@ -24,6 +24,7 @@ mod status;
 mod suspend;
 mod terminal;
 mod watch;
+mod work;
 
 use std::{io::Write, process::ExitCode};
 
@@ -90,6 +91,9 @@ async fn execute(cli: Cli, owner_name: String) -> Outcome {
         Command::Hub(args) => hub::hub(*args).await,
         Command::Doctor(args) => {
             with_service(config, async |service| doctor::doctor(service, &args).await).await
+        }
+        Command::Work(command) => {
+            with_service(config, async |service| work::work(service, command).await).await
         }
         Command::Manage(command) => {
             with_service(config, async |service| manage::manage(service, command).await).await

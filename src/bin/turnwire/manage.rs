@@ -35,9 +35,6 @@ pub async fn manage(service: &Service, command: Manage) -> Outcome {
             session.release().await;
         }
         Manage::Stop { session } => patiently(service.session(&session).await?.stop()).await?,
-        Manage::Fork { session } => {
-            terminal::print(service.session(&session).await?.fork().await?.id().as_str())?
-        }
         Manage::Compact { session } => {
             let (session, signals) = (service.session(&session).await?, signals::listen()?);
             let watcher = Watcher::new(
@@ -51,7 +48,13 @@ pub async fn manage(service: &Service, command: Manage) -> Outcome {
             ));
         }
         Manage::Forget { session } => match service.session(&session).await {
-            Ok(session) => patiently(session.forget()).await?,
+            Ok(session) => {
+                if let Some(branch) = patiently(session.forget_and_report()).await?.kept_branch {
+                    terminal::note(&visible(&format!(
+                        "The branch {branch} stays: it has work that is not merged."
+                    )));
+                }
+            }
             // An earlier `forget` of it may have been cut short.
             Err(error) => service.erase_forgotten().await.and(Err(error))?,
         },

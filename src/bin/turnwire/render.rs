@@ -5,13 +5,15 @@ use std::{collections::HashMap, time::SystemTime};
 use turnwire::{
     Ask, AskType, Event, Payload, TurnResult, TurnStatus,
     payload::{
-        Delta, Lifecycle, Phase, ResolvedBy, StepStatus, Text, ToolCall, ToolResult, ToolStatus,
+        Delta, FileDiff, Lifecycle, Phase, ResolvedBy, StepStatus, Text, ToolCall, ToolResult,
+        ToolStatus,
     },
 };
 
 use crate::{
     report,
     terminal::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, labelled, paint, visible},
+    work,
 };
 
 /// Lines shown of one tool's output as it comes, and of what is left when it ends.
@@ -39,6 +41,8 @@ pub struct Renderer {
     /// Bytes shown of each message.
     messages: HashMap<String, usize>,
     outputs: HashMap<String, Shown>,
+    /// The files of the turn's newest diff.
+    changed: Vec<FileDiff>,
     last_error: Option<String>,
     has_started: bool,
     is_repair: bool,
@@ -133,6 +137,11 @@ impl Renderer {
             Payload::Diff(diff) if self.is_repair => {
                 self.pieces.extend(diff.diff.lines().map(diff_line).map(Piece::Outcome))
             }
+            Payload::Diff(diff) if is_own => self.changed.clone_from(&diff.files),
+            Payload::Rewound(rewound) => {
+                self.line(labelled(ACCENT, "↶", &work::headline(rewound)));
+                self.file_lines(work::outcome_lines(&rewound.paths));
+            }
             Payload::RepairResult(result) => {
                 self.pieces.extend(report::result(result, elapsed).into_iter().map(Piece::Outcome))
             }
@@ -214,6 +223,13 @@ impl Renderer {
         }
     }
 
+    fn file_lines(&mut self, lines: Vec<String>) {
+        lines.iter().take(LIVE_LINES).for_each(|line| self.line(paint(DIM, &format!("  {line}"))));
+        if lines.len() > LIVE_LINES {
+            self.line(paint(DIM, &format!("  … {} more files", lines.len() - LIVE_LINES)));
+        }
+    }
+
     fn facts(&mut self, facts: &str) {
         facts.lines().for_each(|fact| self.line(format!("  {}", visible(fact))));
     }
@@ -288,6 +304,10 @@ impl Renderer {
     }
 
     fn result(&mut self, result: &TurnResult) {
+        if result.status != TurnStatus::Merged {
+            let changed = std::mem::take(&mut self.changed);
+            self.file_lines(changed.iter().map(work::file_line).collect());
+        }
         result.error.iter().for_each(|error| self.error(error));
         (self.last_error, self.follows_answer) = (None, false);
         if let Some(time) = &result.resets_at {
@@ -302,7 +322,7 @@ impl Renderer {
     }
 }
 
-fn diff_line(line: &str) -> String {
+pub fn diff_line(line: &str) -> String {
     let style = match line.as_bytes() {
         [b'+', b'+', b'+', b' ', ..] | [b'-', b'-', b'-', b' ', ..] => BOLD,
         [b'+', ..] => GOOD,

@@ -13,8 +13,9 @@ use crate::{
     screen::{Layout, Screen},
     select::toml_or_string,
     signals,
-    terminal::{self, BOLD, WARN, labelled, paint, visible},
+    terminal::{self, BOLD, DIM, WARN, labelled, paint, visible},
     watch::Watcher,
+    work,
 };
 
 pub async fn repair(service: &Service, args: args::RepairFlags) -> Outcome {
@@ -130,6 +131,7 @@ fn describe(args: &args::RepairFlags) -> Repair {
         (args.conflicts, Repair::conflicts as fn(_) -> _),
         (args.interactive, Repair::interactive),
         (args.network, Repair::network),
+        (args.worktree, Repair::worktree),
         (!args.yes, Repair::ask_first),
     ];
     switches.into_iter().filter(|switch| switch.0).fold(repair, |repair, switch| switch.1(repair))
@@ -177,11 +179,12 @@ async fn settings(service: &Service, args: &args::RepairFlags) -> Outcome {
 }
 
 pub async fn undo(service: &Service, repair: &SessionId, force: bool) -> Outcome {
-    let restored =
-        if force { service.force_undo(repair).await? } else { service.undo(repair).await? };
-    restored.iter().try_for_each(|path| terminal::print(&format!("restored {}", visible(path))))?;
-    if restored.is_empty() {
+    let outcomes = service.undo_and_report(repair, force).await?;
+    work::show_outcomes(&outcomes)?;
+    if outcomes.restored.is_empty() && outcomes.removed.is_empty() {
         terminal::note("There is nothing to restore.");
+    } else {
+        terminal::note(&paint(DIM, &format!("`turnwire rewind {repair} --undo` takes this back")));
     }
     Ok(Exit::Done)
 }

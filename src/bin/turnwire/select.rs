@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::Value;
-use turnwire::{Family, Service, Session, SessionId, SessionSpec};
+use turnwire::{Family, Service, Session, SessionId, SessionSpec, Worktree};
 
 use crate::{
     args::SessionFlags,
@@ -65,6 +65,14 @@ impl SessionFlags {
         spec = self.add_dir.iter().map(|folder| real(folder)).fold(spec, SessionSpec::add_dir);
         if self.network {
             spec = spec.network(true);
+        }
+        if self.no_checkpoints {
+            spec = spec.checkpoints(false);
+        }
+        if self.worktree {
+            let worktree = self.base.iter().fold(Worktree::new(), Worktree::base);
+            let worktree = self.branch.iter().fold(worktree, Worktree::branch);
+            spec = spec.worktree(self.setup.iter().fold(worktree, Worktree::setup));
         }
         if let Some(profile) = &self.profile {
             spec = spec.profile(profile);

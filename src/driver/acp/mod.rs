@@ -223,6 +223,9 @@ impl AcpConnection {
             (purpose, Err(error)) => {
                 let what = match (purpose, &plan.memory.handle) {
                     (Purpose::Open, Some(handle)) => format!("resume session {handle}"),
+                    (Purpose::Open, None) if plan.memory.fork_of.is_some() => {
+                        "fork the session".into()
+                    }
                     (Purpose::Choose, _) => "set the session's model or mode".into(),
                     _ => "start a session".into(),
                 };
@@ -234,8 +237,12 @@ impl AcpConnection {
 
     fn open(&mut self) {
         if let Some(plan) = &self.plan {
+            let cwd = plan.spec.cwd.to_string_lossy();
             self.call(
-                acp::open(&plan.spec.cwd.to_string_lossy(), plan.memory.handle.as_deref()),
+                match (&plan.memory.handle, &plan.memory.fork_of) {
+                    (None, Some(source)) => acp::fork(&cwd, source),
+                    (handle, _) => acp::open(&cwd, handle.as_deref()),
+                },
                 Purpose::Open,
             );
         }
@@ -248,7 +255,7 @@ impl AcpConnection {
                 plan,
                 self.agent.version.clone(),
                 self.session.clone(),
-                plan.memory.handle.is_some(),
+                plan.memory.handle.is_some() || plan.memory.fork_of.is_some(),
             ),
             (None, None) => {}
         }

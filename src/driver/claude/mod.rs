@@ -92,6 +92,7 @@ impl ClaudeConnection {
             Order::Start(prompt, content) if self.running.is_none() => {
                 let uuid = claude::uuid(&prompt);
                 self.write(claude::prompt(&uuid, content.parts));
+                self.single.report(Report::EngineTurn(uuid.clone()));
                 // Claude Code cannot be asked later whether a prompt arrived, so it counts as taken once
                 // written.
                 self.single.report(Report::Taken(prompt.clone()));
@@ -241,7 +242,8 @@ impl ClaudeConnection {
         }
         let handle =
             plan.fresh_handle.clone().or_else(|| plan.memory.handle.clone()).unwrap_or_default();
-        self.single.opened(plan, version, handle, plan.fresh_handle.is_none());
+        let is_resumed = plan.fresh_handle.is_none() || plan.memory.fork_of.is_some();
+        self.single.opened(plan, version, handle, is_resumed);
         settings
             .errors
             .drain(..)

@@ -19,7 +19,7 @@ use crate::{
         ThreadResumeParams, ThreadStartParams,
         config::{ConfigLayers, Configuration},
         confinement::Confinement,
-        params::Call,
+        params::{Call, ForkCut},
         posture::{self, Loaded, Release, Variables},
         reply::{self, LoginState, OpenThread, Rejection},
     },
@@ -38,6 +38,8 @@ pub struct ThreadOpener {
     configuration: Configuration,
     loaded: Loaded,
     retries: u32,
+    /// The turn to fork before died with its engine, so the fork ends with the one before that.
+    has_lost_fork_point: bool,
     is_wanted: bool,
 }
 
@@ -70,6 +72,7 @@ impl ThreadOpener {
             configuration: Configuration::default(),
             loaded: Loaded::default(),
             retries: 0,
+            has_lost_fork_point: false,
             is_wanted: true,
         }
     }
@@ -98,7 +101,7 @@ impl ThreadOpener {
             (Purpose::Rules(folder), Ok(result)) => {
                 self.loaded.rule_files.extend(reply::rule_files(&folder, result))
             }
-            (Purpose::MendArchive, _) => self.request_thread(link, Duration::ZERO),
+            (Purpose::MendArchive, _) => self.request_thread(link, Duration::ZERO)?,
             (Purpose::Open, Ok(result)) => {
                 let thread = reply::open_thread(result)
                     .ok_or(Error::engine("codex opened a thread with no id"))?;
@@ -146,11 +149,10 @@ impl ThreadOpener {
             link.call(Call::read_directory(folder), Purpose::Rules(folder.clone()));
             self.awaited += 1;
         }
-        self.request_thread(link, Duration::ZERO);
-        Ok(())
+        self.request_thread(link, Duration::ZERO)
     }
 
-    fn request_thread(&mut self, link: &mut Link, delay: Duration) {
+    fn request_thread(&mut self, link: &mut Link, delay: Duration) -> Result<()> {
         let protocol::Opening { spec, tag, memory, terms, .. } = &self.plan;
         let (layers, release) = (self.layers(), Release::of(&link.version));
         let (confinement, variables) = (
@@ -163,11 +165,24 @@ impl ThreadOpener {
                 link.unrouted.discard(handle);
                 ThreadResumeParams::new(handle, settings).into()
             }
-            (None, Some(source)) => Call::fork(source, settings),
+            (None, Some(source)) => {
+                let cut = match &memory.fork_point {
+                    None => ForkCut::Whole,
+                    Some(next) if release.forks_before_a_turn() && !self.has_lost_fork_point => ForkCut::Before(next),
+                    Some(_) => ForkCut::Through(last_turn(memory).ok_or_else(|| {
+                        Error::engine(format!(
+                            "codex {} cannot go back to that place in thread {source}; upgrade codex, or take the rewind back",
+                            link.version
+                        ))
+                    })?),
+                };
+                Call::fork(source, cut, settings)
+            }
             (None, None) => ThreadStartParams::new(settings).tools(&spec.tools).into(),
         };
         link.call_after(delay, confinement.opening(call), Purpose::Open);
         self.awaited += 1;
+        Ok(())
     }
 
     fn rejected(&mut self, link: &mut Link, error: CallError) -> Result<()> {
@@ -185,19 +200,23 @@ impl ThreadOpener {
             // Codex stores a thread only once it has had a turn, so there is nothing to lose.
             Rejection::NoHistory if !memory.used && may_retry => {
                 *memory = Memory::default();
-                self.request_thread(link, Duration::ZERO);
+                self.request_thread(link, Duration::ZERO)?;
             }
             // We died between the two calls that release a thread.
             Rejection::Archived if may_retry => {
                 link.call(Call::unarchive(&handle), Purpose::MendArchive);
                 self.awaited += 1;
             }
-            Rejection::HeldElsewhere if may_retry => self.request_thread(link, LOCK_RETRY_DELAY),
+            Rejection::HeldElsewhere if may_retry => self.request_thread(link, LOCK_RETRY_DELAY)?,
             Rejection::HeldElsewhere => {
                 let message = format!(
                     "another codex process has thread {handle} open; close it there, or fork this session"
                 );
                 return Err(Error::new(ErrorKind::ThreadInUse, message));
+            }
+            Rejection::NoSuchTurn if !self.has_lost_fork_point && last_turn(memory).is_some() => {
+                self.has_lost_fork_point = true;
+                self.request_thread(link, Duration::ZERO)?;
             }
             _ => {
                 return Err(Error::engine(format!(
@@ -260,4 +279,8 @@ impl ThreadOpener {
         open.pick_up(link, &self.plan, thread.is_active, thread.file);
         Ok(OpenProgress::Open(Box::new(open)))
     }
+}
+
+fn last_turn(memory: &Memory) -> Option<&str> {
+    memory.receipts.newest_first().next()?.engine_turn.as_deref()
 }

@@ -184,7 +184,10 @@ impl Thread {
                 return resolved.for_each(|(key, _)| link.report(Report::AskWithdrawn(key)));
             }
             Update::Plan(plan) => Activity::Event(Payload::Plan(plan)),
-            Update::Diff(diff) => Activity::Event(Payload::Diff(Diff { diff })),
+            Update::Diff(diff) => Activity::Event(Payload::Diff(Diff {
+                files: crate::wire::diff::files(&diff),
+                diff,
+            })),
             Update::Retrying(cause) => Activity::Retrying(cause),
             Update::Failed(cause) => Activity::Event(Payload::Error(cause)),
             Update::Progress => Activity::Progress,

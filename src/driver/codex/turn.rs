@@ -306,6 +306,7 @@ impl Thread {
         if let Some(turn) = self.turn.as_mut().filter(|turn| !turn.is_taken) {
             turn.is_taken = true;
             turn.id = turn.id.take().or_else(|| turn.promised.clone());
+            turn.id.iter().for_each(|id| link.report(Report::EngineTurn(id.clone())));
             if let Some(prompt) = turn.prompt.clone() {
                 if !turn.is_compaction {
                     let receipt = Receipt { prompt: prompt.clone(), engine_turn: turn.id.clone() };

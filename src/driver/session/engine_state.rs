@@ -129,6 +129,7 @@ impl SessionMachine {
             {
                 self.close("stop");
             }
+            EnginePhase::Opening => self.end_unwanted_setup(),
             EnginePhase::Open => self.advance_open(now, is_overdue),
             _ => {}
         }
@@ -142,7 +143,7 @@ impl SessionMachine {
             if is_quiet || is_overdue {
                 self.close(if self.departure == Departure::Shutdown { "shutdown" } else { "stop" });
             }
-        } else if self.is_free_to_leave() {
+        } else if self.is_free_to_leave() || self.due_setup().is_some() {
             self.close("release");
         } else if self.idle_deadline().is_some_and(|deadline| deadline <= now) {
             if self.departure == Departure::AfterAgents && !self.agents.is_empty() {
@@ -206,6 +207,7 @@ impl SessionMachine {
             agents: agents.into_iter().collect(),
             terms: Default::default(),
             fresh_handle: None,
+            setup: self.due_setup().map(String::from),
         })));
     }
 
@@ -223,10 +225,9 @@ impl SessionMachine {
         let is_adopted = resumed && self.memory.is_newly_adopted() && !self.memory.has_moved;
         self.remember(|memory| {
             if !resumed {
-                *memory = Default::default();
+                memory.clear();
             }
-            (memory.handle, memory.fork_of, memory.defaults) =
-                (Some(handle.clone()), None, defaults);
+            (memory.handle, memory.defaults) = (Some(handle.clone()), defaults);
             memory.has_moved = false;
         });
         let spec = &self.setup.spec;
@@ -257,7 +258,7 @@ impl SessionMachine {
 
     /// An adopted conversation remembers the files of the folder in which it began.
     fn say_where_it_works(&mut self, began_in: Option<String>) {
-        let cwd = self.setup.spec.cwd.to_string_lossy();
+        let cwd = self.setup.spec.working_folder().to_string_lossy();
         let message = match began_in {
             Some(folder) if folder == cwd => return,
             Some(folder) => format!(
@@ -408,7 +409,7 @@ impl SessionMachine {
         }
         (self.running, self.interrupt_deadline, self.stale_asks_deadline) = (None, None, None);
         if had_items {
-            self.out.record(Record::Checkpoint);
+            self.out.record(Record::NothingOpen);
         }
     }
 

@@ -3,7 +3,7 @@
 //! It keeps the promise that every accepted prompt gets one `turn_result` and every ask one
 //! `approval_resolved`. Its methods are spread by subject: `queue` and `hold` (what to send next),
 //! `turn` (what the engine reports), `engine_state` (having an engine, and losing it), `leaving`
-//! (giving it up), `wait` (what it is waiting for) and `steps` (the order in which things are
+//! (giving it up), `set_up` (a new worktree), `wait` (what it is waiting for) and `steps` (the order in which things are
 //! recorded and sent).
 
 mod answer;
@@ -15,6 +15,7 @@ mod items;
 mod leaving;
 mod output;
 mod queue;
+mod set_up;
 mod steps;
 mod turn;
 mod wait;
@@ -28,7 +29,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 pub use asks::Parked;
-pub use output::{Delivery, Record, Scope};
+pub use output::{Delivery, Record, Scope, TurnFiles};
 pub use queue::{Pending, PromptKind};
 pub use steps::{CommitKind, Step};
 pub use wait::Wait;
@@ -48,7 +49,7 @@ use crate::{
     Answer, ApprovalPolicy, AskId, Limits, Payload, SessionSpec, TurnId, payload::Message,
 };
 
-/// Call [`new`](Self::new), [`replay`](Self::replay) for each event since the checkpoint, and
+/// Call [`new`](Self::new), [`replay`](Self::replay) for each event since nothing was open, and
 /// [`recover`](Self::recover). Then [`handle`](Self::handle) inputs and carry out the steps that it
 /// gives, until [`is_finished`](Self::is_finished). With no input, come back at
 /// [`poll_timeout`](Self::poll_timeout).
@@ -270,6 +271,11 @@ impl SessionMachine {
             self.commit_deadline(),
         ];
         timers.into_iter().flatten().min()
+    }
+
+    /// What goes to the agent before the prompt that is being sent.
+    pub fn note(&self) -> Option<&str> {
+        self.memory.note.as_deref()
     }
 
     fn mint(&mut self, prefix: &str) -> String {

@@ -1,6 +1,8 @@
 //! What a session's machine wants recorded and sent, collected until its next steps are taken.
 
-use std::time::SystemTime;
+use std::{path::PathBuf, time::SystemTime};
+
+use serde::{Deserialize, Serialize};
 
 use super::{
     steps::{PromptOrder, Step},
@@ -22,12 +24,34 @@ pub enum Record {
     /// The item with this id has had its final event, so its deltas may be pruned.
     DeltasReplaced(Scope, String),
     Memory(Box<Memory>),
+    /// The engine's own id for the turn.
+    EngineTurn(TurnId, String),
+    /// The owner adds this to the commits in which a turn that can write begins and ends.
+    Files(TurnId, Box<TurnFiles>),
     /// No item is open, so recovery need not read the events before this point.
-    Checkpoint,
+    NothingOpen,
     /// What the session is waiting for, and since when.
     Wait(Wait, SystemTime),
     /// The command with this number in the inbox has been carried out.
     Handled(i64),
+}
+
+/// The ids of a turn's checkpoints and of its changes, where it has them. This is a stored format.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TurnFiles {
+    pub root: Option<PathBuf>,
+    pub before: Option<String>,
+    pub after: Option<String>,
+    pub changes: Option<String>,
+    /// The checkpoint at its end was taken only after a crash.
+    pub is_late: bool,
+}
+
+impl TurnFiles {
+    pub fn is_open(&self) -> bool {
+        self.before.is_some() && self.after.is_none()
+    }
 }
 
 /// How far a prompt has got.

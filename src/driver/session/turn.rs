@@ -5,7 +5,10 @@ use std::time::Instant;
 use super::{Delivery, PromptKind, Record, Scope, SessionMachine, leaving::Departure};
 use crate::{
     AskId, Payload, TurnId, TurnResult, TurnStatus,
-    driver::protocol::{Activity, Ending, Report},
+    driver::{
+        memory::Memory,
+        protocol::{Activity, Ending, Report},
+    },
     payload::{Message, Origin, ResolvedBy, TurnStart, Usage},
 };
 
@@ -35,7 +38,14 @@ impl SessionMachine {
             Report::Opened(opened) => self.opened(now, *opened),
             Report::CaughtUp => self.caught_up(now),
             Report::OpenFailed(error) => self.open_failed(now, error, false),
-            Report::Forgotten => self.remember(|memory| *memory = Default::default()),
+            Report::Forgotten => self.remember(Memory::clear),
+            Report::SetUp(activity) => self.setup_activity(activity),
+            Report::SetUpDone => self.setup_done(),
+            Report::EngineTurn(id) => {
+                if let Some(turn) = self.current_scope().turn {
+                    self.out.record(Record::EngineTurn(turn, id));
+                }
+            }
             Report::Closed => self.closed(),
             Report::Gone { error, transient } => self.gone(now, error, transient),
             Report::TurnStarted(prompt) => self.turn_started(prompt),
@@ -93,7 +103,7 @@ impl SessionMachine {
         sent.delivery = Delivery::Taken;
         self.out.record(Record::Delivery(turn.clone(), Delivery::Taken));
         if sent.kind != PromptKind::Compact {
-            self.remember(|memory| memory.last_taken = Some(turn));
+            self.remember(|memory| (memory.last_taken, memory.note) = (Some(turn), None));
         }
     }
 
@@ -231,7 +241,7 @@ impl SessionMachine {
             (self.interrupt_deadline, self.interrupt_cause) = (None, None);
         }
         if self.items.is_empty() && self.running.is_none() {
-            self.out.record(Record::Checkpoint);
+            self.out.record(Record::NothingOpen);
         }
     }
 

@@ -75,6 +75,7 @@ impl Sim {
             spec,
             memory: Memory::default(),
             first_event: None,
+            inheritance: None,
         };
         let session = db.create(new).unwrap();
         let now = Moment { instant: Instant::now(), wall: SystemTime::UNIX_EPOCH };
@@ -302,7 +303,7 @@ fn claim(db: &mut Db, session: &SessionRef, now: Moment, owner: u32) -> SessionM
         seed: format!("{owner}x"),
     };
     let mut machine = SessionMachine::new(now, setup, claim.stored);
-    for event in db.events(session, claim.checkpoint, usize::MAX).unwrap() {
+    for event in db.events(session, claim.replay_after, usize::MAX).unwrap() {
         machine.replay(
             Scope { turn: event.turn.clone(), agent: event.agent.clone() },
             event.payload().clone(),

@@ -118,7 +118,7 @@ impl Front {
                 }
                 outcome
             }
-            Act::Fork => {
+            Act::Fork | Act::ForkWith(_) => {
                 let fork = self.order(host, &object_prefix, &call).await?;
                 if let Some(Ok(id)) = fork["id"].as_str().map(str::parse) {
                     self.claim(&id, host).await?;

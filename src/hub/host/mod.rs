@@ -22,9 +22,10 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result, Service,
+    plumbing::private_file,
     plumbing::random,
     server::{Policy, local::Local},
-    store::{Db, files::private_file},
+    store::Db,
 };
 
 /// Time for the last replies and events to be sent. If NATS is away, they go at the next start.

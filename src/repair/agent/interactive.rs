@@ -16,8 +16,9 @@ use crate::{
     driver::protocol::{Activity, Opening, Order, Report, Speech},
     payload::Phase,
     plumbing::random,
+    process::command::CommandEnd,
     process::sweep::{ProcessTree, SURVEY_INTERVAL, tag_variable},
-    repair::{command::CommandEnd, job::Job, reporter::Reporter, run::Answers},
+    repair::{job::Job, reporter::Reporter, run::Answers},
     vocabulary::{Content, Part},
     wire::codex::config,
 };

@@ -9,7 +9,8 @@ use crate::{
         protocol::{Activity, Report, Speech},
     },
     payload::ToolCall,
-    repair::{command::CommandEnd, job::Job, reporter::Reporter},
+    process::command::CommandEnd,
+    repair::{job::Job, reporter::Reporter},
     transport::{Incoming, lines::Lines},
     wire::{
         Printed,

@@ -8,11 +8,9 @@ use super::readiness::Probe;
 use crate::{
     Config, Error, ErrorKind, Family, Posture, Result, SessionSpec,
     plumbing::random,
+    process::command::Runner,
     process::{Launch, locate},
-    repair::{
-        Repair, RepairSettings, blocking, build::profiles, changes::git::Repository,
-        command::Runner, evidence::redact::Redactor,
-    },
+    repair::{Repair, RepairSettings, blocking, build::profiles, evidence::redact::Redactor},
     service::{
         family::{
             codex,
@@ -25,6 +23,7 @@ use crate::{
         opencode::Setting,
         opencode_run,
     },
+    workspace::Repository,
 };
 
 pub const SUPPORTED: [Family; 2] = [Family::CODEX, Family::OPENCODE];

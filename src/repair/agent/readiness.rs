@@ -7,11 +7,9 @@ use regex::Regex;
 use crate::{
     Error, ErrorKind, Family, Posture, Result, SessionSpec,
     driver::session::capture::Tail,
+    process::command::{CommandEnd, Runner},
     process::{Launch, locate},
-    repair::{
-        command::{CommandEnd, Runner},
-        pattern,
-    },
+    repair::pattern,
     service::family::FamilyRow,
     wire::opencode,
 };

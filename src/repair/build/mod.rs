@@ -11,7 +11,6 @@ use serde_json::json;
 
 use super::{
     BuildStep, Profile,
-    command::CommandEnd,
     evidence::{
         excerpt::Excerpt,
         log::{Cleaner, Line},
@@ -29,6 +28,7 @@ use crate::{
     },
     payload::ToolCall,
     plumbing::random,
+    process::command::CommandEnd,
     process::{Launch, locate},
 };
 

@@ -9,8 +9,9 @@ use super::{
 };
 use crate::{
     Config, Error, Result,
+    process::command::Runner,
     process::{Launch, locate},
-    repair::{blocking, command::Runner, request::Cause},
+    repair::{blocking, request::Cause},
 };
 
 const FETCH_DEADLINE: Duration = Duration::from_secs(120);

@@ -1,8 +1,9 @@
 //! Writes the agent's prompt.
 
-use std::path::PathBuf;
-
-use crate::repair::{NAMED_PATHS, build::BuildFailure, changes::git, job::Job};
+use crate::{
+    repair::{build::BuildFailure, job::Job},
+    workspace::{NAMED_PATHS, TreePath, names},
+};
 
 const RULES: &str = "\
 Rules:
@@ -25,7 +26,7 @@ pub enum Evidence<'a> {
     },
 }
 
-pub fn compose(job: &Job, evidence: Evidence, conflicts: &[PathBuf]) -> String {
+pub fn compose(job: &Job, evidence: Evidence, conflicts: &[TreePath]) -> String {
     let mut parts = Vec::new();
     if job.is_build_alone() {
         parts.push("Repair the failing build of this repository.".into());
@@ -36,7 +37,7 @@ pub fn compose(job: &Job, evidence: Evidence, conflicts: &[PathBuf]) -> String {
     }
     if !conflicts.is_empty() {
         let names = Vec::from_iter(
-            git::names(conflicts).iter().take(NAMED_PATHS).map(|name| name.replace('\n', "\\n")),
+            names(conflicts).iter().take(NAMED_PATHS).map(|name| name.replace('\n', "\\n")),
         )
         .join("\n");
         let rest = match conflicts.len().saturating_sub(NAMED_PATHS) {

@@ -2,23 +2,19 @@
 
 pub mod weakening;
 
-use std::path::PathBuf;
-
-use super::{
-    build::Built,
-    changes::{git, ignored::DEPENDENCIES_CHANGED, journal::Change},
-    job::Job,
-    named,
+use super::{build::Built, ignored::DEPENDENCIES_CHANGED, job::Job};
+use crate::{
+    payload::{Finding, Verdict},
+    workspace::{Change, TreePath, named, names},
 };
-use crate::payload::{Finding, Verdict};
 
 pub struct Observations<'a> {
     pub job: &'a Job,
     pub before: &'a Built,
     pub after: &'a Built,
-    pub changes: &'a [Change],
+    pub changes: &'a [&'a Change],
     /// The conflicted files that still have markers.
-    pub unresolved: &'a [PathBuf],
+    pub unresolved: &'a [TreePath],
 }
 
 impl Observations<'_> {
@@ -31,12 +27,11 @@ impl Observations<'_> {
         // A test suite may print the failures of runs of its own, so this alone proves nothing.
         let hides_failures =
             !fails_now && after.failed_tests > 0 && has(&["script_changed", "settings_changed"]);
-        let is_untouched = |path: &&PathBuf| {
-            !unresolved.contains(path)
-                && !changes.iter().any(|change| change.path == path.as_os_str())
+        let is_untouched = |path: &&TreePath| {
+            !unresolved.contains(path) && !changes.iter().any(|change| change.path == **path)
         };
         let untouched = Vec::from_iter(job.conflicts.iter().filter(is_untouched).cloned());
-        let list = |paths| named(&git::names(paths));
+        let list = |paths: &[TreePath]| named(&names(paths));
 
         let (weakening, note) = (Finding::weakening, Finding::note);
         #[rustfmt::skip]

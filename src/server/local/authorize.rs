@@ -1,10 +1,12 @@
 //! Holds each call to the policy, as its [`Needs`] say.
 
+use std::path::Path;
+
 use super::Local;
 use crate::{
-    Family, Posture, SessionInfo,
+    Family, Posture, Service, SessionInfo,
     server::{
-        needs::{NETWORK, Needs, PROFILE, SessionKind, SessionNeeds},
+        needs::{NETWORK, Needs, PROFILE, SETUP, SessionKind, SessionNeeds},
         problem::{Problem, Reply},
     },
 };
@@ -13,8 +15,17 @@ impl Local {
     /// Checks all but what depends on the call's session.
     pub(super) fn authorize(&self, needs: &Needs) -> Reply<()> {
         // With no `..`, a need that is added cannot be overlooked here.
-        let Needs { host, folders, privileges, engine, posture, config, session: _, effect: _ } =
-            needs;
+        let Needs {
+            host,
+            folders,
+            uses_repository,
+            privileges,
+            engine,
+            posture,
+            config,
+            session: _,
+            effect: _,
+        } = needs;
         if let Some(host) = host.filter(|host| *host != self.name) {
             let message = format!("there is no host {host:?}; this server is {:?}", self.name);
             return Err(Problem::new(404, "not_found", message));
@@ -24,6 +35,9 @@ impl Local {
         }
         for folder in folders {
             self.policy.folder(folder)?;
+        }
+        if let Some(folder) = folders.first().filter(|_| *uses_repository) {
+            self.require_repository(&self.policy.folder(folder)?)?;
         }
         if let Some((engine, posture)) = engine.as_ref().zip(*posture) {
             self.require_posture(engine, posture)?;
@@ -54,6 +68,9 @@ impl Local {
         if let Some(posture) = needs.posture {
             self.require_posture(&info.engine, posture)?;
         }
+        if needs.uses_repository {
+            self.require_repository(&info.cwd)?;
+        }
         if drives {
             self.require_drivable(info)?;
         }
@@ -74,10 +91,19 @@ impl Local {
         if info.network && can_write {
             self.policy.require(Posture::Ask, NETWORK)?;
         }
+        if let Some(worktree) = &info.worktree {
+            self.require_repository(&info.cwd)?;
+            worktree.setup.iter().try_for_each(|_| self.policy.require(Posture::Ask, SETUP))?;
+        }
         if info.profile.is_some() {
             self.policy.require(Posture::Ask, PROFILE)?;
         }
         self.require_posture(&info.engine, info.posture)
+    }
+
+    /// A worktree has all of a repository's files, and a merge changes any of them.
+    fn require_repository(&self, folder: &Path) -> Reply<()> {
+        Service::repository_root(folder).map_or(Ok(()), |root| self.policy.folder(&root).map(drop))
     }
 
     /// An unknown engine, or a posture that it lacks, passes: the service has a better error for those.

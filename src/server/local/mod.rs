@@ -7,6 +7,7 @@ mod nesting;
 mod owners;
 mod repairs;
 mod sessions;
+mod work;
 
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture};
 use serde_json::Value;

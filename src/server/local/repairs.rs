@@ -12,7 +12,7 @@ use crate::{
     },
 };
 
-/// Only a turn's result, a lifecycle event and notices of undoing follow a repair's result.
+/// Only a turn's result, a lifecycle event and the events of undoing follow a repair's result.
 const TAIL: usize = 64;
 
 impl Local {
@@ -81,6 +81,7 @@ impl Local {
             (new.conflicts, Repair::conflicts as fn(_) -> _),
             (new.interactive, Repair::interactive),
             (new.network, Repair::network),
+            (new.worktree, Repair::worktree),
             (new.check_only, Repair::check_only),
         ];
         for (is_on, switch_on) in switches {
@@ -130,16 +131,19 @@ pub async fn verdict<F: Future<Output = crate::Result<Vec<Event>>>>(
     repair: &SessionInfo,
     page_before: impl Fn(u64, usize) -> F,
 ) -> Reply<RepairDetail> {
-    let (mut result, mut undone, mut seq, mut left) = (None, false, u64::MAX, TAIL);
+    let (mut result, mut undone, mut seq, mut left) = (None, None, u64::MAX, TAIL);
     // A large event is a page by itself.
     while result.is_none() && left > 0 {
         let page = page_before(seq, left).await?;
         let Some(first) = page.first() else { break };
         (seq, left) = (first.seq(), left.saturating_sub(page.len()));
-        for event in &page {
+        for event in page.iter().rev() {
             match event.payload() {
                 Payload::RepairResult(found) => result = Some(found.clone()),
-                Payload::Notice(notice) => undone |= notice.code == "undone",
+                Payload::Notice(notice) if notice.code == "undone" => {
+                    undone = undone.or(Some(true))
+                }
+                Payload::Rewound(rewound) if rewound.undone => undone = undone.or(Some(false)),
                 _ => {}
             }
         }
@@ -149,6 +153,6 @@ pub async fn verdict<F: Future<Output = crate::Result<Vec<Event>>>>(
         session: repair.id.clone(),
         status: repair.status,
         result,
-        undone,
+        undone: undone.unwrap_or_default(),
     })
 }

@@ -7,13 +7,14 @@ use base64::{
 };
 use serde_json::Value;
 
-use super::Local;
+use super::{Local, work};
 use crate::{
     Answer, Attachment, Decision, Family, HostTool, Posture, Prompt, Session, SessionId,
-    SessionInfo, SessionSpec,
+    SessionInfo, SessionSpec, Worktree,
+    payload::FileOutcomes,
     server::{
         backend::Act,
-        bodies::{Amendment, Chosen, NewAnswer, NewPrompt, NewSession, Upload},
+        bodies::{Amendment, Chosen, NewAnswer, NewPrompt, NewSession, NewWorktree, Upload},
         needs::Effect,
         problem::{Problem, Reply},
         replies::{
@@ -51,10 +52,16 @@ impl Local {
             add_dirs: new.add_dirs,
             network: new.network,
             profile: new.profile,
+            checkpoints: new.checkpoints,
         };
         let mut spec = self.amendment(settings)?(SessionSpec::new(engine, folder));
         if let Some(id) = new.id {
             spec = spec.id(id);
+        }
+        if let Some(NewWorktree { base, branch, setup }) = new.worktree {
+            let worktree = base.into_iter().fold(Worktree::new(), Worktree::base);
+            let worktree = branch.into_iter().fold(worktree, Worktree::branch);
+            spec = spec.worktree(setup.into_iter().fold(worktree, Worktree::setup));
         }
         if let Some(adopt) = new.adopt {
             spec = spec.adopt(adopt);
@@ -104,6 +111,11 @@ impl Local {
                 })
             }
             Act::Fork => to_value(self.show(&session.fork().await?).await?),
+            Act::ForkWith(asked) => to_value(self.show(&work::fork(&session, asked).await?).await?),
+            Act::Diff(asked) => to_value(work::diff(&session, asked).await?),
+            Act::Rewind(asked) => to_value(work::rewind(&session, asked).await?),
+            Act::Commit(asked) => to_value(session.commit(asked.message.as_deref()).await?),
+            Act::Merge => to_value(session.merge().await?),
             Act::Compact => to_value(Accepted::from(session.compact().await?)),
             Act::Proceed => {
                 let turns = session.proceed().await?.iter().map(|turn| turn.id().clone()).collect();
@@ -122,12 +134,9 @@ impl Local {
                 to_value(self.verdict(&session).await?)
             }
             Act::Undo { force } => {
-                let restored = if force {
-                    self.service.force_undo(id).await?
-                } else {
-                    self.service.undo(id).await?
-                };
-                to_value(Restored { restored })
+                let outcomes = self.service.undo_and_report(id, force).await?;
+                let (restored, FileOutcomes { removed, kept, .. }) = (outcomes.touched(), outcomes);
+                to_value(Restored { restored, removed, kept })
             }
             Act::Answer(ask, new) => session.answer(&ask, answer(new)?).await.and_then(done),
             Act::Interrupt(Some(turn)) => {
@@ -159,6 +168,9 @@ impl Local {
             }
             if let Some(network) = change.network {
                 spec = spec.network(network);
+            }
+            if let Some(is_on) = change.checkpoints {
+                spec = spec.checkpoints(is_on);
             }
             if let Some(profile) = change.profile {
                 spec = spec.profile(profile);

@@ -75,6 +75,7 @@ impl FamilyRow {
             environment: agent.env,
             protocol: Protocol::Acp,
             prepare: |_, _| Box::pin(async { Ok(()) }),
+            pin: super::before_first,
             media: [IMAGES, AUDIO].concat(),
             abilities: &[],
             postures: vec![

@@ -2,8 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
-    io::{BufRead, BufReader, Read},
+    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -11,7 +10,9 @@ use std::{
 use serde_json::{Map, Value, json};
 
 use super::{
-    Ability, FamilyRow, IMAGES, LoginCommands, PostureSettings, Protocol, files::LaunchFiles,
+    Ability, FamilyRow, ForkPoint, IMAGES, LoginCommands, PostureSettings, Protocol,
+    claude_conversation::{entries, entry_before},
+    files::LaunchFiles,
     posture_settings, words,
 };
 use crate::{
@@ -19,6 +20,7 @@ use crate::{
     driver::protocol::Opening,
     process::{Launch, locate},
     service::launch::argument,
+    vocabulary::Environment,
 };
 
 const HOME_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
@@ -50,8 +52,18 @@ pub fn row() -> FamilyRow {
         environment: BTreeMap::from([("CLAUDE_CODE_DISABLE_FILE_MENTIONS".into(), "1".into())]),
         protocol: Protocol::StreamJson,
         prepare: |launch, opening| Box::pin(async { prepare(launch, opening) }),
+        pin: |environment, handle, without| {
+            let last = entry_before(&Files::of(environment).folder, handle, without)?;
+            Some(ForkPoint(Some(last)))
+        },
         media: [&IMAGES[..], &["application/pdf"]].concat(),
-        abilities: &[Ability::Instructions, Ability::AddDirs, Ability::Network],
+        abilities: &[
+            Ability::Fork,
+            Ability::Rewind,
+            Ability::Instructions,
+            Ability::AddDirs,
+            Ability::Network,
+        ],
         postures: vec![
             narrow(Posture::Converse, "manual", None),
             narrow(Posture::ReadLocal, "manual", None),
@@ -65,18 +77,30 @@ pub fn row() -> FamilyRow {
 }
 
 fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
-    let (spec, memory, files) = (&opening.spec, &opening.memory, Files::of(launch));
+    let (spec, memory, files) = (&opening.spec, &opening.memory, Files::of(&launch.environment));
     let arguments = &mut launch.arguments;
     // An engine that was never given a prompt has saved nothing to resume.
-    match memory.handle.as_ref().filter(|_| memory.used || memory.last_taken.is_some()) {
+    let is_saved = |handle: &&String| match memory.fork_of {
+        Some(_) => entries(&files.folder, handle).next().is_some(),
+        None => memory.used || memory.last_taken.is_some(),
+    };
+    match memory.handle.as_ref().filter(is_saved) {
         Some(handle) => {
             arguments.extend(["--resume".into(), argument("handle", handle)?]);
-            opening.terms.began_in =
-                memory.is_newly_adopted().then(|| files.first_folder(handle)).flatten();
+            let first_folder = || entries(&files.folder, handle).find_map(|entry| entry.cwd);
+            opening.terms.began_in = memory.is_newly_adopted().then(first_folder).flatten();
         }
         None => {
             let handle = opening.fresh_handle.insert(uuid::Uuid::new_v4().to_string());
             arguments.extend(["--session-id".into(), handle.clone()]);
+            if let Some((source, last)) = memory.fork_of.as_ref().zip(memory.fork_point.as_ref()) {
+                arguments.extend([
+                    "--fork-session".into(),
+                    "--resume".into(),
+                    argument("handle", source)?,
+                ]);
+                arguments.push(format!("--resume-session-at={last}"));
+            }
         }
     }
     if let Some(model) = &spec.model {
@@ -146,13 +170,10 @@ struct Files {
 }
 
 impl Files {
-    /// How much of a conversation is searched for its folder.
-    const SEARCHED_BYTES: u64 = 64 << 20;
-
-    fn of(launch: &Launch) -> Self {
+    fn of(environment: &Environment) -> Self {
         let (moved, home) = (
-            locate::variable(&launch.environment, HOME_VARIABLE),
-            locate::home(&launch.environment).unwrap_or_default(),
+            locate::variable(environment, HOME_VARIABLE),
+            locate::home(environment).unwrap_or_default(),
         );
         Self {
             folder: moved.map_or(home.join(".claude"), PathBuf::from),
@@ -179,17 +200,6 @@ impl Files {
             .into_iter()
             .filter(|(name, server)| server["command"].is_string() && !is_replaced(name))
             .collect()
-    }
-
-    fn first_folder(&self, handle: &str) -> Option<String> {
-        let mut projects = fs::read_dir(self.folder.join("projects")).ok()?.flatten();
-        let file = projects
-            .find_map(|project| File::open(project.path().join(format!("{handle}.jsonl"))).ok())?;
-        let mut lines =
-            BufReader::new(file.take(Self::SEARCHED_BYTES)).lines().map_while(std::io::Result::ok);
-        lines.find_map(|line| {
-            Some(serde_json::from_str::<Value>(&line).ok()?["cwd"].as_str()?.into())
-        })
     }
 }
 

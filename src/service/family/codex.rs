@@ -29,10 +29,12 @@ pub fn row() -> FamilyRow {
         environment: BTreeMap::new(),
         protocol: Protocol::AppServer,
         prepare: |launch, opening| Box::pin(async { prepare(launch, opening) }),
+        pin: super::before_first,
         media: [IMAGES, AUDIO].concat(),
         abilities: &[
             Steer,
             Fork,
+            Rewind,
             Compact,
             TurnOptions,
             HostTools,

@@ -2,6 +2,7 @@
 
 mod agent;
 mod claude;
+mod claude_conversation;
 pub mod codex;
 mod files;
 mod gemini;
@@ -22,6 +23,7 @@ use crate::{
         terms::{PathRule, Terms},
     },
     process::Launch,
+    vocabulary::Environment,
 };
 
 const IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
@@ -38,6 +40,9 @@ pub struct FamilyRow {
     pub protocol: Protocol,
     /// Adds one session's own arguments and variables to a launch, and its own terms.
     pub prepare: for<'a> fn(&'a mut Launch, &'a mut Opening) -> BoxFuture<'a, Result<()>>,
+    /// Finds where a copy of the conversation with this handle is to end, to be without these turns, which
+    /// are its last. `None` if nothing before them is saved under the handle. It may block.
+    pub pin: fn(&Environment, &str, &[String]) -> Option<ForkPoint>,
     /// The media types that it carries, besides text.
     pub media: Vec<&'static str>,
     pub abilities: &'static [Ability],
@@ -45,6 +50,14 @@ pub struct FamilyRow {
     /// Whether a sandbox or our choice of its tools holds it to a posture.
     pub is_enforced: bool,
     pub login: LoginCommands,
+}
+
+/// A [`Memory::fork_point`](crate::driver::memory::Memory::fork_point).
+pub struct ForkPoint(pub Option<String>);
+
+/// For an engine that is told the first turn to leave out.
+fn before_first(_: &Environment, _: &str, without: &[String]) -> Option<ForkPoint> {
+    Some(ForkPoint(without.first().cloned()))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,6 +72,7 @@ pub enum Protocol {
 pub enum Ability {
     Steer,
     Fork,
+    Rewind,
     Compact,
     TurnOptions,
     HostTools,
@@ -77,6 +91,7 @@ impl Ability {
         match self {
             Self::Steer => ("steer", "steering"),
             Self::Fork => ("fork", "forking"),
+            Self::Rewind => ("rewind", "going back in its memory"),
             Self::Compact => ("compact", "compaction"),
             Self::TurnOptions => ("turn_options", "a model, effort or output schema for one turn"),
             Self::HostTools => ("host_tools", "host tools"),

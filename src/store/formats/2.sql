@@ -70,3 +70,38 @@ CREATE TABLE streams (
 CREATE TABLE forgetting (
     session INTEGER PRIMARY KEY
 ) STRICT;
+
+ALTER TABLE sessions ADD COLUMN parent TEXT; -- the id of the session that it was forked from
+
+-- One row for each turn that was sent or that the engine began, in the order in which they ran.
+CREATE TABLE work (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    session INTEGER NOT NULL,
+    turn TEXT NOT NULL UNIQUE,
+    memory TEXT NOT NULL,                  -- the session's, just before the turn
+    engine_turn TEXT,                      -- the engine's own id for it
+    files TEXT,                            -- its checkpoints, as JSON; NULL if it could not write
+    inherited INTEGER NOT NULL DEFAULT 0,  -- a fork's copy of its parent's turn
+    files_rewind INTEGER,                  -- the rewind that took its files back; 0 if that has no row
+    memory_rewind INTEGER
+) STRICT;
+CREATE INDEX work_by_session ON work (session);
+
+-- Format 1 kept the engine's ids only of the newest turns.
+INSERT INTO work (session, turn, memory, engine_turn, files, files_rewind)
+SELECT session, turns.id, json_remove(memory, '$.receipts', '$.hold'),
+    (SELECT value ->> 'engine_turn' FROM json_each(memory, '$.receipts') WHERE value ->> 'prompt' = turns.id),
+    iif(brief_spec ->> 'posture' IN ('converse', 'read-local'), NULL, '{}'),
+    iif(brief_spec ->> 'is_repair', (SELECT 0 FROM events WHERE place BETWEEN session << 36 AND (session + 1 << 36) - 1
+        AND kind = 'notice' AND json_valid(payload) AND payload ->> 'code' = 'undone'), NULL)
+FROM turns JOIN sessions ON sessions.key = session
+WHERE delivery IN ('sent', 'taken') AND json_valid(memory) AND json_valid(brief_spec) ORDER BY position;
+
+CREATE TABLE rewinds (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    session INTEGER NOT NULL,
+    state TEXT NOT NULL,                   -- pending, standing or undone; `undo` for one that undid another
+    job TEXT NOT NULL
+) STRICT;
+CREATE INDEX rewinds_by_session ON rewinds (session);
+CREATE INDEX rewinds_pending ON rewinds (session) WHERE state = 'pending';

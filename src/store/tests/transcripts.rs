@@ -27,6 +27,7 @@ impl Speaker {
             spec: SessionSpec::new(Family::CODEX, "/"),
             memory: Default::default(),
             first_event: None,
+            inheritance: None,
         };
         let session = db.create(new).unwrap();
         db.claim(&session).unwrap().unwrap();
@@ -56,7 +57,7 @@ impl Speaker {
             self.say("text", json!({"id": id, "text": text})),
             Record::DeltasReplaced(Scope::default(), id),
             self.say("turn_result", json!({"status": "completed", "text": answer})),
-            Record::Checkpoint,
+            Record::NothingOpen,
         ];
         db.commit(&self.session, &mut records, CommitKind::Announced).unwrap();
     }

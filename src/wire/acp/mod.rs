@@ -35,6 +35,10 @@ pub fn open(cwd: &str, handle: Option<&str>) -> Call {
     }
 }
 
+pub fn fork(cwd: &str, handle: &str) -> Call {
+    Call::new("session/fork", &json!({"sessionId": handle, "cwd": cwd, "mcpServers": []}))
+}
+
 pub fn choose(session: &str, option: &str, value: &str) -> Call {
     Call::new(
         "session/set_config_option",

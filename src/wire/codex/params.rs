@@ -193,6 +193,13 @@ impl Params for ThreadResumeParams {
     const METHOD: &'static str = "thread/resume";
 }
 
+/// Which turns a fork has.
+pub(crate) enum ForkCut<'a> {
+    Whole,
+    Before(&'a str),
+    Through(&'a str),
+}
+
 /// Params of `turn/start`. On a busy thread it steers the running turn instead of starting one.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -332,8 +339,14 @@ impl Call {
         Self::new("command/exec", &json!({"command": command, "sandboxPolicy": policy}))
     }
 
-    pub fn fork(thread: &str, settings: ThreadSettings) -> Self {
-        Self::new("thread/fork", &ThreadResumeParams::new(thread, settings))
+    pub fn fork(thread: &str, cut: ForkCut, settings: ThreadSettings) -> Self {
+        let mut params = json!(ThreadResumeParams::new(thread, settings));
+        match cut {
+            ForkCut::Whole => {}
+            ForkCut::Before(turn) => params["beforeTurnId"] = turn.into(),
+            ForkCut::Through(turn) => params["lastTurnId"] = turn.into(),
+        }
+        Self::new("thread/fork", &params)
     }
 
     /// Hears a loaded thread again without changing its settings.

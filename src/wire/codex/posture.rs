@@ -49,6 +49,10 @@ impl Release {
         Self { minor: minor.filter(|minor| *minor > 0).unwrap_or(u32::MAX) }
     }
 
+    pub fn forks_before_a_turn(self) -> bool {
+        self.minor >= 147
+    }
+
     pub fn takes_audio(self) -> bool {
         self.minor > 144
     }

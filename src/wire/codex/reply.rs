@@ -130,6 +130,8 @@ pub enum Rejection {
     NoHistory,
     Archived,
     HeldElsewhere,
+    /// A fork names a turn that the thread does not have.
+    NoSuchTurn,
     Other,
 }
 
@@ -144,6 +146,8 @@ impl Rejection {
             Self::Archived
         } else if says("active writer") || says("is closing") {
             Self::HeldElsewhere
+        } else if says("beforeTurnId") || says("turn not found") {
+            Self::NoSuchTurn
         } else {
             Self::Other
         }

@@ -160,7 +160,7 @@ fn calls(release: Release) -> Vec<Call> {
         super::rollout_calls::search("/sessions/y/m/d/f", "t", "u", 1),
         Call::list_models(None),
         Call::probe(),
-        Call::fork("t", settings()),
+        Call::fork("t", super::params::ForkCut::Whole, settings()),
         Call::steer("t", "u", "c", &input),
         Call::list_turns("t", None),
     ];

@@ -15,7 +15,8 @@ use regex::Regex;
 
 use crate::{
     payload::Finding,
-    repair::changes::journal::{Change, Journal, Version},
+    service::work::Workspace,
+    workspace::{Change, Version, patch},
 };
 
 /// Larger files are data, not checks.
@@ -48,23 +49,22 @@ impl Edit {
 }
 
 /// `command` is the build's command line. Blocks.
-pub fn in_changes(journal: &Journal, changes: &[Change], command: &str) -> Vec<Finding> {
+pub fn in_changes(workspace: &Workspace, changes: &[Change], command: &str) -> Vec<Finding> {
     let text = |version: &Version| {
-        (*version != Version::Absent).then(|| {
-            journal
-                .text(version)
+        (!version.is_blank()).then(|| {
+            patch::text(*version, &workspace.objects)
                 .filter(|text| text.len() <= LARGEST_READ)
                 .unwrap_or_default()
                 .replace("\r\n", "\n")
         })
     };
     let edits = changes.iter().map(|change| Edit {
-        path: change.name(),
+        path: change.path.name().into(),
         before: text(&change.before),
         after: text(&change.after),
     });
     in_edits(edits.filter(|edit| edit.before != edit.after).collect(), command, &|path| {
-        let path = journal.repository.root.join(path);
+        let path = workspace.repository.root.join(path);
         let is_small = path.metadata().ok()?.len() <= LARGEST_READ as u64;
         Some(if is_small && path.is_file() {
             std::fs::read_to_string(path).unwrap_or_default()

@@ -5,10 +5,7 @@ use std::{collections::HashMap, sync::LazyLock};
 use regex::Regex;
 
 use super::{Edit, gained, source};
-use crate::{
-    payload::Finding,
-    repair::{named, pattern},
-};
+use crate::{payload::Finding, repair::pattern, workspace::named};
 
 static TEST_FILE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(

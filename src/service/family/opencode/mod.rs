@@ -36,6 +36,7 @@ pub fn row() -> FamilyRow {
         prepare: |launch, opening| Box::pin(prepare(launch, opening)),
         media: IMAGES.into(),
         abilities: &[
+            Ability::Fork,
             Ability::Configuration,
             Ability::Instructions,
             Ability::AddDirs,

@@ -21,7 +21,7 @@ use crate::{
 /// How long output may stay open once the tree has been ended. Only an escaped process holds it.
 const SETTLE: Duration = Duration::from_millis(300);
 
-/// What every program of one repair shares.
+/// What the programs of one job share.
 #[derive(Clone)]
 pub struct Runner {
     pub owner_tag: String,
@@ -64,12 +64,13 @@ impl Runner {
     pub fn piped(
         &self,
         launch: &Launch,
-        input: String,
+        input: impl Into<Vec<u8>>,
         limit: Duration,
     ) -> io::Result<(RunningCommand, StderrLines)> {
         let (child, mut stdin, output, stderr) =
             Child::spawn(launch, &tag_variable(&random()), &self.owner_tag)?;
-        tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
+        let input = input.into();
+        tokio::spawn(async move { stdin.write_all(&input).await });
         Ok((self.watch(child, output, limit), stderr))
     }
 

@@ -1,0 +1,144 @@
+//! The commands that show a session's changes, take them back or land them.
+
+use std::io::{IsTerminal, Write};
+
+use turnwire::{
+    Fork, Landing, Rewind, Service,
+    payload::{Diff, FileDiff, FileOutcomes, Rewound},
+};
+
+use crate::{
+    args::Work,
+    exit::{Exit, Outcome},
+    render::diff_line,
+    terminal::{self, DIM, WARN, labelled, paint, visible},
+};
+
+pub async fn work(service: &Service, command: Work) -> Outcome {
+    match command {
+        Work::Diff { session, turn, stat, json } => {
+            let session = service.session(&session).await?;
+            let diff = match turn {
+                Some(turn) => session.turn_diff(turn).await?,
+                None => session.diff().await?,
+            };
+            if json { terminal::print_json(&diff)? } else { show_diff(&diff, stat)? }
+        }
+        Work::Rewind { session, turn, files_only, memory_only, force, undo: _, json } => {
+            let switches = [
+                (files_only, Rewind::files_only as fn(_) -> _),
+                (memory_only, Rewind::memory_only),
+                (force, Rewind::force),
+            ];
+            let switches = switches.into_iter().filter(|switch| switch.0);
+            let rewind = switches
+                .fold(turn.map_or_else(Rewind::undo, Rewind::to), |rewind, switch| {
+                    switch.1(rewind)
+                });
+            let rewound = service.session(&session).await?.rewind(rewind).await?;
+            if json {
+                terminal::print_json(&rewound)?;
+            } else {
+                show_outcomes(&rewound.paths)?;
+                let way_back = format!("; `turnwire rewind {session} --undo` takes that back");
+                terminal::note(&paint(
+                    DIM,
+                    &(headline(&rewound) + if rewound.undone { "" } else { &way_back }),
+                ));
+            }
+        }
+        Work::Fork { session, at, worktree } => {
+            let fork = at.into_iter().fold(Fork::new(), Fork::at);
+            let fork = service
+                .session(&session)
+                .await?
+                .fork_with(if worktree { fork.worktree() } else { fork })
+                .await?;
+            if let Some(worktree) = fork.info().await?.worktree {
+                terminal::note(&paint(DIM, &place(&worktree)));
+            }
+            terminal::print(fork.id().as_str())?
+        }
+        Work::Commit { session, message } => {
+            let landing = service.session(&session).await?.commit(message.as_deref()).await?;
+            show_landing(&landing, "There is nothing to commit.")?
+        }
+        Work::Merge { session } => show_landing(
+            &service.session(&session).await?.merge().await?,
+            "There is nothing to merge.",
+        )?,
+    }
+    Ok(Exit::Done)
+}
+
+fn show_diff(diff: &Diff, stat: bool) -> Outcome<()> {
+    if diff.files.is_empty() {
+        terminal::note("No file was changed.");
+    }
+    if stat {
+        diff.files.iter().try_for_each(|file| terminal::print(&visible(&file_line(file))))?;
+    } else if std::io::stdout().is_terminal() {
+        diff.diff.split_terminator('\n').try_for_each(|line| terminal::print(&diff_line(line)))?;
+    } else {
+        // A patch must keep every byte.
+        std::io::stdout().write_all(diff.diff.as_bytes())?;
+    }
+    Ok(())
+}
+
+pub fn file_line(
+    FileDiff { path, status, added, removed, old_path, note, .. }: &FileDiff,
+) -> String {
+    let from = old_path.as_ref().map(|old| format!("{old} → ")).unwrap_or_default();
+    let lines = (added + removed > 0).then(|| format!("  +{added} -{removed}")).unwrap_or_default();
+    let note = note.as_ref().map(|note| format!("  ({note})")).unwrap_or_default();
+    one_line(&format!("{status:8} {from}{path}{lines}{note}"))
+}
+
+pub fn headline(Rewound { to, files, memory, undone, .. }: &Rewound) -> String {
+    let what = match (files, memory) {
+        (true, true) => "the files and the memory",
+        (true, false) => "the files",
+        (false, _) => "the memory",
+    };
+    if *undone {
+        format!("undid the rewind of {what} to turn {to}")
+    } else {
+        format!("rewound {what} to before turn {to}")
+    }
+}
+
+pub fn outcome_lines(FileOutcomes { restored, removed, kept, .. }: &FileOutcomes) -> Vec<String> {
+    let lists = [("restored", restored), ("removed", removed), ("kept", kept)];
+    let lines = lists
+        .into_iter()
+        .flat_map(|(deed, paths)| paths.iter().map(move |path| format!("{deed} {path}")));
+    lines.map(|line| one_line(&line)).collect()
+}
+
+pub fn show_outcomes(outcomes: &FileOutcomes) -> Outcome<()> {
+    outcome_lines(outcomes).iter().try_for_each(|line| terminal::print(&visible(line)))?;
+    if !outcomes.kept.is_empty() {
+        let why = "what was kept has no copy to put back, came from a place that is not covered, or could not be written";
+        terminal::note(&labelled(WARN, "note:", why));
+    }
+    Ok(())
+}
+
+pub fn place(worktree: &turnwire::WorktreeInfo) -> String {
+    format!("worktree {} on the branch {}", worktree.path.display(), worktree.branch)
+}
+
+fn show_landing(Landing { branch, commit, files, .. }: &Landing, otherwise: &str) -> Outcome<()> {
+    let Some(commit) = commit else {
+        terminal::note(otherwise);
+        return Ok(());
+    };
+    files.iter().for_each(|path| terminal::note(&paint(DIM, &one_line(path))));
+    Ok(terminal::print(&visible(&format!("{commit} {branch}")))?)
+}
+
+/// A line break in a name must not pass for a further file.
+fn one_line(text: &str) -> String {
+    text.replace('\n', "\\n")
+}

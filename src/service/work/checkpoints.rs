@@ -1,0 +1,201 @@
+//! Takes a checkpoint as each turn begins and ends, and adds what it finds to the commit that records that.
+
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+
+use super::{Workspace, scopes};
+use crate::{
+    Payload, Result, SessionSpec, TurnId,
+    driver::session::{Delivery, Record, TurnFiles},
+    payload::{Message, Origin, TurnStart},
+    service::shared::Shared,
+    store::SessionRef,
+    workspace::{
+        Checkpoint,
+        git::root_of,
+        named, names,
+        patch::{Binaries, patch},
+    },
+};
+
+const NOT_COVERED: &str = "not_covered";
+
+pub struct TurnCheckpoints {
+    spec: Arc<SessionSpec>,
+    /// The running turns that began under this owner.
+    begun: Vec<TurnId>,
+    /// Whether the engine has given a diff of its own for the running turn.
+    has_engines_diff: bool,
+}
+
+/// What one checkpoint adds to a commit.
+struct Taken {
+    files: TurnFiles,
+    events: Vec<Payload>,
+}
+
+impl TurnCheckpoints {
+    /// `None` for a session that cannot write, which pays nothing.
+    pub fn of(spec: &Arc<SessionSpec>) -> Option<Box<Self>> {
+        let checkpoints =
+            || Self { spec: spec.clone(), begun: Vec::new(), has_engines_diff: false };
+        spec.posture.can_write().then(|| Box::new(checkpoints()))
+    }
+
+    /// Keep the workspaces until the records are committed.
+    pub async fn add_to(
+        &mut self,
+        shared: &Shared,
+        session: &SessionRef,
+        records: &mut Vec<Record>,
+    ) -> Vec<Workspace> {
+        let mut held = Vec::new();
+        for record in std::mem::take(records) {
+            match &record {
+                Record::Delivery(turn, Delivery::Queued) => {
+                    self.begun.retain(|other| other != turn)
+                }
+                Record::Event(scope, Payload::Diff(_)) => {
+                    self.has_engines_diff |= scope.agent.is_none()
+                }
+                Record::Event(scope, Payload::TurnResult(_)) if let Some(turn) = &scope.turn => {
+                    let taken = self.after(shared, turn, &mut held).await;
+                    add(records, turn, taken, "after");
+                }
+                _ => {}
+            }
+            let begins = match &record {
+                Record::Delivery(turn, Delivery::Sent) => Some(turn),
+                Record::Event(scope, Payload::TurnStart(TurnStart { origin: Origin::Engine })) => {
+                    scope.turn.as_ref()
+                }
+                _ => None,
+            };
+            let begins = begins.filter(|turn| !self.begun.contains(turn)).cloned();
+            records.push(record);
+            if let Some(turn) = begins {
+                records.push(Record::Files(turn.clone(), Box::default()));
+                add(records, &turn, self.before(shared, session, &mut held).await, "before");
+                self.begun.push(turn);
+            }
+        }
+        held
+    }
+
+    async fn before(
+        &self,
+        shared: &Shared,
+        session: &SessionRef,
+        held: &mut Vec<Workspace>,
+    ) -> Result<Option<Taken>> {
+        let spec = self.spec.clone();
+        // A repair takes its own, around its agent's work alone.
+        let is_wanted = !spec.skips_checkpoints && spec.connect.is_none() && !spec.is_repair;
+        let Some(root) = root_of(spec.working_folder()).filter(|_| is_wanted).map(PathBuf::from)
+        else {
+            return Ok(None);
+        };
+        let (session, closing) = (session.clone(), shared.closing.clone());
+        let last = shared.store.read(move |db| db.last_files(&session)).await?;
+        let take = move |workspace: &mut Workspace| {
+            workspace.coverage.cancel = closing;
+            let root = &workspace.repository.root;
+            let checkpoint = workspace.scan(scopes(&spec, root))?.checkpoint;
+            let last =
+                last.and_then(|last| workspace.checkpoint(&last.after.or(last.before)?).ok());
+            let outside =
+                spec.add_dirs.iter().filter(|folder| last.is_none() && !folder.starts_with(root));
+            let outside = outside.map(|folder| folder.display().to_string()).collect();
+            let events = Vec::from_iter(not_covered(&checkpoint, last.as_ref(), outside));
+            Ok(Some(Taken { files: workspace.begin(&checkpoint, None)?, events }))
+        };
+        let (taken, workspace) = shared.in_workspace(&root, take).await?;
+        held.push(workspace);
+        Ok(taken)
+    }
+
+    async fn after(
+        &mut self,
+        shared: &Shared,
+        turn: &TurnId,
+        held: &mut Vec<Workspace>,
+    ) -> Result<Option<Taken>> {
+        let is_late = self.begun.extract_if(.., |other| other == turn).count() == 0;
+        let id = turn.clone();
+        let files = shared.store.read(move |db| db.files(&id)).await?;
+        let Some((root, files)) =
+            files.filter(TurnFiles::is_open).and_then(|files| Some((files.root.clone()?, files)))
+        else {
+            return Ok(None);
+        };
+        let has_engines_diff = std::mem::take(&mut self.has_engines_diff);
+        // Only the repair itself knows the secrets to keep out of its transcript.
+        let limit = if self.spec.is_repair { 0 } else { shared.limits.tool_output_bytes };
+        let take = move |workspace: &mut Workspace| {
+            let (scan, found) = workspace.since(&files)?;
+            let before = files.before.as_deref().map(|id| workspace.checkpoint(id)).transpose()?;
+            let mut events =
+                Vec::from_iter(not_covered(&scan.checkpoint, before.as_ref(), Vec::new()));
+            if !found.lost.is_empty() {
+                let lost = named(&names(&found.lost));
+                events.push(notice(
+                    NOT_COVERED,
+                    format!("{lost} went during this turn; git ignores that, so there is no copy"),
+                ));
+            }
+            let diff = patch(&found.changes, &workspace.objects, Binaries::Named, limit).diff;
+            if is_late && !diff.files.is_empty() {
+                let message = "this turn's changes were found after a crash, and include any that were made since";
+                events.push(notice("checkpoint_late", message.into()));
+            }
+            // The engine's own diff may show an edit that the turn then took back.
+            events.extend(
+                (has_engines_diff || !diff.files.is_empty()).then_some(Payload::Diff(diff)),
+            );
+            let files =
+                workspace.end(TurnFiles { is_late, ..files }, &scan.checkpoint, &found.changes)?;
+            Ok(Some(Taken { files, events }))
+        };
+        let (taken, workspace) = shared.in_workspace(&root, take).await?;
+        held.push(workspace);
+        Ok(taken)
+    }
+}
+
+/// A checkpoint that failed costs the turn only a notice.
+fn add(records: &mut Vec<Record>, turn: &TurnId, taken: Result<Option<Taken>>, when: &str) {
+    let events = match taken {
+        Ok(None) => Vec::new(),
+        Ok(Some(Taken { files, events })) => {
+            records.push(Record::Files(turn.clone(), Box::new(files)));
+            events
+        }
+        Err(error) => {
+            let message = format!(
+                "no checkpoint was taken {when} this turn, so it has no true diff: {error}"
+            );
+            vec![notice("checkpoint_failed", message)]
+        }
+    };
+    records.extend(events.into_iter().map(|event| Record::Event(turn.into(), event)));
+}
+
+/// Names what `earlier` did not name already.
+fn not_covered(
+    checkpoint: &Checkpoint,
+    earlier: Option<&Checkpoint>,
+    mut more: Vec<String>,
+) -> Option<Payload> {
+    let told = BTreeSet::from_iter(earlier.into_iter().flat_map(Checkpoint::uncovered));
+    more.extend(checkpoint.uncovered().into_iter().filter(|name| !told.contains(name)));
+    let message = || {
+        format!(
+            "diffs and rewinds do not cover what is ignored, very large or outside the repository: {}",
+            named(&more)
+        )
+    };
+    (!more.is_empty()).then(|| notice(NOT_COVERED, message()))
+}
+
+fn notice(code: &str, message: String) -> Payload {
+    Payload::Notice(Message::new(code, message))
+}

@@ -1,0 +1,207 @@
+//! Gives a session its own checkout, lands the work in it, and removes it.
+
+use std::path::PathBuf;
+
+use tokio_util::sync::CancellationToken;
+
+use super::{Workspace, blocking, object_id, scopes};
+use crate::{
+    Error, ErrorKind, Landing, Result, Session, SessionId, SessionSpec, WorktreeInfo,
+    plumbing::random,
+    process::command::Runner,
+    service::shared::Shared,
+    vocabulary::Checkout,
+    workspace::{
+        self, ChangeSet, Checkpoint, Scan, committer::Committer, git::root_of, named, restore,
+        worktree::Worktree,
+    },
+};
+
+/// The folder of the checkouts, inside the data folder.
+const WORKTREES: &str = "worktrees";
+const LONGEST_MESSAGE: usize = 64 << 10;
+
+/// For a worktree that begins as a copy.
+pub enum StartingFiles {
+    /// Those that this session has.
+    Now(Box<SessionSpec>),
+    Checkpoint(String),
+}
+
+impl Session {
+    /// Commits all the work in its worktree, with the session's title if no message is given.
+    ///
+    /// The repository's hooks and filters run only if the posture is [`Ask`](crate::Posture::Ask) or
+    /// wider, because the agent may have written them.
+    pub async fn commit(&self, message: Option<&str>) -> Result<Landing> {
+        let title = self.info().await?.title;
+        let message = match message.unwrap_or(&title) {
+            text if text.len() > LONGEST_MESSAGE => {
+                return Err(Error::new(
+                    ErrorKind::LimitExceeded,
+                    format!("a commit's message has at most {LONGEST_MESSAGE} bytes"),
+                ));
+            }
+            text if !text.trim().is_empty() => text.to_owned(),
+            _ if message.is_some() => return Err(Error::invalid("the commit's message is empty")),
+            _ => format!("Work of session {}", self.id()),
+        };
+        self.land("commit", move |worktree| worktree.commit(&message)).await
+    }
+
+    /// Merges what it has committed into the branch that the project has checked out.
+    ///
+    /// A conflict, or uncommitted changes on either side, is a [`Conflict`](ErrorKind::Conflict) that names
+    /// the files and changes nothing.
+    pub async fn merge(&self) -> Result<Landing> {
+        self.land("merge", Worktree::merge).await
+    }
+
+    async fn land(
+        &self,
+        verb: &'static str,
+        work: impl FnOnce(&Worktree) -> Result<Landing> + Send + 'static,
+    ) -> Result<Landing> {
+        let worktree = self.shared.worktree_of(&self.spec().await?.0)?.ok_or_else(|| {
+            Error::invalid(format!("session {} has no worktree: its work is in the project's own checkout, so {verb} with git", self.id()))
+        })?;
+        self.read(move |db, session| db.idle_version(session, verb)).await?;
+        self.uncancelled(|_| blocking(move || work(&worktree))).await
+    }
+}
+
+impl Shared {
+    /// Makes the worktree that `spec` asks for, if any. It may give words for what a copy lacks.
+    pub async fn make_worktree(
+        &self,
+        id: &SessionId,
+        spec: &mut SessionSpec,
+        files: Option<StartingFiles>,
+    ) -> Result<Option<String>> {
+        let Some(wanted) = spec.worktree.clone() else { return Ok(None) };
+        if spec.connect.is_some() || self.config.data_dir.is_none() {
+            let message = "a worktree is kept in the data folder, so it needs one, and an engine on this machine";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let project = self.repository_around(&spec.cwd, "a worktree")?;
+        let path = self.data_folder()?.join(WORKTREES).join(format!(
+            "{:.40}-{:.6}",
+            id.as_str(),
+            random()
+        ));
+        let folder = PathBuf::from_iter(
+            path.iter().chain(spec.cwd.strip_prefix(&project.root).unwrap_or("".as_ref())),
+        );
+        let (git, branch) =
+            (self.committer(spec), wanted.branch.unwrap_or_else(|| format!("turnwire/{id}")));
+        let source = match &files {
+            Some(StartingFiles::Now(spec)) => root_of(spec.working_folder()),
+            _ => None,
+        };
+        let source = source.unwrap_or(&project.root).to_owned();
+        let make = move |workspace: &mut Workspace| {
+            let files = files.map(|files| match files {
+                StartingFiles::Now(spec) => {
+                    Ok(workspace.scan(scopes(&spec, &workspace.repository.root))?.checkpoint)
+                }
+                StartingFiles::Checkpoint(id) => workspace.checkpoint(&id),
+            });
+            let files = files.transpose()?;
+            let base = wanted
+                .base
+                .or_else(|| project.branch())
+                .or_else(|| project.commit("HEAD").map(String::from));
+            let base = base.unwrap_or_default();
+            let name =
+                files.as_ref().and_then(|files| files.head).map_or(base.clone(), String::from);
+            let start = project.commit(&name).ok_or_else(|| {
+                Error::invalid(format!(
+                    "a worktree begins at a commit, and {} has none at {name:?}",
+                    project.root.display()
+                ))
+            })?;
+            let worktree = Worktree {
+                project,
+                info: WorktreeInfo { path, branch, base, setup: wanted.setup },
+                start,
+                git,
+            };
+            worktree.create()?;
+            workspace.repository = worktree.checkout();
+            let filled = files.as_ref().map(|files| workspace.lay_out(files)).transpose().and_then(
+                |missing| {
+                    // The commit may not have the session's folder.
+                    std::fs::create_dir_all(&folder).map_err(workspace::failed)?;
+                    match dunce::canonicalize(&folder) {
+                        Ok(real) if real == folder => Ok(missing.flatten()),
+                        _ => Err(Error::invalid(format!(
+                            "at {name}, the session's folder is behind a link"
+                        ))),
+                    }
+                },
+            );
+            let missing = filled.inspect_err(|_| drop(worktree.discard()))?;
+            Ok((Checkout { info: worktree.info, start: start.into(), folder }, missing))
+        };
+        let ((checkout, missing), _) = self.in_workspace(&source, make).await?;
+        spec.checkout = Some(checkout);
+        Ok(missing)
+    }
+
+    /// For a session that was not stored after all.
+    pub async fn discard_worktree(&self, spec: &SessionSpec) {
+        if let Ok(Some(worktree)) = self.worktree_of(spec) {
+            let _ = blocking(move || worktree.discard()).await;
+        }
+    }
+
+    /// Gives its branch, if that stays.
+    pub async fn retire_worktree(&self, spec: &SessionSpec) -> Result<Option<String>> {
+        let Some(worktree) = self.worktree_of(spec)? else { return Ok(None) };
+        blocking(move || worktree.retire()).await
+    }
+
+    fn worktree_of(&self, spec: &SessionSpec) -> Result<Option<Worktree>> {
+        let Some(Checkout { info, start, folder }) = &spec.checkout else { return Ok(None) };
+        let depth = folder.strip_prefix(&info.path).map_or(0, |inner| inner.iter().count());
+        let project = self.repository(spec.cwd.ancestors().nth(depth).unwrap_or(&spec.cwd))?;
+        Ok(Some(Worktree {
+            project,
+            info: info.clone(),
+            start: object_id(start)?,
+            git: self.committer(spec),
+        }))
+    }
+
+    fn committer(&self, spec: &SessionSpec) -> Committer {
+        Committer {
+            // A shutdown lets git finish.
+            runner: Runner {
+                owner_tag: self.pool.owner_tag.clone(),
+                cancel: CancellationToken::new(),
+            },
+            runtime: tokio::runtime::Handle::current(),
+            limit: self.limits.build,
+            // A repair runs the agent's work outside the sandbox anyway.
+            runs_programs: spec.posture.can_ask() || spec.is_repair,
+        }
+    }
+}
+
+impl Workspace {
+    /// Makes a new checkout's files those of a checkpoint. It may give words for what that has no copy of.
+    fn lay_out(&self, files: &Checkpoint) -> Result<Option<String>> {
+        let Self { repository, objects, coverage } = self;
+        let now = Scan::take(repository, objects, coverage, files.scopes.clone(), Some(files))?;
+        let mut changes = ChangeSet::between(files, &now, repository, objects)?.changes;
+        // What has no copy stays as the commit has it.
+        changes.changes.retain(|change| !change.before.is_uncovered());
+        let kept = restore::apply(&self.plan(&changes)?.steps, &repository.root, objects).kept;
+        if !kept.is_empty() {
+            return Err(workspace::failed(format_args!("{} could not be written", named(&kept))));
+        }
+        let missing = files.uncovered();
+        Ok((!missing.is_empty())
+            .then(|| format!("there is no copy of {} to put in the worktree", named(&missing))))
+    }
+}

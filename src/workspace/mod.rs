@@ -1,0 +1,93 @@
+//! All that knows a user's files and git: checkpoints, diffs, restoring and worktrees.
+//!
+//! It keeps no state but copies, which never change. Whoever calls it stores their ids. Everything here
+//! blocks.
+
+mod changes;
+mod checkpoint;
+pub mod committer;
+mod disk;
+pub mod git;
+#[cfg(feature = "repair")]
+mod git_state;
+mod landing;
+mod objects;
+pub mod patch;
+mod path;
+#[cfg(feature = "repair")]
+pub mod released_repairs;
+mod renames;
+pub mod restore;
+mod scan;
+mod stamps;
+mod walk;
+pub mod worktree;
+
+use std::{fmt, path::PathBuf, thread::ScopedJoinHandle};
+
+use tokio_util::sync::CancellationToken;
+
+#[cfg(feature = "repair")]
+pub use self::{
+    changes::Change,
+    disk::{capture, holds},
+    git_state::GitState,
+    objects::HashKind,
+    path::NAMED_PATHS,
+};
+pub use self::{
+    changes::{ChangeSet, Comparison},
+    checkpoint::Checkpoint,
+    disk::Version,
+    git::Repository,
+    objects::{ObjectId, Objects},
+    path::{TreePath, named, names},
+    scan::Scan,
+};
+use crate::{Error, ErrorKind, Result};
+
+/// More threads than this only wait for the file system.
+const MOST_THREADS: usize = 8;
+const ITEMS_FOR_A_THREAD: usize = 32;
+
+/// What a checkpoint leaves out, and when it gives up.
+#[derive(Clone)]
+pub struct Coverage {
+    /// A larger file is not copied.
+    pub file_bytes: u64,
+    /// With more to copy than this, no checkpoint is taken.
+    pub untracked_bytes: u64,
+    /// Ours, which may be inside the repository.
+    pub data_folder: PathBuf,
+    pub cancel: CancellationToken,
+}
+
+impl Coverage {
+    fn check_cancelled(&self) -> Result<()> {
+        if self.cancel.is_cancelled() {
+            return Err(Error::new(ErrorKind::ShutDown, "it was cancelled"));
+        }
+        Ok(())
+    }
+}
+
+pub fn failed(error: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Store, format!("the copies in the data folder cannot be used: {error}"))
+}
+
+/// The results are in the order of `items`.
+fn in_parallel<'a, T: Sync, R: Send>(items: &'a [T], work: impl Fn(&'a T) -> R + Sync) -> Vec<R> {
+    if items.len() <= ITEMS_FOR_A_THREAD {
+        return items.iter().map(work).collect();
+    }
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let shares = items.chunks(items.len().div_ceil(threads).max(ITEMS_FOR_A_THREAD));
+    std::thread::scope(|scope| {
+        let start = |share: &'a [T]| scope.spawn(|| Vec::from_iter(share.iter().map(&work)));
+        Vec::from_iter(shares.map(start)).into_iter().flat_map(joined).collect()
+    })
+}
+
+fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

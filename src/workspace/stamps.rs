@@ -1,0 +1,153 @@
+//! Remembers which content a file had when its size, times and inode were as they are, so that it need
+//! not be read again. Losing this costs only time.
+
+use std::{collections::HashMap, fs, io::Write, path::Path};
+
+use super::{
+    checkpoint::Tree,
+    disk::{Stat, TICK, nanoseconds, quick_hash},
+    git::{self, Repository},
+    objects::{HashKind, ObjectId, Objects},
+    path::TreePath,
+};
+
+/// Of a file system that keeps whole seconds.
+const COARSE_TICK: u64 = 2_000_000_000;
+/// Of the 256 folders of loose objects, git looks at one, and packs them if it has more than this.
+const MANY_LOOSE: usize = 27;
+
+/// By the hash of each file's identity.
+pub struct Stamps(HashMap<u64, Stamp>);
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stamp {
+    /// 0 if the file had only just changed.
+    stat: u64,
+    id: ObjectId,
+}
+
+impl Stamp {
+    /// `began` is from before the file was looked at.
+    pub fn of(path: &TreePath, stat: &Stat, id: ObjectId, began: u64) -> (u64, Self) {
+        let tick = if stat.changed.is_multiple_of(1_000_000_000) { COARSE_TICK } else { TICK };
+        // It may change again within one tick, and keep its times.
+        let is_settled = stat.changed.saturating_add(tick) < began;
+        let hash = if is_settled { quick_hash((path, stat)) } else { 0 };
+        (quick_hash(stat.identity), Self { stat: hash, id })
+    }
+}
+
+impl Stamps {
+    pub fn load(file: &Path, kind: HashKind) -> Option<Self> {
+        let bytes = fs::read(file).ok()?;
+        let rows = bytes.chunks(if kind == HashKind::Sha1 { 36 } else { 48 }).map(|row| {
+            let (key, rest) = row.split_first_chunk()?;
+            let (stat, id) = rest.split_first_chunk()?;
+            let id = ObjectId::from_bytes(id).filter(|id| id.kind() == kind)?;
+            Some((u64::from_le_bytes(*key), Stamp { stat: u64::from_le_bytes(*stat), id }))
+        });
+        Some(Self(rows.collect::<Option<Vec<_>>>()?.into_iter().collect()))
+    }
+
+    pub fn content(&self, path: &TreePath, stat: &Stat) -> Option<ObjectId> {
+        let stamp = self.0.get(&quick_hash(stat.identity))?;
+        (stamp.stat == quick_hash((path, stat))).then_some(stamp.id)
+    }
+
+    /// Whether the last checkpoint covered this file, under any name.
+    pub fn knows(&self, stat: &Stat) -> bool {
+        self.0.contains_key(&quick_hash(stat.identity))
+    }
+
+    /// Writes `new` in the place of `old`, if they differ.
+    pub fn replace(old: Option<&Self>, new: &[(u64, Stamp)], file: &Path, objects: &Objects) {
+        let is_same = |old: &Self| {
+            old.0.len() == new.len() && new.iter().all(|(key, stamp)| old.0.get(key) == Some(stamp))
+        };
+        if old.is_some_and(is_same) {
+            return;
+        }
+        let mut bytes = Vec::with_capacity(new.len() * 48);
+        for (key, Stamp { stat, id }) in new {
+            for part in [&key.to_le_bytes(), &stat.to_le_bytes(), id.bytes()] {
+                bytes.extend_from_slice(part);
+            }
+        }
+        let write = |mut scratch: tempfile::NamedTempFile| {
+            scratch.write_all(&bytes)?;
+            Ok(scratch.persist(file)?)
+        };
+        if objects.scratch_file().and_then(write).is_err() {
+            // Old stamps would make newer files look moved in.
+            let _ = fs::remove_file(file);
+        }
+    }
+}
+
+/// What git's index says of each file, which stands in for stamps at a repository's first checkpoint.
+pub struct IndexStamps(HashMap<TreePath, IndexStamp>);
+
+struct IndexStamp {
+    id: ObjectId,
+    changed: u64,
+    modified: u64,
+    /// Git keeps only the low half.
+    inode: u32,
+}
+
+impl IndexStamps {
+    /// They are of use only with the sizes of the commit's blobs, and asking a loose object for its size
+    /// takes longer than reading the file.
+    pub fn are_worth_reading(repository: &Repository) -> bool {
+        let sample = repository.common_folder().map(|folder| folder.join("objects/17"));
+        sample.is_ok_and(|sample| fs::read_dir(sample).map_or(0, Iterator::count) <= MANY_LOOSE)
+    }
+
+    pub fn read(repository: &Repository) -> Option<Self> {
+        let index = repository.own_folder().ok()?.join("index");
+        let written = nanoseconds(index.metadata().ok()?.modified().ok()?);
+        // These two can change a file's bytes on its way into git, and leave its size the same.
+        let plain = ":(attr:!filter !working-tree-encoding)";
+        let arguments = ["ls-files", "-z", "--stage", "--debug", "--", plain];
+        let rows = repository.exchange(&arguments, &[], &[0], |output| {
+            let (mut rows, mut line, mut details) = (Vec::new(), Vec::new(), String::new());
+            while output.read_until(0, &mut line)? > 0 {
+                for _ in 0..5 {
+                    output.read_line(&mut details)?;
+                }
+                rows.extend(index_row(&line, &details).filter(|row| row.1.modified < written));
+                line.clear();
+                details.clear();
+            }
+            Ok(rows)
+        });
+        Some(Self(rows.ok()?.into_iter().collect()))
+    }
+
+    /// The commit's blob, if the file is byte for byte that. Any change of line ends changes the size.
+    pub fn content(&self, path: &TreePath, stat: &Stat, tree: &Tree) -> Option<ObjectId> {
+        let (row, node) = (self.0.get(path)?, tree.0.get(path)?);
+        let inode = stat.identity.inode as u32;
+        let is_same =
+            (row.changed, row.modified, row.inode) == (stat.changed, stat.modified, inode);
+        (is_same && row.id == node.id && node.size == Some(stat.size)).then_some(row.id)
+    }
+}
+
+/// `details` is `ctime: S:N mtime: S:N dev: N ino: N` and more. In any other form it is left out.
+fn index_row(line: &[u8], details: &str) -> Option<(TreePath, IndexStamp)> {
+    let (mut words, path) = git::entry(line.strip_suffix(b"\0")?)?;
+    let mut details = details.split_ascii_whitespace();
+    let mut after = |label| details.by_ref().skip_while(|word| *word != label).nth(1);
+    let time = |text: &str| {
+        let (seconds, rest) = text.split_once(':')?;
+        seconds.parse::<u64>().ok()?.checked_mul(1_000_000_000)?.checked_add(rest.parse().ok()?)
+    };
+    let stamp = IndexStamp {
+        id: ObjectId::parse(words.nth(1)?)?,
+        changed: time(after("ctime:")?)?,
+        modified: time(after("mtime:")?)?,
+        inode: after("ino:")?.parse().ok()?,
+    };
+    Some((TreePath::new(path), stamp))
+}
