@@ -6,6 +6,7 @@ import { button, fill, h, isAtEnd, visible } from "./dom.js";
 import { markdown } from "./markdown.js";
 import { deltaText, diffView, plain } from "./output.js";
 import { verdictCard } from "./verdict.js";
+import { changesView, goBack, rewoundView } from "./work.js";
 
 /** The most characters that are kept of a command that is still running. */
 const LIVE_OUTPUT = 200_000;
@@ -86,6 +87,7 @@ export function prompt() {
         text && h("p", { class: "plain" }, text),
         ...attachments.map(({ name }) => h("span", { class: "chip" }, name)),
         h("footer", {}, "Queued", withdraw),
+        button("Go back…", () => goBack(event.session, event.turn ?? ""), "quiet back"),
       ]);
     },
   };
@@ -205,8 +207,10 @@ function single({ kind, payload }) {
     case "diff":
       return (
         payload.diff &&
-        h("details", { class: "tool" }, h("summary", {}, "All changes of this turn"), diffView(payload.diff))
+        h("details", { class: "tool" }, h("summary", {}, "All changes of this turn"), changesView(payload))
       );
+    case "rewound":
+      return rewoundView(payload);
     case "usage":
       return note(
         `${payload.input_tokens.toLocaleString()} tokens in · ${payload.output_tokens.toLocaleString()} out`,

@@ -19,6 +19,7 @@ export function newSession() {
   const place = placeFields(({ target }) => target instanceof HTMLSelectElement && showEngines());
   const [engine, help, postures, models] = [h("select"), h("div"), h("div"), h("datalist", { id: "models" })];
   const model = h("input", { type: "text", list: "models", placeholder: "The engine's default", spellcheck: "false" });
+  const worktree = h("input", { type: "checkbox" });
   const create = h("button", { class: "primary" }, "Create");
   const form = h(
     "form",
@@ -27,6 +28,7 @@ export function newSession() {
     help,
     place.node,
     h("fieldset", {}, h("legend", {}, "Posture"), postures),
+    choice(worktree, "In a worktree of its own", "It works on its own branch, and leaves your checkout alone."),
     models,
     h("div", { class: "actions" }, create),
   );
@@ -95,6 +97,7 @@ export function newSession() {
         engine: engine.value,
         posture: posture(),
         model: model.value.trim() || null,
+        worktree: worktree.checked ? {} : null,
       }).catch((error) => {
         if (error.code !== "conflict") throw error;
       });

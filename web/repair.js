@@ -28,7 +28,7 @@ export function composeRepair(cause, known = {}) {
   const engine = h("select", {}, ...Object.entries(PROVIDERS).map(([value, name]) => h("option", { value }, name)));
   const profile = h("select");
   const attempts = h("input", { type: "number", min: 1, max: 10, value: 1 });
-  const [autoApprove, interactive] = [h("input", { type: "checkbox" }), h("input", { type: "checkbox" })];
+  const [autoApprove, interactive, worktree] = [1, 2, 3].map(() => h("input", { type: "checkbox" }));
   const request = h("textarea", { rows: 4 });
   const run = h("input", { type: "text", inputmode: "numeric" });
   const review = h("div", { class: "review", "aria-live": "polite" });
@@ -39,7 +39,13 @@ export function composeRepair(cause, known = {}) {
     cause === "request" && field("Request", request),
     cause === "ci" && field("The id of the GitHub Actions run", run),
     h("div", { class: "row" }, field("Provider", engine), field("Build", profile), field("Attempts", attempts)),
-    h("div", { class: "row" }, choice(autoApprove, "Auto-approve"), choice(interactive, "Let the agent ask me")),
+    h(
+      "div",
+      { class: "row" },
+      choice(autoApprove, "Auto-approve"),
+      choice(interactive, "Let the agent ask me"),
+      cause !== "conflicts" && choice(worktree, "In a worktree"),
+    ),
   );
   const node = dialog(CAUSES[cause], place.node, settings, review, h("div", { class: "actions" }, start));
   /** Only the newest answer from the server is shown. */
@@ -55,6 +61,7 @@ export function composeRepair(cause, known = {}) {
     attempts: attempts.valueAsNumber,
     auto_approve: autoApprove.checked,
     interactive: interactive.checked,
+    worktree: worktree.checked || null,
     ...{
       build: {},
       request: { request: request.value },

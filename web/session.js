@@ -6,6 +6,7 @@ import { announce, button, closeDialog, dialog, fill, h, messageOf } from "./dom
 import { engineHelp, holdCard } from "./engines.js";
 import { hosts } from "./hosts.js";
 import { Transcript } from "./transcript.js";
+import { abilitiesOf, workActions } from "./work.js";
 
 /** The errors that a person can mend, by the help that each gets. @type {Record<string, string>} */
 const PROBLEMS = { engine_missing: "engine_missing", logged_out: "logged_out", unauthorized: "logged_out" };
@@ -116,29 +117,25 @@ export class SessionView {
       this.#onChange();
     };
     this.#composer = session.is_repair ? undefined : composer(session, host, sent);
-    const about = [session.engine, session.model, session.posture, hosts.areSeveral() && session.host, session.cwd]
+    const about = [
+      session.engine,
+      session.model,
+      session.posture,
+      hosts.areSeveral() && session.host,
+      session.cwd,
+      session.worktree?.branch,
+    ]
       .filter(Boolean)
       .join(" · ");
-    const heading = h(
-      "header",
-      {},
-      h("div", {}, this.#title, h("p", { title: about }, about)),
-      this.#menu(session, host),
-    );
+    const heading = h("header", {}, h("div", {}, this.#title, h("p", { title: about }, about)), this.#menu(session));
     fill(this.node, [heading, this.#transcript.node, this.#banner, this.#hold, this.#away, this.#composer?.node]);
     this.#transcript.toEnd();
     if (!matchMedia("(pointer: coarse)").matches && !document.querySelector("dialog[open]")) this.#composer?.focus();
   }
 
-  /**
-   * @param {Session} session
-   * @param {Host | undefined} host
-   */
-  #menu(session, host) {
-    const path = `sessions/${session.id}`;
-    const abilities = session.is_repair
-      ? []
-      : (host?.engines.find(({ engine }) => engine === session.engine)?.abilities ?? []);
+  /** @param {Session} session */
+  #menu(session) {
+    const [path, abilities] = [`sessions/${session.id}`, abilitiesOf(session)];
     const forget = async () => {
       await remove(path);
       closeDialog();
@@ -147,7 +144,8 @@ export class SessionView {
     const confirm = () =>
       dialog(
         "Forget this session?",
-        h("p", {}, "It is stopped, and its transcript is deleted for good."),
+        h("p", {}, "It is stopped, and its transcript and checkpoints are deleted for good."),
+        session.worktree && h("p", {}, "Its worktree goes too. Work that is not merged stays on its branch."),
         h("div", { class: "actions" }, button("Forget", forget, "danger")),
       );
     const menu = h(
@@ -155,6 +153,7 @@ export class SessionView {
       { id: "menu", class: "menu", popover: true },
       abilities.includes("fork") && button("Fork", async () => (location.hash = (await post(`${path}/fork`)).id)),
       abilities.includes("compact") && button("Compact", () => post(`${path}/compact`)),
+      ...workActions(session),
       !session.is_repair && button("Run the queue", () => post(`${path}/proceed`)),
       !session.is_repair && button("Stop everything", () => post(`${path}/stop`)),
       button("Forget…", confirm, "danger"),

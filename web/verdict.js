@@ -25,10 +25,14 @@ export function verdictCard({ repair, verdict, changed, findings }) {
   /** @param {boolean} force */
   async function undo(force) {
     try {
-      const { restored } = await post(`repairs/${repair}/undo`, { force });
-      undoing.replaceChildren(
-        restored.length > 0 ? visible(`Restored ${restored.join(", ")}.`) : "There is nothing to restore.",
-      );
+      /** @type {Schemas["Restored"]} */
+      const { restored, removed = [], kept = [] } = await post(`repairs/${repair}/undo`, { force });
+      const lists = { Restored: restored.filter((path) => !removed.includes(path)), Removed: removed, Kept: kept };
+      const told = Object.entries(lists).flatMap(([deed, paths]) => (paths[0] ? `${deed} ${paths.join(", ")}.` : []));
+      fill(undoing, [
+        visible(told.join(" ")) || "There is nothing to restore.",
+        restored.length > 0 && button("Take the undo back", redo),
+      ]);
     } catch (error) {
       if (!(error instanceof Refusal && error.message.includes("force the undo"))) throw error;
       undoing.replaceChildren(
@@ -36,6 +40,11 @@ export function verdictCard({ repair, verdict, changed, findings }) {
         button("Force the undo", () => undo(true), "danger"),
       );
     }
+  }
+
+  async function redo() {
+    await post(`sessions/${repair}/rewind`, { undo: true });
+    offer();
   }
 
   const count = `${changed.length} ${changed.length === 1 ? "file" : "files"} changed`;

@@ -1,5 +1,6 @@
 //! Prints the figures of `docs/performance.md` and `docs/hub.md`. Run it with `scripts/bench [PART…]`.
 
+mod checkpoints;
 mod fleet;
 mod floods;
 mod history;
@@ -17,7 +18,7 @@ use crate::programs::Programs;
 
 type Part = fn(&Programs) -> Result<()>;
 
-const PARTS: [(&str, Part); 9] = [
+const PARTS: [(&str, Part); 10] = [
     ("paced", paced::paced),
     ("floods", floods::floods),
     ("store", history::growth),
@@ -26,6 +27,7 @@ const PARTS: [(&str, Part); 9] = [
     ("sessions", fleet::sessions),
     ("followers", fleet::followers),
     ("history", history::reading),
+    ("checkpoints", checkpoints::checkpoints),
     ("hub", hub::hub),
 ];
 

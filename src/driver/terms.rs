@@ -21,6 +21,8 @@ pub struct Terms {
     pub profile: Value,
     /// The user's own values of the variables that the launch replaces.
     pub replaced_variables: Vec<(String, String)>,
+    /// One that the launch has for the engine alone, besides those of its log.
+    pub added_variable: Option<&'static str>,
     /// The files that the engine was launched with, which last as long as this does.
     pub files: Option<Arc<dyn Send + Sync>>,
     /// Judges a path that an engine with no sandbox asks to edit.

@@ -10,7 +10,7 @@ use crate::{
     service::work::Workspace,
     workspace::{
         self, Change, ChangeSet, GitState, TreePath, Version, capture, holds,
-        patch::{Binaries, patch},
+        patch::{Form, patch},
     },
 };
 
@@ -128,7 +128,7 @@ impl<'a> AgentChanges<'a> {
         let (limit, redactor) =
             (self.job.service.limits().tool_output_bytes, self.job.redactor.clone());
         let show = move |workspace: &mut Workspace| {
-            let mut diff = patch(&set, &workspace.objects, Binaries::Named, limit).diff;
+            let mut diff = patch(&set, &workspace.objects, Form::Plain, limit).diff;
             redactor.in_place(&mut diff.diff);
             Ok(diff)
         };

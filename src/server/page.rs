@@ -15,7 +15,7 @@ const PAGE: &[(&str, &str)] = files! {
     "api.js" "app.js" "asks.js" "build.js" "composer.js" "dom.js" "engines.js" "hosts.js"
     "icon.svg" "index.html" "items.js" "layout.css" "markdown.js" "new-session.js" "output.js"
     "palette.js" "panel.js" "progress.js" "repair.js" "session.js" "sidebar.js" "style.css"
-    "transcript.css" "transcript.js" "verdict.js"
+    "transcript.css" "transcript.js" "verdict.js" "work.js"
 };
 
 /// Each with its path.

@@ -1,6 +1,6 @@
 //! Works out which engine a session needs, and takes a lease on it from the pool.
 
-use std::sync::Arc;
+use std::{ffi::OsString, sync::Arc};
 
 use super::{
     config::CONNECT_TOKEN,
@@ -9,10 +9,18 @@ use super::{
     pool::{Lease, Target},
     shared::Shared,
     shut_down,
+    work::blocking,
 };
 use crate::{
-    Error, ErrorKind, Result, SessionSpec, driver::protocol::Opening, process::locate,
-    transport::Endpoint, vocabulary::Environment,
+    Error, ErrorKind, Result, SessionSpec,
+    driver::protocol::Opening,
+    process::{Launch, locate},
+    transport::Endpoint,
+    vocabulary::Environment,
+    workspace::{
+        git::root_of,
+        programs::{SETTINGS_VARIABLE, impose},
+    },
 };
 
 /// A lease that was taken before its session asked for one.
@@ -66,7 +74,7 @@ impl Shared {
     async fn target_for(&self, spec: &SessionSpec, opening: &mut Opening) -> Result<Target> {
         let (row, mut target) = (self.config.row(&spec.family)?, self.target(spec)?);
         opening.spec = Arc::new(intake::in_force((*opening.spec).clone()));
-        if let Target::Local(launch) = target {
+        if let Target::Local(mut launch) = target {
             // The folder may have gone since the session was made.
             intake::folder(spec.working_folder()).map_err(|error| {
                 Error::invalid(match &spec.checkout {
@@ -77,10 +85,17 @@ impl Shared {
                     None => format!("{error}; if the folder has moved, resume with --cwd"),
                 })
             })?;
-            let work = tokio::time::timeout(
-                self.limits.startup,
-                launch::for_session(launch, row, opening),
-            );
+            let work = tokio::time::timeout(self.limits.startup, async {
+                let hidden = self.disarm_git(spec, &mut launch).await;
+                let launch = launch::for_session(launch, row, opening).await?;
+                if let Some(users) = hidden {
+                    opening.terms.added_variable = Some(SETTINGS_VARIABLE);
+                    let users = users
+                        .map(|value| (SETTINGS_VARIABLE.into(), value.to_string_lossy().into()));
+                    opening.terms.replaced_variables.extend(users);
+                }
+                Result::<_>::Ok(launch)
+            });
             let late = |_| {
                 let message = format!(
                     "{} did not give its settings or its conversation within the limit `startup`",
@@ -92,6 +107,19 @@ impl Shared {
             target = Target::Local(outcome.map_err(late)??);
         }
         Ok(target)
+    }
+
+    /// Engines run `git status` by themselves, outside any sandbox, and that starts a repository's filters.
+    /// If the launch had to be changed against that, this gives the user's own value of the variable.
+    async fn disarm_git(
+        &self,
+        spec: &SessionSpec,
+        launch: &mut Launch,
+    ) -> Option<Option<OsString>> {
+        let root = root_of(spec.working_folder()).filter(|_| !spec.posture.can_ask())?;
+        let repository = self.repository(root).ok()?;
+        let settings = blocking(move || repository.settings_against_programs()).await.ok()?;
+        (!settings.is_empty()).then(|| impose(&settings, &mut launch.environment))
     }
 
     fn target(&self, spec: &SessionSpec) -> Result<Target> {

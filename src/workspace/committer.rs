@@ -7,21 +7,12 @@ use tokio::runtime::Handle;
 use super::{
     git::{Repository, fields, read_all},
     path::{TreePath, named, names},
+    programs::{NO_HOOKS, impose},
 };
 use crate::{
     Error, ErrorKind, Result,
     process::command::{CommandEnd, Runner},
 };
-
-/// Each setting that names a program, and a value with which it does nothing.
-const PROGRAMS: [(&str, &str); 6] = [
-    (".clean", ""),
-    (".smudge", ""),
-    (".process", ""),
-    (".required", "false"),
-    (".driver", "false"),
-    (".command", "true"),
-];
 
 /// Every method blocks, and must be called off the runtime's threads.
 #[derive(Clone)]
@@ -48,19 +39,18 @@ impl Committer {
         arguments: &[&str],
         input: &[u8],
     ) -> Result<(Vec<u8>, Option<String>)> {
-        let mut settings = self.settings_against_programs(at)?;
+        let mut settings = Vec::new();
+        if !self.runs_programs {
+            settings = at.settings_against_programs()?;
+            settings.push((NO_HOOKS.0.into(), NO_HOOKS.1));
+        }
         let makes_commit = arguments.first().is_some_and(|verb| verb.starts_with("commit"));
         if makes_commit && at.read(&["var", "GIT_COMMITTER_IDENT"]).is_err() {
             settings.push(("user.name".into(), "turnwire"));
             settings.push(("user.email".into(), "turnwire@localhost"));
         }
         let mut launch = at.launch(arguments);
-        for (number, (key, value)) in settings.into_iter().enumerate() {
-            // Unlike `-c`, this takes a key that has `=` in it.
-            let variable = format!("TURNWIRE_GIT_SETTING_{number}");
-            launch.arguments.insert(0, format!("--config-env={key}={variable}"));
-            launch.environment.insert(variable.into(), value.into());
-        }
+        impose(&settings, &mut launch.environment);
         self.runtime.block_on(async {
             let (mut git, _) = (self.runner.piped(&launch, input.to_vec(), self.limit))
                 .map_err(|error| Error::invalid(format!("cannot run git: {error}")))?;
@@ -107,19 +97,5 @@ impl Committer {
                 ),
             )),
         }
-    }
-
-    fn settings_against_programs(&self, at: &Repository) -> Result<Vec<(String, &'static str)>> {
-        if self.runs_programs {
-            return Ok(Vec::new());
-        }
-        let arguments = ["config", "-z", "--name-only", "--get-regexp", r"^(filter|merge|hook)\."];
-        let keys = at.exchange(&arguments, &[], &[0, 1], read_all)?;
-        let harmless = |key: &[u8]| {
-            let (_, value) = PROGRAMS.iter().find(|(end, _)| key.ends_with(end.as_bytes()))?;
-            Some((String::from_utf8_lossy(key).into(), *value))
-        };
-        let no_hooks = ("core.hooksPath".into(), "/dev/null");
-        Ok(fields(&keys).filter_map(harmless).chain([no_hooks]).collect())
     }
 }

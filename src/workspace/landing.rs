@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use super::{
     committer::Committer,
+    disk::{Kind, Stat},
     git::{Repository, fields},
     objects::ObjectId,
     path::{TreePath, named, names},
@@ -80,8 +81,30 @@ impl Worktree {
             self.merge_commit(ours, theirs, &source, &branch)?
         };
         let (ours, result) = (ours.to_string(), result.to_string());
-        let files =
-            paths(&project.read(&["diff-tree", "-r", "-z", "--name-only", &ours, &result])?);
+        let changed = |which| {
+            Result::<_>::Ok(paths(&project.read(&[
+                "diff-tree",
+                "-r",
+                "-z",
+                "--name-only",
+                which,
+                &ours,
+                &result,
+            ])?))
+        };
+        let (files, mut in_the_way): (_, Vec<_>) =
+            (changed("--no-renames")?, changed("--diff-filter=A")?);
+        in_the_way.retain(|path| {
+            Stat::at(&project.root.join(path.to_path()))
+                .is_some_and(|stat| stat.kind != Kind::Folder)
+        });
+        if !in_the_way.is_empty() {
+            return Err(refusal(format!(
+                "the merge would overwrite {}, which git does not track in {}; move that away",
+                named(&names(&in_the_way)),
+                project.root.display()
+            )));
+        }
         self.git.refuse_required_filters(&checkout, &files)?;
         let forward =
             ["merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore", &result];

@@ -14,6 +14,7 @@ mod landing;
 mod objects;
 pub mod patch;
 mod path;
+pub mod programs;
 #[cfg(feature = "repair")]
 pub mod released_repairs;
 mod renames;

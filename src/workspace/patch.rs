@@ -25,11 +25,13 @@ const BASE85: &[u8; 85] =
     b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Binaries {
-    /// With their bytes, as `git apply` needs them.
-    Whole,
-    /// For reading. Text in another encoding is then shown as text.
-    Named,
+pub enum Form {
+    /// With the bytes of binary files, as `git apply` needs them.
+    Exact,
+    /// Binary files are only named, and text in another encoding is shown as text.
+    Readable,
+    /// The same with only `---`, `+++` and hunks, and notes in brackets. Programs read a repair's in this form.
+    Plain,
 }
 
 pub struct Patch {
@@ -39,14 +41,12 @@ pub struct Patch {
 }
 
 /// Files that would take it past `limit` bytes are only listed. Blocks.
-pub fn patch(set: &ChangeSet, objects: &Objects, binaries: Binaries, limit: usize) -> Patch {
-    let writer = Writer { objects, binaries, deadline: Instant::now() + PATIENCE };
+pub fn patch(set: &ChangeSet, objects: &Objects, form: Form, limit: usize) -> Patch {
+    let writer = Writer { objects, form, deadline: Instant::now() + PATIENCE };
     let (mut whole, mut files, mut left_out) = (String::new(), Vec::new(), 0);
     for pair in renames::pair_up(set, objects) {
         let (mut file, body) = writer.file(&pair, limit.saturating_sub(whole.len()));
-        let note =
-            file.note.as_ref().map(|note| format!("# {}: {note}\n", quoted("", pair.new_path)));
-        match body.map(|body| note.unwrap_or_default() + &body) {
+        match body.map(|body| heading(&pair, file.note.as_deref(), form) + &body) {
             Some(text) if whole.len() + text.len() <= limit => whole += &text,
             _ => {
                 left_out += 1;
@@ -62,6 +62,20 @@ pub fn patch(set: &ChangeSet, objects: &Objects, binaries: Binaries, limit: usiz
         );
     }
     Patch { diff: Diff { diff: whole, files }, is_cut: left_out > 0 }
+}
+
+fn heading(pair: &FilePair, note: Option<&str>, form: Form) -> String {
+    if form != Form::Plain {
+        return note
+            .map(|note| format!("# {}: {note}\n", quoted("", pair.new_path)))
+            .unwrap_or_default();
+    }
+    let side = |version: Version, prefix, path| {
+        if version.is_blank() { "/dev/null".into() } else { quoted(prefix, path) }
+    };
+    let (old, new) =
+        (side(pair.before, "a/", pair.old_path), side(pair.after, "b/", pair.new_path));
+    format!("--- {old}\n+++ {new}\n{}", note.map(|note| format!("[{note}]\n")).unwrap_or_default())
 }
 
 /// A version's text, unless it is binary, very large or has no copy. An absent file has none.
@@ -82,7 +96,7 @@ fn small_content(version: Version, objects: &Objects) -> Option<Vec<u8>> {
 
 struct Writer<'a> {
     objects: &'a Objects,
-    binaries: Binaries,
+    form: Form,
     deadline: Instant,
 }
 
@@ -160,7 +174,8 @@ impl Writer<'_> {
         let first_line = format!("diff --git {old_name} {new_name}\n");
         let (old_id, new_id) = (before.content(), after.content());
         if old_id == new_id {
-            return Some(if header.is_empty() { header } else { first_line + &header });
+            let is_shown = self.form != Form::Plain && !header.is_empty();
+            return Some(if is_shown { first_line + &header } else { String::new() });
         }
         let side = |id: Option<_>, name| if id.is_some() { name } else { "/dev/null".to_owned() };
         let (old_name, new_name) = (side(old_id, old_name), side(new_id, new_name));
@@ -172,13 +187,13 @@ impl Writer<'_> {
         let both = |read: fn(Version, &Objects) -> Option<String>| {
             read(before, self.objects).zip(read(after, self.objects))
         };
-        let readable =
-            || both(text).filter(|(old, new)| self.binaries == Binaries::Named && old != new);
+        let readable = || both(text).filter(|(old, new)| self.form != Form::Exact && old != new);
         let Some((old, new)) = both(exact_text).or_else(readable) else {
             notes.push("it is binary, very large or not UTF-8".into());
-            let body = match self.binaries {
-                Binaries::Named => format!("Binary files {old_name} and {new_name} differ\n"),
-                Binaries::Whole => {
+            let body = match self.form {
+                Form::Plain => return Some(String::new()),
+                Form::Readable => format!("Binary files {old_name} and {new_name} differ\n"),
+                Form::Exact => {
                     let (forward, back) =
                         (self.literal(new_id, room)?, self.literal(old_id, room)?);
                     format!("GIT binary patch\n{forward}{back}")
@@ -205,8 +220,11 @@ impl Writer<'_> {
                 end(&old_name),
                 end(&new_name)
             );
-            self.hunks(&old, &new, &mut entry, file);
         }
+        if self.form == Form::Plain {
+            entry.clear();
+        }
+        self.hunks(&old, &new, &mut entry, file);
         Some(entry)
     }
 

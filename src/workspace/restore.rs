@@ -50,7 +50,7 @@ impl RestorePlan {
         let mut steps = BTreeMap::new();
         for change in &set.changes {
             let (path, file) = (&change.path, change.on_disk(root));
-            if holds(&file, change.before) {
+            if !sources.contains(path) && holds(&file, change.before) {
                 continue;
             } else if change.is_moved_in
                 && change.before == Version::Absent
@@ -202,9 +202,12 @@ impl Restorer<'_> {
     /// Says whether the step is done.
     fn fill(&self, step: &Change, waiting: &[&Change]) -> io::Result<bool> {
         let file = step.on_disk(self.root);
-        let is_folder = matches!(step.after, Version::Folder { .. });
-        let has_moved_away = !step.before.is_uncovered() || !holds(&file, step.before);
-        if holds(&file, step.after) || is_folder && has_moved_away && is_real_folder(&file) {
+        if step.before.is_uncovered() && holds(&file, step.before) {
+            // It has yet to be moved away.
+            return Ok(false);
+        } else if holds(&file, step.after)
+            || matches!(step.after, Version::Folder { .. }) && is_real_folder(&file)
+        {
             return Ok(true);
         }
         let Some(folder) = file.parent().filter(|folder| is_real_folder(folder)) else {

@@ -117,7 +117,12 @@ async fn events_are_as_released(_: &Lab) {
     for (line, released) in lines.lines().zip(Transcript::parse(&lines).0) {
         let event: Event = serde_json::from_str(line).unwrap();
         assert!(*event.payload() != Payload::Unknown, "{line}");
-        assert_eq!(json!(event.payload()), released["payload"]);
+        let mut payload = released["payload"].clone();
+        // The one key that was added and is always there.
+        if event.kind() == "diff" && payload["files"].is_null() {
+            payload["files"] = json!([]);
+        }
+        assert_eq!(json!(event.payload()), payload);
         assert_eq!(serde_json::to_string(&event).unwrap(), line);
     }
     let table = include_str!("../../docs/events.md")

@@ -56,6 +56,7 @@ mod setup;
 mod support;
 mod terminals;
 mod two_processes;
+mod work;
 
 use std::{pin::Pin, process::ExitCode};
 
@@ -81,6 +82,13 @@ const EVERY_CODEX: &[Engine] =
     &[Engine::Codex("0.144.0"), Engine::Codex("0.147.0"), Engine::Codex("0.177.3")];
 const REPAIRERS: &[Engine] =
     &[Engine::Codex("0.144.0"), Engine::Codex("0.177.3"), Engine::OpenCode];
+const REWINDERS: &[Engine] = &[
+    Engine::Codex("0.144.0"),
+    Engine::Codex("0.147.0"),
+    Engine::LoggedIn("0.177.3"),
+    Engine::Claude,
+];
+const FORKERS: &[Engine] = &[Engine::Codex("0.177.3"), Engine::Claude, Engine::OpenCode];
 const CLAUDE: &[Engine] = &[Engine::Claude];
 const OPENCODE: &[Engine] = &[Engine::OpenCode];
 const GEMINI: &[Engine] = &[Engine::Gemini];
@@ -129,6 +137,7 @@ fn main() -> ExitCode {
         http::repairs::cases,
         http::sessions::cases,
         http::streams::cases,
+        http::work::cases,
         hub::absence::cases,
         hub::browser::cases,
         hub::chaos::cases,
@@ -160,6 +169,11 @@ fn main() -> ExitCode {
         setup::cases,
         terminals::cases,
         two_processes::cases,
+        work::checkpoints::cases,
+        work::forks::cases,
+        work::histories::cases,
+        work::rewinds::cases,
+        work::worktrees::cases,
     ];
     let mode = std::env::var("TURNWIRE_E2E").unwrap_or_default();
     let mut trials = Vec::new();

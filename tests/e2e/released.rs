@@ -11,7 +11,7 @@ use crate::{
         client::{Api, TOKEN},
         server::Daemon,
     },
-    repair::project::words,
+    repair::project::{SHELL, words},
     support::{Lab, assert_has, eventually, released},
 };
 
@@ -19,6 +19,8 @@ cases! {
     NEWEST: [
         its_store_opens_whole_and_its_sessions_go_on,
         its_repairs_can_be_undone_even_after_a_kill,
+        its_repairs_lose_nothing_when_undone,
+        its_sessions_can_be_rewound,
         its_python_client_works,
     ]
     STAND_IN: [
@@ -189,6 +191,43 @@ async fn its_repairs_can_be_undone_even_after_a_kill(lab: &Lab) {
         fs::read_dir(lab.outside("data/repairs")).unwrap().next().unwrap().unwrap().file_name();
     lab.cli(&["undo", "--force", id.to_str().unwrap()]).await.exits(0);
     assert_eq!(lab.fingerprint().await, before);
+}
+
+async fn its_repairs_lose_nothing_when_undone(lab: &Lab) {
+    lab.project(&SHELL).await;
+    lab.sh(
+        "echo data/ > .gitignore; mkdir data; echo rows > data/rows; head -c 70M /dev/zero > dump",
+    )
+    .await;
+    let flags = lab.repair_flags(&["--yes", "--json"]);
+    let repair =
+        async || lab.released_cli(&words(&flags)).await.exits(0).events().session().to_string();
+    lab.agent("run: touch mended");
+    let undone = repair().await;
+    lab.released_cli(&["undo", &undone]).await.exits(0);
+    let older = repair().await;
+    lab.sh("rm mended").await;
+    lab.agent("run: mv data data.bak; mv dump moved; mkdir new; touch mended new/a");
+    let newer = repair().await;
+
+    assert_has(lab.cli(&["undo", &undone]).await.exits(0).stderr, "nothing to restore");
+    assert_has(lab.cli(&["undo", &older]).await.exits(2).stderr, &newer);
+    lab.cli(&["undo", &newer, "--force"]).await.exits(0);
+    lab.sh("test -s data.bak/rows -a -s moved -a ! -e mended -a ! -e new").await;
+    lab.rewind(&newer, &["--undo"]).await.exits(0);
+    lab.sh("test -e mended -a -e new/a").await;
+}
+
+async fn its_sessions_can_be_rewound(lab: &Lab) {
+    let id =
+        lab.released_cli(&["run", "--json", "mark1"]).await.exits(0).events().session().to_string();
+    for number in 2..7 {
+        lab.released_cli(&["run", "--resume", &id, &format!("mark{number}")]).await.exits(0);
+    }
+    assert_has(lab.rewind(&id, &["2"]).await.exits(2).stderr, "an earlier release");
+    lab.rewind(&id, &["3"]).await.exits(0);
+    lab.go_on(&id, "mark7").await;
+    assert_eq!(lab.remembered(), ["mark1", "mark2", "mark7"]);
 }
 
 async fn its_python_client_works(lab: &Lab) {

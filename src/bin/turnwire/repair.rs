@@ -32,6 +32,7 @@ pub async fn repair(service: &Service, args: args::RepairFlags) -> Outcome {
         return show(&plan, args.json);
     }
     let repair = plan.start().await?;
+    work::say_where(repair.session()).await?;
     let screen = Screen::new(if args.json { Layout::Json } else { Layout::Repair });
     let watcher = Watcher::new(repair.session().clone(), screen, ApprovalPolicy::Ask);
     let endings =
@@ -43,7 +44,16 @@ pub async fn repair(service: &Service, args: args::RepairFlags) -> Outcome {
         {
             Err(Failure::usage("there is no terminal to ask on; pass --yes to start the agent"))
         }
-        Ok(result) => Ok(result.verdict.into()),
+        Ok(result) => {
+            if args.worktree && !result.changed.is_empty() {
+                let way = format!(
+                    "`turnwire diff {} | git apply`, at the root, brings the changes to your checkout",
+                    result.repair
+                );
+                terminal::note(&paint(DIM, &way));
+            }
+            Ok(result.verdict.into())
+        }
         // The transcript has shown the error.
         Err(_) => Ok(run::exit(&endings)),
     }

@@ -33,6 +33,9 @@ pub async fn run(service: &Service, args: RunFlags) -> Outcome {
         (None, None) => return Err(Failure::usage("give a prompt, or - to read one from stdin")),
         (None, Some(prompt)) => {
             let (session, turn) = service.start(args.session.new_spec(), prompt).await?;
+            if args.session.worktree {
+                crate::work::say_where(&session).await?;
+            }
             (session, None, Ok(vec![turn]))
         }
         (Some(id), prompt) => {

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write};
 
 use turnwire::{
-    Fork, Landing, Rewind, Service,
+    Fork, Landing, Rewind, Service, Session, WorktreeInfo,
     payload::{Diff, FileDiff, FileOutcomes, Rewound},
 };
 
@@ -11,10 +11,20 @@ use crate::{
     args::Work,
     exit::{Exit, Outcome},
     render::diff_line,
+    signals,
     terminal::{self, DIM, WARN, labelled, paint, visible},
 };
 
+/// After a signal, the shutdown finishes what must not be left half done, and ends the rest.
 pub async fn work(service: &Service, command: Work) -> Outcome {
+    let mut signals = signals::listen()?;
+    tokio::select! {
+        outcome = carry_out(service, command) => outcome,
+        _ = signals.recv() => Ok(Exit::Interrupted),
+    }
+}
+
+async fn carry_out(service: &Service, command: Work) -> Outcome {
     match command {
         Work::Diff { session, turn, stat, json } => {
             let session = service.session(&session).await?;
@@ -54,9 +64,7 @@ pub async fn work(service: &Service, command: Work) -> Outcome {
                 .await?
                 .fork_with(if worktree { fork.worktree() } else { fork })
                 .await?;
-            if let Some(worktree) = fork.info().await?.worktree {
-                terminal::note(&paint(DIM, &place(&worktree)));
-            }
+            say_where(&fork).await?;
             terminal::print(fork.id().as_str())?
         }
         Work::Commit { session, message } => {
@@ -90,7 +98,7 @@ pub fn file_line(
     FileDiff { path, status, added, removed, old_path, note, .. }: &FileDiff,
 ) -> String {
     let from = old_path.as_ref().map(|old| format!("{old} → ")).unwrap_or_default();
-    let lines = (added + removed > 0).then(|| format!("  +{added} -{removed}")).unwrap_or_default();
+    let lines = if added + removed > 0 { format!("  +{added} -{removed}") } else { String::new() };
     let note = note.as_ref().map(|note| format!("  ({note})")).unwrap_or_default();
     one_line(&format!("{status:8} {from}{path}{lines}{note}"))
 }
@@ -125,8 +133,17 @@ pub fn show_outcomes(outcomes: &FileOutcomes) -> Outcome<()> {
     Ok(())
 }
 
-pub fn place(worktree: &turnwire::WorktreeInfo) -> String {
-    format!("worktree {} on the branch {}", worktree.path.display(), worktree.branch)
+/// A line that names its worktree, if it has one.
+pub async fn place(session: &Session) -> turnwire::Result<Option<String>> {
+    let line = |WorktreeInfo { path, branch, .. }| {
+        paint(DIM, &format!("worktree {} on the branch {branch}", path.display()))
+    };
+    Ok(session.info().await?.worktree.map(line))
+}
+
+pub async fn say_where(session: &Session) -> Outcome<()> {
+    place(session).await?.inspect(|line| terminal::note(line));
+    Ok(())
 }
 
 fn show_landing(Landing { branch, commit, files, .. }: &Landing, otherwise: &str) -> Outcome<()> {

@@ -157,7 +157,7 @@ impl ThreadOpener {
         let (layers, release) = (self.layers(), Release::of(&link.version));
         let (confinement, variables) = (
             Confinement::of(&layers, release),
-            Variables { tag, replaced: &terms.replaced_variables },
+            Variables { tag, replaced: &terms.replaced_variables, added: terms.added_variable },
         );
         let settings = posture::settings(&layers, &confinement, release, &variables);
         let call = match (&memory.handle, &memory.fork_of) {

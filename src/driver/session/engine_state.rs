@@ -143,7 +143,7 @@ impl SessionMachine {
             if is_quiet || is_overdue {
                 self.close(if self.departure == Departure::Shutdown { "shutdown" } else { "stop" });
             }
-        } else if self.is_free_to_leave() || self.due_setup().is_some() {
+        } else if self.is_free_to_leave() || self.must_open_again() {
             self.close("release");
         } else if self.idle_deadline().is_some_and(|deadline| deadline <= now) {
             if self.departure == Departure::AfterAgents && !self.agents.is_empty() {
@@ -153,6 +153,11 @@ impl SessionMachine {
         } else {
             self.dispatch(now);
         }
+    }
+
+    /// Whether something that comes before an opening is still to be done for the next prompt.
+    fn must_open_again(&self) -> bool {
+        self.due_setup().is_some() || self.memory.has_moved && self.has_next()
     }
 
     fn is_free_to_leave(&self) -> bool {
@@ -227,8 +232,9 @@ impl SessionMachine {
             if !resumed {
                 memory.clear();
             }
+            // A fork that has only just been made is still in its parent's folder.
+            memory.has_moved &= memory.handle.is_none() && memory.fork_of.is_some();
             (memory.handle, memory.defaults) = (Some(handle.clone()), defaults);
-            memory.has_moved = false;
         });
         let spec = &self.setup.spec;
         let started = Started {

@@ -197,6 +197,7 @@ impl FamilyRow {
             began_in: None,
             profile: Default::default(),
             replaced_variables: Vec::new(),
+            added_variable: None,
             files: None,
             login_advice: self.login_advice(),
             may_edit: (posture == Posture::WorkspaceWrite).then_some(may_edit),

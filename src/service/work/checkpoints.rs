@@ -13,11 +13,9 @@ use crate::{
         Checkpoint,
         git::root_of,
         named, names,
-        patch::{Binaries, patch},
+        patch::{Form, patch},
     },
 };
-
-const NOT_COVERED: &str = "not_covered";
 
 pub struct TurnCheckpoints {
     spec: Arc<SessionSpec>,
@@ -138,11 +136,11 @@ impl TurnCheckpoints {
             if !found.lost.is_empty() {
                 let lost = named(&names(&found.lost));
                 events.push(notice(
-                    NOT_COVERED,
+                    "no_copy",
                     format!("{lost} went during this turn; git ignores that, so there is no copy"),
                 ));
             }
-            let diff = patch(&found.changes, &workspace.objects, Binaries::Named, limit).diff;
+            let diff = patch(&found.changes, &workspace.objects, Form::Readable, limit).diff;
             if is_late && !diff.files.is_empty() {
                 let message = "this turn's changes were found after a crash, and include any that were made since";
                 events.push(notice("checkpoint_late", message.into()));
@@ -193,7 +191,7 @@ fn not_covered(
             named(&more)
         )
     };
-    (!more.is_empty()).then(|| notice(NOT_COVERED, message()))
+    (!more.is_empty()).then(|| notice("not_covered", message()))
 }
 
 fn notice(code: &str, message: String) -> Payload {

@@ -5,7 +5,7 @@ use crate::{
     Error, Result, Session, WhichTurn,
     payload::Diff,
     store::TurnWork,
-    workspace::patch::{Binaries, patch},
+    workspace::patch::{Form, patch},
 };
 
 impl Session {
@@ -46,7 +46,7 @@ impl Session {
         let limit = self.shared.limits.frame_bytes;
         let (patch, _) = (self.shared)
             .in_workspace(&root, move |workspace| {
-                Ok(patch(&workspace.sum(&files)?, &workspace.objects, Binaries::Whole, limit))
+                Ok(patch(&workspace.sum(&files)?, &workspace.objects, Form::Exact, limit))
             })
             .await?;
         if patch.is_cut {

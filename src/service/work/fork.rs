@@ -65,6 +65,8 @@ impl Session {
                 "You now work in {now}, which is a copy of {old}. Leave the original alone."
             ));
         }
+        new.memory.has_moved = row.protocol == Protocol::Acp
+            && (history.memory.has_moved || new.spec.checkout.is_some());
         // Claude Code's copy is fixed by its last entry. The others must be made before the parent goes on.
         let opens_now = new.memory.fork_of.is_some() && row.protocol != Protocol::StreamJson;
         new.first_event = Some(Payload::Notice(Message::new("forked", message)));

@@ -46,7 +46,13 @@ impl Session {
             _ if message.is_some() => return Err(Error::invalid("the commit's message is empty")),
             _ => format!("Work of session {}", self.id()),
         };
-        self.land("commit", move |worktree| worktree.commit(&message)).await
+        // A hook may take for ever.
+        let cancel = self.shared.closing.child_token();
+        self.land("commit", move |worktree| {
+            worktree.git.runner.cancel = cancel;
+            worktree.commit(&message)
+        })
+        .await
     }
 
     /// Merges what it has committed into the branch that the project has checked out.
@@ -54,19 +60,19 @@ impl Session {
     /// A conflict, or uncommitted changes on either side, is a [`Conflict`](ErrorKind::Conflict) that names
     /// the files and changes nothing.
     pub async fn merge(&self) -> Result<Landing> {
-        self.land("merge", Worktree::merge).await
+        self.land("merge", |worktree| worktree.merge()).await
     }
 
     async fn land(
         &self,
         verb: &'static str,
-        work: impl FnOnce(&Worktree) -> Result<Landing> + Send + 'static,
+        work: impl FnOnce(&mut Worktree) -> Result<Landing> + Send + 'static,
     ) -> Result<Landing> {
-        let worktree = self.shared.worktree_of(&self.spec().await?.0)?.ok_or_else(|| {
+        let mut worktree = self.shared.worktree_of(&self.spec().await?.0)?.ok_or_else(|| {
             Error::invalid(format!("session {} has no worktree: its work is in the project's own checkout, so {verb} with git", self.id()))
         })?;
         self.read(move |db, session| db.idle_version(session, verb)).await?;
-        self.uncancelled(|_| blocking(move || work(&worktree))).await
+        self.uncancelled(|_| blocking(move || work(&mut worktree))).await
     }
 }
 

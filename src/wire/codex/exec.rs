@@ -52,7 +52,13 @@ impl Exec<'_> {
         ];
         let (mut config, unread) = (config::for_repair(self.spec), Configuration::default());
         let layers = ConfigLayers::new(self.spec, &unread, &Value::Null);
-        posture::hide_log_variables(&mut config, &layers, self.release, self.replaced_variables);
+        posture::hide_our_variables(
+            &mut config,
+            &layers,
+            self.release,
+            self.replaced_variables,
+            None,
+        );
         confinement.add_profile_for_exec(&mut config);
         let theirs = config.0.iter().map(|(key, value)| (key.as_str(), value.clone()));
         for (key, value) in theirs.chain(ours.into_iter().flatten()) {

@@ -84,6 +84,8 @@ pub struct Variables<'a> {
     pub tag: &'a str,
     /// The user's own values of those that [`tool_log`] replaces.
     pub replaced: &'a [(String, String)],
+    /// A further one that its commands must not get.
+    pub added: Option<&'a str>,
 }
 
 /// The settings to open a thread with. They are always read-only, and each turn widens them.
@@ -96,7 +98,7 @@ pub fn settings(
     let (spec, mut config) = (layers.spec, layers.overrides());
     mark_commands(&mut config, layers, variables.tag);
     if spec.connect.is_none() && !layers.found.files.is_null() {
-        hide_log_variables(&mut config, layers, release, variables.replaced);
+        hide_our_variables(&mut config, layers, release, variables.replaced, variables.added);
     }
     confinement.add_profiles(&mut config);
     // Without this, codex 0.177 dials an unreachable model for ever.
@@ -152,14 +154,16 @@ fn mark_commands(config: &mut Overrides, layers: &ConfigLayers, tag: &str) {
     }
 }
 
-/// Commands get the user's own values of the variables that [`tool_log`] sets, which are `replaced`.
-pub fn hide_log_variables(
+/// Commands get the user's own values of the variables that [`tool_log`] sets and of `added`, which are `replaced`.
+pub fn hide_our_variables(
     config: &mut Overrides,
     layers: &ConfigLayers,
     release: Release,
     replaced: &[(String, String)],
+    added: Option<&str>,
 ) {
-    let (policy, ours) = (&layers.merged[POLICY], tool_log::VARIABLES.map(|(name, _)| name));
+    let policy = &layers.merged[POLICY];
+    let ours = Vec::from_iter(tool_log::VARIABLES.map(|(name, _)| name).into_iter().chain(added));
     if policy["filters"].is_object() {
         ours.iter().for_each(|name| config.set(&[POLICY, "filters", name], "exclude"));
     } else {
@@ -290,7 +294,7 @@ mod tests {
             Configuration { files: json!({"mcp_servers": servers}), ..Configuration::default() };
         let (layers, release) =
             (ConfigLayers::new(&spec, &found, &Value::Null), Release::of(version));
-        let variables = Variables { tag: "TAG", replaced: &[] };
+        let variables = Variables { tag: "TAG", replaced: &[], added: None };
         settings(&layers, &Confinement::of(&layers, release), release, &variables).config
     }
 

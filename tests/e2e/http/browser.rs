@@ -14,6 +14,7 @@ cases! {
     NEWEST: [
         a_person_chats_approves_and_reloads,
         a_person_repairs_a_build,
+        a_person_rewinds_commits_and_merges,
     ]
     CLAUDE: [a_person_picks_several_choices]
     STAND_IN: [long_transcripts_markdown_and_small_screens]
@@ -67,6 +68,14 @@ async fn a_person_picks_several_choices(lab: &Lab) {
     api.post("/v1/sessions/paint/prompts", json!({"text": "Paint it"})).await.is(202);
     browse(lab, &api, "choices.cjs").await;
     assert!(lab.model_saw("red, blue, gold"));
+    api.stop().await;
+}
+
+async fn a_person_rewinds_commits_and_merges(lab: &Lab) {
+    lab.clean_project().await;
+    let api = lab.serve(&[]).await;
+    browse(lab, &api, "work.cjs").await;
+    assert_eq!(lab.sh("git show --format=%s --name-only").await, "From the page\n\nkept\n");
     api.stop().await;
 }
 

@@ -13,3 +13,4 @@ pub mod repairs;
 pub mod server;
 pub mod sessions;
 pub mod streams;
+pub mod work;

@@ -276,6 +276,9 @@ impl Chat<'_> {
             None => {
                 let (session, turn) =
                     self.service.start(self.args.session.new_spec(), prompt).await?;
+                if let Some(place) = crate::work::place(&session).await? {
+                    self.printer.line(&place);
+                }
                 (self.events, self.session) = (Some(session.events(0)), Some(session));
                 turn
             }
