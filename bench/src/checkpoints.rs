@@ -67,12 +67,16 @@ pub fn checkpoints(programs: &Programs) -> Result<()> {
 /// The seconds until the turn starts, and from its answer to its result.
 async fn turn(session: &Session, round: usize) -> Result<(f64, f64)> {
     let folder = format!("package{round}/module0");
-    let edit = format!("run: for file in $(ls {folder}/* | head -{CHANGED_FILES}); do echo more >> $file; done");
+    let edit = format!(
+        "run: for file in $(ls {folder}/* | head -{CHANGED_FILES}); do echo more >> $file; done"
+    );
     let (began, mut times) = (Instant::now(), [0.0; 3]);
     let mut events = session.send(edit).await?.events();
     while let Some(event) = events.next().await {
         let kind = event?.kind().to_owned();
-        if let Some(place) = ["turn_start", "text", "turn_result"].iter().position(|other| *other == kind) {
+        if let Some(place) =
+            ["turn_start", "text", "turn_result"].iter().position(|other| *other == kind)
+        {
             times[place] = began.elapsed().as_secs_f64();
         }
     }
@@ -81,9 +85,12 @@ async fn turn(session: &Session, round: usize) -> Result<(f64, f64)> {
 
 fn make_repository(rig: &Rig) -> Result<()> {
     for number in 0..FILES {
-        let folder = rig.workspace().join(format!("package{}/module{}", number / 1000, number / 20 % 50));
+        let folder =
+            rig.workspace().join(format!("package{}/module{}", number / 1000, number / 20 % 50));
         let mut text = String::new();
-        (0..60).try_for_each(|line| writeln!(text, "fn item_{number:05}_{line:02}() -> u8 {{ {line:02} }}"))?;
+        (0..60).try_for_each(|line| {
+            writeln!(text, "fn item_{number:05}_{line:02}() -> u8 {{ {line:02} }}")
+        })?;
         fs::create_dir_all(&folder)?;
         fs::write(folder.join(format!("file{number}.rs")), text)?;
     }

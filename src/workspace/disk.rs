@@ -117,10 +117,12 @@ impl Stat {
         Self { kind, mode, size: about.len(), modified, changed, identity }
     }
 
-    /// Nothing is looked at through a linked folder. `path` has no link of its own above the root.
+    /// Nothing is looked at through a linked folder, nor under a name that differs in case, as macOS would
+    /// allow. `path` has no link of its own above the root.
     pub fn at(path: &Path) -> Option<Self> {
         let about = path.symlink_metadata().ok()?;
-        path.parent().is_none_or(is_real_folder).then(|| Self::of(&about))
+        let exact = if about.is_symlink() { path.parent()? } else { path };
+        dunce::canonicalize(exact).is_ok_and(|real| real == exact).then(|| Self::of(&about))
     }
 
     pub fn uncovered(&self) -> Version {

@@ -26,7 +26,6 @@ async fn what_a_family_lacks_is_a_typed_error(lab: &Lab) {
     let errors = [
         session.send(Prompt::text("hi").mode(Mode::Steer)).await.err(),
         session.send(Prompt::text("hi").effort("low")).await.err(),
-        session.fork().await.err(),
         session.compact().await.err(),
         session.raw_request("x", json!({})).await.err(),
         service.models(&lab.family).await.err(),
@@ -35,8 +34,9 @@ async fn what_a_family_lacks_is_a_typed_error(lab: &Lab) {
     ];
     assert_eq!(
         errors.map(|error| error.map(|error| error.kind())),
-        [Some(ErrorKind::Unsupported); 8]
+        [Some(ErrorKind::Unsupported); 7]
     );
+    assert_eq!(session.fork().await.is_ok(), lab.family != turnwire::Family::GEMINI);
     assert_eq!((session.info().await.unwrap().last_seq, lab.frames().len()), (0, 0));
 }
 

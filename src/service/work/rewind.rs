@@ -1,12 +1,12 @@
 //! Stores a planned rewind, and carries out one that is stored.
 
-use super::{Workspace, blocking, object_id, rewind_plan::RewindPlan};
+use super::{COPIES, blocking, object_id, rewind_plan::RewindPlan};
 use crate::{
     Payload, Result, Rewind, Session,
     payload::{FileOutcomes, Message, Rewound},
     service::shared::Shared,
     store::{Claim, SessionRef},
-    workspace::{self, named, names, restore},
+    workspace::{self, Objects, named, names, restore},
 };
 
 impl Session {
@@ -65,24 +65,33 @@ impl Session {
 pub async fn finish_rewind(shared: &Shared, session: &SessionRef, claim: &mut Claim) -> Result<()> {
     let Some(mut rewind) = claim.rewind.take() else { return Ok(()) };
     let job = &mut rewind.job;
-    if let Some((root, steps)) = job.root.as_ref().zip(job.steps.clone()) {
-        let apply = move |workspace: &mut Workspace| {
-            Ok(restore::apply(
-                &workspace.changes(&steps)?,
-                &workspace.repository.root,
-                &workspace.objects,
-            ))
+    let mut failure = None;
+    if let Some((root, steps)) = job.root.clone().zip(job.steps.clone()) {
+        let folder = shared.data_folder()?.join(COPIES);
+        let apply = move || {
+            let objects = Objects::open(&folder).map_err(workspace::failed)?;
+            Ok(objects
+                .record(object_id(&steps)?)
+                .map(|steps| restore::apply(&steps, &root, &objects)))
         };
-        let mut paths = shared.in_workspace(root, apply).await?.0;
-        paths.kept.append(&mut job.event.paths.kept);
-        paths.kept.sort();
-        paths.kept.dedup();
-        job.event.paths = paths;
+        match blocking(apply).await? {
+            Ok(mut paths) => {
+                paths.kept.append(&mut job.event.paths.kept);
+                paths.kept.sort();
+                paths.kept.dedup();
+                job.event.paths = paths;
+            }
+            // Another try would fail too, and keep the session from all other work.
+            Err(error) => {
+                (job.event.files, failure) =
+                    (false, Some(Payload::Error(workspace::failed(error).into())))
+            }
+        }
     }
     claim.stored.memory = job.memory_after.clone();
     let is_undo_of_repair = claim.spec.is_repair && job.undoes.is_none();
     let notice = summary(&job.event.paths).filter(|_| is_undo_of_repair);
-    let notice = notice.map(|summary| Payload::Notice(Message::new("undone", summary)));
+    let notice = notice.map(|summary| Payload::Notice(Message::new("undone", summary))).or(failure);
     let session = session.clone();
     shared
         .store

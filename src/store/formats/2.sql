@@ -75,7 +75,7 @@ ALTER TABLE sessions ADD COLUMN parent TEXT; -- the id of the session that it wa
 
 -- One row for each turn that was sent or that the engine began, in the order in which they ran.
 CREATE TABLE work (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    number INTEGER PRIMARY KEY,
     session INTEGER NOT NULL,
     turn TEXT NOT NULL UNIQUE,
     memory TEXT NOT NULL,                  -- the session's, just before the turn

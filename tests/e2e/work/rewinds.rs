@@ -8,7 +8,7 @@ use crate::support::{Lab, Transcript, assert_has, eventually, processes, say};
 cases! {
     REWINDERS: [files_and_memory_go_back_and_come_again, a_prompt_that_overflows_can_be_taken_back]
     ACP: [the_files_alone_go_back_and_the_agent_is_told]
-    EVERY_CODEX: [a_rewind_reaches_before_a_compaction]
+    EVERY_CODEX: [a_rewind_reaches_before_a_compaction, a_turn_that_codex_never_saved_can_be_rewound]
     NEWEST: [
         later_edits_are_named_and_never_lost,
         what_has_no_copy_is_moved_back_or_kept,
@@ -100,6 +100,18 @@ async fn a_rewind_reaches_before_a_compaction(lab: &Lab) {
     let usage = Transcript::run(&session, "mark4").await.one("usage").clone();
     assert_eq!(lab.remembered(), ["mark1", "mark4"]);
     assert_eq!(usage, *Transcript::of(&session).await.all("usage")[0]);
+}
+
+async fn a_turn_that_codex_never_saved_can_be_rewound(lab: &Lab) {
+    let (id, _) = lab.begin(&["--posture", "read-local"], "mark1").await;
+    lab.go_on(&id, "mark2").await;
+    let store = rusqlite::Connection::open(lab.outside("data/store.sqlite")).unwrap();
+    let unknown =
+        "UPDATE work SET engine_turn = '01a2c530-25f6-7d10-a11c-ea7912491ec4' WHERE number = 2";
+    assert_eq!(store.execute(unknown, []), Ok(1));
+    lab.rewind(&id, &["2"]).await.exits(0);
+    lab.go_on(&id, "mark3").await;
+    assert_eq!(lab.remembered(), ["mark1", "mark3"]);
 }
 
 async fn later_edits_are_named_and_never_lost(lab: &Lab) {
