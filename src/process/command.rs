@@ -42,6 +42,7 @@ pub struct RunningCommand {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(not(feature = "repair"), allow(dead_code))]
 pub enum CommandEnd {
     /// `None` after a signal.
     Exited(Option<i32>),
@@ -90,11 +91,13 @@ impl Runner {
 }
 
 impl RunningCommand {
+    #[cfg(feature = "repair")]
     pub fn pid(&self) -> Option<u32> {
         self.child.as_ref()?.pid()
     }
 
     /// Ends it as its deadline would.
+    #[cfg(feature = "repair")]
     pub fn stop(&mut self) {
         self.deadline = Instant::now();
     }

@@ -54,10 +54,11 @@ impl<'a> AgentChanges<'a> {
     /// It fails, and leaves nothing, if the repair is cancelled meanwhile.
     pub async fn begin_attempt(&mut self) -> Result<AttemptStart> {
         let (cancel, built, earlier) =
-            (self.job.runner.cancel.clone(), self.built, self.files.changes.clone());
+            (self.job.runner.cancel.clone(), self.built, self.files.clone());
         let begin = move |workspace: &mut Workspace| {
             workspace.coverage.cancel = cancel;
-            let scan = workspace.scan(vec![TreePath::default()])?;
+            let last = earlier.after.map(|id| workspace.checkpoint(&id)).transpose()?;
+            let scan = workspace.scan(vec![TreePath::default()], last.as_ref())?;
             let mount_points = MOUNT_POINTS.map(|name| workspace.repository.root.join(name));
             let start = AttemptStart {
                 time: SystemTime::now(),
@@ -68,7 +69,7 @@ impl<'a> AgentChanges<'a> {
                     .collect(),
             };
             let outputs = Vec::from_iter(scan.written_after(built).cloned());
-            Ok((workspace.begin(&scan.checkpoint, earlier)?, (start, outputs)))
+            Ok((workspace.begin(&scan.checkpoint, earlier.changes)?, (start, outputs)))
         };
         let (start, outputs) = self.record(begin).await?;
         let known = BTreeSet::from_iter(self.files().into_iter().map(|change| change.path.clone()));

@@ -21,6 +21,8 @@ pub struct Needs<'a> {
     pub folders: Vec<&'a Path>,
     /// It makes a worktree, so the root of its folder's repository must be allowed too.
     pub uses_repository: bool,
+    /// The same holds if its session has a worktree.
+    pub removes_worktree: bool,
     /// What it asks for that is only allowed from `--max-posture ask` up, worded for a refusal.
     pub privileges: Vec<&'static str>,
     /// The engine that it would start, unless that is its session's.
@@ -109,7 +111,9 @@ impl Act {
                 row(Reads, SessionNeeds { kind: None, drives: false, ends: false }),
             Act::Release =>
                 row(Changes, SessionNeeds { kind: None, drives: false, ends: false }),
-            Act::Stop | Act::Forget | Act::Interrupt(_) =>
+            Act::Forget =>
+                Needs { removes_worktree: true, ..row(Changes, SessionNeeds { kind: None, drives: false, ends: true }) },
+            Act::Stop | Act::Interrupt(_) =>
                 row(Changes, SessionNeeds { kind: None, drives: false, ends: true }),
             Act::Answer(_, NewAnswer { decision, answers: _, content: _ }) =>
                 row(Changes, SessionNeeds { kind: None, drives: true, ends: *decision == Some(Decision::Cancel) }),
@@ -211,6 +215,7 @@ impl<'a> Needs<'a> {
             host: None,
             folders: Vec::new(),
             uses_repository: false,
+            removes_worktree: false,
             privileges: Vec::new(),
             engine: None,
             posture: None,

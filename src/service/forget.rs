@@ -25,7 +25,7 @@ impl Session {
         self.stop().await?;
         self.until_unowned().await?;
         // These go first, because nothing leads to them once the session is gone.
-        let kept_branch = self.shared.retire_worktree(&self.spec().await?.0).await?;
+        let forgotten = self.shared.retire_worktree(&self.spec().await?.0).await?;
         let kept = self
             .shared
             .config
@@ -39,6 +39,6 @@ impl Session {
         }
         self.write(|db, session| db.forget(session)).await?;
         self.shared.set_environment(&self.session, None);
-        self.shared.erase_forgotten().await.map(|()| Forgotten { kept_branch })
+        self.shared.erase_forgotten().await.map(|()| forgotten)
     }
 }

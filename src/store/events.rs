@@ -1,6 +1,6 @@
 //! The transcript: appending events, and reading them by cursor.
 
-use std::sync::OnceLock;
+use std::{sync::OnceLock, time::SystemTime};
 
 use rusqlite::{Connection, Params, Row, params};
 use serde_json::value::RawValue;
@@ -148,6 +148,15 @@ impl Db {
         })?;
         self.watchers.wake(session.key);
         Ok(())
+    }
+
+    /// The time of the turn's newest event.
+    pub fn last_heard(&self, session: &SessionRef, turn: &TurnId) -> Result<Option<SystemTime>> {
+        let ([first, last], sql) = (
+            session.places(),
+            "SELECT ts FROM events WHERE place BETWEEN ? AND ? AND turn = ? ORDER BY place DESC",
+        );
+        self.connection.one(sql, params![first, last, turn.as_str()], |row| time_at(row, 0))
     }
 
     /// The first `error` event with this code after `after`.

@@ -20,7 +20,7 @@ pub struct Inheritance {
 }
 
 /// Each event keeps its number, plus one for the fork's first. Turns get new ids. Usage is left out,
-/// because programs sum it.
+/// because programs sum it, and so is a command that still runs in the parent.
 pub(super) fn copy(db: &Connection, fork: &SessionRef, from: &Inheritance) -> Result<()> {
     let Inheritance { parent, turns, root } = from;
     let title: String = parent.row(db, "title", |row| Ok(row.get(0)?))?;
@@ -48,11 +48,13 @@ pub(super) fn copy(db: &Connection, fork: &SessionRef, from: &Inheritance) -> Re
          INSERT INTO events (place, ts, kind, turn, agent, payload)
          SELECT {start} + (place & {LAST_SEQ}), ts, kind, new, agent, iif(kind <> 'turn_result', payload,
            json_replace(payload, '$.into', (SELECT new FROM chosen WHERE old = payload ->> 'into')))
-         FROM parents JOIN chosen ON old = turn WHERE kind NOT IN ('text_delta', 'tool_delta', 'usage')"
+         FROM parents JOIN chosen ON old = turn WHERE kind NOT IN ('text_delta', 'tool_delta', 'usage')
+         AND (kind <> 'tool_call' OR payload ->> 'id' IN
+           (SELECT payload ->> 'id' FROM events WHERE place BETWEEN {first} AND {last} AND kind = 'tool_result'))"
     );
     let copy_work = format!(
         "{chosen} INSERT INTO work (session, turn, memory, engine_turn, files, inherited, files_rewind)
-         SELECT {key}, new, memory, engine_turn, json_replace(files, '$.root', coalesce(?3, files ->> 'root')), 1, iif(value ->> 1, NULL, 0)
+         SELECT {key}, new, memory, engine_turn, iif(?3 IS NULL OR files ->> 'root' IS NULL, files, json_replace(files, '$.root', ?3)), 1, iif(value ->> 1, NULL, 0)
          FROM json_each(?1) JOIN chosen ON old = value ->> 0 JOIN work ON turn = old ORDER BY number"
     );
     // Each is used once, so none is cached.

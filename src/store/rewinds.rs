@@ -59,6 +59,14 @@ impl Db {
         self.connection.one(sql, [session.key], StoredRewind::read)
     }
 
+    pub fn rewind(&self, number: i64) -> Result<Option<StoredRewind>> {
+        self.connection.one(
+            "SELECT number, job FROM rewinds WHERE number = ?",
+            [number],
+            StoredRewind::read,
+        )
+    }
+
     /// `version` is that of what the job was planned from.
     pub fn begin_rewind(
         &mut self,

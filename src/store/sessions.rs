@@ -145,6 +145,7 @@ fn insert(db: &Connection, new: NewSession, start_key: Option<&str>) -> Result<S
     if let Some(inheritance) = inheritance {
         inheritance::copy(db, &session, &inheritance)?;
         transcript = Appender::begin(db, &session)?;
+        db.run("UPDATE sessions SET checkpoint = ? WHERE key = ?", [transcript.seq, session.key])?;
     }
     transcript.finish()?;
     Ok(session)

@@ -29,6 +29,8 @@ pub struct TurnWork {
     pub memory_rewind: Option<i64>,
     /// The engine began it unasked.
     pub is_engines: bool,
+    /// It is a fork's copy of its parent's.
+    pub is_inherited: bool,
     pub is_taken: bool,
     pub has_ended: bool,
 }
@@ -45,6 +47,7 @@ impl TurnWork {
             files_rewind: row.get("files_rewind")?,
             memory_rewind: row.get("memory_rewind")?,
             is_engines: row.get("is_engines")?,
+            is_inherited: row.get("inherited")?,
             is_taken: row.get("is_taken")?,
             has_ended: row.get("has_ended")?,
         })

@@ -277,4 +277,6 @@ pub struct Landing {
 pub struct Forgotten {
     /// The branch of its worktree, if that has work which is not merged.
     pub kept_branch: Option<String>,
+    /// The paths of its worktree that git ignores, which went with it.
+    pub deleted: Vec<String>,
 }

@@ -39,9 +39,9 @@ pub struct Change {
     /// It came from a place that is not covered, so this may be all there is of it.
     #[serde(skip_serializing_if = "is_default")]
     pub is_moved_in: bool,
-    /// In a sum: somebody else changed it between two of the parts.
-    #[serde(skip)]
-    pub was_edited_between: bool,
+    /// Somebody else changed it between two parts of a sum, or perhaps after a crash.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_others_edit: bool,
 }
 
 pub struct Comparison {
@@ -71,14 +71,22 @@ impl ChangeSet {
             paths.into_iter().map(sides).filter(|(_, old, new)| old.version != new.version),
         );
         // A file that only the agent's own new rule hides must still show in the diff.
-        let has_new_rules = differing.iter().any(|(path, ..)| path.file_name() == b".gitignore");
+        let rules = differing
+            .iter()
+            .map(|(path, ..)| *path)
+            .filter(|path| path.file_name() == b".gitignore");
+        let ruled = Vec::from_iter(rules.map(|rules| rules.folders().last().unwrap_or_default()));
+        let is_newly_hidden = |path: &TreePath, new: Entry| {
+            !new.version.is_uncovered()
+                && path.file_name() != b".git"
+                && ruled.iter().any(|folder| path.is_inside(folder))
+        };
         let change = |(path, old, new): (&TreePath, Entry, Entry)| Change {
             path: path.clone(),
             before: old.version,
             after: new.version,
-            is_ignored: old.is_ignored
-                || new.is_ignored && (!has_new_rules || new.version.is_uncovered()),
-            is_moved_in: new.is_moved_in && old.version == Version::Absent,
+            is_ignored: old.is_ignored || new.is_ignored && !is_newly_hidden(path, new),
+            is_moved_in: new.is_moved_in && !old.version.is_uncovered(),
             ..Change::default()
         };
         let mut set =
@@ -135,7 +143,15 @@ impl ChangeSet {
         let (mut hash, mut sum) = (HashKind::Sha1, BTreeMap::<_, Change>::new());
         for part in parts {
             hash = part.hash;
+            let is_leaving = |change: &&Change| {
+                change.after == Version::Absent
+                    && sum.get(&change.path).is_some_and(|first| first.is_moved_in)
+            };
+            let moved_on =
+                Vec::from_iter(part.changes.iter().filter(is_leaving).map(|change| change.before));
             for mut change in part.changes {
+                change.is_moved_in |=
+                    change.after.content().is_some() && moved_on.contains(&change.after);
                 if let Some(first) = sum.remove(&change.path) {
                     let follows = [Some(first.after), first.rebuilt].contains(&Some(change.before));
                     change = Change {
@@ -143,7 +159,9 @@ impl ChangeSet {
                         rebuilt: change.rebuilt,
                         is_ignored: first.is_ignored || change.is_ignored,
                         is_moved_in: first.is_moved_in || change.is_moved_in,
-                        was_edited_between: first.was_edited_between || !follows,
+                        has_others_edit: first.has_others_edit
+                            || change.has_others_edit
+                            || !follows,
                         ..first
                     };
                 }

@@ -42,6 +42,9 @@ pub struct Entry {
     /// It is older than the checkpoint before, which did not cover it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_moved_in: bool,
+    /// It is not covered, and a turn moved it here. It stays uncovered, so that it can be moved back whole.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_moved: bool,
 }
 
 /// The mode that most of the commit's files, programs and folders have on disk.

@@ -6,6 +6,8 @@ use std::{
     io::{self, BufRead, BufReader, Write},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::mpsc::{self, RecvTimeoutError::Timeout},
+    time::Duration,
 };
 
 use super::{
@@ -14,6 +16,8 @@ use super::{
 };
 use crate::{Error, ErrorKind, Result, process::Launch, vocabulary::Environment};
 
+/// Git waits for ever on a named pipe in the place of one of its files.
+const PATIENCE: Duration = Duration::from_secs(120);
 /// A hook that runs us sets these, and they would point git at another repository or change what a
 /// path means.
 const DROPPED_VARIABLES: [&str; 9] = [
@@ -186,19 +190,35 @@ impl Repository {
         let unstarted =
             |error| Error::invalid(format!("cannot run git in {}: {error}", self.root.display()));
         let mut child = git.spawn().map_err(unstarted)?;
-        let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
-        let (value, ending) = std::thread::scope(|threads| {
+        let (stdin, stdout, stderr) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let (value, said) = std::thread::scope(|threads| {
+            let ((reading, finished), child) = (mpsc::channel::<()>(), &mut child);
+            threads.spawn(move || {
+                (finished.recv_timeout(PATIENCE) == Err(Timeout)).then(|| child.kill())
+            });
             threads.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
-            let ending = threads.spawn(|| child.wait_with_output());
+            let said = threads
+                .spawn(|| stderr.and_then(|stderr| read_all(&mut BufReader::new(stderr)).ok()));
             let value = stdout.map(|stdout| read(&mut BufReader::with_capacity(64 << 10, stdout)));
-            (value, super::joined(ending))
+            let said = super::joined(said).unwrap_or_default();
+            drop(reading);
+            (value, said)
         });
-        let value = value.unwrap_or_else(|| Err(io::ErrorKind::BrokenPipe.into()));
-        let (value, ending) = (value.map_err(super::failed)?, ending.map_err(unstarted)?);
-        if ending.status.code().is_some_and(|code| good_codes.contains(&code)) {
-            return Ok(value);
+        let code = child.wait().map_err(unstarted)?.code();
+        let value = value
+            .unwrap_or_else(|| Err(io::ErrorKind::BrokenPipe.into()))
+            .map_err(super::failed)?;
+        match code {
+            Some(code) if good_codes.contains(&code) => Ok(value),
+            Some(_) => {
+                Err(Error::invalid(format!("git: {:.600}", String::from_utf8_lossy(&said).trim())))
+            }
+            None => Err(Error::new(
+                ErrorKind::Timeout,
+                format!("git was killed, or did not end within {PATIENCE:?}"),
+            )),
         }
-        Err(Error::invalid(format!("git: {:.600}", String::from_utf8_lossy(&ending.stderr).trim())))
     }
 }
 

@@ -22,12 +22,24 @@ impl Worktree {
 
     pub(super) fn commit_with(&self, git: &Committer, message: &str) -> Result<Landing> {
         let (checkout, branch) = self.checked_out()?;
+        if let paths @ [_, ..] = &names(&checkout.still_marked(checkout.conflicts()?))[..] {
+            return Err(refusal(format!(
+                "conflict markers remain in {}; resolve them",
+                named(paths)
+            )));
+        }
         let unstaged = unstaged(git, &checkout)?;
         let nested = Vec::from_iter(unstaged.iter().filter(|path| path.bytes().ends_with(b"/")));
         if !nested.is_empty() {
             return Err(refusal(format!(
                 "a commit would not hold the files of the repositories inside this one ({}); ignore them, or delete their .git",
                 named(&names(nested))
+            )));
+        }
+        if let paths @ [_, ..] = &names(&self.submodules_with_edits(git)?)[..] {
+            return Err(refusal(format!(
+                "a commit would not hold the work inside the submodule {}; commit it there, or delete it",
+                named(paths)
             )));
         }
         git.refuse_required_filters(&checkout, &unstaged)?;
@@ -38,7 +50,7 @@ impl Worktree {
             &input,
         )?;
         let files = names(&staged(&checkout)?);
-        if files.is_empty() {
+        if files.is_empty() && checkout.commit("MERGE_HEAD").is_none() {
             return Ok(Landing { branch, commit: None, files });
         }
         git.run(&checkout, &["commit", "--quiet", "--file=-"], message.as_bytes())?;
@@ -48,7 +60,12 @@ impl Worktree {
     /// The merge is worked out apart from any checkout, and the project then only moves forward to it.
     pub fn merge(&self) -> Result<Landing> {
         let (project, (checkout, source)) = (&self.project, self.checked_out()?);
-        let left = [unstaged(&self.git, &checkout)?, staged(&checkout)?].concat();
+        let left = [
+            unstaged(&self.git, &checkout)?,
+            staged(&checkout)?,
+            self.submodules_with_edits(&self.git)?,
+        ]
+        .concat();
         if !left.is_empty() {
             let left = named(&names(BTreeSet::from_iter(&left)));
             return Err(refusal(format!(
@@ -152,7 +169,7 @@ impl Worktree {
     }
 
     /// The checkout and the branch that it is on, which an agent with no sandbox may have changed.
-    fn checked_out(&self) -> Result<(Repository, String)> {
+    pub(super) fn checked_out(&self) -> Result<(Repository, String)> {
         let (checkout, path) = (self.checkout(), self.info.path.display());
         let shared = self.project.common_folder()?;
         if !checkout.root.join(".git").is_file() || checkout.common_folder().ok() != Some(shared) {
@@ -172,7 +189,7 @@ impl Worktree {
 }
 
 /// Changed, deleted and new files. A repository inside it ends with a slash.
-fn unstaged(git: &Committer, at: &Repository) -> Result<Vec<TreePath>> {
+pub fn unstaged(git: &Committer, at: &Repository) -> Result<Vec<TreePath>> {
     listed(git, at, &["--modified", "--others", "--exclude-standard"])
 }
 
@@ -180,7 +197,7 @@ fn listed(git: &Committer, at: &Repository, which: &[&str]) -> Result<Vec<TreePa
     Ok(paths(&git.run(at, &[&["ls-files", "-z", "--deduplicate"], which].concat(), &[])?))
 }
 
-fn staged(at: &Repository) -> Result<Vec<TreePath>> {
+pub fn staged(at: &Repository) -> Result<Vec<TreePath>> {
     let arguments =
         ["diff-index", "--cached", "-z", "--name-only", "--ignore-submodules=dirty", "HEAD", "--"];
     Ok(paths(&at.read(&arguments)?))

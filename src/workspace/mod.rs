@@ -6,6 +6,7 @@
 mod changes;
 mod checkpoint;
 pub mod committer;
+mod conflicts;
 mod disk;
 pub mod git;
 #[cfg(feature = "repair")]
@@ -21,6 +22,7 @@ mod renames;
 pub mod restore;
 mod scan;
 mod stamps;
+mod submodules;
 mod walk;
 pub mod worktree;
 
@@ -43,7 +45,7 @@ pub use self::{
     git::Repository,
     objects::{ObjectId, Objects},
     path::{TreePath, named, names},
-    scan::Scan,
+    scan::{Scan, ScanMoment},
 };
 use crate::{Error, ErrorKind, Result};
 

@@ -111,7 +111,7 @@ impl ReleasedRepair<'_> {
         let (mut entries, path) = (BTreeMap::new(), |name: OsString| TreePath::of(name.as_ref()));
         for path in old.ignored.into_iter().map(path) {
             let version = self.stat(&path).map_or(Version::Absent, |stat| stat.uncovered());
-            entries.insert(path, Entry { version, is_ignored: true, is_moved_in: false });
+            entries.insert(path, Entry { version, is_ignored: true, ..Entry::default() });
         }
         for (name, mode) in old.folder_modes.into_iter().filter(|(name, _)| !name.is_empty()) {
             entries.entry(path(name)).or_insert_with(Entry::default).version =

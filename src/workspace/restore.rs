@@ -11,13 +11,11 @@ use std::{
 use super::{
     changes::{Change, ChangeSet},
     disk::{Kind, Stat, Version, capture, holds, is_real_folder, set_mode},
-    objects::Objects,
+    objects::{HashKind, Objects},
     path::{TreePath, names, path_of},
 };
 use crate::payload::FileOutcomes;
 
-/// Always the same name, so that a second try finds what a kill left.
-const SCRATCH: &str = ".turnwire-restoring";
 const NEW_FOLDER: Version = Version::Folder { mode: 0o755 };
 
 pub struct RestorePlan {
@@ -31,13 +29,15 @@ pub struct RestorePlan {
     pub blocked: Vec<TreePath>,
     /// These stay, because they were moved here from a place that is not covered.
     pub moved_in: Vec<TreePath>,
+    /// The same, but each took the place of a file that is to come back.
+    pub moved_over: Vec<TreePath>,
 }
 
 impl RestorePlan {
     pub fn to_take_back(set: &ChangeSet, root: &Path, objects: &Objects) -> io::Result<Self> {
         let steps = ChangeSet { hash: set.hash, changes: Vec::new() };
-        let [edited, uncopied, blocked, moved_in] = Default::default();
-        let mut plan = Self { steps, edited, uncopied, blocked, moved_in };
+        let [edited, uncopied, blocked, moved_in, moved_over] = Default::default();
+        let mut plan = Self { steps, edited, uncopied, blocked, moved_in, moved_over };
         let now_at =
             |path: &TreePath| Stat::at(&root.join(path.to_path())).map(|stat| stat.uncovered());
         let mut moves = set.moves();
@@ -70,7 +70,12 @@ impl RestorePlan {
             }
             let is_as_left =
                 change.rebuilt.into_iter().chain([change.after]).any(|left| holds(&file, left));
-            if !is_as_left || change.was_edited_between {
+            if change.is_moved_in && !sources.contains(path) && file.exists() {
+                plan.moved_over.push(path.clone());
+            }
+            // Moving such a file back is what the refusal asks for.
+            let was_moved_back = change.is_moved_in && !file.exists();
+            if !(is_as_left || was_moved_back) || change.has_others_edit {
                 plan.edited.push(path.clone());
             }
             let found = match now_at(path).filter(|_| sources.contains(path)) {
@@ -219,7 +224,9 @@ impl Restorer<'_> {
             Version::File { .. } | Version::Link(_)
                 if is_free || step.before.content().is_some() && holds(&file, step.before) =>
             {
-                let scratch = folder.join(SCRATCH);
+                // The same name at a second try, which so finds what a kill left.
+                let scratch =
+                    folder.join(format!(".turnwire-{}", HashKind::Sha1.of(step.path.bytes())?));
                 let written =
                     self.write(&scratch, step.after).and_then(|()| fs::rename(&scratch, file));
                 written.inspect_err(|_| drop(fs::remove_file(&scratch)))?

@@ -25,8 +25,14 @@ pub struct Scan {
     pub tree: Tree,
     /// That of the earlier checkpoint, if it has another commit.
     pub earlier_tree: Option<Tree>,
-    #[cfg_attr(not(feature = "repair"), allow(dead_code))]
     found: Vec<Found>,
+}
+
+pub enum ScanMoment<'a> {
+    /// With the checkpoint at the end of the turn before, if there is one.
+    Start { last: Option<&'a Checkpoint> },
+    /// With the checkpoint that this one is to be compared with.
+    End { start: &'a Checkpoint },
 }
 
 /// Turns what the walk found into versions.
@@ -41,14 +47,17 @@ struct Reader<'a> {
 }
 
 impl Scan {
-    /// `earlier` is the checkpoint that this one is to be compared with.
     pub fn take(
         repository: &Repository,
         objects: &Objects,
         coverage: &Coverage,
         scopes: Vec<TreePath>,
-        earlier: Option<&Checkpoint>,
+        moment: ScanMoment,
     ) -> Result<Self> {
+        let (last, earlier) = match moment {
+            ScanMoment::Start { last } => (last, None),
+            ScanMoment::End { start } => (None, Some(start)),
+        };
         let (taken, head) = (nanoseconds(SystemTime::now()), repository.commit("HEAD"));
         let hash = head.map_or_else(|| repository.hash_kind(), |head| Ok(head.kind()))?;
         let place = serde_json::to_vec(&(&repository.root, &scopes)).map_err(failed)?;
@@ -66,7 +75,7 @@ impl Scan {
             let earlier_tree =
                 other_head.map(|head| Tree::read(repository, head, &scopes, false)).transpose()?;
             let earlier = earlier.map(|earlier| (earlier, earlier_tree.as_ref().unwrap_or(&tree)));
-            let found = Walk { repository, coverage, tree: &tree, earlier }.run(&scopes)?;
+            let found = Walk { repository, coverage, tree: &tree, earlier, last }.run(&scopes)?;
             Result::<_>::Ok((tree, earlier_tree, found, joined(known)))
         })?;
         let reader = Reader { repository, objects, coverage, hash, tree: &tree, stamps, index };
@@ -80,7 +89,12 @@ impl Scan {
         for ((found, version), node) in found.iter().zip(&versions).zip(&nodes) {
             if node.is_none_or(|node| node.version(usual_modes) != *version) {
                 let is_moved_in = earlier.is_some_and(|earlier| reader.is_moved_in(found, earlier));
-                let entry = Entry { version: *version, is_ignored: found.is_ignored, is_moved_in };
+                let entry = Entry {
+                    version: *version,
+                    is_ignored: found.is_ignored,
+                    is_moved_in,
+                    has_moved: found.has_moved,
+                };
                 entries.insert(found.path.clone(), entry);
             }
         }
@@ -91,7 +105,13 @@ impl Scan {
         }
 
         let stamps = Vec::from_iter(found.iter().zip(&versions).filter_map(|(found, version)| {
-            Some(Stamp::of(&found.path, &found.stat, version.content()?, taken))
+            Some(Stamp::of(
+                &found.path,
+                &found.stat,
+                version.content()?,
+                taken,
+                reader.stamps.as_ref(),
+            ))
         }));
         Stamps::replace(reader.stamps.as_ref(), &stamps, &stamps_file, objects);
         let stamps = Some(stamps_id);
@@ -99,9 +119,10 @@ impl Scan {
         Ok(Self { checkpoint, tree, earlier_tree, found })
     }
 
-    #[cfg(feature = "repair")]
     pub fn written_after(&self, time: SystemTime) -> impl Iterator<Item = &TreePath> {
-        let is_later = move |found: &&Found| found.stat.modified > nanoseconds(time);
+        let is_later = move |found: &&Found| {
+            found.stat.kind != Kind::Folder && found.stat.changed > nanoseconds(time)
+        };
         self.found.iter().filter(is_later).map(|found| &found.path)
     }
 }
@@ -138,7 +159,9 @@ impl Reader<'_> {
     fn is_moved_in(&self, Found { stat, .. }: &Found, earlier: &Checkpoint) -> bool {
         stat.kind != Kind::Folder
             && (1..earlier.taken.saturating_sub(TICK)).contains(&stat.identity.born)
-            && self.stamps.as_ref().is_some_and(|stamps| !stamps.knows(stat))
+            && self.stamps.as_ref().is_some_and(|stamps| {
+                stamps.arrived(stat).is_none_or(|arrived| arrived > earlier.taken)
+            })
     }
 }
 

@@ -23,28 +23,39 @@ pub struct Stamps(HashMap<u64, Stamp>);
 pub struct Stamp {
     /// 0 if the file had only just changed.
     stat: u64,
+    /// When a checkpoint first covered it; 0 if that was the first of all.
+    arrived: u64,
     id: ObjectId,
 }
 
 impl Stamp {
     /// `began` is from before the file was looked at.
-    pub fn of(path: &TreePath, stat: &Stat, id: ObjectId, began: u64) -> (u64, Self) {
+    pub fn of(
+        path: &TreePath,
+        stat: &Stat,
+        id: ObjectId,
+        began: u64,
+        old: Option<&Stamps>,
+    ) -> (u64, Self) {
         let tick = if stat.changed.is_multiple_of(1_000_000_000) { COARSE_TICK } else { TICK };
         // It may change again within one tick, and keep its times.
         let is_settled = stat.changed.saturating_add(tick) < began;
         let hash = if is_settled { quick_hash((path, stat)) } else { 0 };
-        (quick_hash(stat.identity), Self { stat: hash, id })
+        let arrived = old.map_or(0, |old| old.arrived(stat).unwrap_or(began));
+        (quick_hash(stat.identity), Self { stat: hash, arrived, id })
     }
 }
 
 impl Stamps {
     pub fn load(file: &Path, kind: HashKind) -> Option<Self> {
         let bytes = fs::read(file).ok()?;
-        let rows = bytes.chunks(if kind == HashKind::Sha1 { 36 } else { 48 }).map(|row| {
+        let rows = bytes.chunks(if kind == HashKind::Sha1 { 44 } else { 56 }).map(|row| {
             let (key, rest) = row.split_first_chunk()?;
-            let (stat, id) = rest.split_first_chunk()?;
+            let (stat, rest) = rest.split_first_chunk()?;
+            let (arrived, id) = rest.split_first_chunk()?;
+            let [key, stat, arrived] = [key, stat, arrived].map(|bytes| u64::from_le_bytes(*bytes));
             let id = ObjectId::from_bytes(id).filter(|id| id.kind() == kind)?;
-            Some((u64::from_le_bytes(*key), Stamp { stat: u64::from_le_bytes(*stat), id }))
+            Some((key, Stamp { stat, arrived, id }))
         });
         Some(Self(rows.collect::<Option<Vec<_>>>()?.into_iter().collect()))
     }
@@ -54,9 +65,9 @@ impl Stamps {
         (stamp.stat == quick_hash((path, stat))).then_some(stamp.id)
     }
 
-    /// Whether the last checkpoint covered this file, under any name.
-    pub fn knows(&self, stat: &Stat) -> bool {
-        self.0.contains_key(&quick_hash(stat.identity))
+    /// When a checkpoint first covered this file, under any name. `None` if the last one did not.
+    pub fn arrived(&self, stat: &Stat) -> Option<u64> {
+        Some(self.0.get(&quick_hash(stat.identity))?.arrived)
     }
 
     /// Writes `new` in the place of `old`, if they differ.
@@ -67,9 +78,11 @@ impl Stamps {
         if old.is_some_and(is_same) {
             return;
         }
-        let mut bytes = Vec::with_capacity(new.len() * 48);
-        for (key, Stamp { stat, id }) in new {
-            for part in [&key.to_le_bytes(), &stat.to_le_bytes(), id.bytes()] {
+        let mut bytes = Vec::with_capacity(new.len() * 56);
+        for (key, Stamp { stat, arrived, id }) in new {
+            for part in
+                [&key.to_le_bytes(), &stat.to_le_bytes(), &arrived.to_le_bytes(), id.bytes()]
+            {
                 bytes.extend_from_slice(part);
             }
         }

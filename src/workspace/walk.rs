@@ -36,6 +36,7 @@ pub struct Found {
     pub stat: Stat,
     pub is_ignored: bool,
     pub is_covered: bool,
+    pub has_moved: bool,
 }
 
 pub struct Walk<'a> {
@@ -45,13 +46,21 @@ pub struct Walk<'a> {
     /// The checkpoint at the start of the turn, for the one at its end. What that covered stays covered,
     /// and what it did not stays uncovered wherever it has moved, whatever the ignore rules now say.
     pub earlier: Option<(&'a Checkpoint, &'a Tree)>,
+    /// The checkpoint at the end of the turn before, for the one at the start of a turn.
+    pub last: Option<&'a Checkpoint>,
 }
 
 impl Walk<'_> {
     pub fn run(&self, scopes: &[TreePath]) -> Result<Vec<Found>> {
-        let uncovered: HashMap<Identity, bool> = (self.earlier.iter())
-            .flat_map(|(checkpoint, _)| checkpoint.entries.values())
-            .filter_map(|entry| Some((entry.version.identity()?, entry.is_ignored)))
+        let moved = self
+            .last
+            .iter()
+            .flat_map(|last| &last.entries)
+            .filter(|(path, entry)| entry.has_moved && !self.tree.0.contains_key(*path));
+        let uncovered: HashMap<Identity, _> = (self.earlier.iter())
+            .flat_map(|(checkpoint, _)| &checkpoint.entries)
+            .chain(moved)
+            .filter_map(|(path, entry)| Some((entry.version.identity()?, (path, entry))))
             .collect();
         let is_there = |scope: &&TreePath| is_real_folder(&self.on_disk(scope));
         let mut folders = Vec::from_iter(scopes.iter().filter(is_there).cloned());
@@ -71,8 +80,15 @@ impl Walk<'_> {
             for (folder, listing) in folders.drain(..).zip(listings) {
                 unreadable.extend(listing.is_none().then_some(folder));
                 for (mut found, is_known) in listing.into_iter().flatten() {
-                    if let Some(was_ignored) = uncovered.get(&found.stat.identity) {
-                        (found.is_covered, found.is_ignored) = (false, *was_ignored);
+                    if found.stat.kind == Kind::Other {
+                        let name = found.path.name();
+                        return Err(Error::invalid(format!(
+                            "{name} is not a file, so git would wait on it; delete it"
+                        )));
+                    }
+                    if let Some((path, entry)) = uncovered.get(&found.stat.identity) {
+                        (found.is_covered, found.is_ignored) = (false, entry.is_ignored);
+                        found.has_moved = entry.has_moved || **path != found.path;
                     } else if !is_known {
                         untracked.push(found);
                         continue;
@@ -92,12 +108,15 @@ impl Walk<'_> {
         let look = |entry: fs::DirEntry| {
             let (path, stat) = (folder.join(&entry.file_name()), Stat::of(&entry.metadata().ok()?));
             let is_ours = stat.kind == Kind::Folder && entry.path() == self.coverage.data_folder;
-            if stat.kind == Kind::Other || is_ours || path.bytes() == b".git" {
+            if stat.kind == Kind::Other && path.file_name() != b".gitignore"
+                || is_ours
+                || path.bytes() == b".git"
+            {
                 return None;
             }
             let is_covered = stat.kind != Kind::File || stat.size <= self.coverage.file_bytes;
             let is_known = self.tree.0.contains_key(&path) || self.was_covered(&path);
-            Some((Found { path, stat, is_ignored: false, is_covered }, is_known))
+            Some((Found { path, stat, is_ignored: false, is_covered, has_moved: false }, is_known))
         };
         Some(fs::read_dir(self.on_disk(folder)).ok()?.flatten().filter_map(look).collect())
     }

@@ -6,9 +6,14 @@ use std::{
     path::Path,
 };
 
-use super::{committer::Committer, git::Repository, objects::ObjectId};
+use super::{
+    committer::Committer,
+    git::{Repository, fields},
+    objects::ObjectId,
+    path::{named, names},
+};
 use crate::{
-    Error, ErrorKind, Result, WorktreeInfo,
+    Error, ErrorKind, Forgotten, Result, WorktreeInfo,
     plumbing::{create_private_folder, private_file},
 };
 
@@ -49,12 +54,25 @@ impl Worktree {
         filled.map(drop).inspect_err(|_| drop(self.discard()))
     }
 
-    /// Commits what is left, and removes the checkout. Gives the branch if that stays.
-    pub fn retire(&self) -> Result<Option<String>> {
+    /// The commit may not have the session's folder, or have a link in its place.
+    pub fn make_folder(&self, folder: &Path) -> Result<()> {
+        let inner = Vec::from_iter(folder.ancestors().take_while(|inner| *inner != self.info.path));
+        for level in inner.into_iter().rev() {
+            let _ = fs::create_dir(level);
+            if !super::disk::is_real_folder(level) {
+                return Err(Error::invalid(
+                    "the worktree's commit has a file or a link where the session's folder is",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Commits what is left, and removes the checkout.
+    pub fn retire(&self) -> Result<Forgotten> {
+        let mut deleted = Vec::new();
         if self.info.path.exists() {
-            let quiet = Committer { runs_programs: false, ..self.git.clone() };
-            let message = "Keep the uncommitted work of a forgotten session";
-            self.commit_with(&quiet, message).map_err(|error| {
+            deleted = self.keep_work().map_err(|error| {
                 let path = self.info.path.display();
                 let message = format!(
                     "the work in {path} could not be kept on its branch: {error}. Move or delete that folder, then forget again"
@@ -62,7 +80,35 @@ impl Worktree {
                 Error::new(ErrorKind::Conflict, message)
             })?;
         }
-        self.discard()
+        Ok(Forgotten { kept_branch: self.discard()?, deleted })
+    }
+
+    /// Gives the paths that git ignores, which the branch does not get.
+    fn keep_work(&self) -> Result<Vec<String>> {
+        let quiet = Committer { runs_programs: false, ..self.git.clone() };
+        self.checked_out()?;
+        // Git does not look at a file that is marked as unchanged, which it tags in lower case.
+        let tagged = self.checkout().read(&["ls-files", "-z", "-v"])?;
+        let marked =
+            tagged.split_inclusive(|byte| *byte == 0).filter_map(|line| line.strip_prefix(b"h "));
+        let unmark = ["update-index", "--no-assume-unchanged", "-z", "--stdin"];
+        quiet.run(&self.checkout(), &unmark, &Vec::from_iter(marked).concat())?;
+        self.commit_with(&quiet, "Keep the uncommitted work of a forgotten session")?;
+        if let paths @ [_, ..] = &names(&self.submodules_with_commits()?)[..] {
+            return Err(Error::invalid(format!(
+                "the submodule {} has commits that were not pushed",
+                named(paths)
+            )));
+        }
+        let ignored = self.checkout().read(&[
+            "ls-files",
+            "-z",
+            "--others",
+            "--ignored",
+            "--exclude-standard",
+            "--directory",
+        ])?;
+        Ok(fields(&ignored).map(|path| String::from_utf8_lossy(path).into()).collect())
     }
 
     /// Removes the checkout with all that is in it, and the branch unless it has work that is not merged.

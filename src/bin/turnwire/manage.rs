@@ -49,11 +49,7 @@ pub async fn manage(service: &Service, command: Manage) -> Outcome {
         }
         Manage::Forget { session } => match service.session(&session).await {
             Ok(session) => {
-                if let Some(branch) = patiently(session.forget_and_report()).await?.kept_branch {
-                    terminal::note(&visible(&format!(
-                        "The branch {branch} stays: it has work that is not merged."
-                    )));
-                }
+                crate::work::say_what_is_left(&patiently(session.forget_and_report()).await?)
             }
             // An earlier `forget` of it may have been cut short.
             Err(error) => service.erase_forgotten().await.and(Err(error))?,

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write};
 
 use turnwire::{
-    Fork, Landing, Rewind, Service, Session, WorktreeInfo,
+    Forgotten, Fork, Landing, Rewind, Service, Session, WorktreeInfo,
     payload::{Diff, FileDiff, FileOutcomes, Rewound},
 };
 
@@ -144,6 +144,20 @@ pub async fn place(session: &Session) -> turnwire::Result<Option<String>> {
 pub async fn say_where(session: &Session) -> Outcome<()> {
     place(session).await?.inspect(|line| terminal::note(line));
     Ok(())
+}
+
+pub fn say_what_is_left(Forgotten { kept_branch, deleted, .. }: &Forgotten) {
+    if let Some(branch) = kept_branch {
+        terminal::note(&visible(&format!(
+            "The branch {branch} stays: it has work that is not merged."
+        )));
+    }
+    if !deleted.is_empty() {
+        terminal::note(&paint(
+            DIM,
+            &format!("ignored by git, and deleted with the worktree: {:.2000}", deleted.join(", ")),
+        ));
+    }
 }
 
 fn show_landing(Landing { branch, commit, files, .. }: &Landing, otherwise: &str) -> Outcome<()> {

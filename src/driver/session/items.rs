@@ -289,6 +289,8 @@ impl Items {
                 self.open.retain(|item| item.id != result.id || item.scope.agent != scope.agent);
             }
             Payload::TurnStart(_) => drop(self.turn_ended(&scope)),
+            // A prompt that never began may end in the middle of another's turn.
+            Payload::TurnResult(result) if result.text.is_some() => drop(self.answer.take()),
             _ => {}
         }
     }

@@ -19,6 +19,7 @@ impl Local {
             host,
             folders,
             uses_repository,
+            removes_worktree: _,
             privileges,
             engine,
             posture,
@@ -68,7 +69,7 @@ impl Local {
         if let Some(posture) = needs.posture {
             self.require_posture(&info.engine, posture)?;
         }
-        if needs.uses_repository {
+        if needs.uses_repository || needs.removes_worktree && info.worktree.is_some() {
             self.require_repository(&info.cwd)?;
         }
         if drives {
@@ -103,7 +104,9 @@ impl Local {
 
     /// A worktree has all of a repository's files, and a merge changes any of them.
     fn require_repository(&self, folder: &Path) -> Reply<()> {
-        Service::repository_root(folder).map_or(Ok(()), |root| self.policy.folder(&root).map(drop))
+        let Some(root) = Service::repository_root(folder) else { return Ok(()) };
+        self.policy.folder(&root)?;
+        self.written_folders.refuse_repository(&root)
     }
 
     /// An unknown engine, or a posture that it lacks, passes: the service has a better error for those.

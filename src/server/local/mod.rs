@@ -12,7 +12,10 @@ mod work;
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture};
 use serde_json::Value;
 
-use self::{nesting::ActiveFolders, owners::RepairOwners};
+use self::{
+    nesting::{ActiveFolders, WrittenFolders},
+    owners::RepairOwners,
+};
 #[cfg(feature = "hub")]
 pub use self::{repairs::verdict, sessions::pending};
 use super::{
@@ -21,7 +24,9 @@ use super::{
     problem::{Problem, Reply},
     replies::{Engines, Hosts, Models, to_value},
 };
-use crate::{EngineInfo, Error, Event, Listing, Result, Service, Session, SessionId, SessionInfo};
+use crate::{
+    EngineInfo, Error, Event, Listing, Posture, Result, Service, Session, SessionId, SessionInfo,
+};
 
 pub struct Local {
     service: Service,
@@ -31,6 +36,7 @@ pub struct Local {
     families: Vec<EngineInfo>,
     owners: RepairOwners,
     active_folders: ActiveFolders,
+    written_folders: WrittenFolders,
     installing: tokio::sync::Mutex<()>,
 }
 
@@ -46,11 +52,18 @@ impl Local {
             policy,
             name,
             active_folders: ActiveFolders::default(),
+            written_folders: WrittenFolders::default(),
             installing: Default::default(),
         })
     }
 
     pub async fn resume_queues(&self) -> Result<()> {
+        if !self.policy.reaches(Posture::Ask) {
+            let all = self.service.sessions(self.listing(usize::MAX)).await?;
+            all.iter()
+                .filter(|info| info.last_seq > 0)
+                .for_each(|info| self.written_folders.note(info));
+        }
         for info in self.service.sessions(self.listing(usize::MAX).unfinished()).await? {
             if let Err(problem) = self.recover(&info).await {
                 tracing::warn!(session = %info.id, code = problem.code, "queue not resumed");

@@ -4,7 +4,7 @@
 //! would make the link's target writable.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -14,6 +14,7 @@ use tokio::sync::Mutex;
 use super::Local;
 use crate::{
     ErrorKind, Posture, SessionId, SessionInfo, SessionStatus,
+    plumbing::lock,
     server::problem::{Problem, Reply},
 };
 
@@ -24,6 +25,31 @@ pub type Reservation = Arc<()>;
 #[derive(Default)]
 pub struct ActiveFolders(Mutex<HashMap<PathBuf, HashMap<SessionId, Reservation>>>);
 
+/// The folders in which agents have been able to write, since the server started or by its sessions then.
+#[derive(Default)]
+pub struct WrittenFolders(std::sync::Mutex<HashSet<PathBuf>>);
+
+impl WrittenFolders {
+    pub fn note(&self, info: &SessionInfo) {
+        let own = info.worktree.is_none().then_some(&info.cwd).into_iter().chain(&info.add_dirs);
+        lock(&self.0).extend(own.filter(|_| info.posture.can_write()).cloned());
+    }
+
+    /// A sandbox guards only the `.git` at the top of its folder. One further down is the agent's to
+    /// rewrite, and git does all that it says.
+    pub fn refuse_repository(&self, root: &Path) -> Reply<()> {
+        let written = lock(&self.0);
+        root.ancestors().skip(1).find(|outer| written.contains(*outer)).map_or(Ok(()), |outer| {
+            let message = format!(
+                "an agent has worked in {}, and so could rewrite the repository {}; a worktree of that needs --max-posture ask",
+                outer.display(),
+                root.display()
+            );
+            Err(Problem::forbidden("folder_not_allowed", message))
+        })
+    }
+}
+
 impl Local {
     pub(super) async fn claim_folder(&self, info: &SessionInfo) -> Reply<Vec<Reservation>> {
         // Below `workspace-write` no session writes, and above it callers may leave the allowed folders
@@ -31,6 +57,7 @@ impl Local {
         if self.policy.max_posture != Posture::WorkspaceWrite {
             return Ok(Vec::new());
         }
+        self.written_folders.note(info);
         let own = Vec::from_iter([&info.cwd].into_iter().chain(&info.add_dirs));
         let is_nested = |other: &&PathBuf| {
             own.iter().any(|own| own != other && (other.starts_with(own) || own.starts_with(other)))

@@ -16,8 +16,8 @@ use super::{
     posture_settings, words,
 };
 use crate::{
-    Family, Posture, Result, SessionSpec,
-    driver::protocol::Opening,
+    Error, Family, Posture, Result, SessionSpec,
+    driver::{memory::Memory, protocol::Opening},
     process::{Launch, locate},
     service::launch::argument,
     vocabulary::Environment,
@@ -52,10 +52,7 @@ pub fn row() -> FamilyRow {
         environment: BTreeMap::from([("CLAUDE_CODE_DISABLE_FILE_MENTIONS".into(), "1".into())]),
         protocol: Protocol::StreamJson,
         prepare: |launch, opening| Box::pin(async { prepare(launch, opening) }),
-        pin: |environment, handle, without| {
-            let last = entry_before(&Files::of(environment).folder, handle, without)?;
-            Some(ForkPoint(Some(last)))
-        },
+        pin,
         media: [&IMAGES[..], &["application/pdf"]].concat(),
         abilities: &[
             Ability::Fork,
@@ -128,6 +125,23 @@ fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn pin(
+    environment: &Environment,
+    memory: &Memory,
+    without: &[String],
+) -> Result<Option<ForkPoint>> {
+    let folder = Files::of(environment).folder;
+    let is_saved = |handle: &String| entries(&folder, handle).next().is_some();
+    if memory.used && !memory.handle.iter().chain(&memory.fork_of).any(is_saved) {
+        return Err(Error::engine(format!(
+            "Claude Code's file of this conversation is not in {}; set {HOME_VARIABLE} as it was for the session",
+            folder.display()
+        )));
+    }
+    let last = memory.handle.as_ref().and_then(|handle| entry_before(&folder, handle, without));
+    Ok(last.map(|last| ForkPoint(Some(last))))
 }
 
 /// `None` for all of them.

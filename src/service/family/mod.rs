@@ -19,6 +19,7 @@ use crate::{
     EngineInfo, Error, ErrorKind, Family, Limits, Posture, PostureInfo, Result, SessionSpec,
     driver::{
         self,
+        memory::Memory,
         protocol::{Dialect, Opening},
         terms::{PathRule, Terms},
     },
@@ -40,9 +41,9 @@ pub struct FamilyRow {
     pub protocol: Protocol,
     /// Adds one session's own arguments and variables to a launch, and its own terms.
     pub prepare: for<'a> fn(&'a mut Launch, &'a mut Opening) -> BoxFuture<'a, Result<()>>,
-    /// Finds where a copy of the conversation with this handle is to end, to be without these turns, which
-    /// are its last. `None` if nothing before them is saved under the handle. It may block.
-    pub pin: fn(&Environment, &str, &[String]) -> Option<ForkPoint>,
+    /// Finds where a copy of the conversation is to end, to be without these turns, which are its last.
+    /// `None` if nothing before them is saved under its own handle. It may block.
+    pub pin: Pin,
     /// The media types that it carries, besides text.
     pub media: Vec<&'static str>,
     pub abilities: &'static [Ability],
@@ -52,12 +53,14 @@ pub struct FamilyRow {
     pub login: LoginCommands,
 }
 
-/// A [`Memory::fork_point`](crate::driver::memory::Memory::fork_point).
+/// A [`Memory::fork_point`].
 pub struct ForkPoint(pub Option<String>);
 
+pub type Pin = fn(&Environment, &Memory, &[String]) -> Result<Option<ForkPoint>>;
+
 /// For an engine that is told the first turn to leave out.
-fn before_first(_: &Environment, _: &str, without: &[String]) -> Option<ForkPoint> {
-    Some(ForkPoint(without.first().cloned()))
+fn before_first(_: &Environment, memory: &Memory, without: &[String]) -> Result<Option<ForkPoint>> {
+    Ok(memory.handle.is_some().then(|| ForkPoint(without.first().cloned())))
 }
 
 #[derive(Clone, Copy, PartialEq)]

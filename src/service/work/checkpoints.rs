@@ -1,6 +1,6 @@
 //! Takes a checkpoint as each turn begins and ends, and adds what it finds to the commit that records that.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
 use super::{Workspace, scopes};
 use crate::{
@@ -16,6 +16,9 @@ use crate::{
         patch::{Form, patch},
     },
 };
+
+/// After a crash, a file that changed this long after the turn's last event may have the user's edit.
+const AFTERMATH: Duration = Duration::from_secs(10);
 
 pub struct TurnCheckpoints {
     spec: Arc<SessionSpec>,
@@ -56,7 +59,7 @@ impl TurnCheckpoints {
                     self.has_engines_diff |= scope.agent.is_none()
                 }
                 Record::Event(scope, Payload::TurnResult(_)) if let Some(turn) = &scope.turn => {
-                    let taken = self.after(shared, turn, &mut held).await;
+                    let taken = self.after(shared, session, turn, records, &mut held).await;
                     add(records, turn, taken, "after");
                 }
                 _ => {}
@@ -97,9 +100,9 @@ impl TurnCheckpoints {
         let take = move |workspace: &mut Workspace| {
             workspace.coverage.cancel = closing;
             let root = &workspace.repository.root;
-            let checkpoint = workspace.scan(scopes(&spec, root))?.checkpoint;
             let last =
                 last.and_then(|last| workspace.checkpoint(&last.after.or(last.before)?).ok());
+            let checkpoint = workspace.scan(scopes(&spec, root), last.as_ref())?.checkpoint;
             let outside =
                 spec.add_dirs.iter().filter(|folder| last.is_none() && !folder.starts_with(root));
             let outside = outside.map(|folder| folder.display().to_string()).collect();
@@ -114,22 +117,43 @@ impl TurnCheckpoints {
     async fn after(
         &mut self,
         shared: &Shared,
+        session: &SessionRef,
         turn: &TurnId,
+        uncommitted: &[Record],
         held: &mut Vec<Workspace>,
     ) -> Result<Option<Taken>> {
         let is_late = self.begun.extract_if(.., |other| other == turn).count() == 0;
         let id = turn.clone();
-        let files = shared.store.read(move |db| db.files(&id)).await?;
+        let newest = uncommitted.iter().rev().find_map(|record| match record {
+            Record::Files(other, files) if other == turn => Some((**files).clone()),
+            _ => None,
+        });
+        let files = match newest {
+            None => shared.store.read(move |db| db.files(&id)).await?,
+            newest => newest,
+        };
         let Some((root, files)) =
             files.filter(TurnFiles::is_open).and_then(|files| Some((files.root.clone()?, files)))
         else {
             return Ok(None);
         };
+        let (session, id) = (session.clone(), turn.clone());
+        let last_heard = if is_late {
+            shared.store.read(move |db| db.last_heard(&session, &id)).await?
+        } else {
+            None
+        };
         let has_engines_diff = std::mem::take(&mut self.has_engines_diff);
         // Only the repair itself knows the secrets to keep out of its transcript.
         let limit = if self.spec.is_repair { 0 } else { shared.limits.tool_output_bytes };
         let take = move |workspace: &mut Workspace| {
-            let (scan, found) = workspace.since(&files)?;
+            let (scan, mut found) = workspace.since(&files)?;
+            let later = BTreeSet::from_iter(
+                last_heard.iter().flat_map(|time| scan.written_after(*time + AFTERMATH)),
+            );
+            for change in &mut found.changes.changes {
+                change.has_others_edit |= later.contains(&change.path);
+            }
             let before = files.before.as_deref().map(|id| workspace.checkpoint(id)).transpose()?;
             let mut events =
                 Vec::from_iter(not_covered(&scan.checkpoint, before.as_ref(), Vec::new()));

@@ -59,11 +59,7 @@ impl Session {
             });
             let missing = self.shared.make_worktree(&new.id, &mut new.spec, Some(files)).await?;
             message.extend(missing.map(|missing| format!("; {missing}")));
-            let [old, now] = [&history.spec, &new.spec]
-                .map(|spec| Value::from(spec.working_folder().to_string_lossy()));
-            new.memory.tell(&format!(
-                "You now work in {now}, which is a copy of {old}. Leave the original alone."
-            ));
+            new.memory.tell(&moved_note(&new.spec));
         }
         new.memory.has_moved = row.protocol == Protocol::Acp
             && (history.memory.has_moved || new.spec.checkout.is_some());
@@ -95,22 +91,22 @@ impl Session {
                 format!("turn {} has not ended; wait for it", work.turn),
             ));
         }
-        let handle = &work.memory.handle;
-        if let Some(next) = later.iter().position(|later| later.memory.handle == *handle) {
+        let rewind = match work.memory_rewind {
+            Some(number) => {
+                self.read(move |db, _| db.rewind(number)).await?.map(|rewind| rewind.job)
+            }
+            None => None,
+        };
+        let follows = |next: &TurnWork| {
+            next.is_taken
+                && !next.is_engines
+                && rewind.as_ref().is_none_or(|rewind| next.number <= rewind.last_work)
+        };
+        if let Some(next) = later.iter().position(follows) {
             return self.memory_before(history, place + 1 + next, false).await;
         }
-        // It is the last in its conversation, which a rewind may have left behind.
-        let memory = if history.memory.handle == *handle {
-            history.memory.clone()
-        } else {
-            let has_answer = work.memory.used || work.is_taken;
-            Memory {
-                used: has_answer,
-                last_taken: Some(work.turn.clone()),
-                note: None,
-                ..work.memory.clone()
-            }
-        };
+        // No turn went on from it, until now or until it was taken back.
+        let memory = rewind.map_or_else(|| history.memory.clone(), |rewind| rewind.memory_before);
         self.pinned(&history.spec, memory, Vec::new()).await
     }
 
@@ -126,10 +122,7 @@ impl Session {
         let environment = self.shared.config.launch_environment(own);
         blocking(move || {
             let has_history = memory.used || memory.last_taken.is_some();
-            let point = match &memory.handle {
-                Some(handle) if has_history => pin(&environment, handle, &without),
-                _ => None,
-            };
+            let point = if has_history { pin(&environment, &memory, &without)? } else { None };
             let (fork_of, fork_point) = match point {
                 Some(point) => (memory.handle, point.0),
                 // It has had no turn since it was itself a copy.
@@ -154,6 +147,14 @@ impl Session {
     }
 }
 
+/// The agent remembers the paths of its parent's folder.
+pub fn moved_note(spec: &SessionSpec) -> String {
+    let folder = Value::from(spec.working_folder().to_string_lossy());
+    format!(
+        "You now work in {folder}, a copy of the folder of your earlier turns. Leave that one alone."
+    )
+}
+
 /// The turns that the engine remembered at the end of the turn at `last`, each with whether its changes
 /// stood then.
 fn remembered(turns: &[TurnWork], last: Option<usize>) -> Vec<(crate::TurnId, bool)> {
@@ -163,7 +164,8 @@ fn remembered(turns: &[TurnWork], last: Option<usize>) -> Vec<(crate::TurnId, bo
         rewind(work).is_none_or(|own| through.and_then(rewind).is_some_and(|last| last <= own))
     };
     let chosen = turns[..last.map_or(turns.len(), |place| place + 1)].iter();
-    let chosen = chosen.filter(|work| work.has_ended && stood(|work| work.memory_rewind, work));
+    let chosen = chosen
+        .filter(|work| work.has_ended && work.is_taken && stood(|work| work.memory_rewind, work));
     chosen.map(|work| (work.turn.clone(), stood(|work| work.files_rewind, work))).collect()
 }
 

@@ -53,13 +53,14 @@ impl History {
         &self,
         turns: impl IntoIterator<Item = &'a TurnWork>,
     ) -> Result<Option<PathBuf>> {
-        // The project may have moved since.
+        // The project may have moved since. No repository around it may take its place.
+        let folder = self.spec.working_folder();
         let now = |root: &'a PathBuf| {
-            Some(root.as_path())
-                .filter(|root| root.exists())
-                .or(root_of(self.spec.working_folder()))
-                .unwrap_or(root)
-                .to_owned()
+            if !root.exists() && root_of(folder) == Some(folder) {
+                folder.into()
+            } else {
+                root.clone()
+            }
         };
         let mut roots =
             turns.into_iter().filter_map(|work| work.files.as_ref()?.root.as_ref()).map(now);
@@ -69,6 +70,9 @@ impl History {
                 "these turns worked in more than one repository, the later ones in {}; take those by themselves",
                 other.display()
             ))),
+            None if let Some(root) = first.as_ref().filter(|root| !root.exists()) => Err(
+                Error::invalid(format!("these turns worked in {}, which has gone", root.display())),
+            ),
             None => Ok(first),
         }
     }

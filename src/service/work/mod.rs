@@ -28,7 +28,7 @@ use crate::{
     process::locate,
     workspace::{
         self, ChangeSet, Checkpoint, Comparison, Coverage, ObjectId, Objects, Repository, Scan,
-        TreePath, git::root_of,
+        ScanMoment, TreePath, git::root_of,
     },
 };
 
@@ -133,8 +133,14 @@ impl Shared {
 const COPIES: &str = "checkpoints";
 
 impl Workspace {
-    pub fn scan(&self, scopes: Vec<TreePath>) -> Result<Scan> {
-        Scan::take(&self.repository, &self.objects, &self.coverage, scopes, None)
+    pub fn scan(&self, scopes: Vec<TreePath>, last: Option<&Checkpoint>) -> Result<Scan> {
+        Scan::take(
+            &self.repository,
+            &self.objects,
+            &self.coverage,
+            scopes,
+            ScanMoment::Start { last },
+        )
     }
 
     /// Records the checkpoint at the start of some work. `changes` are those of the turn's earlier work.
@@ -153,8 +159,13 @@ impl Workspace {
     pub fn since(&self, files: &TurnFiles) -> Result<(Scan, Comparison)> {
         let before = self.checkpoint(files.before.as_deref().unwrap_or_default())?;
         let Self { repository, objects, coverage } = self;
-        let after =
-            Scan::take(repository, objects, coverage, before.scopes.clone(), Some(&before))?;
+        let after = Scan::take(
+            repository,
+            objects,
+            coverage,
+            before.scopes.clone(),
+            ScanMoment::End { start: &before },
+        )?;
         let Comparison { changes, lost } =
             ChangeSet::between(&before, &after, repository, objects)?;
         let earlier = files.changes.as_deref().map(|id| self.changes(id)).transpose()?;

@@ -79,6 +79,7 @@ pub async fn finish_rewind(shared: &Shared, session: &SessionRef, claim: &mut Cl
                 paths.kept.append(&mut job.event.paths.kept);
                 paths.kept.sort();
                 paths.kept.dedup();
+                paths.restored.retain(|path| paths.kept.binary_search(path).is_err());
                 job.event.paths = paths;
             }
             // Another try would fail too, and keep the session from all other work.

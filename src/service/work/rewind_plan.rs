@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{
     Workspace,
+    fork::moved_note,
     history::{History, why_no_checkpoints},
 };
 use crate::{
@@ -110,7 +111,12 @@ impl Session {
                 "turns have run since the rewind, so the memory cannot come back; --files-only brings back the files, and a fork can start at a turn that was taken back".into(),
             ));
         }
-        let files = job.event.files && wanted.files;
+        let files = job.event.files;
+        if files && !wanted.files || !files && !memory {
+            return Err(refusal(
+                "that would leave out what the last rewind did; undo all of it".into(),
+            ));
+        }
         let event = Rewound {
             files,
             memory,
@@ -118,10 +124,10 @@ impl Session {
             paths: FileOutcomes::default(),
             ..job.event.clone()
         };
-        let is_whole = !has_gone_on && (files, memory) == (job.event.files, job.event.memory);
+        let is_whole = !has_gone_on && memory == job.event.memory;
         let memory_after =
             if memory || is_whole { job.memory_before.clone() } else { history.memory.clone() };
-        let (root, steps) = (job.root.clone(), job.steps.clone().filter(|_| files));
+        let (root, steps) = (job.root.clone(), job.steps.clone());
         let job = RewindJob {
             event,
             memory_before: history.memory.clone(),
@@ -184,6 +190,9 @@ impl Session {
             |work: &TurnWork| work.files_rewind.is_some() && work.memory_rewind.is_none();
         if memory.note.is_none() && history.turns[..place].iter().any(is_unaware) {
             memory.tell("The user has taken back some of your earlier changes. Read a file again before you rely on it.");
+        }
+        if history.turns[place].is_inherited && history.spec.checkout.is_some() {
+            memory.tell(&moved_note(&history.spec));
         }
         Ok(Memory { is_set_up: history.memory.is_set_up, ..memory })
     }
@@ -257,7 +266,7 @@ fn doubt(history: &History, turns: &[&TurnWork]) -> Option<String> {
 fn check(restoring: &RestorePlan, plan: &RewindPlan, history: &History, force: bool) -> Result<()> {
     let list = |paths: &[TreePath]| named(&names(BTreeSet::from_iter(paths)));
     let (what, verb) = if history.spec.is_repair { ("repair", "undo") } else { ("turn", "rewind") };
-    let RestorePlan { blocked, edited, uncopied, .. } = restoring;
+    let RestorePlan { blocked, edited, uncopied, moved_over, .. } = restoring;
     if !blocked.is_empty() {
         Err(refusal(format!("something else is now in the way of {}", list(blocked))))
     } else if !edited.is_empty() && !force {
@@ -269,6 +278,11 @@ fn check(restoring: &RestorePlan, plan: &RewindPlan, history: &History, force: b
             "{} changed after the {what}{}; force the {verb} (--force) to overwrite that",
             list(edited),
             others.unwrap_or_default()
+        )))
+    } else if !moved_over.is_empty() && !force {
+        Err(refusal(format!(
+            "what is now at {} was moved there from a place that is not covered; move it back, or force the {verb} (--force)",
+            list(moved_over)
         )))
     } else if !uncopied.is_empty() && !force {
         let paths = list(uncopied);

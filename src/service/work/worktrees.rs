@@ -1,18 +1,18 @@
 //! Gives a session its own checkout, lands the work in it, and removes it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tokio_util::sync::CancellationToken;
 
 use super::{Workspace, blocking, object_id, scopes};
 use crate::{
-    Error, ErrorKind, Landing, Result, Session, SessionId, SessionSpec, WorktreeInfo,
+    Error, ErrorKind, Forgotten, Landing, Result, Session, SessionId, SessionSpec, WorktreeInfo,
     plumbing::random,
     process::command::Runner,
     service::shared::Shared,
     vocabulary::Checkout,
     workspace::{
-        self, ChangeSet, Checkpoint, Scan, committer::Committer, git::root_of, named, restore,
+        self, ChangeSet, Checkpoint, Scan, ScanMoment, committer::Committer, named, restore,
         worktree::Worktree,
     },
 };
@@ -100,58 +100,53 @@ impl Shared {
         );
         let (git, branch) =
             (self.committer(spec), wanted.branch.unwrap_or_else(|| format!("turnwire/{id}")));
-        let source = match &files {
-            Some(StartingFiles::Now(spec)) => root_of(spec.working_folder()),
-            _ => None,
-        };
-        let source = source.unwrap_or(&project.root).to_owned();
-        let make = move |workspace: &mut Workspace| {
-            let files = files.map(|files| match files {
-                StartingFiles::Now(spec) => {
-                    Ok(workspace.scan(scopes(&spec, &workspace.repository.root))?.checkpoint)
-                }
-                StartingFiles::Checkpoint(id) => workspace.checkpoint(&id),
-            });
-            let files = files.transpose()?;
-            let base = wanted
-                .base
-                .or_else(|| project.branch())
-                .or_else(|| project.commit("HEAD").map(String::from));
-            let base = base.unwrap_or_default();
+        let mut copy = self.starting_copy(&project.root, files).await?;
+        // This may wait long for other sessions and for filters, so it holds no place among the scans.
+        let make = move || {
+            let head = || project.commit("HEAD").map(String::from);
+            let base = wanted.base.or_else(|| project.branch()).or_else(head).unwrap_or_default();
             let name =
-                files.as_ref().and_then(|files| files.head).map_or(base.clone(), String::from);
+                copy.as_ref().and_then(|copy| copy.0.head).map_or(base.clone(), String::from);
             let start = project.commit(&name).ok_or_else(|| {
+                let root = project.root.display();
                 Error::invalid(format!(
-                    "a worktree begins at a commit, and {} has none at {name:?}",
-                    project.root.display()
+                    "a worktree begins at a commit, and {root} has none at {name:?}"
                 ))
             })?;
-            let worktree = Worktree {
-                project,
-                info: WorktreeInfo { path, branch, base, setup: wanted.setup },
-                start,
-                git,
-            };
+            let info = WorktreeInfo { path, branch, base, setup: wanted.setup };
+            let worktree = Worktree { project, info, start, git };
             worktree.create()?;
-            workspace.repository = worktree.checkout();
-            let filled = files.as_ref().map(|files| workspace.lay_out(files)).transpose().and_then(
-                |missing| {
-                    // The commit may not have the session's folder.
-                    std::fs::create_dir_all(&folder).map_err(workspace::failed)?;
-                    match dunce::canonicalize(&folder) {
-                        Ok(real) if real == folder => Ok(missing.flatten()),
-                        _ => Err(Error::invalid(format!(
-                            "at {name}, the session's folder is behind a link"
-                        ))),
-                    }
-                },
-            );
-            let missing = filled.inspect_err(|_| drop(worktree.discard()))?;
+            let missing = copy.as_mut().map_or(Ok(None), |(files, workspace)| {
+                workspace.repository = worktree.checkout();
+                workspace.lay_out(files)
+            });
+            let missing =
+                missing.and_then(|missing| worktree.make_folder(&folder).map(|()| missing));
+            let missing = missing.inspect_err(|_| drop(worktree.discard()))?;
             Ok((Checkout { info: worktree.info, start: start.into(), folder }, missing))
         };
-        let ((checkout, missing), _) = self.in_workspace(&source, make).await?;
+        let (checkout, missing) = blocking(make).await?;
         spec.checkout = Some(checkout);
         Ok(missing)
+    }
+
+    async fn starting_copy(
+        &self,
+        project: &Path,
+        files: Option<StartingFiles>,
+    ) -> Result<Option<(Checkpoint, Workspace)>> {
+        Ok(Some(match files {
+            None => return Ok(None),
+            Some(StartingFiles::Checkpoint(id)) => {
+                self.in_workspace(project, move |workspace| workspace.checkpoint(&id)).await?
+            }
+            Some(StartingFiles::Now(spec)) => {
+                let root = spec.checkout.as_ref().map_or(project, |checkout| &checkout.info.path);
+                let scopes = scopes(&spec, root);
+                self.in_workspace(root, |workspace| Ok(workspace.scan(scopes, None)?.checkpoint))
+                    .await?
+            }
+        }))
     }
 
     /// For a session that was not stored after all.
@@ -161,9 +156,8 @@ impl Shared {
         }
     }
 
-    /// Gives its branch, if that stays.
-    pub async fn retire_worktree(&self, spec: &SessionSpec) -> Result<Option<String>> {
-        let Some(worktree) = self.worktree_of(spec)? else { return Ok(None) };
+    pub async fn retire_worktree(&self, spec: &SessionSpec) -> Result<Forgotten> {
+        let Some(worktree) = self.worktree_of(spec)? else { return Ok(Forgotten::default()) };
         blocking(move || worktree.retire()).await
     }
 
@@ -198,10 +192,18 @@ impl Workspace {
     /// Makes a new checkout's files those of a checkpoint. It may give words for what that has no copy of.
     fn lay_out(&self, files: &Checkpoint) -> Result<Option<String>> {
         let Self { repository, objects, coverage } = self;
-        let now = Scan::take(repository, objects, coverage, files.scopes.clone(), Some(files))?;
+        let now = Scan::take(
+            repository,
+            objects,
+            coverage,
+            files.scopes.clone(),
+            ScanMoment::End { start: files },
+        )?;
         let mut changes = ChangeSet::between(files, &now, repository, objects)?.changes;
-        // What has no copy stays as the commit has it.
-        changes.changes.retain(|change| !change.before.is_uncovered());
+        // What has no copy stays as the commit has it. A submodule's `.git` would lead to the original's.
+        changes
+            .changes
+            .retain(|change| !change.before.is_uncovered() && change.path.file_name() != b".git");
         let kept = restore::apply(&self.plan(&changes)?.steps, &repository.root, objects).kept;
         if !kept.is_empty() {
             return Err(workspace::failed(format_args!("{} could not be written", named(&kept))));

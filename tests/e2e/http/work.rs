@@ -132,4 +132,14 @@ async fn worktrees_obey_the_ceiling_and_the_allowed_folders(lab: &Lab) {
     api.post(&format!("{inner}/fork"), json!({"worktree": true})).await.is(403);
     assert_eq!(lab.sh("git branch | wc -l").await, "3\n");
     api.stop().await;
+
+    let api = lab.serve(&["--max-posture", "workspace-write"]).await;
+    let (outer, _) = create(&api, json!({})).await;
+    api.prompt(&outer, "run: git clone -q . planted").await.rest().await;
+    let new = json!({"cwd": "planted", "worktree": {}});
+    api.post("/v1/sessions", new.clone()).await.refuses(403, "folder_not_allowed", "could rewrite");
+    api.stop().await;
+    let api = lab.serve(&["--max-posture", "workspace-write"]).await;
+    api.post("/v1/sessions", new).await.refuses(403, "folder_not_allowed", "could rewrite");
+    api.stop().await;
 }

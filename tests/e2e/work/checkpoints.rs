@@ -167,6 +167,8 @@ async fn sessions_that_want_no_checkpoints_pay_nothing(lab: &Lab) {
 
     let (_, events) = lab.begin(&["--limit", "checkpoint_bytes=1"], "run: touch more").await;
     assert_has(events.notice("checkpoint_failed"), "checkpoint_bytes");
+    let (_, events) = lab.begin(&[], "run: mkfifo src/.gitignore; touch src/new").await;
+    assert_has(events.notice("checkpoint_failed"), "src/.gitignore is not a file");
 }
 
 async fn a_full_disk_costs_the_turn_only_a_notice(lab: &Lab) {

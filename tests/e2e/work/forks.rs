@@ -5,6 +5,7 @@ use crate::support::{Lab, assert_has};
 cases! {
     REWINDERS: [a_fork_at_a_turn_remembers_up_to_it_and_has_its_files]
     FORKERS: [a_plain_fork_is_fixed_when_it_is_made, a_fork_into_a_worktree_works_there]
+    CLAUDE: [a_conversation_that_cannot_be_found_is_not_emptied]
     OPENCODE: [a_fork_at_a_turn_is_refused_before_anything_is_made]
 }
 
@@ -34,13 +35,20 @@ async fn a_fork_at_a_turn_remembers_up_to_it_and_has_its_files(lab: &Lab) {
     lab.go_on(&copy, "mark4").await;
     assert_eq!(lab.remembered(), ["mark1", "mark2", "mark4"]);
 
+    for (turn, marks) in
+        [("1", "mark1 mark0"), ("2", "mark1 mark2 mark0"), ("last", "mark1 mark2 mark4 mark0")]
+    {
+        lab.go_on(&fork(lab, &copy, &["--at", turn]).await, "mark0").await;
+        assert_eq!(lab.remembered().join(" "), marks);
+    }
+
     // It can go back into what it inherited, and outlives its parent.
     lab.rewind(&id, &["3", "--memory-only"]).await.exits(0);
     let lost_branch = fork(lab, &id, &["--at", "3"]).await;
     lab.cli(&["forget", &id]).await.exits(0);
     lab.rewind(&copy, &["2"]).await.exits(0);
     lab.go_on(&copy, "mark5").await;
-    assert_eq!(lab.remembered(), ["mark1", "mark5"]);
+    assert!(lab.remembered() == ["mark1", "mark5"] && lab.history().concat().contains(&checkout));
     lab.sh(&format!("cd {checkout}; test -e notes.txt -a ! -e two")).await;
     assert_eq!(lab.tree().await, third);
     lab.go_on(&lost_branch, "mark6").await;
@@ -52,7 +60,7 @@ async fn a_plain_fork_is_fixed_when_it_is_made(lab: &Lab) {
     let copy = fork(lab, &id, &[]).await;
     let of_copy = fork(lab, &copy, &[]).await;
     lab.go_on(&id, "mark2").await;
-    lab.go_on(&copy, "mark3").await;
+    assert_eq!(lab.go_on(&copy, "mark3\nsay: own").await.answer(), "own");
     lab.go_on(&copy, "mark4").await;
     assert_eq!(lab.remembered(), ["mark1", "mark3", "mark4"]);
     lab.go_on(&of_copy, "mark5").await;
@@ -89,4 +97,13 @@ async fn a_fork_at_a_turn_is_refused_before_anything_is_made(lab: &Lab) {
         "does not support",
     );
     assert_eq!(lab.sh(r#"git branch | wc -l; "$0" sessions | wc -l"#).await, "1\n2\n");
+}
+
+async fn a_conversation_that_cannot_be_found_is_not_emptied(lab: &Lab) {
+    let (id, _) = lab.begin(&["--posture", "read-local"], "mark1").await;
+    lab.go_on(&id, "mark2").await;
+    lab.set("CLAUDE_CONFIG_DIR", lab.outside("tmp"));
+    for command in [&["fork", &id][..], &["rewind", &id, "2"]] {
+        assert_has(lab.cli(command).await.exits(1).stderr, "CLAUDE_CONFIG_DIR");
+    }
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 use turnwire::{Posture, Rewind, WhichTurn};
 
-use crate::support::{Lab, Transcript, assert_has, eventually, processes, say};
+use crate::support::{Lab, TURNWIRE, Transcript, assert_has, eventually, processes, say};
 
 cases! {
     REWINDERS: [files_and_memory_go_back_and_come_again, a_prompt_that_overflows_can_be_taken_back]
@@ -12,6 +12,8 @@ cases! {
     NEWEST: [
         later_edits_are_named_and_never_lost,
         what_has_no_copy_is_moved_back_or_kept,
+        moves_over_several_turns_lose_nothing,
+        edits_long_after_a_crash_are_the_users,
         a_kill_half_way_is_finished_on_recovery,
         a_rewind_ends_background_commands_unless_it_is_refused,
         no_link_is_written_through,
@@ -130,6 +132,8 @@ async fn later_edits_are_named_and_never_lost(lab: &Lab) {
         ["notes.txt", "src/b.txt", "draft.txt"].map(|name| lab.read(name)),
         ["one\ntwo\nthree\n", "b\n", "unrelated\n"]
     );
+    let session = lab.service().await.session(&id.parse().unwrap()).await.unwrap();
+    assert_has(session.rewind(Rewind::undo().memory_only()).await.unwrap_err(), "undo all of it");
     lab.write("notes.txt", "later still\n");
     assert_has(
         lab.rewind(&id, &["--undo"]).await.exits(2).stderr,
@@ -156,8 +160,10 @@ async fn what_has_no_copy_is_moved_back_or_kept(lab: &Lab) {
     assert_eq!(lab.tree().await, moved);
     lab.rewind(&id, &["1", "--force"]).await.exits(0);
 
+    // A checkpoint in the middle of the turn sees the file that was moved in, too.
+    lab.script("look", &format!("{TURNWIRE} diff {id} --stat")).await;
     let events = lab
-        .go_on(&id, "run: mv data/only .; echo 1 >> other; rm main.o; mv draft.txt d; echo 1 >> d")
+        .go_on(&id, "run: mv data/only .; echo 1 >> other; rm main.o; mv draft.txt d; echo 1 >> d; ../bin/look")
         .await;
     assert_has(events.notice("no_copy"), "main.o went");
     assert_has(lab.rewind(&id, &["last"]).await.exits(2).stderr, "other could not be copied");
@@ -166,6 +172,35 @@ async fn what_has_no_copy_is_moved_back_or_kept(lab: &Lab) {
         (&*printed, &*lab.read("only")),
         ("restored draft.txt\nremoved d\nkept only\nkept other\n", "only\n")
     );
+}
+
+async fn moves_over_several_turns_lose_nothing(lab: &Lab) {
+    lab.dirty_project().await;
+    lab.sh("echo x > data/x; echo y > data/y; sleep 0.1").await;
+    let before = lab.tree().await;
+    let (id, _) = lab.begin(&[], "run: mv data first").await;
+    lab.go_on(&id, "run: mv first second").await;
+    assert!(!lab.cli(&["diff", &id]).await.exits(0).stdout.contains("rows"));
+    lab.rewind(&id, &["1"]).await.exits(0);
+    assert_eq!(lab.tree().await, before);
+
+    lab.go_on(&id, "run: mv data/x x; mv data/y notes.txt").await;
+    lab.go_on(&id, "run: mv x further").await;
+    assert_has(lab.rewind(&id, &["3"]).await.exits(2).stderr, "now at notes.txt was moved there");
+    lab.sh("mv notes.txt data/y").await;
+    assert_eq!(lab.rewind(&id, &["3"]).await.exits(0).stdout, "restored notes.txt\nkept further\n");
+    lab.sh("mv further data/x").await;
+    assert_eq!(lab.tree().await, before);
+}
+
+async fn edits_long_after_a_crash_are_the_users(lab: &Lab) {
+    lab.dirty_project().await;
+    let (id, _) = lab.begin(&[], "hello").await;
+    lab.kill_turn(&id, "", "true").await;
+    let store = rusqlite::Connection::open(lab.outside("data/store.sqlite")).unwrap();
+    store.execute("UPDATE events SET ts = ts - 60000", []).unwrap();
+    lab.write("thesis", "a minute later\n");
+    assert_has(lab.rewind(&id, &["last"]).await.exits(2).stderr, "thesis changed after");
 }
 
 async fn a_kill_half_way_is_finished_on_recovery(lab: &Lab) {

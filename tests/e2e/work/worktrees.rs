@@ -12,10 +12,12 @@ cases! {
     EVERY_FAMILY: [sandboxed_work_stays_in_its_checkout_until_it_lands, no_engine_starts_a_filter_by_itself]
     NEWEST: [
         a_merge_that_cannot_be_made_changes_nothing,
+        a_conflict_is_resolved_in_the_worktree,
         below_ask_nothing_of_the_agents_runs,
         from_ask_up_hooks_and_filters_run,
         a_set_up_runs_until_it_has_succeeded_once,
         forget_keeps_all_work_that_is_not_merged,
+        work_inside_a_submodule_is_never_dropped,
         bad_requests_and_retries_leave_no_checkout,
     ]
 }
@@ -100,6 +102,22 @@ async fn a_merge_that_cannot_be_made_changes_nothing(lab: &Lab) {
     );
 }
 
+async fn a_conflict_is_resolved_in_the_worktree(lab: &Lab) {
+    lab.clean_project().await;
+    let (id, _) = lab.begin(&SANDBOXED, "run: echo ours > notes.txt").await;
+    lab.cli(&["commit", &id]).await.exits(0);
+    lab.sh(&format!(
+        "echo theirs > notes.txt; git commit -qam theirs; ! git -C {} merge main",
+        lab.checkout(&id).await
+    ))
+    .await;
+    assert_has(lab.cli(&["commit", &id]).await.exits(2).stderr, "markers remain in notes.txt");
+    lab.go_on(&id, "run: echo ours > notes.txt").await;
+    lab.cli(&["commit", &id]).await.exits(0);
+    lab.cli(&["merge", &id]).await.exits(0);
+    assert_eq!(lab.read("notes.txt"), "ours\n");
+}
+
 async fn below_ask_nothing_of_the_agents_runs(lab: &Lab) {
     lab.clean_project().await;
     lab.sh("git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),module; mkdir module; git commit -qm module").await;
@@ -112,7 +130,10 @@ async fn below_ask_nothing_of_the_agents_runs(lab: &Lab) {
     lab.sh(&format!("cd {checkout}/module; git init -q; touch a; git add a; git commit -qm a; git config core.fsmonitor {trap:?}
                      git config filter.own.clean '{} filter'; echo '* filter=own' > .gitattributes; touch -d tomorrow a", trap.display()))
         .await;
+    assert_has(lab.cli(&["commit", &id]).await.exits(2).stderr, "submodule module");
+    lab.sh(&format!("rm -rf {checkout}/module; mkdir {checkout}/module")).await;
     lab.cli(&["commit", &id]).await.exits(0);
+    assert_eq!(lab.sprung(), "");
     lab.sh("echo 1 > other; git -c core.hooksPath=/dev/null -c core.fsmonitor= add other; git -c core.hooksPath=/dev/null -c core.fsmonitor= commit -qm other
             rm -f ../sprung")
         .await;
@@ -212,24 +233,30 @@ async fn forget_keeps_all_work_that_is_not_merged(lab: &Lab) {
     let (id, _) = lab
         .begin(
             &["--worktree"],
-            "run: echo work > made; git init -q inner; mkdir -p data/closed; chmod 500 data",
+            "run: echo work > made; git update-index --assume-unchanged notes.txt; echo hidden > notes.txt; git init -q inner; mkdir -p data/closed; chmod 500 data",
         )
         .await;
     let checkout = lab.checkout(&id).await;
     assert_has(lab.cli(&["forget", &id]).await.exits(2).stderr, "inner/");
     lab.sh(&format!("rm -rf {checkout}/inner")).await;
-    assert_has(lab.cli(&["forget", &id]).await.exits(0).stderr, &format!("turnwire/{id} stays"));
+    let told = lab.cli(&["forget", &id]).await.exits(0).stderr;
+    assert!(
+        told.contains(&format!("turnwire/{id} stays")) && told.contains("worktree: data/"),
+        "{told}"
+    );
     assert_eq!(
         lab.sh(&format!(
-            "test ! -e {checkout}; git show turnwire/{id}:made; git worktree list | wc -l"
+            "test ! -e {checkout}; git show turnwire/{id}:made turnwire/{id}:notes.txt; git worktree list | wc -l"
         ))
         .await,
-        "work\n1\n"
+        "work\nhidden\n1\n"
     );
 
-    let (id, _) =
-        lab.begin(&["--worktree", "--base", &format!("turnwire/{id}")], "run: cat made").await;
-    lab.sh(&format!("rm -r {}", lab.checkout(&id).await)).await;
+    let (id, _) = lab
+        .begin(&["--worktree", "--base", &format!("turnwire/{id}")], "run: cat made; rm src/b.txt")
+        .await;
+    lab.sh(&format!("rm -r {}; git init -q ../data", lab.checkout(&id).await)).await;
+    assert_has(lab.rewind(&id, &["1"]).await.exits(2).stderr, "which has gone");
     assert_has(
         lab.cli(&["run", "--resume", &id, "hello"]).await.exits(1).stderr,
         "--worktree --base",
@@ -265,4 +292,34 @@ async fn bad_requests_and_retries_leave_no_checkout(lab: &Lab) {
     );
     let (plain, _) = lab.begin(&[], "hello").await;
     assert_has(lab.cli(&["commit", &plain]).await.exits(2).stderr, "has no worktree");
+}
+
+async fn work_inside_a_submodule_is_never_dropped(lab: &Lab) {
+    lab.clean_project().await;
+    lab.sh("git config --global protocol.file.allow always; git clone -q . ../library; git submodule -q add ../library lib; git commit -qm lib").await;
+    let (plain, _) = lab.begin(&[], "hello").await;
+    let copy = lab.cli(&["fork", &plain, "--worktree"]).await.exits(0).stdout;
+    let checkout = lab.checkout(copy.trim()).await;
+    assert_eq!(
+        lab.sh(&format!("cd {checkout}; git status --porcelain; cat lib/src/a.txt")).await,
+        "a\n"
+    );
+    lab.cli(&["forget", copy.trim()]).await.exits(0);
+
+    lab.go_on(&plain, "run: git submodule -q add ../library second").await;
+    lab.sh(&format!(r#""$0" diff {plain} | git apply -R --check"#)).await;
+
+    let (id, _) = lab
+        .begin(
+            &["--worktree", "--setup", "git submodule -q update --init"],
+            "run: echo work > lib/src/a.txt",
+        )
+        .await;
+    for command in ["commit", "merge", "forget"] {
+        assert_has(lab.cli(&[command, &id]).await.exits(2).stderr, " lib;");
+    }
+    lab.go_on(&id, "run: git -C lib commit -qam work").await;
+    assert_has(lab.cli(&["forget", &id]).await.exits(2).stderr, "not pushed");
+    lab.go_on(&id, "run: git -C lib push -q origin HEAD:refs/heads/work").await;
+    lab.cli(&["forget", &id]).await.exits(0);
 }
