@@ -23,7 +23,7 @@ pub struct Diff {
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct FileDiff {
-    /// Relative to the repository's root.
+    /// Relative to the repository's root. Outside a repository, codex gives whole paths.
     pub path: String,
     /// What became of it.
     pub status: FileStatus,

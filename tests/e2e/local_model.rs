@@ -8,7 +8,7 @@ use tokio::process::Child;
 use crate::support::{Finished, Lab, Transcript, assert_has, eventually};
 
 cases! {
-    LOCAL_MODEL: [an_answer_is_streamed, a_new_process_resumes_with_the_earlier_turn, a_prompt_past_the_context_fails_in_plain_words]
+    LOCAL_MODEL: [an_answer_is_streamed, a_new_process_resumes_with_the_earlier_turn, a_prompt_past_the_context_fails_plainly_and_is_rewound]
 }
 
 const CONTEXT_TOKENS: usize = 2048;
@@ -100,14 +100,18 @@ async fn a_new_process_resumes_with_the_earlier_turn(lab: &Lab) {
     server.stop().await;
 }
 
-async fn a_prompt_past_the_context_fails_in_plain_words(lab: &Lab) {
+async fn a_prompt_past_the_context_fails_plainly_and_is_rewound(lab: &Lab) {
     let server = LlamaServer::start(lab).await;
-    let turn = run_new_session(lab, &"word ".repeat(CONTEXT_TOKENS)).await.exits(1).events();
+    let session = run_new_session(lab, QUESTION).await.exits(0).events().session().to_string();
+    let flood = ["run", "--json", "--resume", &session, &"word ".repeat(CONTEXT_TOKENS)];
+    let turn = lab.cli(&flood).await.exits(1).events();
     let result = turn.one("turn_result");
     assert_eq!(result["status"], "failed", "{turn}");
     assert_eq!(result["code"], "context_full", "{turn}");
     let sentence = result["error"].as_str().unwrap();
     assert_has(sentence, "exceeds the available context size");
     assert!(!sentence.contains('{'), "{sentence}");
+    lab.rewind(&session, &["last"]).await.exits(0);
+    assert_eq!(lab.go_on(&session, "And of Italy?").await.statuses(), ["completed"]);
     server.stop().await;
 }

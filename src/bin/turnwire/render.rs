@@ -73,6 +73,10 @@ impl Renderer {
         match event.payload() {
             Payload::Lifecycle(lifecycle) => self.lifecycle(event, lifecycle),
             Payload::Input(input) if self.is_verbose => {
+                event
+                    .turn()
+                    .into_iter()
+                    .for_each(|turn| self.line(paint(DIM, &format!("turn {turn}"))));
                 self.line(labelled(BOLD, "›", &input.text));
                 input.attachments.iter().for_each(|file| {
                     self.line(paint(DIM, &format!("  + {} ({})", file.name, file.media_type)))
@@ -147,7 +151,7 @@ impl Renderer {
             }
             Payload::Notice(notice) => self.line(labelled(WARN, "note:", &notice.message)),
             Payload::Error(error) => self.error(&error.message),
-            Payload::TurnResult(result) => self.result(result),
+            Payload::TurnResult(result) => self.result(event, result),
             _ => {}
         }
         let tagged = |piece| match piece {
@@ -303,13 +307,20 @@ impl Renderer {
         }
     }
 
-    fn result(&mut self, result: &TurnResult) {
+    fn result(&mut self, event: &Event, result: &TurnResult) {
         if result.status != TurnStatus::Merged {
             let changed = std::mem::take(&mut self.changed);
             self.file_lines(changed.iter().map(work::file_line).collect());
         }
         result.error.iter().for_each(|error| self.error(error));
         (self.last_error, self.follows_answer) = (None, false);
+        if result.code.as_deref() == Some("context_full") && !self.is_repair {
+            let way = format!(
+                "on codex and Claude Code, `turnwire rewind {} last` takes this turn back",
+                event.session()
+            );
+            self.line(labelled(WARN, "note:", &way));
+        }
         if let Some(time) = &result.resets_at {
             self.line(labelled(WARN, "note:", &format!("the limit resets at {time}")));
         }
