@@ -863,7 +863,7 @@ export interface components {
       note?: string;
       /** @description Where a renamed file was. */
       old_path?: string;
-      /** @description Relative to the repository's root. Outside a repository, codex gives whole paths. */
+      /** @description Relative to the repository's root. In codex's own diffs it may be a whole path. */
       path: string;
       /** @description Lines removed. */
       removed: number;

@@ -23,7 +23,7 @@ pub struct Diff {
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct FileDiff {
-    /// Relative to the repository's root. Outside a repository, codex gives whole paths.
+    /// Relative to the repository's root. In codex's own diffs it may be a whole path.
     pub path: String,
     /// What became of it.
     pub status: FileStatus,
