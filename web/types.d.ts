@@ -768,11 +768,8 @@ export interface components {
     Diff: {
       /** @description A unified diff. */
       diff: string;
-      /**
-       * @description Each file that changed.
-       * @default []
-       */
-      files: components["schemas"]["FileDiff"][];
+      /** @description Each file that changed. Events of release 0.1 do not have it. */
+      files?: components["schemas"]["FileDiff"][];
     };
     DiffEvent: {
       agent?: string;

@@ -92,7 +92,7 @@ export function workActions({ id, worktree }) {
 
   async function showChanges() {
     const changes = await get(`${path}/diff`);
-    const content = changes.files.length > 0 ? changesView(changes) : h("p", {}, "No file was changed.");
+    const content = changes.files?.length > 0 ? changesView(changes) : h("p", {}, "No file was changed.");
     dialog("All changes", content).classList.add("wide");
   }
 

@@ -13,8 +13,9 @@ use super::{Error, Result, TurnId, payload::is_default};
 pub struct Diff {
     /// A unified diff.
     pub diff: String,
-    /// Each file that changed.
+    /// Each file that changed. Events of release 0.1 do not have it.
     #[serde(default)]
+    #[cfg_attr(feature = "server", schemars(skip_serializing_if = "Vec::is_empty"))]
     pub files: Vec<FileDiff>,
 }
 

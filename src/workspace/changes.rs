@@ -42,6 +42,9 @@ pub struct Change {
     /// Somebody else changed it between two parts of a sum, or perhaps after a crash.
     #[serde(skip_serializing_if = "is_default")]
     pub has_others_edit: bool,
+    /// A patch is not to show its content.
+    #[serde(skip)]
+    pub is_withheld: bool,
 }
 
 pub struct Comparison {

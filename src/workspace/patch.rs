@@ -103,7 +103,7 @@ struct Writer<'a> {
 impl Writer<'_> {
     /// The text is `None` if it would be far longer than `room`.
     fn file(&self, pair: &FilePair, room: usize) -> (FileDiff, Option<String>) {
-        let FilePair { old_path, new_path, before, after, is_ignored } = *pair;
+        let FilePair { old_path, new_path, before, after, is_ignored, is_withheld } = *pair;
         let status = match (before.is_blank(), after.is_blank()) {
             (true, _) => FileStatus::Added,
             (_, true) => FileStatus::Deleted,
@@ -123,8 +123,14 @@ impl Writer<'_> {
                 || version.content().is_some_and(|id| self.objects.size(id).is_none())
         };
         // An ignored file is often where the secrets are.
-        if is_ignored || lacks_copy(before) || lacks_copy(after) {
-            let why = if is_ignored { "git ignores it" } else { "it is too large or unreadable" };
+        if is_ignored || is_withheld || lacks_copy(before) || lacks_copy(after) {
+            let why = if is_ignored {
+                "git ignores it"
+            } else if is_withheld {
+                "the agent's rules do not let it be read"
+            } else {
+                "it is too large or unreadable"
+            };
             let from = (old_path != new_path).then(|| format!(" from {}", quoted("", old_path)));
             file.note = Some(format!(
                 "{status}{}; {why}, so its content is not shown",

@@ -20,6 +20,7 @@ pub struct FilePair<'a> {
     pub before: Version,
     pub after: Version,
     pub is_ignored: bool,
+    pub is_withheld: bool,
 }
 
 /// One for each file of a patch, in the order of their new paths.
@@ -69,6 +70,7 @@ pub fn pair_up<'a>(set: &'a ChangeSet, objects: &Objects) -> Vec<FilePair<'a>> {
             before: old.before,
             after: new.after,
             is_ignored: old.is_ignored || new.is_ignored,
+            is_withheld: old.is_withheld,
         }
     };
     set.files().filter(|change| !taken.contains(&change.path)).map(pair).collect()

@@ -154,12 +154,14 @@ async fn oversized_and_deep_frames_are_skipped_under_a_memory_cap(lab: &Lab) {
 }
 
 /// The most memory that the process has had, in KiB.
+/// In kB, without the program's own code, which is large in a debug build.
 fn peak_memory(program: &Running) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", program.id())).unwrap();
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok())
-        .unwrap()
+    let size = |name| {
+        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        line.trim().trim_end_matches(" kB").parse::<u64>().unwrap()
+    };
+    size("VmHWM:") - size("RssFile:")
 }
 
 async fn a_sleeping_follower_gets_the_whole_text_and_costs_no_memory(lab: &Lab) {
@@ -174,7 +176,8 @@ async fn a_sleeping_follower_gets_the_whole_text_and_costs_no_memory(lab: &Lab) 
     .await;
     if cfg!(target_os = "linux") {
         // The frames alone are 50 MB.
-        assert!(peak_memory(&follower) < 40 << 10 && peak_memory(&runner) < 50 << 10);
+        let peaks = [&follower, &runner].map(peak_memory);
+        assert!(peaks.iter().all(|peak| *peak < 20 << 10), "{peaks:?} kB");
     }
     assert_eq!(follower.until("text").await["text"], "word ".repeat(300_000));
     follower.kill().await;

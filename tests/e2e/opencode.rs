@@ -262,6 +262,8 @@ async fn a_project_sends_only_its_own_readable_files(lab: &Lab) {
     let turn = Transcript::run(&session, "patch: secret.txt").await;
     assert_eq!(["apple", "banana", "walnut"].map(|word| lab.model_saw(word)), [true, true, false]);
     assert!(!json!(turn.0).to_string().contains("walnut"), "{turn}");
+    let diff = session.diff().await.unwrap().diff;
+    assert!(diff.contains("secret.txt") && !diff.contains("walnut"), "{diff}");
     let opened = Transcript::of(&session).await;
     for part in ["~/key", "secret.txt", "in a prompt"] {
         assert_has(&opened.one("lifecycle")["posture_note"], part);

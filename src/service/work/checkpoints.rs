@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
-use super::{Workspace, scopes};
+use super::{Workspace, scopes, secrets::Secrets};
 use crate::{
     Payload, Result, SessionSpec, TurnId,
     driver::session::{Delivery, Record, TurnFiles},
@@ -26,6 +26,8 @@ pub struct TurnCheckpoints {
     begun: Vec<TurnId>,
     /// Whether the engine has given a diff of its own for the running turn.
     has_engines_diff: bool,
+    /// Read when they are first needed.
+    secrets: Option<Secrets>,
 }
 
 /// What one checkpoint adds to a commit.
@@ -37,8 +39,12 @@ struct Taken {
 impl TurnCheckpoints {
     /// `None` for a session that cannot write, which pays nothing.
     pub fn of(spec: &Arc<SessionSpec>) -> Option<Box<Self>> {
-        let checkpoints =
-            || Self { spec: spec.clone(), begun: Vec::new(), has_engines_diff: false };
+        let checkpoints = || Self {
+            spec: spec.clone(),
+            begun: Vec::new(),
+            has_engines_diff: false,
+            secrets: None,
+        };
         spec.posture.can_write().then(|| Box::new(checkpoints()))
     }
 
@@ -137,6 +143,11 @@ impl TurnCheckpoints {
         else {
             return Ok(None);
         };
+        if self.secrets.is_none() {
+            let spec = shared.with_environment(session, (*self.spec).clone());
+            self.secrets = Some(Secrets::of(shared, &spec).await);
+        }
+        let secrets = self.secrets.clone().unwrap_or_default();
         let (session, id) = (session.clone(), turn.clone());
         let last_heard = if is_late {
             shared.store.read(move |db| db.last_heard(&session, &id)).await?
@@ -164,6 +175,7 @@ impl TurnCheckpoints {
                     format!("{lost} went during this turn; git ignores that, so there is no copy"),
                 ));
             }
+            secrets.withhold(&mut found.changes, &workspace.repository.root);
             let diff = patch(&found.changes, &workspace.objects, Form::Readable, limit).diff;
             if is_late && !diff.files.is_empty() {
                 let message = "this turn's changes were found after a crash, and include any that were made since";

@@ -1,6 +1,9 @@
 //! The patch of one turn, or of a whole session.
 
-use super::history::{History, why_no_checkpoints};
+use super::{
+    history::{History, why_no_checkpoints},
+    secrets::Secrets,
+};
 use crate::{
     Error, Result, Session, WhichTurn,
     payload::Diff,
@@ -43,10 +46,13 @@ impl Session {
             });
         };
         let files = Vec::from_iter(known.iter().filter_map(|work| work.files.clone()));
+        let secrets = Secrets::of(&self.shared, &history.spec).await;
         let limit = self.shared.limits.frame_bytes;
         let (patch, _) = (self.shared)
             .in_workspace(&root, move |workspace| {
-                Ok(patch(&workspace.sum(&files)?, &workspace.objects, Form::Exact, limit))
+                let mut changes = workspace.sum(&files)?;
+                secrets.withhold(&mut changes, &workspace.repository.root);
+                Ok(patch(&changes, &workspace.objects, Form::Exact, limit))
             })
             .await?;
         if patch.is_cut {

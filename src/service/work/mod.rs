@@ -6,6 +6,7 @@ mod fork;
 mod history;
 mod rewind;
 mod rewind_plan;
+mod secrets;
 mod setup;
 mod worktrees;
 

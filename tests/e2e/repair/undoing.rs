@@ -175,9 +175,8 @@ async fn a_repair_in_a_worktree_leaves_the_checkout_alone(lab: &Lab) {
     lab.write("Makefile", "all:\n\t@cat uncommitted mended\n");
     lab.write("uncommitted", "");
     let meeting = lab.outside("tmp");
-    lab.agent(format!(
-        "run: echo fix > mended; cd {meeting:?}; touch begun; until [ -e go ]; do sleep 0.05; done"
-    ));
+    let wait = format!("cd {meeting:?}; touch begun; until [ -e go ]; do sleep 0.05; done");
+    lab.agent(format!("run: echo fix > mended; {}", lab.script("wait", &wait).await.display()));
     let repair = lab.spawn(&words(&lab.repair_flags(&["--yes", "--worktree"])));
     eventually("the agent is at work", async || meeting.join("begun").exists()).await;
     lab.sh("echo more >> notes.txt; git commit -qm meanwhile notes.txt; touch ../tmp/go").await;

@@ -18,7 +18,9 @@ use super::{
 use crate::{
     Error, ErrorKind, Family, Posture, Result, SessionSpec,
     driver::protocol::Opening,
+    plumbing::random,
     process::{Launch, locate},
+    vocabulary::Environment,
     wire::{
         diff::FileText,
         opencode::{self, Ceiling, ProjectFiles, Setting},
@@ -59,6 +61,20 @@ async fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
     let served = served::settings(launch, &opening.tag).await?;
     confine(launch, opening, &served)?;
     relocate::opencode(launch, opening).await
+}
+
+/// Whether the model may read a file, for a session that has not been launched. `launch` is `None` if the
+/// program is missing.
+pub async fn readable_files(
+    spec: &SessionSpec,
+    environment: &Environment,
+    launch: Option<Launch>,
+) -> Result<impl Fn(&Path) -> bool + use<>> {
+    let served = match launch {
+        Some(launch) => served::settings(&launch, &random()).await?,
+        None => Setting::default(),
+    };
+    Sources::read(spec, environment, &served)?.allowed("read", &Ceiling::of(spec))
 }
 
 fn confine(launch: &mut Launch, opening: &mut Opening, served: &Setting) -> Result<()> {
