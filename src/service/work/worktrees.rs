@@ -69,7 +69,7 @@ impl Session {
         work: impl FnOnce(&mut Worktree) -> Result<Landing> + Send + 'static,
     ) -> Result<Landing> {
         let mut worktree = self.shared.worktree_of(&self.spec().await?.0)?.ok_or_else(|| {
-            Error::invalid(format!("session {} has no worktree: its work is in the project's own checkout, so {verb} with git", self.id()))
+            Error::new(ErrorKind::Conflict, format!("session {} has no worktree: its work is in the project's own checkout, so {verb} with git", self.id()))
         })?;
         self.read(move |db, session| db.idle_version(session, verb)).await?;
         self.uncancelled(|_| blocking(move || work(&mut worktree))).await
