@@ -15,6 +15,8 @@ use crate::{
 const FILES: usize = 50_000;
 const ROUNDS: usize = 11;
 const CHANGED_FILES: usize = 10;
+const COMMIT: &str =
+    "git -c user.name=bench -c user.email=bench@localhost -c gc.auto=0 commit -qm all";
 
 pub fn checkpoints(programs: &Programs) -> Result<()> {
     let (runtime, rig) = (Runtime::new()?, programs.real_rig()?);
@@ -47,6 +49,12 @@ pub fn checkpoints(programs: &Programs) -> Result<()> {
             befores.push(ours.0 - floor.0);
             afters.push(ours.1 - floor.1);
         }
+        let growth = (size()? - at_first) / ROUNDS as f64;
+        let mut committed = Vec::new();
+        for round in 0..ROUNDS {
+            shell(&rig, &format!("{COMMIT} -a"))?;
+            committed.push(turn(&watched, round).await?.0 - turn(&plain, round).await?.0);
+        }
         service.shutdown().await;
 
         println!("- `git status` on {FILES} files: {:.0} ms", status * 1e3);
@@ -54,11 +62,11 @@ pub fn checkpoints(programs: &Programs) -> Result<()> {
             ("The first checkpoint", median(firsts), 3.0),
             ("A checkpoint before a turn", median(befores), 1.5),
             ("A checkpoint after a turn, with its diff", median(afters), 1.5),
+            ("A checkpoint after a new commit", median(committed), 1.5),
         ] {
             at_most(&format!("{what}, {:.0} ms", seconds * 1e3), seconds / status, target, "×");
         }
         let stamps = shell(&rig, "cat ../data/checkpoints/stamps/* | wc -c")?.1.trim().parse::<f64>()?;
-        let growth = (size()? - at_first) / ROUNDS as f64;
         println!("- The data folder: {:.1} MiB once, then {growth:.0} KiB a round, for {} edited files of 2 KiB", stamps / MIB, 2 * CHANGED_FILES);
         Ok(())
     })
@@ -94,9 +102,8 @@ fn make_repository(rig: &Rig) -> Result<()> {
         fs::create_dir_all(&folder)?;
         fs::write(folder.join(format!("file{number}.rs")), text)?;
     }
-    let commit = "git -c user.name=bench -c user.email=bench@localhost -c gc.auto=0 commit -qm all";
     let script = format!(
-        "git init -q; echo target > .gitignore; echo '* text=auto' > .gitattributes; git add .; {commit}; git gc -q
+        "git init -q; echo target > .gitignore; echo '* text=auto' > .gitattributes; git add .; {COMMIT}; git gc -q
          mkdir target; touch target/built draft; sleep 1; git status"
     );
     shell(rig, &script).map(drop)

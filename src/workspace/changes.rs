@@ -65,7 +65,7 @@ impl ChangeSet {
         let mut paths = BTreeSet::from_iter(before.entries.keys().chain(after.entries.keys()));
         if earlier_tree.is_some() || before.usual_modes != after.usual_modes {
             paths.extend(
-                earlier_tree.into_iter().chain([&later.tree]).flat_map(|tree| tree.0.keys()),
+                earlier_tree.into_iter().chain([&*later.tree]).flat_map(|tree| tree.0.keys()),
             );
         }
         let earlier_tree = earlier_tree.unwrap_or(&later.tree);

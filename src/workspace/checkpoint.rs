@@ -1,10 +1,12 @@
 //! The files of a repository at one moment: a commit, and each path that differs from it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     io,
+    sync::{Arc, Mutex},
 };
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -13,7 +15,7 @@ use super::{
     objects::{HashKind, ObjectId, Objects},
     path::TreePath,
 };
-use crate::{Result, vocabulary::payload::is_default};
+use crate::{Result, plumbing::lock, vocabulary::payload::is_default};
 
 /// Entries in a chunk, on average. A chunk ends where a path's hash says, so that a change to one entry
 /// leaves the other chunks as they are, to be shared.
@@ -121,7 +123,28 @@ pub enum NodeKind {
     Link,
 }
 
+/// The last tree of a `HEAD`, with its commit and scopes. Listing one takes a quarter of a checkpoint's
+/// time, and most turns leave `HEAD` where it was.
+static LAST_HEAD: Mutex<Option<(TreeKey, Arc<Tree>)>> = Mutex::new(None);
+
+type TreeKey = (Option<ObjectId>, Vec<TreePath>);
+
 impl Tree {
+    pub fn of_head(
+        repository: &Repository,
+        head: Option<ObjectId>,
+        scopes: &[TreePath],
+        with_sizes: bool,
+    ) -> Result<Arc<Self>> {
+        let (key, last) = ((head, scopes.to_vec()), lock(&LAST_HEAD).clone());
+        if let Some((_, tree)) = last.filter(|(other, _)| *other == key && !with_sizes) {
+            return Ok(tree);
+        }
+        let tree = Arc::new(Self::read(repository, head, scopes, with_sizes)?);
+        *lock(&LAST_HEAD) = Some((key, tree.clone()));
+        Ok(tree)
+    }
+
     pub fn read(
         repository: &Repository,
         commit: Option<ObjectId>,

@@ -26,7 +26,7 @@ mod submodules;
 mod walk;
 pub mod worktree;
 
-use std::{fmt, path::PathBuf, thread::ScopedJoinHandle};
+use std::{fmt, path::PathBuf, sync::Mutex, thread::ScopedJoinHandle};
 
 use tokio_util::sync::CancellationToken;
 
@@ -47,11 +47,12 @@ pub use self::{
     path::{TreePath, named, names},
     scan::{Scan, ScanMoment},
 };
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, plumbing::lock};
 
 /// More threads than this only wait for the file system.
 const MOST_THREADS: usize = 8;
 const ITEMS_FOR_A_THREAD: usize = 32;
+const SHARES_FOR_A_THREAD: usize = 32;
 
 /// What a checkpoint leaves out, and when it gives up.
 #[derive(Clone)]
@@ -84,11 +85,21 @@ fn in_parallel<'a, T: Sync, R: Send>(items: &'a [T], work: impl Fn(&'a T) -> R +
         return items.iter().map(work).collect();
     }
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-    let shares = items.chunks(items.len().div_ceil(threads).max(ITEMS_FOR_A_THREAD));
-    std::thread::scope(|scope| {
-        let start = |share: &'a [T]| scope.spawn(|| Vec::from_iter(share.iter().map(&work)));
-        Vec::from_iter(shares.map(start)).into_iter().flat_map(joined).collect()
-    })
+    // In small shares, so that no thread is left with the slow items alone.
+    let share = items.len().div_ceil(threads * SHARES_FOR_A_THREAD).max(ITEMS_FOR_A_THREAD);
+    let shares = Mutex::new(items.chunks(share).enumerate());
+    let take_shares = || {
+        let taken = std::iter::from_fn(|| lock(&shares).next());
+        Vec::from_iter(taken.map(|(place, share)| (place, Vec::from_iter(share.iter().map(&work)))))
+    };
+    let mut done = std::thread::scope(|scope| {
+        let others = Vec::from_iter((1..threads).map(|_| scope.spawn(take_shares)));
+        Vec::from_iter(take_shares().into_iter().chain(others.into_iter().flat_map(joined)))
+    });
+    done.sort_by_key(|(place, _)| *place);
+    let mut results = Vec::with_capacity(items.len());
+    done.into_iter().for_each(|(_, share)| results.extend(share));
+    results
 }
 
 fn joined<T>(thread: ScopedJoinHandle<T>) -> T {

@@ -3,12 +3,13 @@
 use std::{
     collections::{BTreeMap, HashSet},
     io,
+    sync::Arc,
     time::SystemTime,
 };
 
 use super::{
     Coverage,
-    checkpoint::{Checkpoint, Entry, NodeKind, Tree, UsualModes},
+    checkpoint::{Checkpoint, Entry, Node, NodeKind, Tree, UsualModes},
     disk::{Kind, TICK, Version, nanoseconds},
     failed,
     git::Repository,
@@ -22,7 +23,7 @@ use crate::Result;
 
 pub struct Scan {
     pub checkpoint: Checkpoint,
-    pub tree: Tree,
+    pub tree: Arc<Tree>,
     /// That of the earlier checkpoint, if it has another commit.
     pub earlier_tree: Option<Tree>,
     found: Vec<Found>,
@@ -44,6 +45,13 @@ struct Reader<'a> {
     tree: &'a Tree,
     stamps: Option<Stamps>,
     index: Option<IndexStamps>,
+}
+
+struct Reading<'a> {
+    version: Version,
+    /// What the commit has at its path.
+    node: Option<&'a Node>,
+    stamp: Option<(u64, Stamp)>,
 }
 
 impl Scan {
@@ -70,23 +78,22 @@ impl Scan {
                 let index = uses_index.then(|| IndexStamps::read(repository)).flatten();
                 (Stamps::load(&stamps_file, hash), index)
             });
-            let tree = Tree::read(repository, head, &scopes, uses_index)?;
+            let tree = Tree::of_head(repository, head, &scopes, uses_index)?;
             let other_head = earlier.map(|earlier| earlier.head).filter(|other| *other != head);
             let earlier_tree =
                 other_head.map(|head| Tree::read(repository, head, &scopes, false)).transpose()?;
-            let earlier = earlier.map(|earlier| (earlier, earlier_tree.as_ref().unwrap_or(&tree)));
+            let earlier = earlier.map(|earlier| (earlier, earlier_tree.as_ref().unwrap_or(&*tree)));
             let found = Walk { repository, coverage, tree: &tree, earlier, last }.run(&scopes)?;
             Result::<_>::Ok((tree, earlier_tree, found, joined(known)))
         })?;
         let reader = Reader { repository, objects, coverage, hash, tree: &tree, stamps, index };
-        let versions = in_parallel(&found, |found| reader.version(found));
-        let versions = versions.into_iter().collect::<Result<Vec<_>>>()?;
+        let readings = in_parallel(&found, |found| reader.read(found, taken));
+        let readings = readings.into_iter().collect::<Result<Vec<_>>>()?;
 
-        let nodes = in_parallel(&found, |found| tree.0.get(&found.path));
-        let kinds = nodes.iter().map(|node| node.map(|node| node.kind));
+        let kinds = readings.iter().map(|reading| reading.node.map(|node| node.kind));
         let usual_modes = usual_modes(kinds.zip(&found));
         let mut entries = BTreeMap::new();
-        for ((found, version), node) in found.iter().zip(&versions).zip(&nodes) {
+        for (found, Reading { version, node, .. }) in found.iter().zip(&readings) {
             if node.is_none_or(|node| node.version(usual_modes) != *version) {
                 let is_moved_in = earlier.is_some_and(|earlier| reader.is_moved_in(found, earlier));
                 let entry = Entry {
@@ -98,21 +105,13 @@ impl Scan {
                 entries.insert(found.path.clone(), entry);
             }
         }
-        if nodes.iter().flatten().count() < tree.0.len() {
+        if readings.iter().filter_map(|reading| reading.node).count() < tree.0.len() {
             let present: HashSet<_> = found.iter().map(|found| &found.path).collect();
             let missing = tree.0.keys().filter(|path| !present.contains(path));
             entries.extend(missing.map(|path| (path.clone(), Entry::default())));
         }
 
-        let stamps = Vec::from_iter(found.iter().zip(&versions).filter_map(|(found, version)| {
-            Some(Stamp::of(
-                &found.path,
-                &found.stat,
-                version.content()?,
-                taken,
-                reader.stamps.as_ref(),
-            ))
-        }));
+        let stamps = Vec::from_iter(readings.iter().filter_map(|reading| reading.stamp));
         Stamps::replace(reader.stamps.as_ref(), &stamps, &stamps_file, objects);
         let stamps = Some(stamps_id);
         let checkpoint = Checkpoint { scopes, hash, head, usual_modes, taken, stamps, entries };
@@ -127,15 +126,23 @@ impl Scan {
     }
 }
 
-impl Reader<'_> {
-    fn version(&self, Found { path, stat, is_covered, .. }: &Found) -> Result<Version> {
+impl<'a> Reader<'a> {
+    fn read(&self, found: &Found, began: u64) -> Result<Reading<'a>> {
+        let node = self.tree.0.get(&found.path);
+        let version = self.version(found, node)?;
+        let stamp = |id| Stamp::of(&found.path, &found.stat, id, began, self.stamps.as_ref());
+        Ok(Reading { version, node, stamp: version.content().map(stamp) })
+    }
+
+    fn version(&self, found: &Found, node: Option<&Node>) -> Result<Version> {
+        let Found { path, stat, is_covered, .. } = found;
         if !is_covered {
             return Ok(stat.uncovered());
         } else if stat.kind == Kind::Folder {
             return Ok(Version::Folder { mode: stat.mode });
         }
         let known = (self.stamps.as_ref().and_then(|stamps| stamps.content(path, stat)))
-            .or_else(|| self.index.as_ref()?.content(path, stat, self.tree));
+            .or_else(|| self.index.as_ref()?.content(path, stat, node?));
         let file = || self.repository.root.join(path.to_path());
         if known.is_none() {
             self.coverage.check_cancelled()?;
@@ -143,7 +150,7 @@ impl Reader<'_> {
         let Some(id) = known.or_else(|| stat.hash_content(&file(), self.hash).ok()) else {
             return Ok(stat.uncovered());
         };
-        let is_in_git = self.tree.0.get(path).is_some_and(|node| node.id == id);
+        let is_in_git = node.is_some_and(|node| node.id == id);
         if is_in_git || self.objects.size(id) == Some(stat.size) {
             return Ok(stat.with_content(id));
         }

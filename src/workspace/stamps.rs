@@ -1,10 +1,12 @@
 //! Remembers which content a file had when its size, times and inode were as they are, so that it need
 //! not be read again. Losing this costs only time.
 
-use std::{collections::HashMap, fs, io::Write, path::Path};
+use std::{fs, io::Write, path::Path};
+
+use foldhash::HashMap;
 
 use super::{
-    checkpoint::Tree,
+    checkpoint::Node,
     disk::{Stat, TICK, nanoseconds, quick_hash},
     git::{self, Repository},
     objects::{HashKind, ObjectId, Objects},
@@ -57,7 +59,11 @@ impl Stamps {
             let id = ObjectId::from_bytes(id).filter(|id| id.kind() == kind)?;
             Some((key, Stamp { stat, arrived, id }))
         });
-        Some(Self(rows.collect::<Option<Vec<_>>>()?.into_iter().collect()))
+        let mut stamps = HashMap::with_capacity_and_hasher(rows.len(), Default::default());
+        for row in rows {
+            stamps.extend([row?]);
+        }
+        Some(Self(stamps))
     }
 
     pub fn content(&self, path: &TreePath, stat: &Stat) -> Option<ObjectId> {
@@ -138,8 +144,8 @@ impl IndexStamps {
     }
 
     /// The commit's blob, if the file is byte for byte that. Any change of line ends changes the size.
-    pub fn content(&self, path: &TreePath, stat: &Stat, tree: &Tree) -> Option<ObjectId> {
-        let (row, node) = (self.0.get(path)?, tree.0.get(path)?);
+    pub fn content(&self, path: &TreePath, stat: &Stat, node: &Node) -> Option<ObjectId> {
+        let row = self.0.get(path)?;
         let inode = stat.identity.inode as u32;
         let is_same =
             (row.changed, row.modified, row.inode) == (stat.changed, stat.modified, inode);

@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeSet, HashMap},
     fs,
     io::Read,
+    sync::LazyLock,
 };
 
 use super::{
@@ -52,6 +53,19 @@ pub struct Walk<'a> {
 
 impl Walk<'_> {
     pub fn run(&self, scopes: &[TreePath]) -> Result<Vec<Found>> {
+        let index = LazyLock::new(|| self.repository.read(&["ls-files", "-z"]));
+        std::thread::scope(|threads| {
+            threads.spawn(|| LazyLock::force(&index));
+            self.descend(scopes, || index.as_deref().map_err(Clone::clone))
+        })
+    }
+
+    /// `index` waits for the names in git's index, which are read meanwhile.
+    fn descend<'i>(
+        &self,
+        scopes: &[TreePath],
+        index: impl Fn() -> Result<&'i [u8]>,
+    ) -> Result<Vec<Found>> {
         let moved = self
             .last
             .iter()
@@ -64,14 +78,15 @@ impl Walk<'_> {
             .collect();
         let is_there = |scope: &&TreePath| is_real_folder(&self.on_disk(scope));
         let mut folders = Vec::from_iter(scopes.iter().filter(is_there).cloned());
-        let (mut all, mut untracked, mut index, mut bytes) = (Vec::new(), Vec::new(), None, 0);
+        let mut all = Vec::with_capacity(self.tree.0.len() * 2);
+        let (mut untracked, mut bytes) = (Vec::new(), 0);
         let mut unreadable = BTreeSet::new();
         while !folders.is_empty() || !untracked.is_empty() {
             self.coverage.check_cancelled()?;
             let first = all.len();
             // Git is asked about ignore rules only when no known folder is left to read.
             if folders.is_empty() {
-                all.extend(self.classify(std::mem::take(&mut untracked), &mut index)?);
+                all.extend(self.classify(std::mem::take(&mut untracked), index()?)?);
                 let new = all[first..].iter().filter(|found| found.is_covered);
                 bytes += new.map(|found| found.stat.size.max(BLOCK)).sum::<u64>();
                 self.check_size(bytes)?;
@@ -130,20 +145,9 @@ impl Walk<'_> {
         })
     }
 
-    /// `index` is read when it is first needed.
-    fn classify(&self, mut all: Vec<Found>, index: &mut Option<Vec<u8>>) -> Result<Vec<Found>> {
-        let (ignored, listed) = std::thread::scope(|threads| {
-            let listed = index
-                .is_none()
-                .then(|| threads.spawn(|| self.repository.read(&["ls-files", "-z"])));
-            (
-                self.repository.ignored(all.iter().map(|found| &found.path)),
-                listed.map(super::joined),
-            )
-        });
-        *index = listed.transpose()?.or(index.take());
-        let (ignored, staged) =
-            (ignored?, Vec::from_iter(git::fields(index.as_deref().unwrap_or_default())));
+    fn classify(&self, mut all: Vec<Found>, index: &[u8]) -> Result<Vec<Found>> {
+        let ignored = self.repository.ignored(all.iter().map(|found| &found.path))?;
+        let staged = Vec::from_iter(git::fields(index));
         let is_staged = |path: &TreePath| {
             let inner = [path.bytes(), b"/"].concat();
             let next = staged.get(staged.partition_point(|other| **other < inner[..]));
