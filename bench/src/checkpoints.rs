@@ -21,8 +21,8 @@ const COMMIT: &str =
 pub fn checkpoints(programs: &Programs) -> Result<()> {
     let (runtime, rig) = (Runtime::new()?, programs.real_rig()?);
     make_repository(&rig)?;
-    let status = || Ok(shell(&rig, "exec git status")?.0);
-    let status = median((0..ROUNDS).map(|_| status()).collect::<Result<Vec<_>>>()?);
+    // Timed beside each turn, because a machine's speed drifts.
+    let status = || anyhow::Ok(shell(&rig, "exec git status")?.0);
     runtime.block_on(async {
         let service = Service::open(rig.config()).await?;
         let open = async |spec| {
@@ -39,32 +39,36 @@ pub fn checkpoints(programs: &Programs) -> Result<()> {
         let (mut firsts, mut befores, mut afters) = (Vec::new(), Vec::new(), Vec::new());
         for round in 0..ROUNDS {
             fs::remove_dir_all(copies.join("stamps"))?;
-            firsts.push(turn(&watched, round).await?.0 - turn(&plain, round).await?.0);
+            let status = status()?;
+            firsts.push((turn(&watched, round).await?.0 - turn(&plain, round).await?.0, status));
             shell(&rig, "git checkout -q .; sleep 1; git status")?;
         }
         let size = || anyhow::Ok(shell(&rig, "du -sk ../data/checkpoints | cut -f1")?.1.trim().parse::<f64>()?);
         let at_first = size()?;
         for round in ROUNDS..2 * ROUNDS {
+            let status = status()?;
             let (ours, floor) = (turn(&watched, round).await?, turn(&plain, round + 2 * ROUNDS).await?);
-            befores.push(ours.0 - floor.0);
-            afters.push(ours.1 - floor.1);
+            befores.push((ours.0 - floor.0, status));
+            afters.push((ours.1 - floor.1, status));
         }
         let growth = (size()? - at_first) / ROUNDS as f64;
         let mut committed = Vec::new();
         for round in 0..ROUNDS {
-            shell(&rig, &format!("{COMMIT} -a"))?;
-            committed.push(turn(&watched, round).await?.0 - turn(&plain, round).await?.0);
+            shell(&rig, &format!("{COMMIT} -a; sleep 1; git status"))?;
+            let status = status()?;
+            committed.push((turn(&watched, round).await?.0 - turn(&plain, round).await?.0, status));
         }
         service.shutdown().await;
 
-        println!("- `git status` on {FILES} files: {:.0} ms", status * 1e3);
-        for (what, seconds, target) in [
-            ("The first checkpoint", median(firsts), 3.0),
-            ("A checkpoint before a turn", median(befores), 1.5),
-            ("A checkpoint after a turn, with its diff", median(afters), 1.5),
-            ("A checkpoint after a new commit", median(committed), 1.5),
+        for (what, pairs, target) in [
+            ("The first checkpoint", firsts, 3.0),
+            ("A checkpoint before a turn", befores, 1.5),
+            ("A checkpoint after a turn, with its diff", afters, 1.5),
+            ("A checkpoint after a new commit", committed, 1.5),
         ] {
-            at_most(&format!("{what}, {:.0} ms", seconds * 1e3), seconds / status, target, "×");
+            let (ours, status): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
+            let [ours, status] = [ours, status].map(|seconds| median(seconds) * 1e3);
+            at_most(&format!("{what}, {ours:.0} ms against {status:.0} ms for `git status`"), ours / status, target, "×");
         }
         let stamps = shell(&rig, "cat ../data/checkpoints/stamps/* | wc -c")?.1.trim().parse::<f64>()?;
         println!("- The data folder: {:.1} MiB once, then {growth:.0} KiB a round, for {} edited files of 2 KiB", stamps / MIB, 2 * CHANGED_FILES);

@@ -278,6 +278,8 @@ pub struct Landing {
 pub struct Forgotten {
     /// The branch of its worktree, if that has work which is not merged.
     pub kept_branch: Option<String>,
-    /// The paths of its worktree that git ignores, which went with it.
+    /// The folder to which the files that git ignores in its worktree were moved, if there were any.
+    pub ignored_files: Option<PathBuf>,
+    /// The ignored paths that went with the worktree: tools' caches, and files that the project has too.
     pub deleted: Vec<String>,
 }

@@ -12,6 +12,7 @@ pub mod git;
 #[cfg(feature = "repair")]
 mod git_state;
 mod landing;
+mod leftovers;
 mod objects;
 pub mod patch;
 mod path;
@@ -23,6 +24,7 @@ pub mod restore;
 mod scan;
 mod stamps;
 mod submodules;
+mod tree;
 mod walk;
 pub mod worktree;
 

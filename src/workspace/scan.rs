@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     Coverage,
-    checkpoint::{Checkpoint, Entry, Node, NodeKind, Tree, UsualModes},
+    checkpoint::{Checkpoint, Entry, UsualModes},
     disk::{Kind, TICK, Version, nanoseconds},
     failed,
     git::Repository,
@@ -17,6 +17,7 @@ use super::{
     objects::{HashKind, Objects},
     path::TreePath,
     stamps::{IndexStamps, Stamp, Stamps},
+    tree::{Node, NodeKind, Tree},
     walk::{Found, Walk},
 };
 use crate::Result;
@@ -112,7 +113,7 @@ impl Scan {
         }
 
         let stamps = Vec::from_iter(readings.iter().filter_map(|reading| reading.stamp));
-        Stamps::replace(reader.stamps.as_ref(), &stamps, &stamps_file, objects);
+        Stamps::save(reader.stamps, &stamps, &stamps_file, objects);
         let stamps = Some(stamps_id);
         let checkpoint = Checkpoint { scopes, hash, head, usual_modes, taken, stamps, entries };
         Ok(Self { checkpoint, tree, earlier_tree, found })

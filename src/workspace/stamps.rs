@@ -1,25 +1,34 @@
 //! Remembers which content a file had when its size, times and inode were as they are, so that it need
 //! not be read again. Losing this costs only time.
 
-use std::{fs, io::Write, path::Path};
+use std::{
+    fs::{self, File},
+    io::Write,
+    path::Path,
+};
 
 use foldhash::HashMap;
 
 use super::{
-    checkpoint::Node,
     disk::{Stat, TICK, nanoseconds, quick_hash},
     git::{self, Repository},
     objects::{HashKind, ObjectId, Objects},
     path::TreePath,
+    tree::Node,
 };
 
 /// Of a file system that keeps whole seconds.
 const COARSE_TICK: u64 = 2_000_000_000;
 /// Of the 256 folders of loose objects, git looks at one, and packs them if it has more than this.
 const MANY_LOOSE: usize = 27;
+/// In the place of `arrived`, it takes an earlier row back.
+const GONE: u64 = u64::MAX;
 
-/// By the hash of each file's identity.
-pub struct Stamps(HashMap<u64, Stamp>);
+pub struct Stamps {
+    by_identity: HashMap<u64, Stamp>,
+    /// In the file, where a later row for an identity replaces an earlier one.
+    rows: usize,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Stamp {
@@ -51,56 +60,64 @@ impl Stamp {
 impl Stamps {
     pub fn load(file: &Path, kind: HashKind) -> Option<Self> {
         let bytes = fs::read(file).ok()?;
-        let rows = bytes.chunks(if kind == HashKind::Sha1 { 44 } else { 56 }).map(|row| {
+        let rows = bytes.chunks(if kind == HashKind::Sha1 { 44 } else { 56 });
+        let mut stamps = Self {
+            by_identity: HashMap::with_capacity_and_hasher(rows.len(), Default::default()),
+            rows: rows.len(),
+        };
+        for row in rows {
             let (key, rest) = row.split_first_chunk()?;
             let (stat, rest) = rest.split_first_chunk()?;
             let (arrived, id) = rest.split_first_chunk()?;
             let [key, stat, arrived] = [key, stat, arrived].map(|bytes| u64::from_le_bytes(*bytes));
             let id = ObjectId::from_bytes(id).filter(|id| id.kind() == kind)?;
-            Some((key, Stamp { stat, arrived, id }))
-        });
-        let mut stamps = HashMap::with_capacity_and_hasher(rows.len(), Default::default());
-        for row in rows {
-            stamps.extend([row?]);
+            match arrived {
+                GONE => stamps.by_identity.remove(&key),
+                _ => stamps.by_identity.insert(key, Stamp { stat, arrived, id }),
+            };
         }
-        Some(Self(stamps))
+        Some(stamps)
     }
 
     pub fn content(&self, path: &TreePath, stat: &Stat) -> Option<ObjectId> {
-        let stamp = self.0.get(&quick_hash(stat.identity))?;
+        let stamp = self.by_identity.get(&quick_hash(stat.identity))?;
         (stamp.stat == quick_hash((path, stat))).then_some(stamp.id)
     }
 
     /// When a checkpoint first covered this file, under any name. `None` if the last one did not.
     pub fn arrived(&self, stat: &Stat) -> Option<u64> {
-        Some(self.0.get(&quick_hash(stat.identity))?.arrived)
+        Some(self.by_identity.get(&quick_hash(stat.identity))?.arrived)
     }
 
-    /// Writes `new` in the place of `old`, if they differ.
-    pub fn replace(old: Option<&Self>, new: &[(u64, Stamp)], file: &Path, objects: &Objects) {
-        let is_same = |old: &Self| {
-            old.0.len() == new.len() && new.iter().all(|(key, stamp)| old.0.get(key) == Some(stamp))
-        };
-        if old.is_some_and(is_same) {
-            return;
-        }
-        let mut bytes = Vec::with_capacity(new.len() * 56);
-        for (key, Stamp { stat, arrived, id }) in new {
-            for part in
-                [&key.to_le_bytes(), &stat.to_le_bytes(), &arrived.to_le_bytes(), id.bytes()]
-            {
-                bytes.extend_from_slice(part);
-            }
-        }
-        let write = |mut scratch: tempfile::NamedTempFile| {
-            scratch.write_all(&bytes)?;
+    /// Makes `file`, which held `old`, hold `new`. It appends what differs, until a fifth is out of date.
+    pub fn save(old: Option<Self>, new: &[(u64, Stamp)], file: &Path, objects: &Objects) {
+        let appended = old.and_then(|Self { mut by_identity, rows }| {
+            let differs = |(key, stamp): &(u64, Stamp)| by_identity.remove(key) != Some(*stamp);
+            let mut changed = Vec::from_iter(new.iter().copied().filter(differs));
+            let gone = |(key, stamp)| (key, Stamp { arrived: GONE, ..stamp });
+            changed.extend(by_identity.into_iter().map(gone));
+            (rows + changed.len() <= new.len() + new.len() / 4).then_some(())?;
+            File::options().append(true).open(file).ok()?.write_all(&to_rows(&changed)).ok()
+        });
+        let replace = |mut scratch: tempfile::NamedTempFile| {
+            scratch.write_all(&to_rows(new))?;
             Ok(scratch.persist(file)?)
         };
-        if objects.scratch_file().and_then(write).is_err() {
+        if appended.is_none() && objects.scratch_file().and_then(replace).is_err() {
             // Old stamps would make newer files look moved in.
             let _ = fs::remove_file(file);
         }
     }
+}
+
+fn to_rows(stamps: &[(u64, Stamp)]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(stamps.len() * 56);
+    for (key, Stamp { stat, arrived, id }) in stamps {
+        for part in [&key.to_le_bytes(), &stat.to_le_bytes(), &arrived.to_le_bytes(), id.bytes()] {
+            bytes.extend_from_slice(part);
+        }
+    }
+    bytes
 }
 
 /// What git's index says of each file, which stands in for stamps at a repository's first checkpoint.

@@ -4,16 +4,18 @@ use std::{
     collections::{BTreeSet, HashMap},
     fs,
     io::Read,
+    path::{Path, PathBuf},
     sync::LazyLock,
 };
 
 use super::{
     Coverage,
-    checkpoint::{Checkpoint, Tree},
+    checkpoint::Checkpoint,
     disk::{Identity, Kind, Stat, is_real_folder},
     git::{self, Repository},
     in_parallel,
     path::TreePath,
+    tree::Tree,
 };
 use crate::{Error, Result};
 
@@ -155,19 +157,14 @@ impl Walk<'_> {
                 || next.is_some_and(|next| next.starts_with(&inner))
         };
         for found in &mut all {
-            let is_unwanted = ignored.contains(&found.path) || self.is_artefact(found);
+            let is_unwanted = ignored.contains(&found.path)
+                || found.stat.kind == Kind::Folder && is_artefact(&self.on_disk(&found.path));
             if found.path.file_name() == b".git" || is_unwanted && !is_staged(&found.path) {
                 found.is_ignored = true;
                 found.is_covered &= found.stat.kind == Kind::Link || self.is_small_text(found);
             }
         }
         Ok(all)
-    }
-
-    fn is_artefact(&self, Found { path, stat, .. }: &Found) -> bool {
-        stat.kind == Kind::Folder
-            && (ARTEFACTS.iter().any(|name| name.as_bytes() == path.file_name())
-                || self.on_disk(path).join("CACHEDIR.TAG").exists())
     }
 
     fn is_small_text(&self, Found { path, stat, .. }: &Found) -> bool {
@@ -189,7 +186,12 @@ impl Walk<'_> {
         Err(Error::past_limit(what, "checkpoint_bytes", limit as usize))
     }
 
-    fn on_disk(&self, path: &TreePath) -> std::path::PathBuf {
+    fn on_disk(&self, path: &TreePath) -> PathBuf {
         self.repository.root.join(path.to_path())
     }
+}
+
+/// Whether it is a folder that a tool fills, and can fill again.
+pub fn is_artefact(folder: &Path) -> bool {
+    ARTEFACTS.iter().any(|name| folder.ends_with(name)) || folder.join("CACHEDIR.TAG").exists()
 }

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     committer::Committer,
-    git::{Repository, fields},
+    git::Repository,
     objects::ObjectId,
     path::{named, names},
 };
@@ -68,23 +68,23 @@ impl Worktree {
         Ok(())
     }
 
-    /// Commits what is left, and removes the checkout.
-    pub fn retire(&self) -> Result<Forgotten> {
-        let mut deleted = Vec::new();
+    /// Commits what is left, moves what git ignores to `aside`, and removes the checkout.
+    pub fn retire(&self, aside: &Path) -> Result<Forgotten> {
+        let mut forgotten = Forgotten::default();
         if self.info.path.exists() {
-            deleted = self.keep_work().map_err(|error| {
+            let kept = self.keep_work().and_then(|()| self.set_ignored_aside(aside));
+            forgotten = kept.map_err(|error| {
                 let path = self.info.path.display();
                 let message = format!(
-                    "the work in {path} could not be kept on its branch: {error}. Move or delete that folder, then forget again"
+                    "the work in {path} could not be kept: {error}. Move or delete that folder, then forget again"
                 );
                 Error::new(ErrorKind::Conflict, message)
             })?;
         }
-        Ok(Forgotten { kept_branch: self.discard()?, deleted })
+        Ok(Forgotten { kept_branch: self.discard()?, ..forgotten })
     }
 
-    /// Gives the paths that git ignores, which the branch does not get.
-    fn keep_work(&self) -> Result<Vec<String>> {
+    fn keep_work(&self) -> Result<()> {
         let quiet = Committer { runs_programs: false, ..self.git.clone() };
         self.checked_out()?;
         // Git does not look at a file that is marked as unchanged, which it tags in lower case.
@@ -100,15 +100,7 @@ impl Worktree {
                 named(paths)
             )));
         }
-        let ignored = self.checkout().read(&[
-            "ls-files",
-            "-z",
-            "--others",
-            "--ignored",
-            "--exclude-standard",
-            "--directory",
-        ])?;
-        Ok(fields(&ignored).map(|path| String::from_utf8_lossy(path).into()).collect())
+        Ok(())
     }
 
     /// Removes the checkout with all that is in it, and the branch unless it has work that is not merged.

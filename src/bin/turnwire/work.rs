@@ -2,6 +2,8 @@
 
 use std::io::{IsTerminal, Write};
 
+use std::path::Path;
+
 use turnwire::{
     Forgotten, Fork, Landing, Rewind, Service, Session, WorktreeInfo,
     payload::{Diff, FileDiff, FileOutcomes, Rewound},
@@ -146,16 +148,19 @@ pub async fn say_where(session: &Session) -> Outcome<()> {
     Ok(())
 }
 
-pub fn say_what_is_left(Forgotten { kept_branch, deleted, .. }: &Forgotten) {
+pub fn say_what_is_left(Forgotten { kept_branch, ignored_files, deleted, .. }: &Forgotten) {
     if let Some(branch) = kept_branch {
         terminal::note(&visible(&format!(
             "The branch {branch} stays: it has work that is not merged."
         )));
     }
+    if let Some(folder) = ignored_files.as_deref().map(Path::display) {
+        terminal::note(&visible(&format!("The files that git ignores are now in {folder}.")));
+    }
     if !deleted.is_empty() {
         terminal::note(&paint(
             DIM,
-            &format!("ignored by git, and deleted with the worktree: {:.2000}", deleted.join(", ")),
+            &format!("caches and copies, deleted with the worktree: {:.2000}", deleted.join(", ")),
         ));
     }
 }

@@ -19,6 +19,8 @@ use crate::{
 
 /// The folder of the checkouts, inside the data folder.
 const WORKTREES: &str = "worktrees";
+/// Where a removed checkout leaves what git ignores.
+const IGNORED_FILES: &str = "ignored-files";
 const LONGEST_MESSAGE: usize = 64 << 10;
 
 /// For a worktree that begins as a copy.
@@ -158,7 +160,11 @@ impl Shared {
 
     pub async fn retire_worktree(&self, spec: &SessionSpec) -> Result<Forgotten> {
         let Some(worktree) = self.worktree_of(spec)? else { return Ok(Forgotten::default()) };
-        blocking(move || worktree.retire()).await
+        let name = worktree.info.path.file_name().unwrap_or_default();
+        let aside = self.data_folder()?.join(IGNORED_FILES).join(name);
+        // An earlier try may have got half-way.
+        let aside = if aside.exists() { aside.join(random()) } else { aside };
+        blocking(move || worktree.retire(&aside)).await
     }
 
     fn worktree_of(&self, spec: &SessionSpec) -> Result<Option<Worktree>> {

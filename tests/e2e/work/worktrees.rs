@@ -233,17 +233,24 @@ async fn forget_keeps_all_work_that_is_not_merged(lab: &Lab) {
     let (id, _) = lab
         .begin(
             &["--worktree"],
-            "run: echo work > made; git update-index --assume-unchanged notes.txt; echo hidden > notes.txt; git init -q inner; mkdir -p data/closed; chmod 500 data",
+            "run: echo work > made; git update-index --assume-unchanged notes.txt; echo hidden > notes.txt; git init -q inner; mkdir -p data/closed node_modules/x; echo only > data/result; chmod 500 data/closed; echo x > node_modules/x/y",
         )
         .await;
     let checkout = lab.checkout(&id).await;
     assert_has(lab.cli(&["forget", &id]).await.exits(2).stderr, "inner/");
-    lab.sh(&format!("rm -rf {checkout}/inner")).await;
+    lab.sh(&format!(
+        "rm -rf {checkout}/inner; cp .env {checkout}; echo node_modules >> .git/info/exclude"
+    ))
+    .await;
     let told = lab.cli(&["forget", &id]).await.exits(0).stderr;
     assert!(
-        told.contains(&format!("turnwire/{id} stays")) && told.contains("worktree: data/"),
+        told.contains(&format!("turnwire/{id} stays"))
+            && told.contains("worktree: .env, node_modules\n"),
         "{told}"
     );
+    let aside = checkout.replace("/worktrees/", "/ignored-files/");
+    assert_has(told, &aside);
+    assert_eq!(lab.sh(&format!("cd {aside}; ls -A; cat data/result")).await, "data\nonly\n");
     assert_eq!(
         lab.sh(&format!(
             "test ! -e {checkout}; git show turnwire/{id}:made turnwire/{id}:notes.txt; git worktree list | wc -l"
