@@ -53,13 +53,14 @@ mod workspace;
 
 #[cfg(feature = "repair")]
 pub use repair::{BuildStep, Profile, Repair, RepairPlan, RepairRun, RepairSettings};
-pub use service::{AcpAgent, Config, Events, InstallScope, Service, Session, Turn};
+pub use service::{AcpAgent, Config, Events, Feed, InstallScope, Service, Session, Turn};
 #[cfg(feature = "doctor")]
 pub use service::{Check, Diagnosis, Health};
 pub use vocabulary::{
-    Answer, ApprovalPolicy, Ask, AskId, AskOption, AskType, Attachment, Choice, Decision,
-    EngineInfo, Error, ErrorKind, Event, Family, Forgotten, Fork, Histogram, HostTool, Landing,
-    Limits, Listing, LiveSession, Mode, Model, Owner, Payload, Posture, PostureInfo, Prompt,
-    Question, Result, Rewind, SessionId, SessionInfo, SessionSpec, SessionStatus, Stats, TurnId,
-    TurnResult, TurnStatus, WaitingFor, WhichTurn, Worktree, WorktreeInfo, payload,
+    Answer, ApprovalPolicy, Ask, AskId, AskOption, AskType, Attachment, Budget, Choice, Decision,
+    EngineInfo, Error, ErrorKind, Event, Family, FeedCursor, FeedEntry, FeedFilter, FeedItem,
+    Forgotten, Fork, Histogram, Hit, HostTool, Landing, LastTurn, Limits, Listing, LiveSession,
+    Mode, Model, Owner, Payload, Posture, PostureInfo, Price, Prompt, Question, Result, Rewind,
+    Rule, SessionId, SessionInfo, SessionSpec, SessionStatus, Stats, StatusFilter, TurnId,
+    TurnResult, TurnStatus, Usd, WaitingFor, WhichTurn, Worktree, WorktreeInfo, payload,
 };

@@ -123,6 +123,23 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/feed": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** A stream of what happens in all sessions */
+    get: operations["followFeed"];
+    put?: never;
+    post?: never;
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
   "/v1/hosts": {
     parameters: {
       query?: never;
@@ -267,7 +284,7 @@ export interface paths {
       path?: never;
       cookie?: never;
     };
-    /** Sessions, newest first */
+    /** Sessions, newest first, perhaps filtered or searched */
     get: operations["listSessions"];
     put?: never;
     /** Makes a session; no engine starts until its first prompt */
@@ -293,7 +310,7 @@ export interface paths {
     delete: operations["forgetSession"];
     options?: never;
     head?: never;
-    /** Changes the settings of a session that is stopped */
+    /** Changes the settings of a session */
     patch: operations["amendSession"];
     trace?: never;
   };
@@ -563,9 +580,13 @@ export interface components {
       /** @description True if the prompt waits for its host. */
       undelivered?: boolean;
     };
-    /** @description The settings to change. Each means what it does for a new session. */
+    /** @description The settings to change. Each means what it does for a new session. Only `budget`, `rules`, `ask_timeout`, `title` and `meta` can change while it has an engine. */
     Amendment: {
       add_dirs?: string[] | null;
+      /** @description 0 waits for ever. */
+      ask_timeout?: (number | string) | null;
+      /** @description Replaces the whole budget. */
+      budget?: components["schemas"]["NewBudget"] | null;
       checkpoints?: boolean | null;
       config?: {
         [key: string]: unknown;
@@ -573,15 +594,24 @@ export interface components {
       /** @description Where the session's folder has moved. */
       cwd?: string | null;
       instructions?: string;
+      /** @description Sets these keys; `null` removes one. */
+      meta?: {
+        [key: string]: string | null;
+      } | null;
       model?: string;
       network?: boolean | null;
       posture?: components["schemas"]["Posture"] | null;
       profile?: string | null;
+      /** @description Replaces all the rules. */
+      rules?: components["schemas"]["NewRule"][] | null;
+      title?: string | null;
     };
     /** @description An open ask, and where it is. */
     Approval: {
       /** @description Whether the agent works on meanwhile. The answers reach it as a steering prompt, and the ask closes with its turn. */
       async?: boolean;
+      /** @description Whether a rule or the policy answers it at once, so that it needs nobody. */
+      automatic?: boolean;
       /** @description The command that would run. */
       command?: string;
       /** @description The folder that it would run in. */
@@ -592,15 +622,21 @@ export interface components {
       id: components["schemas"]["Id"];
       /** @description A tool's arguments, a form's JSON Schema, or the permissions wanted. */
       input?: unknown;
+      /** @description The tool's name as rules see it; that of an MCP tool is `SERVER.TOOL`. */
+      name?: string;
       /**
        * @description The decisions on offer. Any other is an error.
        * @default []
        */
       options: components["schemas"]["AskOption"][];
+      /** @description The files that would be changed or read. */
+      paths?: string[];
       /** @description The questions, all of which need an answer. */
       questions?: components["schemas"]["Question"][];
       /** @description The agent's own justification. */
       reason?: string;
+      /** @description The same with no shell around it, as rules see it. */
+      script?: string;
       session: components["schemas"]["Id"];
       /** @description One line to show. */
       title: string;
@@ -658,6 +694,8 @@ export interface components {
     Ask: {
       /** @description Whether the agent works on meanwhile. The answers reach it as a steering prompt, and the ask closes with its turn. */
       async?: boolean;
+      /** @description Whether a rule or the policy answers it at once, so that it needs nobody. */
+      automatic?: boolean;
       /** @description The command that would run. */
       command?: string;
       /** @description The folder that it would run in. */
@@ -667,15 +705,21 @@ export interface components {
       id: components["schemas"]["Id"];
       /** @description A tool's arguments, a form's JSON Schema, or the permissions wanted. */
       input?: unknown;
+      /** @description The tool's name as rules see it; that of an MCP tool is `SERVER.TOOL`. */
+      name?: string;
       /**
        * @description The decisions on offer. Any other is an error.
        * @default []
        */
       options: components["schemas"]["AskOption"][];
+      /** @description The files that would be changed or read. */
+      paths?: string[];
       /** @description The questions, all of which need an answer. */
       questions?: components["schemas"]["Question"][];
       /** @description The agent's own justification. */
       reason?: string;
+      /** @description The same with no shell around it, as rules see it. */
+      script?: string;
       /** @description One line to show. */
       title: string;
       /** @description The name of the tool that would run. */
@@ -717,6 +761,23 @@ export interface components {
       /** @description Its size in bytes. */
       size: number;
     };
+    /** @description Limits on a turn or a session, its sub-agents included. The default has none.  It parses from, and shows as, text such as `tokens=200000,tool_calls=50,time=30m,usd=2`. */
+    Budget: {
+      /**
+       * Format: double
+       * @description The agent's time at work. Waiting for an answer to an ask does not count.
+       */
+      seconds?: number;
+      /** @description Input and output together, cached input included. */
+      tokens?: number;
+      /** @description Commands, edits and other tools. */
+      tool_calls?: number;
+      /**
+       * Format: double
+       * @description The cost.
+       */
+      usd?: number;
+    };
     /** @description One command of a `Profile`. */
     BuildStep: {
       /** @description The program and its arguments. */
@@ -745,7 +806,7 @@ export interface components {
     /**
      * @description How an ask is settled. None of these saves a rule beyond the session.
      *     - `accept`: Allow it this once.
-     *     - `accept_for_session`: Allow it, and the like of it until the session releases its engine.
+     *     - `accept_for_session`: Allow it, and add a rule to the session that allows the same again.
      *     - `decline`: Refuse it, and let the turn go on.
      *     - `cancel`: Refuse it, and interrupt the turn.
      * @enum {string}
@@ -788,7 +849,7 @@ export interface components {
     Done: Record<string, never>;
     /** @description An engine, with only the postures that the server allows. */
     Engine: {
-      /** @description Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`, `instructions`, `config`, `connect`, `models`, `add_dirs`, `network` and `profile`. */
+      /** @description Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`, `instructions`, `config`, `connect`, `models`, `add_dirs`, `network`, `profile`, `token_budget` and `usd_budget`. */
       abilities: string[];
       /** @description The family. */
       engine: string;
@@ -842,7 +903,8 @@ export interface components {
       | components["schemas"]["TurnResultEvent"]
       | components["schemas"]["RepairStageEvent"]
       | components["schemas"]["RepairResultEvent"]
-      | components["schemas"]["RewoundEvent"];
+      | components["schemas"]["RewoundEvent"]
+      | components["schemas"]["UsageUpdateEvent"];
     /** @description Each message's id is the `seq` of an Event, and its data is that Event. */
     EventStream: string;
     Events: {
@@ -852,6 +914,11 @@ export interface components {
     Failure: {
       error: components["schemas"]["Cause"];
     };
+    /** @description The data of each message of the feed. Its id is a cursor. */
+    FeedEntry:
+      | components["schemas"]["Event"]
+      | components["schemas"]["SessionChanged"]
+      | components["schemas"]["SessionForgotten"];
     /** @description How one file changed. */
     FileDiff: {
       /** @description Lines added; 0 for a file whose content is not shown. */
@@ -897,6 +964,15 @@ export interface components {
     };
     Health: {
       status: string;
+    };
+    /** @description The newest place in a session that has all the words of a search. */
+    Hit: {
+      /** @description `title`, `prompt`, `answer` or `command`. */
+      kind: string;
+      /** @description The number of its event, unless it is the title. */
+      seq?: number;
+      /** @description The text around the first of the words, as one plain line. */
+      snippet: string;
     };
     /** @description Why a session's queue waits for `proceed`, if it does. */
     Hold: components["schemas"]["Cause"] | null;
@@ -961,6 +1037,15 @@ export interface components {
       commit: string | null;
       /** @description The files that changed on it. */
       files: string[];
+    };
+    /** @description How a turn ended. */
+    LastTurn: {
+      /** @description That of its result. */
+      code?: string;
+      /** @description The turn. */
+      id: components["schemas"]["Id"];
+      /** @description That of its result. */
+      status: components["schemas"]["TurnStatus"];
     };
     /** @description The payload of `lifecycle`. */
     Lifecycle:
@@ -1042,11 +1127,28 @@ export interface components {
       /** @description A form's object, or a host tool's text. */
       content?: unknown;
       decision?: components["schemas"]["Decision"] | null;
+      /** @description With `decline`: what the model is told. */
+      message?: string | null;
+    };
+    /** @description Each limit is above 0, and at most the server's ceiling. */
+    NewBudget: {
+      /**
+       * Format: double
+       * @description Waiting for an answer to an ask does not count.
+       */
+      seconds?: number | null;
+      /** @description Input and output together, cached input included. */
+      tokens?: number | null;
+      tool_calls?: number | null;
+      /** Format: double */
+      usd?: number | null;
     };
     /** @description It needs a text or an attachment. */
     NewPrompt: {
       approve?: components["schemas"]["ApprovalPolicy"] | null;
       attachments?: components["schemas"]["Upload"][] | null;
+      /** @description The turn is interrupted, with the code `budget_spent`, if it goes on past this. */
+      budget?: components["schemas"]["NewBudget"] | null;
       effort?: string | null;
       id?: components["schemas"]["Id"] | null;
       /** @description Makes a retry harmless. */
@@ -1089,11 +1191,30 @@ export interface components {
       /** @description Work in a copy of the project. */
       worktree?: boolean | null;
     };
+    /** @description It needs one of `command`, `path`, `tool` and `script`. A decline beats an accept. */
+    NewRule: {
+      /** @description The words that a command begins with. */
+      command?: string[] | null;
+      /** @enum {string} */
+      decision: "accept" | "decline";
+      /** @description What a decline tells the model. */
+      message?: string | null;
+      /** @description A glob for files. A relative one starts at the session's folder. */
+      path?: string | null;
+      /** @description The exact text of a script. */
+      script?: string | null;
+      /** @description A glob for the name of a tool; that of an MCP tool is `SERVER.TOOL`. */
+      tool?: string | null;
+    };
     NewSession: {
       /** @description Further folders that a writable posture may write in. Each must be inside the allowed folders. */
       add_dirs?: string[] | null;
       /** @description The engine's id for a conversation to continue. It needs --max-posture ask. */
       adopt?: string | null;
+      /** @description Declines each ask that nobody answers within this time. */
+      ask_timeout?: (number | string) | null;
+      /** @description For all its turns together. Once that is spent, its queue is held until an amendment raises it. */
+      budget?: components["schemas"]["NewBudget"] | null;
       /** @description Those of `form`, `url` and `permissions` that are to be parked instead of refused. */
       can_answer?: components["schemas"]["AskType"][] | null;
       /** @description False switches off the checkpoints around each turn. */
@@ -1114,12 +1235,19 @@ export interface components {
       labels?: {
         [key: string]: string;
       } | null;
+      /** @description Values of the caller's own, by which lists and the feed can filter. */
+      meta?: {
+        [key: string]: string;
+      } | null;
       model?: string | null;
       /** @description Opens the network to a writable posture. It needs --max-posture ask. */
       network?: boolean | null;
       posture?: components["schemas"]["Posture"] | null;
       /** @description A codex profile. It needs --max-posture ask. */
       profile?: string | null;
+      rules?: components["schemas"]["NewRule"][] | null;
+      /** @description The default is the start of its first prompt. */
+      title?: string | null;
       tools?: components["schemas"]["Tool"][] | null;
       /** @description Gives it a checkout and a branch of its own. The repository's root must be inside the allowed folders. */
       worktree?: components["schemas"]["NewWorktree"] | null;
@@ -1355,11 +1483,17 @@ export interface components {
       decision: components["schemas"]["Decision"];
       /** @description The ask. */
       id: components["schemas"]["Id"];
+      /** @description What the model was told with a decline. */
+      message?: string;
+      /** @description The rule that settled it. */
+      rule?: components["schemas"]["Rule"];
+      /** @description Whether it was declined because nobody answered in time. */
+      timed_out?: boolean;
     };
     /**
      * @description Who or what settled an ask.
      *     - `user`: Someone answered it.
-     *     - `policy`: The prompt's `ApprovalPolicy`.
+     *     - `policy`: A rule, the timeout for asks, or the prompt's `ApprovalPolicy`.
      *     - `engine`: The engine withdrew it, or another of its clients answered.
      *     - `turn_end`: Its turn ended.
      *     - `crash`: The engine or the owning process died.
@@ -1425,11 +1559,28 @@ export interface components {
       ts: string;
       turn?: components["schemas"]["Id"];
     };
+    /** @description Accepts or declines the asks that it matches. It has one of `command`, `path`, `tool` and `script`. */
+    Rule: {
+      /** @description The words that a command begins with. */
+      command?: string[];
+      /** @description `accept` or `decline`. A decline beats an accept. */
+      decision: components["schemas"]["Decision"];
+      /** @description What a decline tells the model. */
+      message?: string;
+      /** @description A glob for files. A relative one starts at the session's folder. */
+      path?: string;
+      /** @description The exact text of a script. */
+      script?: string;
+      /** @description A glob for the name of a tool; that of an MCP tool is `SERVER.TOOL`. */
+      tool?: string;
+    };
     /** @description A session with its open asks and its queue. */
     Session: {
       /** @description The further folders that it may write in. */
       add_dirs?: string[];
       asks: components["schemas"]["Ask"][];
+      /** @description The limits on all its turns together. */
+      budget?: components["schemas"]["Budget"];
       /**
        * Format: date-time
        * @description When it was made.
@@ -1441,8 +1592,10 @@ export interface components {
       engine: string;
       /** @description The engine's own id for it, once it has one. */
       handle: string | null;
-      /** @description Why those wait for `proceed`: `quota_spent` or `logged_out`. */
+      /** @description Why those wait: `budget_spent` until the budget is raised, and `quota_spent` or `logged_out` until `proceed`. */
       held: components["schemas"]["Hold"];
+      /** @description Where a search found it. */
+      hit?: components["schemas"]["Hit"];
       host: string;
       /** @description If false, the rest is as the host last showed it. */
       host_online: boolean;
@@ -1452,6 +1605,12 @@ export interface components {
       is_repair: boolean;
       /** @description The number of its newest event. */
       last_seq: number;
+      /** @description How the last of its turns to end did so. */
+      last_turn?: components["schemas"]["LastTurn"];
+      /** @description The caller's own values. */
+      meta: {
+        [key: string]: string;
+      };
       /** @description The model, if one was chosen. */
       model: string | null;
       /** @description Whether the network was opened to it. */
@@ -1469,9 +1628,11 @@ export interface components {
       queue: components["schemas"]["Accepted"][];
       /** @description Prompts that have not been sent yet. */
       queued: number;
+      /** @description With those that `accept_for_session` has added. */
+      rules?: components["schemas"]["Rule"][];
       /** @description What it is doing. */
       status: components["schemas"]["Status"];
-      /** @description The start of its first prompt. */
+      /** @description The one that it was given, or else the start of its first prompt. */
       title: string;
       /** @description The turns that wait for the host to come back. */
       undelivered: components["schemas"]["Id"][];
@@ -1480,13 +1641,35 @@ export interface components {
        * @description When it last changed.
        */
       updated: string;
+      /** @description What all its turns and sub-agents have used, the running ones included. */
+      usage: components["schemas"]["Usage"];
+      /** @description A repair's, once it has one. */
+      verdict?: components["schemas"]["Verdict"];
       /** @description Its own checkout, in which it then works. */
       worktree?: components["schemas"]["WorktreeInfo"];
+    };
+    /** @description A session's summary changed. It is given as it stands now, which may be later. */
+    SessionChanged: {
+      /** @enum {string} */
+      kind: "session";
+      payload: components["schemas"]["Summary"];
+      session: components["schemas"]["Id"];
+    };
+    /** @description A session was forgotten. */
+    SessionForgotten: {
+      /** @enum {string} */
+      kind: "forgotten";
+      payload: {
+        [key: string]: unknown;
+      };
+      session: components["schemas"]["Id"];
     };
     Sessions: {
       /** @description Give it as `after` for the next page. */
       next: string | null;
       sessions: components["schemas"]["Summary"][];
+      /** @description From a hub: the hosts that a search could not ask, because they are away or too old. */
+      unsearched?: string[];
     };
     /**
      * @description A part of a repair.
@@ -1531,6 +1714,8 @@ export interface components {
     Summary: {
       /** @description The further folders that it may write in. */
       add_dirs?: string[];
+      /** @description The limits on all its turns together. */
+      budget?: components["schemas"]["Budget"];
       /**
        * Format: date-time
        * @description When it was made.
@@ -1542,8 +1727,10 @@ export interface components {
       engine: string;
       /** @description The engine's own id for it, once it has one. */
       handle: string | null;
-      /** @description Why those wait for `proceed`: `quota_spent` or `logged_out`. */
+      /** @description Why those wait: `budget_spent` until the budget is raised, and `quota_spent` or `logged_out` until `proceed`. */
       held: components["schemas"]["Hold"];
+      /** @description Where a search found it. */
+      hit?: components["schemas"]["Hit"];
       host: string;
       /** @description If false, the rest is as the host last showed it. */
       host_online: boolean;
@@ -1553,6 +1740,12 @@ export interface components {
       is_repair: boolean;
       /** @description The number of its newest event. */
       last_seq: number;
+      /** @description How the last of its turns to end did so. */
+      last_turn?: components["schemas"]["LastTurn"];
+      /** @description The caller's own values. */
+      meta: {
+        [key: string]: string;
+      };
       /** @description The model, if one was chosen. */
       model: string | null;
       /** @description Whether the network was opened to it. */
@@ -1571,13 +1764,17 @@ export interface components {
       queued: number;
       /** @description What it is doing. */
       status: components["schemas"]["Status"];
-      /** @description The start of its first prompt. */
+      /** @description The one that it was given, or else the start of its first prompt. */
       title: string;
       /**
        * Format: date-time
        * @description When it last changed.
        */
       updated: string;
+      /** @description What all its turns and sub-agents have used, the running ones included. */
+      usage: components["schemas"]["Usage"];
+      /** @description A repair's, once it has one. */
+      verdict?: components["schemas"]["Verdict"];
       /** @description Its own checkout, in which it then works. */
       worktree?: components["schemas"]["WorktreeInfo"];
     };
@@ -1812,6 +2009,11 @@ export interface components {
        */
       cached_input_tokens: number;
       /**
+       * Format: double
+       * @description The engine's own figure, or one from the configured prices.
+       */
+      cost_usd?: number;
+      /**
        * @description Tokens sent to the model, cached ones included.
        * @default 0
        */
@@ -1821,6 +2023,8 @@ export interface components {
        * @default 0
        */
       output_tokens: number;
+      /** @description Whether the engine has left something out, so that the true figures may be higher. */
+      partial?: boolean;
       /**
        * @description The part of the output that was reasoning.
        * @default 0
@@ -1840,6 +2044,59 @@ export interface components {
        */
       kind: "usage";
       payload: components["schemas"]["Usage"];
+      seq: number;
+      session: components["schemas"]["Id"];
+      /** Format: date-time */
+      ts: string;
+      turn?: components["schemas"]["Id"];
+    };
+    /** @description The payload of `usage_update`. Each replaces the one before it in its turn, or of its sub-agent. */
+    UsageUpdate: {
+      /**
+       * @description The part of the input that was cached.
+       * @default 0
+       */
+      cached_input_tokens: number;
+      /** @description The tokens in the model's context after its last call. */
+      context_tokens?: number;
+      /** @description How many fit there. */
+      context_window?: number;
+      /**
+       * Format: double
+       * @description The engine's own figure, or one from the configured prices.
+       */
+      cost_usd?: number;
+      /**
+       * @description Tokens sent to the model, cached ones included.
+       * @default 0
+       */
+      input_tokens: number;
+      /**
+       * @description Tokens produced, reasoning included.
+       * @default 0
+       */
+      output_tokens: number;
+      /** @description Whether the engine has left something out, so that the true figures may be higher. */
+      partial?: boolean;
+      /**
+       * @description The part of the output that was reasoning.
+       * @default 0
+       */
+      reasoning_output_tokens: number;
+      /**
+       * @description Input and output together.
+       * @default 0
+       */
+      total_tokens: number;
+    };
+    UsageUpdateEvent: {
+      agent?: string;
+      /**
+       * @description discriminator enum property added by openapi-typescript
+       * @enum {string}
+       */
+      kind: "usage_update";
+      payload: components["schemas"]["UsageUpdate"];
       seq: number;
       session: components["schemas"]["Id"];
       /** Format: date-time */
@@ -2069,6 +2326,37 @@ export interface operations {
         };
         content: {
           "application/json": components["schemas"]["Models"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
+  followFeed: {
+    parameters: {
+      query?: {
+        /** @description The id of an entry, or `start` for the oldest. The default is now. */
+        after?: string;
+        /** @description Separated by commas. The default is all but `text_delta` and `tool_delta`. */
+        kinds?: string;
+        /** @description `KEY=VALUE`. Repeat it to require several. */
+        meta?: string[];
+      };
+      header?: {
+        /** @description It is used in place of `after`. */
+        "Last-Event-ID"?: string;
+      };
+      path?: never;
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "text/event-stream": components["schemas"]["FeedEntry"];
         };
       };
       default: components["responses"]["Error"];
@@ -2308,6 +2596,23 @@ export interface operations {
         /** @description Only the sessions of this folder. */
         cwd?: components["parameters"]["cwd"];
         host?: components["parameters"]["host"];
+        /** @description Only those with all these words in their title, or in one prompt, answer or command. */
+        q?: string;
+        /** @description What they are doing, or how their last turn ended. */
+        status?:
+          | "idle"
+          | "queued"
+          | "running"
+          | "waiting"
+          | "completed"
+          | "failed"
+          | "interrupted"
+          | "cancelled"
+          | "lost";
+        /** @description `KEY=VALUE`. Repeat it to require several. */
+        meta?: string[];
+        /** @description From the latest of these times. The default is `created`. */
+        order?: "created" | "updated" | null;
       };
       header?: never;
       path?: never;

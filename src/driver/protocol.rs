@@ -56,6 +56,8 @@ pub enum Order {
         key: String,
         answer: Answer,
     },
+    /// From now on the cost is needed after each call to the model, not only at a turn's end.
+    WatchCost,
     /// A request in the engine's own protocol, answered by [`Report::Reply`] with this ticket.
     Raw(u64, Call),
     /// Frees the conversation for any other process.
@@ -129,10 +131,10 @@ pub enum Report {
     AskWithdrawn(String),
     AgentStarted(String),
     AgentEnded(String),
-    /// The running total, and the part of it that is new in this turn if it belongs to one.
+    /// The conversation's running total, and its latest call if that belongs to this turn.
     Usage {
         total: Usage,
-        latest: Option<Usage>,
+        latest: Option<Box<Use>>,
     },
     Reply(u64, Result<String>),
     /// The engine has no record of a conversation that it never answered in.
@@ -203,9 +205,43 @@ pub enum Activity {
         ask: Box<Ask>,
     },
     Retrying(Message),
+    /// One more call to the model.
+    Used(Box<Use>),
+    /// The engine's own figure for all the calls of the turn, which replaces their sum.
+    UsedInAll(Box<Use>),
     /// An event that needs no bookkeeping.
     Event(Payload),
     Progress,
+}
+
+#[derive(Clone, Default)]
+pub struct Use {
+    pub usage: Usage,
+    /// Given by an engine that has no figure of its own for the cost.
+    pub model: Option<String>,
+    pub context_tokens: Option<u64>,
+    pub context_window: Option<u64>,
+}
+
+impl Use {
+    /// With the tokens by which a running total has risen, if it has. With no earlier total, they are its own.
+    pub fn risen(self, before: Option<Usage>, total: Usage) -> Option<Self> {
+        let rise = before.map_or(self.usage, |before| total.since(before));
+        // When its context is full, codex gives the window's size as the total, and no other count.
+        let usage = Usage::new(
+            rise.input_tokens,
+            rise.cached_input_tokens,
+            rise.output_tokens,
+            rise.reasoning_output_tokens,
+        );
+        (usage.total_tokens > 0).then_some(Self { usage, ..self })
+    }
+}
+
+impl From<Usage> for Box<Use> {
+    fn from(usage: Usage) -> Self {
+        Self::new(Use { usage, ..Use::default() })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

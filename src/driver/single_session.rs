@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Limits, Payload, TurnStatus,
-    payload::{Message, Refusal, Usage},
+    payload::{Message, Refusal},
     wire::salvage,
 };
 
@@ -85,12 +85,9 @@ impl SingleSession {
         self.open_failed(Error::new(ErrorKind::LoggedOut, message));
     }
 
-    pub fn turn_ended(&mut self, ending: Ending, usage: Usage) {
+    pub fn turn_ended(&mut self, ending: Ending) {
         if let Some(cause) = &ending.cause {
             self.activity(Activity::Event(Payload::Error(cause.clone())));
-        }
-        if usage != Usage::default() {
-            self.activity(Activity::Event(Payload::Usage(usage)));
         }
         self.report(Report::TurnEnded(ending));
     }

@@ -15,6 +15,8 @@ pub const COMMANDS: &str = "turnwire-commands";
 pub const EVENTS: &str = "turnwire-events";
 pub const HOSTS: &str = "turnwire-hosts";
 pub const SESSIONS: &str = "turnwire-sessions";
+/// Where the stream of events repeats each batch that it has stored.
+pub const ALL_STORED: &str = "turnwire.stored.>";
 pub const HUB_INBOX: &str = "turnwire.hub";
 
 const LONGEST_NAME: usize = 64;
@@ -112,7 +114,7 @@ pub async fn prepare(bus: &Bus, storage: Storage) -> Result<()> {
     let queue =
         Config { retention: RetentionPolicy::WorkQueue, ..stream(COMMANDS, commands("*", ">")) };
     ensure(bus, queue, lasting).await?;
-    let (source, destination) = ("turnwire.event.>".to_owned(), "turnwire.stored.>".into());
+    let (source, destination) = ("turnwire.event.>".to_owned(), ALL_STORED.into());
     let log = stream(EVENTS, source.clone());
     let republish = Some(Republish { source, destination, headers_only: false });
     ensure(bus, Config { republish, ..log }, storage).await

@@ -1,7 +1,5 @@
 //! The way from a repair into its transcript.
 
-use std::sync::Mutex;
-
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc;
 
@@ -9,19 +7,17 @@ use super::evidence::{log, redact::Redactor};
 use crate::{
     AskId, Payload,
     driver::protocol::{Activity, Report},
-    payload::{Message, Usage},
-    plumbing::lock,
+    payload::Message,
 };
 
 pub struct Reporter {
     reports: mpsc::Sender<Vec<Report>>,
     redactor: Redactor,
-    usage: Mutex<Usage>,
 }
 
 impl Reporter {
     pub fn new(reports: mpsc::Sender<Vec<Report>>, redactor: Redactor) -> Self {
-        Self { reports, redactor, usage: Mutex::default() }
+        Self { reports, redactor }
     }
 
     /// A session that has gone has also cancelled the repair.
@@ -40,15 +36,6 @@ impl Reporter {
 
     pub async fn error(&self, code: &str, message: &str) {
         self.event(Payload::Error(Message::new(code, self.text(message)))).await;
-    }
-
-    pub async fn used(&self, latest: Usage) {
-        let total = {
-            let mut total = lock(&self.usage);
-            *total = total.plus(latest);
-            *total
-        };
-        self.report(Report::Usage { total, latest: Some(latest) }).await;
     }
 
     /// Passes on what an agent did, without its secrets. Each attempt numbers its items afresh, so
@@ -77,6 +64,7 @@ impl Reporter {
                     .map(|ask| Activity::Asked { key, ask })
             }
             Activity::Retrying(cause) => self.hidden(&cause).map(Activity::Retrying),
+            Activity::Used(call) => Some(Activity::Used(call)),
             // The repair gives the whole diff itself.
             Activity::Event(Payload::Diff(_)) => None,
             Activity::Event(payload) => serde_json::to_value(&payload)

@@ -7,13 +7,17 @@ use serde_json::Value;
 
 use super::{
     bodies::*,
+    feed::FeedMessage,
     problem::{Problem, Reply},
 };
 use crate::{
-    AskId, Error, ErrorKind, Event, Family, SessionId, TurnId, plumbing::unless_it_panics,
+    AskId, Error, ErrorKind, Event, Family, FeedFilter, SessionId, TurnId,
+    plumbing::unless_it_panics,
 };
 
-pub type Feed = BoxStream<'static, Reply<Event>>;
+pub type Following = BoxStream<'static, Reply<Event>>;
+/// The cursor at which it begins, and its messages.
+pub type OpenFeed = (String, BoxStream<'static, Reply<FeedMessage>>);
 
 pub trait Backend: Send + Sync {
     /// Gives one of the [`replies`](super::replies) as JSON, which a hub passes on as its host wrote it.
@@ -39,7 +43,10 @@ pub trait Backend: Send + Sync {
     ) -> BoxFuture<'_, Reply<Vec<Event>>>;
 
     /// The events after a number, then each new one.
-    fn follow(&self, session: SessionId, after: u64) -> BoxFuture<'_, Reply<Feed>>;
+    fn follow(&self, session: SessionId, after: u64) -> BoxFuture<'_, Reply<Following>>;
+
+    /// What happens in all sessions after a cursor, or from now on.
+    fn feed(&self, filter: FeedFilter, after: Option<String>) -> BoxFuture<'_, Reply<OpenFeed>>;
 }
 
 #[derive(Clone, Copy)]
@@ -57,7 +64,7 @@ pub enum ApiCall {
     Models(Family, Where),
     Install(Family, Installation),
     Stats,
-    Sessions(Page),
+    Sessions(Box<SessionPage>),
     Approvals(Page),
     Create(Box<NewSession>),
     Repository(RepositoryChange),
@@ -76,7 +83,7 @@ pub enum ApiCall {
 #[serde(rename_all = "snake_case")]
 pub enum Act {
     Show,
-    Amend(Amendment),
+    Amend(Box<Amendment>),
     Forget,
     Prompt(Box<NewPrompt>),
     Turn(TurnId),

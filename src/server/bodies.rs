@@ -87,6 +87,48 @@ bodies! {
             worktree: NewWorktree,
             /// False switches off the checkpoints around each turn.
             checkpoints: bool,
+            /// For all its turns together. Once that is spent, its queue is held until an amendment raises it.
+            budget: NewBudget,
+            rules: Vec<NewRule>,
+            /// Declines each ask that nobody answers within this time.
+            ask_timeout: Time,
+            /// The default is the start of its first prompt.
+            #[schemars(length(min = 1))]
+            title: String,
+            /// Values of the caller's own, by which lists and the feed can filter.
+            meta: BTreeMap<String, String>,
+        }
+    }
+    /// Each limit is above 0, and at most the server's ceiling.
+    NewBudget {
+        optional {
+            /// Input and output together, cached input included.
+            #[schemars(range(min = 1))]
+            tokens: u64,
+            #[schemars(range(min = 1))]
+            tool_calls: u64,
+            /// Waiting for an answer to an ask does not count.
+            seconds: f64,
+            usd: f64,
+        }
+    }
+    /// It needs one of `command`, `path`, `tool` and `script`. A decline beats an accept.
+    NewRule {
+        required {
+            #[schemars(with = "String", extend("enum" = ["accept", "decline"]))]
+            decision: Decision,
+        }
+        optional {
+            /// The words that a command begins with.
+            command: Vec<String>,
+            /// A glob for files. A relative one starts at the session's folder.
+            path: String,
+            /// A glob for the name of a tool; that of an MCP tool is `SERVER.TOOL`.
+            tool: String,
+            /// The exact text of a script.
+            script: String,
+            /// What a decline tells the model.
+            message: String,
         }
     }
     NewWorktree {
@@ -149,7 +191,8 @@ bodies! {
             input_schema: Value,
         }
     }
-    /// The settings to change. Each means what it does for a new session.
+    /// The settings to change. Each means what it does for a new session. Only `budget`, `rules`,
+    /// `ask_timeout`, `title` and `meta` can change while it has an engine.
     Amendment {
         optional {
             posture: Posture,
@@ -168,6 +211,16 @@ bodies! {
             #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
             profile: String,
             checkpoints: bool,
+            /// Replaces the whole budget.
+            budget: NewBudget,
+            /// Replaces all the rules.
+            rules: Vec<NewRule>,
+            /// 0 waits for ever.
+            ask_timeout: Time,
+            #[schemars(length(min = 1))]
+            title: String,
+            /// Sets these keys; `null` removes one.
+            meta: BTreeMap<String, Option<String>>,
         }
     }
     /// It needs a text or an attachment.
@@ -189,6 +242,8 @@ bodies! {
             /// The JSON Schema that the answer is to fit.
             #[schemars(with = "Option<serde_json::Map<String, Value>>")]
             output_schema: Value,
+            /// The turn is interrupted, with the code `budget_spent`, if it goes on past this.
+            budget: NewBudget,
         }
     }
     Upload {
@@ -211,6 +266,8 @@ bodies! {
             answers: BTreeMap<String, Chosen>,
             /// A form's object, or a host tool's text.
             content: Value,
+            /// With `decline`: what the model is told.
+            message: String,
         }
     }
     NewRepair {
@@ -308,6 +365,36 @@ bodies! {
             host: String,
         }
     }
+    SessionPage {
+        optional {
+            /// The `next` of the page before.
+            after: String,
+            /// More than 1000 counts as 1000.
+            #[schemars(range(min = 1))]
+            limit: usize,
+            /// Only the sessions of this folder.
+            cwd: PathBuf,
+            host: String,
+            /// Only those with all these words in their title, or in one prompt, answer or command.
+            q: String,
+            /// What they are doing, or how their last turn ended.
+            #[schemars(extend("enum" = ["idle", "queued", "running", "waiting", "completed", "failed", "interrupted", "cancelled", "lost"]))]
+            status: String,
+            /// `KEY=VALUE`. Repeat it to require several.
+            meta: Vec<String>,
+            order: ListOrder,
+        }
+    }
+    FeedQuery {
+        optional {
+            /// The id of an entry, or `start` for the oldest. The default is now.
+            after: String,
+            /// Separated by commas. The default is all but `text_delta` and `tool_delta`.
+            kinds: String,
+            /// `KEY=VALUE`. Repeat it to require several.
+            meta: Vec<String>,
+        }
+    }
     EventPage {
         optional {
             after: u64,
@@ -338,6 +425,24 @@ pub enum Chosen {
 pub enum TurnName {
     Number(u64),
     Text(String),
+}
+
+/// Seconds, or text such as `5m`.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a time is a number of seconds, or text such as `5m`")]
+#[schemars(inline)]
+pub enum Time {
+    Seconds(f64),
+    Text(String),
+}
+
+/// From the latest of these times. The default is `created`.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+pub enum ListOrder {
+    Created,
+    Updated,
 }
 
 pub fn page_length(limit: Option<usize>, default: usize) -> Reply<usize> {

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use axum::{
     extract::{self, FromRequest, FromRequestParts, Request},
-    http::request::Parts,
+    http::{Uri, request::Parts},
 };
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -19,6 +19,8 @@ use super::{
 
 pub struct Path<T>(pub T);
 pub struct Query<T>(pub T);
+/// A query, and apart from it the values of `meta`, which may come more than once.
+pub struct QueryWithMeta<T>(pub T, pub Option<Vec<String>>);
 /// A JSON body, whatever its `Content-Type`. No body counts as `{}`.
 pub struct Json<T>(pub T);
 /// The same, but described as a body that may be left out.
@@ -30,6 +32,10 @@ pub struct OwnerSecret(pub Option<String>);
 pub struct StreamHeaders {
     pub wants_stream: bool,
     pub last_event_id: Option<u64>,
+}
+
+pub struct FeedHeaders {
+    pub last_event_id: Option<String>,
 }
 
 impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
@@ -47,8 +53,44 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
-        let query = extract::Query::try_from_uri(&parts.uri);
-        query.map(|query| Self(query.0)).map_err(|error| Problem::invalid(error.body_text()))
+        query(&parts.uri).map(Self)
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for QueryWithMeta<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
+        let (meta, rest): (Vec<_>, Vec<_>) = parts
+            .uri
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .partition(|pair| pair.starts_with("meta="));
+        let rest = format!("/?{}", rest.join("&"))
+            .parse()
+            .map_err(|_| Problem::invalid("the query is malformed"))?;
+        let meta = meta.into_iter().flat_map(|pair| form_urlencoded::parse(pair.as_bytes()));
+        let meta = Vec::from_iter(meta.map(|(_, value)| value.into_owned()));
+        Ok(Self(query(&rest)?, (!meta.is_empty()).then_some(meta)))
+    }
+}
+
+fn query<T: DeserializeOwned>(uri: &Uri) -> Reply<T> {
+    let query = extract::Query::try_from_uri(uri);
+    query.map(|query| query.0).map_err(|error| Problem::invalid(error.body_text()))
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for FeedHeaders {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
+        match parts.extensions.get() {
+            Some(PastLimit(busy)) => Err(busy.clone()),
+            None => Ok(Self {
+                last_event_id: header(parts, "last-event-id").filter(|id| !id.is_empty()),
+            }),
+        }
     }
 }
 
@@ -147,5 +189,17 @@ impl DescribeInput for OwnerSecret {
 impl DescribeInput for StreamHeaders {
     fn describe(operation: &mut Operation) {
         operation.header::<u64>("Last-Event-ID", "For a stream. It is used in place of `after`.");
+    }
+}
+
+impl<T: JsonSchema + Keys> DescribeInput for QueryWithMeta<T> {
+    fn describe(operation: &mut Operation) {
+        operation.query::<T>();
+    }
+}
+
+impl DescribeInput for FeedHeaders {
+    fn describe(operation: &mut Operation) {
+        operation.header::<String>("Last-Event-ID", "It is used in place of `after`.");
     }
 }

@@ -10,7 +10,7 @@ use super::{
     backend::{Act, ApiCall},
     bodies::*,
 };
-use crate::{AskType, Decision, Family, Posture};
+use crate::{AskType, Budget, Decision, Family, Posture};
 
 /// Besides the token, which every route that makes a call needs.
 pub struct Needs<'a> {
@@ -31,6 +31,9 @@ pub struct Needs<'a> {
     pub posture: Option<Posture>,
     /// Each key must be on the allow-list.
     pub config: Option<(&'a EngineSettings, SessionKind)>,
+    /// Each must be within its ceiling.
+    pub turn_budget: Option<Budget>,
+    pub session_budget: Option<Budget>,
     /// What an act needs of its session.
     pub session: SessionNeeds,
 }
@@ -84,8 +87,20 @@ impl ApiCall {
             Self::Install(_, Installation { host, command: _ }) => {
                 Needs::new(Creates).on(host).privilege("installing an engine")
             }
-            Self::Sessions(page) | Self::Approvals(page) => {
-                let Page { host, cwd, after: _, limit: _ } = page;
+            Self::Approvals(Page { host, cwd, after: _, limit: _ }) => {
+                Needs::new(Reads).on(host).folders(cwd)
+            }
+            Self::Sessions(page) => {
+                let SessionPage {
+                    host,
+                    cwd,
+                    after: _,
+                    limit: _,
+                    q: _,
+                    status: _,
+                    meta: _,
+                    order: _,
+                } = &**page;
                 Needs::new(Reads).on(host).folders(cwd)
             }
             Self::Create(new) => new_session(new),
@@ -115,8 +130,10 @@ impl Act {
                 Needs { removes_worktree: true, ..row(Changes, SessionNeeds { kind: None, drives: false, ends: true }) },
             Act::Stop | Act::Interrupt(_) =>
                 row(Changes, SessionNeeds { kind: None, drives: false, ends: true }),
-            Act::Answer(_, NewAnswer { decision, answers: _, content: _ }) =>
+            Act::Answer(_, NewAnswer { decision, answers: _, content: _, message: _ }) =>
                 row(Changes, SessionNeeds { kind: None, drives: true, ends: *decision == Some(Decision::Cancel) }),
+            Act::Amend(change) if only_labels(change) =>
+                row(Changes, SessionNeeds { kind: None, drives: false, ends: false }),
             Act::Amend(change) =>
                 amendment(row(Changes, SessionNeeds { kind: Some(Conversation), drives: true, ends: false }), change),
             Act::Prompt(new) =>
@@ -147,13 +164,16 @@ impl Act {
 #[rustfmt::skip]
 fn new_session(new: &NewSession) -> Needs<'_> {
     let NewSession {
-        host, cwd, add_dirs, engine, posture, config, can_answer, adopt, network, profile, worktree,
+        host, cwd, add_dirs, engine, posture, config, can_answer, adopt, network, profile, worktree, budget,
+        // A rule gives only answers that the caller could give.
+        rules: _, ask_timeout: _, title: _, meta: _,
         checkpoints: _, id: _, labels: _, model: _, instructions: _, tools: _,
     } = new;
     Needs {
         engine: Some(engine.clone().unwrap_or(Family::CODEX)),
         posture: *posture,
         uses_repository: worktree.is_some(),
+        session_budget: budget.as_ref().map(Budget::from),
         config: config.as_ref().map(|config| (config, SessionKind::Conversation)),
         ..Needs::new(Effect::Creates)
     }
@@ -167,6 +187,14 @@ fn new_session(new: &NewSession) -> Needs<'_> {
     .privilege_if(profile.is_some(), PROFILE)
 }
 
+#[rustfmt::skip]
+fn only_labels(change: &Amendment) -> bool {
+    matches!(change, Amendment {
+        title, meta, cwd: None, add_dirs: None, posture: None, config: None, network: None, profile: None, model: None,
+        instructions: None, checkpoints: None, budget: None, rules: None, ask_timeout: None,
+    } if title.is_some() || meta.is_some())
+}
+
 fn amendment<'a>(needs: Needs<'a>, change: &'a Amendment) -> Needs<'a> {
     let Amendment {
         cwd,
@@ -178,9 +206,14 @@ fn amendment<'a>(needs: Needs<'a>, change: &'a Amendment) -> Needs<'a> {
         model: _,
         instructions: _,
         checkpoints: _,
+        budget,
+        rules: _,
+        ask_timeout: _,
+        title: _,
+        meta: _,
     } = change;
     let config = config.as_ref().map(|config| (config, SessionKind::Conversation));
-    Needs { posture: *posture, config, ..needs }
+    Needs { posture: *posture, config, session_budget: budget.as_ref().map(Budget::from), ..needs }
         .folders(cwd)
         .folders(add_dirs.iter().flatten())
         .privilege_if(*network == Some(true), NETWORK)
@@ -191,9 +224,9 @@ fn amendment<'a>(needs: Needs<'a>, change: &'a Amendment) -> Needs<'a> {
 #[rustfmt::skip]
 fn new_prompt<'a>(needs: Needs<'a>, new: &NewPrompt) -> Needs<'a> {
     let NewPrompt {
-        id: _, text: _, attachments: _, key: _, mode: _, approve: _, model: _, effort: _, output_schema: _,
+        id: _, text: _, attachments: _, key: _, mode: _, approve: _, model: _, effort: _, output_schema: _, budget,
     } = new;
-    needs
+    Needs { turn_budget: budget.as_ref().map(Budget::from), ..needs }
 }
 
 /// Any repair is a privilege, which covers its other options. The service keeps `dir` inside the repository.
@@ -220,6 +253,8 @@ impl<'a> Needs<'a> {
             engine: None,
             posture: None,
             config: None,
+            turn_budget: None,
+            session_budget: None,
             session: SessionNeeds { kind: None, drives: true, ends: true },
         }
     }

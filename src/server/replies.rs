@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::{
     Ask, EngineInfo, Error, ErrorKind, Event, Model, Posture, Profile, RepairSettings, Result,
-    SessionId, SessionInfo, SessionStatus, Turn, TurnId, TurnResult,
+    Rule, SessionId, SessionInfo, SessionStatus, Turn, TurnId, TurnResult,
     payload::{Message, RepairResult},
 };
 
@@ -85,6 +85,9 @@ pub struct Sessions {
     pub sessions: Vec<Summary>,
     /// Give it as `after` for the next page.
     pub next: Option<String>,
+    /// From a hub: the hosts that a search could not ask, because they are away or too old.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unsearched: Vec<String>,
 }
 
 /// A session in a list.
@@ -113,6 +116,9 @@ pub struct SessionDetail {
 pub struct Pending {
     pub asks: Vec<Verbatim<Ask>>,
     pub queue: Vec<Accepted>,
+    /// With those that `accept_for_session` has added.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<Verbatim<Rule>>,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -7,8 +7,9 @@ use axum::http::StatusCode;
 use super::{
     app::shutting_down,
     backend::{Act, ApiCall},
-    bodies::{Folder, Forking, Ownership, RepositoryChange, Undoing},
-    extract::{Json, OptionalJson, OwnerSecret, Path, Query},
+    bodies::{Folder, Forking, Ownership, RepositoryChange, SessionPage, Undoing},
+    extract::{Json, OptionalJson, OwnerSecret, Path, Query, QueryWithMeta},
+    feed::{self, FeedStream},
     metrics,
     openapi::{self, PlainText},
     replies::*,
@@ -46,20 +47,22 @@ fn overview() -> Vec<Route> {
             .calls::<Engines, _, _>(|(Path(engine), Json(consent))| ApiCall::Install(engine, consent)),
         get("/v1/approvals", "listApprovals", "Every open ask")
             .calls::<Approvals, _, _>(|Query(page)| ApiCall::Approvals(page)),
+        get("/v1/feed", "followFeed", "A stream of what happens in all sessions")
+            .handled_by::<FeedStream, _, _, _>(feed::follow),
     ]
 }
 
 #[rustfmt::skip]
 fn sessions() -> Vec<Route> {
     vec![
-        get("/v1/sessions", "listSessions", "Sessions, newest first")
-            .calls::<Sessions, _, _>(|Query(page)| ApiCall::Sessions(page)),
+        get("/v1/sessions", "listSessions", "Sessions, newest first, perhaps filtered or searched")
+            .calls::<Sessions, _, _>(|QueryWithMeta(page, meta)| ApiCall::Sessions(Box::new(SessionPage { meta, ..page }))),
         post("/v1/sessions", "createSession", "Makes a session; no engine starts until its first prompt")
             .status(StatusCode::CREATED)
             .calls::<SessionDetail, _, _>(|Json(new)| ApiCall::Create(new)),
         get("/v1/sessions/{id}", "getSession", "A session with its open asks")
             .calls::<SessionDetail, _, _>(|Path(id)| act(id, None, Act::Show)),
-        patch("/v1/sessions/{id}", "amendSession", "Changes the settings of a session that is stopped")
+        patch("/v1/sessions/{id}", "amendSession", "Changes the settings of a session")
             .calls::<SessionDetail, _, _>(|(Path(id), OptionalJson(change))| act(id, None, Act::Amend(change))),
         delete("/v1/sessions/{id}", "forgetSession", "Stops a session and deletes its transcript, checkpoints and worktree")
             .status(StatusCode::NO_CONTENT)

@@ -1,19 +1,20 @@
 //! A session's events: a page of them, or a stream that follows.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, fmt::Display, time::Duration};
 
 use axum::{
     body::Body,
     http::header,
     response::{IntoResponse, Response},
 };
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, stream};
+use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
     app::App,
-    backend::{Act, ApiCall, Cursor, Feed},
+    backend::{Act, ApiCall, Cursor, Following},
     bodies::{EventPage, page_length},
     extract::{OwnerSecret, Path, Query, StreamHeaders},
     openapi::{DescribeOutput, Operation},
@@ -25,7 +26,7 @@ use crate::{Event, SessionId, TurnId};
 
 const PAGE: usize = 500;
 /// Keeps proxies from closing a quiet stream, and lets both ends notice a dead one.
-const HEARTBEAT: Duration = Duration::from_secs(15);
+pub const HEARTBEAT: Duration = Duration::from_secs(15);
 const WRITE_BYTES: usize = 64 << 10;
 
 pub struct PageOrStream;
@@ -80,9 +81,22 @@ pub async fn events(
     let writes = stream::unfold(follower, async |mut follower| {
         Some((Ok::<_, Infallible>(follower.next_write().await?), follower))
     });
+    Ok(respond(writes))
+}
+
+pub fn respond(
+    writes: impl Stream<Item = Result<Vec<u8>, Infallible>> + Send + 'static,
+) -> Response {
     let headers =
         [(header::CONTENT_TYPE.as_str(), "text/event-stream"), ("x-accel-buffering", "no")];
-    Ok((headers, Body::from_stream(writes)).into_response())
+    (headers, Body::from_stream(writes)).into_response()
+}
+
+pub fn write_message(write: &mut Vec<u8>, id: impl Display, data: &impl Serialize) {
+    write.extend(format!("id: {id}\ndata: ").bytes());
+    // Writing to memory cannot fail, and JSON as we store it has no line break.
+    let _ = serde_json::to_writer(&mut *write, data);
+    write.extend(b"\n\n");
 }
 
 async fn read_page(app: &App, id: SessionId, page: EventPage) -> Reply<Response> {
@@ -114,7 +128,7 @@ async fn attendance(app: &App, attend: &ApiCall) -> Reply<Option<Duration>> {
 struct SseFollower {
     app: App,
     /// `None` once the stream is over.
-    feed: Option<Feed>,
+    feed: Option<Following>,
     after: u64,
     turn: Option<TurnId>,
     next_beat: Instant,
@@ -166,10 +180,7 @@ impl SseFollower {
             self.feed = None;
         }
         if event.seq() > self.after {
-            write.extend(format!("id: {}\ndata: ", event.seq()).bytes());
-            // Writing to memory cannot fail, and JSON as we store it has no line break.
-            let _ = serde_json::to_writer(&mut *write, &event);
-            write.extend(b"\n\n");
+            write_message(write, event.seq(), &event);
         }
     }
 }

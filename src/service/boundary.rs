@@ -69,7 +69,7 @@ impl Boundary {
 }
 
 /// Where a file that may not exist yet would be. `None` behind a dangling link.
-fn resolve(path: &Path) -> Option<PathBuf> {
+pub fn resolve(path: &Path) -> Option<PathBuf> {
     let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok())?;
     Some(dunce::canonicalize(existing).ok()?.join(path.strip_prefix(existing).ok()?))
 }

@@ -4,7 +4,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    Error, ErrorKind, Limits, Prompt, Result, SessionSpec, Worktree, vocabulary::MAX_NAME_BYTES,
+    Error, ErrorKind, Limits, Prompt, Result, Rule, SessionSpec, Worktree,
+    vocabulary::MAX_NAME_BYTES,
 };
 
 const MAX_ATTACHMENTS: usize = 256;
@@ -13,6 +14,10 @@ const MAX_ADDED_FOLDERS: usize = 64;
 /// Also for an engine's address.
 const MAX_PATH_BYTES: usize = 4096;
 const MAX_SETUP_BYTES: usize = 16 << 10;
+const MAX_RULES: usize = 1024;
+const MAX_META_KEYS: usize = 32;
+/// For a title, a value of `meta` and a search.
+const MAX_LINE_BYTES: usize = 1024;
 /// Neither the store nor codex could read back JSON that is nested much deeper.
 const MAX_DEPTH: usize = 100;
 
@@ -60,6 +65,37 @@ pub fn spec(spec: &SessionSpec, limits: &Limits) -> Result<()> {
         .try_for_each(shallow)?;
     json("the tools have", &spec.tools, limits)?;
     json("the configuration has", &spec.config, limits)
+}
+
+/// The settings that can change while a session runs.
+pub fn changeable(
+    SessionSpec { oversight, title, meta, .. }: &SessionSpec,
+    limits: &Limits,
+) -> Result<()> {
+    at_most("a session", oversight.rules.len(), MAX_RULES, "rules")?;
+    json("the rules have", &oversight.rules, limits)?;
+    oversight.rules.iter().try_for_each(Rule::check)?;
+    oversight.budget.check()?;
+    at_most("`meta`", meta.len(), MAX_META_KEYS, "keys")?;
+    for (key, value) in meta {
+        name("key of `meta`", key)?;
+        at_most("a value of `meta`", value.len(), MAX_LINE_BYTES, "bytes")?;
+        if key.contains('=') {
+            return Err(Error::invalid(
+                "a key of `meta` cannot hold `=`, which parts it from its value in a filter",
+            ));
+        }
+    }
+    let Some(title) = title else { return Ok(()) };
+    at_most("a title", title.len(), MAX_LINE_BYTES, "bytes")?;
+    if title.is_empty() || title.contains(char::is_control) {
+        return Err(Error::invalid("a title is one line of text, with no control characters"));
+    }
+    Ok(())
+}
+
+pub fn search(text: &str) -> Result<()> {
+    at_most("a search", text.len(), MAX_LINE_BYTES, "bytes")
 }
 
 /// Its text is measured later, once it is known which attachments are text.

@@ -13,7 +13,8 @@ use etcetera::BaseStrategy;
 
 use super::family::{self, AcpAgent, FamilyRow};
 use crate::{
-    Error, ErrorKind, Family, Limits, Result,
+    Budget, Error, ErrorKind, Family, Limits, Price, Result,
+    driver::session::Ceilings,
     process::{Launch, locate},
     vocabulary::Environment,
 };
@@ -32,6 +33,8 @@ pub struct Config {
     pub(crate) frame_log: Option<PathBuf>,
     pub(crate) owner_name: String,
     pub(crate) families: Vec<Arc<FamilyRow>>,
+    pub(crate) prices: Arc<BTreeMap<String, Price>>,
+    pub(crate) ceilings: Ceilings,
     binaries: BTreeMap<Family, PathBuf>,
 }
 
@@ -65,6 +68,8 @@ impl Config {
             frame_log: None,
             owner_name: program_name().unwrap_or_default(),
             families: family::built_in(),
+            prices: Arc::default(),
+            ceilings: Ceilings::default(),
             binaries: BTreeMap::new(),
         }
     }
@@ -85,6 +90,29 @@ impl Config {
     pub fn limits(mut self, limits: Limits) -> Self {
         self.limits = limits.clamped();
         self
+    }
+
+    /// Gives the price of a model, by the engine's name for it. Codex and Gemini CLI report no cost without one.
+    pub fn price(mut self, model: impl Into<String>, price: Price) -> Self {
+        Arc::make_mut(&mut self.prices).insert(model.into(), price);
+        self
+    }
+
+    /// Holds every turn that this service takes or runs to this budget, whatever its own. Repairs are exempt.
+    pub fn max_budget(mut self, ceiling: Budget) -> Self {
+        self.ceilings.turn = ceiling;
+        self
+    }
+
+    /// The same for every session, while this service runs it.
+    pub fn max_session_budget(mut self, ceiling: Budget) -> Self {
+        self.ceilings.session = ceiling;
+        self
+    }
+
+    /// The ceilings on a turn's budget, and on a session's.
+    pub fn max_budgets(&self) -> (Budget, Budget) {
+        (self.ceilings.turn, self.ceilings.session)
     }
 
     /// Uses this program for `family`, instead of searching for it.

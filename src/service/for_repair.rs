@@ -55,8 +55,8 @@ impl Service {
         serve: impl FnOnce(InProcessEngine, Turn) -> F + Send + 'static,
     ) -> Result<(Session, Turn)> {
         let mut new = intake::session(spec, &self.shared.config)?;
-        let first = intake::prompt(prompt, &new.spec, &self.shared.config)?;
         new.spec.is_repair = true;
+        let first = intake::prompt(prompt, &new.spec, &self.shared.config)?;
         self.shared
             .uncancelled(|shared| async move {
                 let (session, turn) = shared.store.write(|db| db.start(new, first)).await?;

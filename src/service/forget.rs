@@ -1,7 +1,29 @@
-//! Deletes a session, with its copies and its worktree.
+//! Deletes sessions, with their copies and their worktrees.
 
-use super::{Session, shared::REPAIRS};
-use crate::{Error, ErrorKind, Forgotten, Result, store::reserve};
+use std::time::{Duration, SystemTime};
+
+use super::{Service, Session, shared::REPAIRS};
+use crate::{
+    Error, ErrorKind, Forgotten, Listing, Result, SessionId, SessionStatus, store::reserve,
+};
+
+impl Service {
+    /// [Forgets](Session::forget) each idle session that has not changed for this long, and gives how that
+    /// went for each. One that cannot be forgotten does not stop the rest.
+    pub async fn prune(&self, older_than: Duration) -> Result<Vec<(SessionId, Result<Forgotten>)>> {
+        let limit = SystemTime::now().checked_sub(older_than).unwrap_or(SystemTime::UNIX_EPOCH);
+        let old = Listing::newest(usize::MAX).status(SessionStatus::Idle).updated_before(limit, 0);
+        let mut outcomes = Vec::new();
+        for listed in self.sessions(old).await? {
+            // It may have been used or forgotten since the list was made.
+            let Ok(session) = self.session(&listed.id).await else { continue };
+            if session.info().await.is_ok_and(|info| info == listed) {
+                outcomes.push((listed.id, session.forget_and_report().await));
+            }
+        }
+        Ok(outcomes)
+    }
+}
 
 impl Session {
     /// Stops the session and deletes its transcript, its checkpoints and its worktree.

@@ -24,14 +24,16 @@ pub async fn run(service: Weak<Shared>) {
     }
 }
 
-/// Finishes what other processes were killed in the middle of.
+/// Finishes what other processes were killed in the middle of, and keeps the index of words near.
 async fn tidy(service: &Weak<Shared>) {
     tokio::time::sleep(POLL_INTERVAL * POLLS_A_ROUND).await;
     while let Some(shared) = service.upgrade() {
         let round = async {
             while shared.store.write(|db| db.prune_leftovers()).await? {}
             shared.tidy_copies().await;
-            shared.erase_forgotten().await
+            shared.erase_forgotten().await?;
+            while !shared.closing.is_cancelled() && shared.store.index_backlog().await? {}
+            Ok::<_, Error>(())
         };
         // The store has logged a failure.
         let _ = catch_panic("tidying the store", round).await;

@@ -9,12 +9,12 @@ use indexmap::IndexSet;
 use serde_json::Value;
 
 use super::{
-    Config, bounds,
+    Config, bounds, budgets,
     family::{Ability, FamilyRow},
     launch,
 };
 use crate::{
-    ApprovalPolicy, Attachment, Error, Limits, Mode, Payload, Prompt, Result, SessionId,
+    ApprovalPolicy, Attachment, Budget, Error, Limits, Mode, Payload, Prompt, Result, SessionId,
     SessionSpec, TurnId,
     driver::{memory::Memory, session::PromptKind},
     payload::{AttachmentInfo, Input, Message},
@@ -44,6 +44,12 @@ pub fn amendment(
     mut after: SessionSpec,
     config: &Config,
 ) -> Result<SessionSpec> {
+    if after.oversight.budget != before.oversight.budget {
+        budgets::check(Budget::new(), None, &after, config)?;
+    }
+    if after.fixed_part() == before.fixed_part() {
+        return bounds::changeable(&after, &config.limits).map(|()| after);
+    }
     if after.network && !before.network
         || after.add_dirs.iter().any(|added| !before.add_dirs.contains(added))
     {
@@ -71,6 +77,7 @@ pub fn amendment(
 /// Checks the spec of a session that a caller makes.
 pub fn new_session(spec: SessionSpec, config: &Config) -> Result<NewSession> {
     require_writable(&spec)?;
+    budgets::check(Budget::new(), None, &spec, config)?;
     // The spec may be a copy of another session's.
     session(SessionSpec { checkout: None, ..spec }, config)
 }
@@ -114,6 +121,7 @@ pub fn spec(mut spec: SessionSpec, config: &Config) -> Result<SessionSpec> {
     ];
     needs.into_iter().filter(|need| need.1).try_for_each(|need| row.require(need.0))?;
     bounds::spec(&spec, &config.limits)?;
+    bounds::changeable(&spec, &config.limits)?;
     spec.answerable = Vec::from_iter(IndexSet::<_>::from_iter(spec.answerable));
     spec.cwd = engines_folder(&spec.cwd, &spec)?;
     let added = spec.add_dirs.iter().map(|folder| engines_folder(folder, &spec));
@@ -169,6 +177,7 @@ pub fn compaction(limits: &Limits) -> NewTurn {
         key: None,
         kind: PromptKind::Compact,
         approve: ApprovalPolicy::Decline,
+        budget: Budget::new(),
         content: Content::default(),
         title: String::new(),
         events: Vec::new(),
@@ -180,7 +189,9 @@ pub fn prompt(prompt: Prompt, spec: &SessionSpec, config: &Config) -> Result<New
     let (row, limits) = (config.row(&spec.family)?, &config.limits);
     check_settings(&prompt, row)?;
     bounds::prompt(&prompt, limits)?;
-    let Prompt { text, attachments, key, id, mode, approve, options } = prompt;
+    let Prompt { text, attachments, key, id, mode, approve, budget, options } = prompt;
+    budget.check()?;
+    budgets::check(budget, options.model.as_deref(), spec, config)?;
     let text = clean(&text);
     let mut parts =
         Vec::from_iter((!text.trim().is_empty()).then(|| Part::Text { text: text.clone() }));
@@ -224,6 +235,8 @@ pub fn prompt(prompt: Prompt, spec: &SessionSpec, config: &Config) -> Result<New
         key,
         kind: if mode == Mode::Steer { PromptKind::Steer } else { PromptKind::Prompt },
         approve,
+        // Another process may come to run it.
+        budget: if spec.is_repair { budget } else { budget.within(config.ceilings.turn) },
         content: Content { parts, options },
         title,
         events: [input].into_iter().chain(notices).collect(),
@@ -238,9 +251,11 @@ fn check_settings(prompt: &Prompt, row: &FamilyRow) -> Result<()> {
     } else if *options != Default::default() {
         row.require(Ability::TurnOptions)?;
     }
-    if prompt.mode == Mode::Steer && *options != Default::default() {
+    if prompt.mode == Mode::Steer
+        && (*options != Default::default() || prompt.budget != Budget::new())
+    {
         return Err(Error::invalid(
-            "a steering prompt joins a running turn, so it cannot set a model, effort or output schema",
+            "a steering prompt joins a running turn, so it cannot set a model, effort, output schema or budget",
         ));
     }
     if options.output_schema.as_ref().is_some_and(|schema| !schema.is_object()) {

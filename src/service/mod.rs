@@ -1,14 +1,17 @@
 //! The public handles, and the actors that do the driver's I/O.
 
 mod actor;
+mod amend;
 mod awake_clock;
 mod boundary;
 mod bounds;
+mod budgets;
 mod config;
 #[cfg(feature = "doctor")]
 mod doctor;
 mod engine;
 pub(crate) mod family;
+mod feed;
 mod follow;
 #[cfg(feature = "hub")]
 mod for_host;
@@ -45,6 +48,7 @@ use self::shared::Shared;
 pub use self::{
     config::{Config, InstallScope},
     family::AcpAgent,
+    feed::Feed,
     follow::Events,
     session::Session,
     turn::Turn,
@@ -152,6 +156,12 @@ impl Service {
     pub async fn sessions(&self, mut listing: Listing) -> Result<Vec<SessionInfo>> {
         for folder in listing.cwd.iter_mut().chain(&mut listing.roots) {
             *folder = intake::folder(folder).unwrap_or(folder.clone());
+        }
+        if listing.search.take_if(|text| text.trim().is_empty()).is_none()
+            && let Some(text) = &listing.search
+        {
+            bounds::search(text)?;
+            self.shared.store.catch_up_index().await?;
         }
         self.shared.store.read(move |db| db.list(&listing)).await
     }

@@ -90,6 +90,9 @@ pub async fn run(
             .connect
             .as_deref()
             .map_or("stdio", |url| Endpoint::scheme(url).unwrap_or("ws")),
+        ceilings: if spec.is_repair { Default::default() } else { shared.config.ceilings },
+        prices: shared.config.prices.clone(),
+        resolve: super::boundary::resolve,
         spec: Arc::new(spec),
         limits: shared.limits.clone(),
         tag,

@@ -213,29 +213,6 @@ impl Session {
         }
     }
 
-    /// Changes the session's settings, or gives its environment again after a restart.
-    ///
-    /// A change is a [`Conflict`](ErrorKind::Conflict) while the session has an engine, so
-    /// [`stop`](Self::stop) or [`release`](Self::release) it first. Its family and tools are
-    /// fixed. So is its folder, unless that has been moved or deleted.
-    pub async fn amend(&self, change: impl FnOnce(SessionSpec) -> SessionSpec) -> Result<()> {
-        let before = self.spec().await?.0;
-        let mut after = change(before.clone());
-        if after == before {
-            return Ok(());
-        }
-        after = intake::amendment(&before, after, &self.shared.config)?;
-        let environment = std::mem::replace(&mut after.environment, before.environment.clone());
-        let is_new_environment = environment != before.environment;
-        if after != before {
-            self.write(move |db, session| db.amend(session, &before, after)).await?;
-        }
-        if is_new_environment {
-            self.shared.set_environment(&self.session, environment);
-        }
-        Ok(())
-    }
-
     /// Sends a request in the engine's own protocol, and gives its result.
     ///
     /// Nothing is checked, the posture included, and this process must be able to own the session.
@@ -335,7 +312,7 @@ impl Session {
         .await
     }
 
-    async fn in_time<T>(&self, wait: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn in_time<T>(&self, wait: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::time::timeout(self.shared.limits.call + COMMAND_SLACK, wait).await.unwrap_or_else(|_| {
             let message = format!("the process or engine running session {} is not responding; the request stays in its inbox", self.id());
             Err(Error::new(ErrorKind::Timeout, message))

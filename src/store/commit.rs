@@ -6,12 +6,12 @@ use rusqlite::{Connection, params};
 
 use super::{
     Db, Durability, SessionRef, Sql, events::Appender, failed, now_millis, ownership::Owners,
-    pruning::Replaced, to_json, totals, turns, waits, work,
+    pruning::Replaced, sessions, to_json, totals, turns, waits, work,
 };
 use crate::{
     Payload, Result, TurnId, TurnStatus,
     driver::session::{CommitKind, Delivery, Record, Scope},
-    payload::{Lifecycle, ResolvedBy},
+    payload::{Lifecycle, Resolution, ResolvedBy},
 };
 
 /// The row of a session that this process owns.
@@ -57,6 +57,7 @@ impl Db {
                 )?;
             }
             let mut transcript = Appender::after(db, session, seq)?;
+            transcript.changes_summary = records.iter().any(changes_summary);
             let mut replaced = Vec::new();
             for record in records.drain(..) {
                 replaced.extend(apply(db, session, &mut transcript, record)?);
@@ -75,6 +76,27 @@ impl Db {
         }
         Ok(())
     }
+}
+
+fn changes_summary(record: &Record) -> bool {
+    match record {
+        Record::Event(_, Payload::ApprovalResolved(resolution)) => was_parked(resolution),
+        Record::Event(_, payload) => matches!(
+            payload,
+            Payload::TurnStart(_)
+                | Payload::TurnResult(_)
+                | Payload::UsageUpdate(_)
+                | Payload::RepairResult(_)
+                | Payload::Lifecycle(_)
+        ),
+        Record::Delivery(_, delivery) => *delivery != Delivery::Taken,
+        Record::AskKey(..) | Record::Memory(_) => true,
+        _ => false,
+    }
+}
+
+fn was_parked(resolution: &Resolution) -> bool {
+    resolution.by != ResolvedBy::Policy || resolution.timed_out
 }
 
 fn apply(
@@ -112,6 +134,11 @@ fn apply(
         Record::Memory(memory) => {
             db.run("UPDATE sessions SET memory = ? WHERE key = ?", params![to_json(&memory)?, key])?
         }
+        Record::Spending(spending) => db.run(
+            "UPDATE sessions SET spending = ? WHERE key = ?",
+            params![to_json(&spending)?, key],
+        )?,
+        Record::Rules(rules) => sessions::add_rules(db, session, rules)?,
         Record::NothingOpen => {
             db.run("UPDATE sessions SET checkpoint = ? WHERE key = ?", [transcript.seq, key])?
         }
@@ -151,10 +178,18 @@ fn follow_event(
              ON CONFLICT (id) DO UPDATE SET started = 1, started_at = ?3",
             params![session.key, turn, now_millis(), seq - 1],
         )),
-        Payload::TurnResult(result) => end_turn(db, turn, seq, result.status),
+        Payload::TurnResult(result) => {
+            if result.status != TurnStatus::Merged {
+                let sql = "UPDATE sessions SET last_turn = json_object('id', ?, 'status', ?, 'code', ?) WHERE key = ?";
+                db.run(sql, params![turn, result.status.as_str(), result.code, session.key])?;
+            }
+            end_turn(db, turn, seq, result.status)
+        }
+        Payload::RepairResult(result) => {
+            db.run("UPDATE sessions SET verdict = ? WHERE key = ?", params![result.verdict.as_str(), session.key])
+        }
         Payload::Usage(usage) => totals::TOKENS.update(db, |total| *total = total.plus(*usage)),
-        // What the policy decides is never parked.
-        Payload::ApprovalResolved(resolution) if resolution.by != ResolvedBy::Policy => db.run("DELETE FROM asks WHERE id = ?", [resolution.id.as_str()]),
+        Payload::ApprovalResolved(resolution) if was_parked(resolution) => db.run("DELETE FROM asks WHERE id = ?", [resolution.id.as_str()]),
         _ => Ok(0),
     }
 }

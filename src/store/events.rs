@@ -6,7 +6,9 @@ use rusqlite::{Connection, Params, Row, params};
 use serde_json::value::RawValue;
 
 use super::{
-    Db, Durability, SessionRef, Sql, failed, json_at, now_millis,
+    Db, Durability, SessionRef, Sql, failed,
+    feed::announce,
+    json_at, now_millis,
     streams::{self, Stream},
     time_at, to_json,
 };
@@ -15,7 +17,7 @@ use crate::{Event, Payload, Result, TurnId, TurnResult, driver::session::Scope, 
 pub const SEQ_BITS: u32 = 36;
 pub const LAST_SEQ: i64 = (1 << SEQ_BITS) - 1;
 /// A page ends early at this size, so that a follower's memory does not depend on its lag.
-const PAGE_BYTES: usize = 512 << 10;
+pub const PAGE_BYTES: usize = 512 << 10;
 /// The sizes of answer that are stored only once. Putting a larger one back would take too much memory.
 const SHARED_ANSWER: std::ops::Range<usize> = 256..1 << 20;
 pub const EVENTS: &str = "SELECT place, ts, kind, turn, agent, iif(answer IS NULL, payload, json_set(payload, '$.text',
@@ -27,6 +29,8 @@ pub struct Appender<'a> {
     db: &'a Connection,
     session: &'a SessionRef,
     pub seq: i64,
+    /// Whether the feed is to give the session's summary again.
+    pub changes_summary: bool,
     ts: i64,
 }
 
@@ -38,7 +42,13 @@ impl<'a> Appender<'a> {
     /// For a caller that has read the session's `seq` in this transaction.
     pub fn after(db: &'a Connection, session: &'a SessionRef, seq: i64) -> Result<Self> {
         streams::settle(db, session)?;
-        Ok(Self { db, session, seq: seq.max(newest_seq(db, session)?), ts: now_millis() })
+        Ok(Self {
+            db,
+            session,
+            seq: seq.max(newest_seq(db, session)?),
+            changes_summary: true,
+            ts: now_millis(),
+        })
     }
 
     pub fn append(&mut self, scope: &Scope, mut payload: Payload) -> Result<()> {
@@ -83,14 +93,8 @@ impl<'a> Appender<'a> {
     }
 
     pub fn finish(self) -> Result<()> {
-        announce(self.db, self.session.key, self.seq, self.ts)
+        announce(self.db, self.session.key, self.seq, self.ts, self.changes_summary)
     }
-}
-
-/// Puts the session at the head of the feed of changes.
-pub fn announce(db: &Connection, session: i64, seq: i64, ts: i64) -> Result<()> {
-    let sql = "UPDATE sessions SET seq = max(seq, ?), updated = ?, changed = (SELECT max(changed) + 1 FROM sessions) WHERE key = ?";
-    db.run(sql, [seq, ts, session]).map(drop)
 }
 
 /// Of the session's rows in `events`. Quiet commits leave the `seq` of its own row behind this one.
@@ -137,6 +141,28 @@ impl Db {
         page.add_events(seqs, "DESC")?;
         page.events.reverse();
         page.finish()
+    }
+
+    /// Those in a range of seqs whose kinds are in the JSON list `kinds`, or if that is empty, that are no
+    /// deltas. It leaves out the deltas that were streamed up to the number `streamed`.
+    pub(super) fn events_for_feed(
+        &self,
+        session: &SessionRef,
+        [after, last]: [i64; 2],
+        kinds: &str,
+        streamed: i64,
+        limit: usize,
+    ) -> Result<Vec<Event>> {
+        let sql = format!(
+            "{EVENTS} WHERE place > ?1 AND place <= ?2 AND (streamed IS NULL OR streamed > ?4)
+             AND iif(?3 = '[]', item IS NULL, instr(?3, '\"' || kind || '\"')) ORDER BY place"
+        );
+        let mut page = Page::new(self, session, limit);
+        page.add(
+            &sql,
+            params![session.place(after.min(last)), session.place(last), kinds, streamed],
+        )?;
+        Ok(page.events)
     }
 
     /// Adds an event that belongs to no turn.
@@ -238,7 +264,7 @@ pub fn event_at(db: &Connection, session: &SessionRef, seq: i64) -> Result<Event
         .ok_or_else(|| failed(format_args!("event {seq} is missing")))
 }
 
-fn read(session: &SessionRef, row: &Row) -> Result<Event> {
+pub(super) fn read(session: &SessionRef, row: &Row) -> Result<Event> {
     Ok(Event {
         session: session.id.clone(),
         seq: (row.get::<_, i64>(0)? & LAST_SEQ) as u64,

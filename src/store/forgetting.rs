@@ -13,7 +13,8 @@ use rusqlite::Connection;
 use super::{
     Db, Durability, SessionRef, Sql, Store, disk_full,
     events::{Appender, LAST_SEQ, SEQ_BITS},
-    failed, reserve,
+    failed, feed, reserve,
+    search::{self, IS_SEARCHED},
     sessions::is_running,
 };
 use crate::Result;
@@ -76,12 +77,14 @@ impl Db {
                 return Err(is_running(session, "stop it first"));
             }
             Appender::begin(db, session)?.finish()?;
+            feed::note_forgotten(db, session)?;
             for sql in [
+                "DELETE FROM meta WHERE session = ?",
                 "DELETE FROM asks WHERE session = ?",
                 "DELETE FROM inbox WHERE session = ?",
                 // Until they are erased, these would count as waiting.
                 "UPDATE turns SET result_seq = 0 WHERE session = ? AND result_seq IS NULL",
-                "UPDATE sessions SET id = NULL, unclean = NULL, start_key = NULL, parent = NULL, cwd = '', title = '', memory = '', brief_spec = '' WHERE key = ?",
+                "UPDATE sessions SET id = NULL, unclean = NULL, start_key = NULL, parent = NULL, cwd = '', title = '', memory = '', brief_spec = '', spending = '', last_turn = NULL, verdict = NULL WHERE key = ?",
                 "INSERT INTO forgetting VALUES (?)",
             ] {
                 db.run(sql, [session.key])?;
@@ -139,23 +142,32 @@ impl Db {
 /// Deletes up to `limit` rows of the session from one table, and says whether there were any.
 fn delete_rows(db: &Connection, session: i64, limit: i64) -> Result<bool> {
     let placed = format!("place BETWEEN ?1 << {SEQ_BITS} AND ?1 << {SEQ_BITS} | {LAST_SEQ}");
-    for (table, rows) in [
-        ("events", &*placed),
-        ("recent_deltas", &placed),
-        ("blobs", "turn IN (SELECT position FROM turns WHERE session = ?1)"),
-        ("turns", "session = ?1"),
-        ("specs", "session = ?1"),
-        ("work", "session = ?1"),
-        ("rewinds", "session = ?1"),
-    ] {
+    let unsearched = format!("{placed} AND NOT {IS_SEARCHED}");
+    // Deleting the last of these would let its number be used again.
+    let blank_deltas = format!(
+        "UPDATE recent_deltas SET place = 0, turn = NULL, agent = NULL, item = '', payload = ''
+         WHERE number IN (SELECT number FROM recent_deltas WHERE {placed} LIMIT ?2)"
+    );
+    // Its last commit stays, to say that it was forgotten.
+    let commits = "session = ?1 AND number >= (SELECT first_changed FROM sessions WHERE key = ?1)
+                   AND number < (SELECT changed FROM sessions WHERE key = ?1)";
+    let delete = |table: &str, rows: &str| {
         let sql = format!(
             "DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {rows} LIMIT ?2)"
         );
-        if db.run(&sql, [session, limit])? > 0 {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+        db.run(&sql, [session, limit]).map(|count| count > 0)
+    };
+    // Taking words out of the index changes many pages, so that waits for the room which the rest gives.
+    Ok(delete("events", &unsearched)?
+        || db.run(&blank_deltas, [session, limit])? > 0
+        || delete("blobs", "turn IN (SELECT position FROM turns WHERE session = ?1)")?
+        || delete("turns", "session = ?1")?
+        || search::erase_some(db, session, limit)?
+        || delete("events", &placed)?
+        || delete("specs", "session = ?1")?
+        || delete("work", "session = ?1")?
+        || delete("rewinds", "session = ?1")?
+        || delete("feed", commits)?)
 }
 
 fn pragma(db: &Connection, name: &str) -> Result<i64> {

@@ -92,7 +92,7 @@ impl Db {
             })
         };
         let changed = "SELECT key, coalesce(s.id, m.id), s.changed, m.seq, s.id IS NULL FROM sessions s LEFT JOIN mirrored m USING (key)
-                       WHERE s.changed > ? AND s.changed > coalesce(m.changed, 0) AND coalesce(s.id, m.id) IS NOT NULL";
+                       WHERE key IN (SELECT session FROM feed WHERE number > ?) AND s.changed > coalesce(m.changed, 0) AND coalesce(s.id, m.id) IS NOT NULL";
         let streaming = "SELECT session, m.id, m.changed, m.seq, false
                          FROM streams CROSS JOIN mirrored m ON m.key = session CROSS JOIN sessions s ON s.key = session
                          WHERE last_seq > m.seq AND s.changed = m.changed";
@@ -180,6 +180,7 @@ impl Db {
                     key: None,
                     kind: PromptKind::Prompt,
                     approve: ApprovalPolicy::Decline,
+                    budget: Default::default(),
                     content: Default::default(),
                     title: String::new(),
                     events: vec![Payload::Input(Input {

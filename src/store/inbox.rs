@@ -108,9 +108,14 @@ impl Db {
         let prompts = turns::queued(db, session, seen.position, now.position)?
             .into_iter()
             .map(SessionInput::Queued);
+        // It comes first, so that it replaces no rule which an answer in this batch adds.
+        let is_amended =
+            commands.iter().any(|(_, command)| matches!(command, InboxCommand::Amended));
+        let oversight = is_amended.then(|| self.oversight(session)).transpose()?;
+        let oversight = oversight.map(|oversight| SessionInput::Oversight(Box::new(oversight)));
         let commands =
             commands.into_iter().map(|(number, command)| SessionInput::Command(number, command));
-        Ok((prompts.chain(commands).collect(), now))
+        Ok((oversight.into_iter().chain(prompts).chain(commands).collect(), now))
     }
 
     pub fn is_handled(&self, number: i64) -> Result<bool> {
@@ -135,8 +140,10 @@ fn last_position(db: &Connection) -> Result<i64> {
         .unwrap_or(0))
 }
 
-fn post(db: &Connection, session: &SessionRef, command: &InboxCommand) -> Result<i64> {
-    Appender::begin(db, session)?.finish()?;
+pub(super) fn post(db: &Connection, session: &SessionRef, command: &InboxCommand) -> Result<i64> {
+    let mut transcript = Appender::begin(db, session)?;
+    transcript.changes_summary = false;
+    transcript.finish()?;
     db.run(
         "INSERT INTO inbox (session, command) VALUES (?, ?)",
         params![session.key, to_json(command)?],

@@ -48,7 +48,7 @@ pub(super) fn copy(db: &Connection, fork: &SessionRef, from: &Inheritance) -> Re
          INSERT INTO events (place, ts, kind, turn, agent, payload)
          SELECT {start} + (place & {LAST_SEQ}), ts, kind, new, agent, iif(kind <> 'turn_result', payload,
            json_replace(payload, '$.into', (SELECT new FROM chosen WHERE old = payload ->> 'into')))
-         FROM parents JOIN chosen ON old = turn WHERE kind NOT IN ('text_delta', 'tool_delta', 'usage')
+         FROM parents JOIN chosen ON old = turn WHERE kind NOT IN ('text_delta', 'tool_delta', 'usage', 'usage_update')
          AND (kind <> 'tool_call' OR payload ->> 'id' IN
            (SELECT payload ->> 'id' FROM events WHERE place BETWEEN {first} AND {last} AND kind = 'tool_result'))"
     );

@@ -2,12 +2,14 @@
 
 mod commit;
 mod events;
+mod feed;
 mod forgetting;
 mod gathering;
 #[cfg(feature = "hub")]
 mod hosting;
 mod inbox;
 mod inheritance;
+mod listing;
 mod migrate;
 mod open;
 mod overview;
@@ -17,6 +19,7 @@ mod pruning;
 mod repairs;
 pub mod reserve;
 mod rewinds;
+mod search;
 mod sessions;
 mod streams;
 #[cfg(test)]
@@ -26,6 +29,7 @@ mod totals;
 mod turns;
 mod waits;
 mod watchers;
+mod words;
 mod work;
 
 use std::{
@@ -100,6 +104,7 @@ impl Db {
         }
         if outcome.is_ok() {
             lock(&self.commit_times).record(began.elapsed());
+            self.watchers.commits.send_replace(());
         }
         outcome
     }
@@ -120,12 +125,14 @@ impl Db {
         if version == self.seen.0 {
             return Ok(Vec::new());
         }
-        let sql = "SELECT key, changed FROM sessions WHERE changed > ? ORDER BY changed";
+        self.watchers.commits.send_replace(());
+        let sql =
+            "SELECT session, max(number) FROM feed WHERE number > ? GROUP BY session ORDER BY 2";
         let changes: Vec<(i64, i64)> =
             self.connection.all(sql, [self.seen.1], |row| Ok(row.try_into()?))?;
         self.seen = (version, changes.last().map_or(self.seen.1, |change| change.1));
         changes.iter().for_each(|change| self.watchers.wake(change.0));
-        // Deltas are not in the feed, and only followers care for them.
+        // Deltas are not in the feed yet, and only followers care for them.
         let sql =
             "SELECT key FROM streams CROSS JOIN sessions ON key = session WHERE owner IS NOT ?";
         self.connection.all(sql, [&self.owners.me], |row| {
@@ -151,6 +158,11 @@ trait Sql {
         params: impl Params,
         read: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Vec<T>>;
+
+    /// The first column of the first row, unless there is none or it is `NULL`.
+    fn number(&self, sql: &str, params: impl Params) -> Result<Option<i64>> {
+        Ok(self.one(sql, params, |row| Ok(row.get(0)?))?.flatten())
+    }
 }
 
 impl Sql for Connection {
@@ -216,6 +228,10 @@ fn json_at<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
         // The parser's own message could quote a prompt.
         failed(format_args!("a stored {column} is damaged at column {}", error.column()))
     })
+}
+
+fn optional_json_at<T: DeserializeOwned>(row: &Row, column: &str) -> Result<Option<T>> {
+    row.get_ref(column)?.as_str().is_ok().then(|| json_at(row, column)).transpose()
 }
 
 fn now_millis() -> i64 {

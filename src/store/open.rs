@@ -10,7 +10,7 @@ use std::{
 use rusqlite::Connection;
 
 use super::{
-    Db, Sql, disk_full, failed,
+    Db, disk_full, failed,
     migrate::migrate,
     ownership::{Owners, User},
     reserve,
@@ -106,8 +106,7 @@ impl Db {
     }
 
     fn over(connection: Connection, owners: Owners) -> Result<Self> {
-        let sql = "SELECT coalesce(max(changed), 0) FROM sessions";
-        let changed = connection.one(sql, [], |row| Ok(row.get(0)?))?.unwrap_or(0);
+        let changed = super::feed::last_number(&connection)?;
         Ok(Self {
             connection,
             path: None,
@@ -142,7 +141,7 @@ fn identity(path: &Path) -> io::Result<String> {
 
 fn configure(connection: &Connection) -> Result<()> {
     connection.busy_timeout(BUSY_TIMEOUT)?;
-    connection.set_prepared_statement_cache_capacity(64);
+    connection.set_prepared_statement_cache_capacity(96);
     // On macOS a plain fsync stops at the drive's cache. Elsewhere these two change nothing.
     connection.execute_batch("PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")?;
     // What is pruned, moved or replaced must leave no copy that `forget` would miss.

@@ -1,15 +1,15 @@
-//! How sessions stand: one of them, a list, or counts over all.
+//! How sessions stand: one of them, or counts over all.
 
-use std::path::{MAIN_SEPARATOR_STR, Path};
-
-use rusqlite::{Row, params};
+use rusqlite::Row;
 
 use super::{
-    Db, SessionRef, Sql, events::SEQ_BITS, json_at, streams::UPDATED, time_at, to_json, totals,
+    Db, SessionRef, Sql, events::SEQ_BITS, json_at, optional_json_at, streams::UPDATED, time_at,
+    totals,
 };
 use crate::{
-    Listing, Result, SessionId, SessionInfo, SessionSpec, SessionStatus, Stats,
-    driver::memory::Memory, plumbing::lock,
+    Result, SessionId, SessionInfo, SessionSpec, SessionStatus, Stats,
+    driver::{memory::Memory, session::Spending},
+    plumbing::lock,
 };
 
 impl Db {
@@ -17,28 +17,10 @@ impl Db {
         session.row(&self.connection, &info_columns(), read_info)
     }
 
-    /// Sessions from the newest down.
-    pub fn list(&self, listing: &Listing) -> Result<Vec<SessionInfo>> {
-        let only = |is_wanted, filter| if is_wanted { filter } else { "" };
-        let sql = format!(
-            "SELECT {} FROM sessions WHERE key < ?1 AND id IS NOT NULL AND (?2 IS NULL OR cwd = ?2)
-             AND (?3 = '[]' OR EXISTS (SELECT 1 FROM json_each(?3) WHERE instr(cwd || ?4, value) = 1))
-             {} {} ORDER BY key DESC LIMIT ?5",
-            info_columns(),
-            only(listing.is_unfinished, "AND key IN (SELECT session FROM turns WHERE result_seq IS NULL)"),
-            only(listing.is_waiting, "AND key IN (SELECT session FROM asks)"),
-        );
-        // `join("")` adds a closing separator, so that `/a` does not match `/ab`.
-        let roots =
-            Vec::from_iter(listing.roots.iter().map(|root| root.join("").display().to_string()));
-        let values = params![
-            i64::try_from(listing.before).unwrap_or(i64::MAX),
-            listing.cwd.as_deref().map(Path::to_string_lossy),
-            to_json(&roots)?,
-            MAIN_SEPARATOR_STR,
-            i64::try_from(listing.limit).unwrap_or(i64::MAX),
-        ];
-        self.connection.all(&sql, values, read_info)
+    pub(super) fn info_by_key(&self, key: i64) -> Result<Option<SessionInfo>> {
+        let sql =
+            format!("SELECT {} FROM sessions WHERE key = ? AND id IS NOT NULL", info_columns());
+        self.connection.one(&sql, [key], read_info)
     }
 
     pub fn stats(&self) -> Result<Stats> {
@@ -72,7 +54,7 @@ fn info_columns() -> String {
     let (first, next) =
         (format!("(sessions.key << {SEQ_BITS})"), format!("((sessions.key + 1) << {SEQ_BITS})"));
     format!(
-        "key, id, parent, title, created, {UPDATED}, memory, brief_spec,
+        "key, id, parent, title, created, {UPDATED}, memory, brief_spec, spending, last_turn, verdict,
          coalesce(
            (SELECT last_seq FROM streams WHERE session = sessions.key),
            (SELECT max(place) - {first} FROM events WHERE place > {first} AND place < {next}), 0) AS last_seq,
@@ -102,6 +84,12 @@ fn read_info(row: &Row) -> Result<SessionInfo> {
         handle: memory.handle,
         is_repair: spec.is_repair,
         title: row.get("title")?,
+        meta: spec.meta,
+        last_turn: optional_json_at(row, "last_turn")?,
+        verdict: row.get::<_, Option<String>>("verdict")?.and_then(|word| word.parse().ok()),
+        usage: json_at::<Spending>(row, "spending")?.session.usage,
+        budget: spec.oversight.budget,
+        hit: None,
         status: match (open_asks, count("in_flight")?, queued) {
             (1.., _, _) => SessionStatus::Waiting,
             (_, 1.., _) => SessionStatus::Running,

@@ -144,7 +144,7 @@ impl Db {
             }
             db.run("UPDATE sessions SET owner = ? WHERE key = ?", params![owners.me, session.key])?;
             waits::begin(db, session, &owners.my_name)?;
-            session.row(db, "tag, memory, live, checkpoint, unclean", |row| {
+            session.row(db, "tag, memory, spending, live, checkpoint, unclean", |row| {
                 let unclean: Option<String> = row.get("unclean")?;
                 let (in_flight, engine_turn) = super::turns::in_flight(db, session)?;
                 let asks = super::inbox::parked(db, session)?;
@@ -157,6 +157,7 @@ impl Db {
                         in_flight,
                         engine_turn,
                         asks,
+                        spending: json_at(row, "spending")?,
                     },
                     replay_after: row.get::<_, i64>("checkpoint")? as u64,
                     rewind: super::rewinds::pending(db, session)?.map(Box::new),

@@ -5,12 +5,17 @@ use rusqlite::{Connection, Row, params};
 use super::{
     Db, Durability, NewTurn, Sql, TurnRef,
     events::Appender,
+    inbox,
     inheritance::{self, Inheritance},
     json_at, now_millis, to_json, turns,
 };
 use crate::{
-    Error, ErrorKind, Payload, Result, SessionId, SessionSpec,
-    driver::{memory::Memory, session::Scope},
+    Error, ErrorKind, Payload, Result, Rule, SessionId, SessionSpec,
+    driver::{
+        memory::Memory,
+        session::{InboxCommand, Scope},
+    },
+    vocabulary::Oversight,
 };
 
 /// A session that existed when this was made.
@@ -89,22 +94,33 @@ impl Db {
             .ok_or_else(|| not_found(id))
     }
 
+    pub fn oversight(&self, session: &SessionRef) -> Result<Oversight> {
+        let sql =
+            "SELECT coalesce(spec ->> 'oversight', '{}') AS oversight FROM specs WHERE session = ?";
+        self.connection
+            .one(sql, [session.key], |row| json_at(row, "oversight"))?
+            .ok_or_else(|| not_found(&session.id))
+    }
+
     pub fn spec(&self, session: &SessionRef) -> Result<(SessionSpec, Memory)> {
         let memory = session.row(&self.connection, "memory", |row| json_at(row, "memory"))?;
         Ok((spec(&self.connection, session)?, memory))
     }
 
     /// Applies what differs between `before` and `after` to the spec as it is now, so that a change which
-    /// another caller made in between stays.
+    /// another caller made in between stays. Gives the number of the command that tells the owner, if the
+    /// session has work that the change bears on.
     pub fn amend(
         &mut self,
         session: &SessionRef,
         before: &SessionSpec,
         after: SessionSpec,
-    ) -> Result<()> {
+    ) -> Result<Option<i64>> {
         self.require_file()?;
-        self.write(Durability::Synced, |db, owners| {
-            if owners.living(db, session)?.is_some() {
+        let command = self.write(Durability::Synced, |db, owners| {
+            let (is_owned, is_overseen) =
+                (owners.living(db, session)?.is_some(), before.oversight != after.oversight);
+            if is_owned && before.fixed_part() != after.fixed_part() {
                 return Err(is_running(session, "stop it before changing its settings"));
             }
             let spec = spec(db, session)?.with_changes(before, after);
@@ -116,8 +132,12 @@ impl Db {
                 params![spec.cwd.to_str(), to_json(&memory)?, session.key],
             )?;
             set_spec(db, session, spec)?;
-            Appender::begin(db, session)?.finish()
-        })
+            Appender::begin(db, session)?.finish()?;
+            let needs_owner = is_overseen && (is_owned || memory.hold.is_some());
+            needs_owner.then(|| inbox::post(db, session, &InboxCommand::Amended)).transpose()
+        })?;
+        self.watchers.wake(session.key);
+        Ok(command)
     }
 }
 
@@ -156,12 +176,24 @@ pub(super) fn spec(db: &Connection, session: &SessionRef) -> Result<SessionSpec>
     db.one(sql, [session.key], |row| json_at(row, "spec"))?.ok_or_else(|| not_found(&session.id))
 }
 
-fn set_spec(db: &Connection, session: &SessionRef, spec: SessionSpec) -> Result<usize> {
+pub(super) fn add_rules(db: &Connection, session: &SessionRef, rules: Vec<Rule>) -> Result<usize> {
+    let mut spec = spec(db, session)?;
+    rules.into_iter().for_each(|rule| spec.oversight.add_rule(rule));
+    set_spec(db, session, spec)
+}
+
+fn set_spec(db: &Connection, session: &SessionRef, mut spec: SessionSpec) -> Result<usize> {
     db.run("REPLACE INTO specs VALUES (?, ?)", params![session.key, to_json(&spec)?])?;
+    db.run("DELETE FROM meta WHERE session = ?", [session.key])?;
+    for (name, value) in &spec.meta {
+        db.run("INSERT INTO meta VALUES (?, ?, ?)", params![session.key, name, value])?;
+    }
+    let title = spec.title.take();
+    spec.oversight.rules.clear();
     let brief =
         SessionSpec { tools: Vec::new(), instructions: None, config: Default::default(), ..spec };
     db.run(
-        "UPDATE sessions SET brief_spec = ? WHERE key = ?",
-        params![to_json(&brief)?, session.key],
+        "UPDATE sessions SET brief_spec = ?, title = coalesce(?, title) WHERE key = ?",
+        params![to_json(&brief)?, title, session.key],
     )
 }

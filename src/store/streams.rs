@@ -11,8 +11,10 @@ use serde_json::value::to_raw_value;
 use super::{
     Db, Durability, SessionRef, Sql,
     commit::Owned,
-    events::{LAST_SEQ, SEQ_BITS, announce, newest_seq, next_seq},
-    failed, from_millis, now_millis,
+    events::{LAST_SEQ, SEQ_BITS, newest_seq, next_seq},
+    failed,
+    feed::announce,
+    from_millis, now_millis,
     watchers::News,
 };
 use crate::{Event, Payload, Result, TurnId, driver::session::Record};
@@ -24,8 +26,8 @@ pub const CAPACITY: i64 = 8192;
 const LONGEST_STREAM_BYTES: i64 = 128 << 10;
 /// What a row takes beside its payload.
 const ROW_BYTES: usize = 128;
-const COPY: &str = "INSERT INTO events (place, ts, kind, turn, agent, item, payload)
-                    SELECT place, ts, kind, turn, agent, item, payload FROM recent_deltas";
+const COPY: &str = "INSERT INTO events (place, ts, kind, turn, agent, item, payload, streamed)
+                    SELECT place, ts, kind, turn, agent, item, payload, number FROM recent_deltas";
 
 /// The rows of `recent_deltas` from the place `?1` to the place `?2`, in a stream whose last number is `?3`.
 /// The search for the first goes backwards, so a follower that keeps up reads next to nothing.
@@ -69,7 +71,7 @@ pub fn settle(db: &Connection, session: &SessionRef) -> Result<()> {
         db.run(&format!("{COPY} WHERE {BETWEEN}"), values)?;
     }
     db.run("DELETE FROM streams WHERE session = ?", [session.key])?;
-    announce(db, session.key, stream.last_seq, stream.updated)
+    announce(db, session.key, stream.last_seq, stream.updated, false)
 }
 
 /// Moves the recent deltas of every session to `events`, and empties their table.
@@ -80,10 +82,23 @@ pub fn settle_all(db: &Connection) -> Result<()> {
     db.run(&sql, [])?;
     let read = |row: &Row| Ok(row.try_into()?);
     for (key, seq, updated) in db.all("SELECT session, last_seq, updated FROM streams", [], read)? {
-        announce(db, key, seq, updated)?;
+        announce(db, key, seq, updated, false)?;
     }
     db.run("DELETE FROM streams", [])?;
-    db.run("DELETE FROM recent_deltas", []).map(drop)
+    let last = last_number(db)?;
+    if last - first_number(db)? > 0 {
+        db.run("DELETE FROM recent_deltas", [])?;
+        db.run("INSERT INTO recent_deltas VALUES (?, 0, 0, '', NULL, NULL, '', '')", [last])?;
+    }
+    Ok(())
+}
+
+pub fn last_number(db: &Connection) -> Result<i64> {
+    db.number("SELECT max(number) FROM recent_deltas", []).map(Option::unwrap_or_default)
+}
+
+fn first_number(db: &Connection) -> Result<i64> {
+    db.number("SELECT min(number) FROM recent_deltas", []).map(Option::unwrap_or_default)
 }
 
 impl Db {
@@ -100,10 +115,7 @@ impl Db {
                     Err(error) => Err(error),
                 });
             }
-            let rows = db.one("SELECT coalesce(max(number), 0) FROM recent_deltas", [], |row| {
-                Ok(row.get(0)?)
-            })?;
-            if rows >= Some(CAPACITY) {
+            if last_number(db)? - first_number(db)? >= CAPACITY {
                 settle_all(db)?;
             }
             Ok(appended)

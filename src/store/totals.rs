@@ -8,6 +8,8 @@ use crate::{Histogram, Result, payload::Usage};
 
 pub const TOKENS: Total<Usage> = Total { name: "tokens", zero: Usage::default };
 pub const TURN_TIMES: Total<Histogram> = Total { name: "turn_times", zero: Histogram::for_turns };
+/// The last commit of the feed that search has indexed.
+pub const INDEXED: Total<i64> = Total { name: "indexed", zero: i64::default };
 
 pub struct Total<T> {
     name: &'static str,

@@ -5,12 +5,12 @@ use rusqlite::{Connection, Row, params};
 use super::{
     Db, Durability, SessionRef, Sql,
     events::{Appender, event_at},
-    failed, json_at,
+    failed, json_at, optional_json_at,
     ownership::Owners,
     to_json,
 };
 use crate::{
-    ApprovalPolicy, Error, ErrorKind, Payload, Result, TurnId, TurnResult, TurnStatus,
+    ApprovalPolicy, Budget, Error, ErrorKind, Payload, Result, TurnId, TurnResult, TurnStatus,
     driver::session::{Delivery, Pending, PromptKind},
     vocabulary::{Content, Part},
 };
@@ -26,7 +26,7 @@ const DELIVERIES: [(Delivery, &str); 4] = [
     (Delivery::Steered, "steered"),
     (Delivery::Taken, "taken"),
 ];
-const UNFINISHED: &str = "SELECT id, position, after_seq, job, approve, delivery, started, interrupted FROM turns WHERE session = ? AND result_seq IS NULL";
+const UNFINISHED: &str = "SELECT id, position, after_seq, job, approve, budget, delivery, started, interrupted FROM turns WHERE session = ? AND result_seq IS NULL";
 
 /// A checked prompt, ready to be stored.
 pub struct NewTurn {
@@ -34,6 +34,7 @@ pub struct NewTurn {
     pub key: Option<String>,
     pub kind: PromptKind,
     pub approve: ApprovalPolicy,
+    pub budget: Budget,
     pub content: Content,
     pub title: String,
     /// Its `input` event and any notices.
@@ -155,8 +156,8 @@ pub(super) fn accept(
     let mut transcript = Appender::begin(db, session)?;
     let (id, after_seq) = (turn.id, transcript.seq);
     db.run(
-        "INSERT INTO turns (session, id, key, job, approve, delivery, after_seq, content) VALUES (?, ?, ?, ?, ?, 'queued', ?, ?)",
-        params![session.key, id.as_str(), turn.key, word(&JOBS, turn.kind), turn.approve.as_str(), after_seq, to_json(&turn.content)?],
+        "INSERT INTO turns (session, id, key, job, approve, budget, delivery, after_seq, content) VALUES (?, ?, ?, ?, ?, nullif(?, '{}'), 'queued', ?, ?)",
+        params![session.key, id.as_str(), turn.key, word(&JOBS, turn.kind), turn.approve.as_str(), to_json(&turn.budget)?, after_seq, to_json(&turn.content)?],
     )?;
     let position = db.last_insert_rowid();
     for (index, part) in (0i64..).zip(&turn.content.parts) {
@@ -258,6 +259,7 @@ fn read_pending(row: &Row) -> Result<Pending> {
         text("approve")?.parse()?,
     );
     pending.delivery = meaning(&DELIVERIES, &text("delivery")?)?;
+    pending.budget = optional_json_at(row, "budget")?.unwrap_or_default();
     pending.has_started = row.get("started")?;
     pending.is_interrupted = row.get("interrupted")?;
     Ok(pending)

@@ -22,8 +22,10 @@ pub enum News {
 #[derive(Default)]
 pub struct Watchers {
     sessions: Mutex<HashMap<i64, watch::Sender<News>>>,
-    /// For the one reader of the feed of changes.
+    /// For a host's mirror.
     pub any: Notify,
+    /// For followers of the feed. It changes with every commit, of any process.
+    pub commits: watch::Sender<()>,
 }
 
 impl Watchers {

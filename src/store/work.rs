@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rusqlite::{Connection, Row, params};
 
-use super::{Db, Durability, SessionRef, Sql, json_at, to_json};
+use super::{Db, Durability, SessionRef, Sql, json_at, optional_json_at, to_json};
 use crate::{
     Error, ErrorKind, Result, TurnId, WhichTurn,
     driver::{memory::Memory, session::TurnFiles},
@@ -37,13 +37,12 @@ pub struct TurnWork {
 
 impl TurnWork {
     fn read(row: &Row) -> Result<Self> {
-        let has_files = row.get_ref("files")?.as_str().is_ok();
         Ok(Self {
             number: row.get("number")?,
             turn: TurnId::trusted(row.get::<_, String>("turn")?),
             memory: json_at(row, "memory")?,
             engine_turn: row.get("engine_turn")?,
-            files: has_files.then(|| json_at(row, "files")).transpose()?,
+            files: optional_json_at(row, "files")?,
             files_rewind: row.get("files_rewind")?,
             memory_rewind: row.get("memory_rewind")?,
             is_engines: row.get("is_engines")?,

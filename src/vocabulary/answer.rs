@@ -15,6 +15,8 @@ pub struct Answer {
     pub(crate) answers: BTreeMap<String, Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) content: Option<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) message: Option<String>,
 }
 
 impl Answer {
@@ -26,6 +28,17 @@ impl Answer {
     /// Refuses it; the turn goes on.
     pub fn decline() -> Self {
         Decision::Decline.into()
+    }
+
+    /// Refuses it, and tells the model why or what to do instead.
+    pub fn decline_with(message: impl Into<String>) -> Self {
+        let message = Some(message.into()).filter(|text| !text.trim().is_empty());
+        Self { message, ..Self::decline() }
+    }
+
+    /// What the model reads for a decline that has a message.
+    pub(crate) fn note(&self) -> Option<String> {
+        Some(format!("The user declined that request, and says: {}", self.message.as_ref()?))
     }
 
     /// Answers questions, as pairs of question id and answer. Repeat an id to choose several.
@@ -73,7 +86,13 @@ impl Answer {
         let content = self.content.iter().map(|content| {
             content.as_str().map_or_else(|| content.to_string().len(), |text| text.chars().count())
         });
-        self.answers.values().flatten().map(|text| text.chars().count()).chain(content).sum()
+        self.answers
+            .values()
+            .flatten()
+            .chain(&self.message)
+            .map(|text| text.chars().count())
+            .chain(content)
+            .sum()
     }
 
     pub(crate) fn check(&self, ask: &Ask) -> Result<()> {
@@ -135,7 +154,7 @@ fn check_form(ask: &Ask, content: Option<&Value>) -> Result<()> {
 
 impl From<Decision> for Answer {
     fn from(decision: Decision) -> Self {
-        Self { decision, answers: BTreeMap::new(), content: None }
+        Self { decision, answers: BTreeMap::new(), content: None, message: None }
     }
 }
 

@@ -29,6 +29,12 @@ pub struct Ask {
     /// The command that would run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// The same with no shell around it, as rules see it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
+    /// The files that would be changed or read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<String>,
     /// The folder that it would run in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<String>,
@@ -38,6 +44,9 @@ pub struct Ask {
     /// The name of the tool that would run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
+    /// The tool's name as rules see it; that of an MCP tool is `SERVER.TOOL`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// A tool's arguments, a form's JSON Schema, or the permissions wanted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<Value>,
@@ -54,6 +63,9 @@ pub struct Ask {
     /// closes with its turn.
     #[serde(rename = "async", default, skip_serializing_if = "is_default")]
     pub is_async: bool,
+    /// Whether a rule or the policy answers it at once, so that it needs nobody.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub automatic: bool,
 }
 
 impl Ask {
@@ -67,6 +79,14 @@ impl Ask {
         self.options.iter().any(|option| option.id == decision)
     }
 
+    /// Puts `accept_for_session` after `accept`.
+    pub(crate) fn offer_for_session(&mut self) {
+        let id = Decision::AcceptForSession;
+        if self.offers(Decision::Accept) && !self.offers(id) {
+            self.options.insert(1, AskOption { id, label: id.label().into() });
+        }
+    }
+
     /// A draft that asks whether `call` may go ahead.
     pub(crate) fn for_call(call: &ToolCall, offered: &[Decision]) -> Self {
         let text = |key: &str| call.input[key].as_str().map(String::from);
@@ -78,10 +98,12 @@ impl Ask {
             },
             "file_change" => Self {
                 diff: text("diff"),
+                paths: call.paths(),
                 ..Self::draft(AskType::FileChange, &*call.title, offered)
             },
             tool => Self {
                 tool: Some(tool.into()),
+                name: Some(if tool == "mcp" { call.title.clone() } else { tool.into() }),
                 input: Some(call.input.clone()),
                 ..Self::draft(AskType::Tool, &*call.title, offered)
             },
@@ -107,6 +129,10 @@ impl Ask {
             options: offered.iter().map(option).collect(),
             questions: Vec::new(),
             is_async: false,
+            automatic: false,
+            script: None,
+            paths: Vec::new(),
+            name: None,
         }
     }
 }
@@ -140,7 +166,7 @@ words! {
     Decision, "a decision" {
         /// Allow it this once.
         Accept = "accept",
-        /// Allow it, and the like of it until the session releases its engine.
+        /// Allow it, and add a rule to the session that allows the same again.
         AcceptForSession = "accept_for_session",
         /// Refuse it, and let the turn go on.
         Decline = "decline",

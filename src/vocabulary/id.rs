@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Result};
+use super::{Error, ErrorKind, Result};
 
 pub(super) const MAX_LENGTH: usize = 96;
 
@@ -68,6 +68,29 @@ id!(
     AskId,
     "an ask"
 );
+
+impl SessionId {
+    /// Whether it has the form of those that we mint. A prefix of a caller's own id may well be the whole id
+    /// of another session, so most commands take no prefix for those.
+    pub fn is_generated(&self) -> bool {
+        let is_random =
+            |rest: &str| rest.len() == 20 && rest.bytes().all(|byte| byte.is_ascii_hexdigit());
+        self.0.strip_prefix("s_").is_some_and(is_random)
+    }
+
+    /// The one among `ids` that begins with this one.
+    pub fn complete(&self, ids: impl IntoIterator<Item = Self>) -> Result<Self> {
+        let mut ids = Vec::from_iter(ids.into_iter().filter(|id| id.0.starts_with(&*self.0)));
+        ids.sort();
+        match &ids[..] {
+            [] => Err(Error::new(ErrorKind::NotFound, format!("there is no session {self}"))),
+            [only] => Ok(only.clone()),
+            [one, other, ..] => Err(Error::invalid(format!(
+                "several sessions begin with {self}, such as {one} and {other}; give more of the id"
+            ))),
+        }
+    }
+}
 
 fn check(id: &str, what: &str) -> Result<()> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';

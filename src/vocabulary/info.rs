@@ -1,13 +1,13 @@
 //! What the service reports about sessions, engines and models.
 
-use std::{path::PathBuf, time::SystemTime};
+use std::{collections::BTreeMap, path::PathBuf, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Family, Posture, SessionId, WorktreeInfo,
+    Budget, Family, Posture, SessionId, TurnId, TurnStatus, WorktreeInfo,
     event::rfc3339,
-    payload::{Message, is_default},
+    payload::{Message, Usage, Verdict, is_default},
 };
 
 /// A session as it stands in the store.
@@ -46,13 +46,34 @@ pub struct SessionInfo {
     pub handle: Option<String>,
     /// Whether it is a repair, which takes no prompts.
     pub is_repair: bool,
-    /// The start of its first prompt.
+    /// The one that it was given, or else the start of its first prompt.
     pub title: String,
+    /// The caller's own values.
+    #[serde(default)]
+    #[cfg_attr(feature = "server", schemars(!default))]
+    pub meta: BTreeMap<String, String>,
+    /// How the last of its turns to end did so.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_turn: Option<LastTurn>,
+    /// A repair's, once it has one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verdict: Option<Verdict>,
+    /// What all its turns and sub-agents have used, the running ones included.
+    #[serde(default)]
+    #[cfg_attr(feature = "server", schemars(!default))]
+    pub usage: Usage,
+    /// The limits on all its turns together.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget: Budget,
+    /// Where a search found it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hit: Option<Hit>,
     /// What it is doing.
     pub status: SessionStatus,
     /// Prompts that have not been sent yet.
     pub queued: u64,
-    /// Why those wait for [`proceed`](crate::Session::proceed): `quota_spent` or `logged_out`.
+    /// Why those wait: `budget_spent` until the budget is raised, and `quota_spent` or `logged_out` until
+    /// [`proceed`](crate::Session::proceed).
     #[cfg_attr(feature = "server", schemars(with = "super::schema::Hold"))]
     pub held: Option<Message>,
     /// Asks that wait for an answer.
@@ -67,6 +88,34 @@ pub struct SessionInfo {
     #[serde(with = "rfc3339")]
     #[cfg_attr(feature = "server", schemars(with = "super::schema::Timestamp"))]
     pub updated: SystemTime,
+}
+
+/// How a turn ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct LastTurn {
+    /// The turn.
+    pub id: TurnId,
+    /// That of its result.
+    pub status: TurnStatus,
+    /// That of its result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+}
+
+/// The newest place in a session that has all the words of a search.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Hit {
+    /// `title`, `prompt`, `answer` or `command`.
+    pub kind: String,
+    /// The number of its event, unless it is the title.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seq: Option<u64>,
+    /// The text around the first of the words, as one plain line.
+    pub snippet: String,
 }
 
 words! {
@@ -100,7 +149,8 @@ pub struct EngineInfo {
     /// The media types that it carries, besides text.
     pub media: Vec<String>,
     /// Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`,
-    /// `instructions`, `config`, `connect`, `models`, `add_dirs`, `network` and `profile`.
+    /// `instructions`, `config`, `connect`, `models`, `add_dirs`, `network`, `profile`, `token_budget` and
+    /// `usd_budget`.
     pub abilities: Vec<String>,
 }
 

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use super::repair::{Finding, RepairResult, RepairStage, Stage, Verdict};
+pub use super::usage::{Usage, UsageUpdate};
 pub use super::work::{Diff, FileDiff, FileOutcomes, FileStatus, Rewound};
-use super::{Ask, AskId, Decision, Error, Family, Posture, TurnId};
+use super::{Ask, AskId, Decision, Error, Family, Posture, Rule, TurnId};
 
 macro_rules! payloads {
     ($($(#[$meta:meta])* $variant:ident($body:ty) = $kind:literal,)*) => {
@@ -22,6 +23,8 @@ macro_rules! payloads {
         }
 
         impl Payload {
+            pub(crate) const KINDS: &[&str] = &[$($kind),*];
+
             pub(crate) fn kind(&self) -> &'static str {
                 match self {
                     $(Self::$variant(_) => $kind,)*
@@ -90,6 +93,8 @@ payloads! {
     RepairResult(RepairResult) = "repair_result",
     /// Turns were taken back, or that was undone.
     Rewound(Box<Rewound>) = "rewound",
+    /// What the turn has used so far.
+    UsageUpdate(Box<UsageUpdate>) = "usage_update",
 }
 
 /// The payload of `lifecycle`.
@@ -254,6 +259,13 @@ pub struct ToolCall {
     pub input: Value,
 }
 
+impl ToolCall {
+    pub(crate) fn paths(&self) -> Vec<String> {
+        let paths = self.input["paths"].as_array().into_iter().flatten();
+        paths.filter_map(Value::as_str).map(String::from).collect()
+    }
+}
+
 /// The payload of `tool_result`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
@@ -332,6 +344,29 @@ pub struct Resolution {
     /// The answers to its questions.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub answers: BTreeMap<String, Vec<String>>,
+    /// The rule that settled it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Box<Rule>>,
+    /// What the model was told with a decline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// Whether it was declined because nobody answered in time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timed_out: bool,
+}
+
+impl Resolution {
+    pub(crate) fn new(id: AskId, by: ResolvedBy, decision: Decision) -> Self {
+        Self {
+            id,
+            by,
+            decision,
+            answers: BTreeMap::new(),
+            rule: None,
+            message: None,
+            timed_out: false,
+        }
+    }
 }
 
 impl fmt::Debug for Resolution {
@@ -349,7 +384,7 @@ words! {
     ResolvedBy, "a resolver" {
         /// Someone answered it.
         User = "user",
-        /// The prompt's [`ApprovalPolicy`](crate::ApprovalPolicy).
+        /// A rule, the timeout for asks, or the prompt's [`ApprovalPolicy`](crate::ApprovalPolicy).
         Policy = "policy",
         /// The engine withdrew it, or another of its clients answered.
         Engine = "engine",
@@ -371,57 +406,6 @@ pub struct Refusal {
     pub reason: String,
 }
 
-/// The payload of `usage`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Usage {
-    /// Tokens sent to the model, cached ones included.
-    pub input_tokens: u64,
-    /// The part of the input that was cached.
-    pub cached_input_tokens: u64,
-    /// Tokens produced, reasoning included.
-    pub output_tokens: u64,
-    /// The part of the output that was reasoning.
-    pub reasoning_output_tokens: u64,
-    /// Input and output together.
-    pub total_tokens: u64,
-}
-
-impl Usage {
-    pub(crate) fn new(input: u64, cached: u64, output: u64, reasoning: u64) -> Self {
-        Self {
-            input_tokens: input,
-            cached_input_tokens: cached,
-            output_tokens: output,
-            reasoning_output_tokens: reasoning,
-            total_tokens: input.saturating_add(output),
-        }
-    }
-
-    pub(crate) fn plus(self, more: Self) -> Self {
-        let sum = |count: fn(Self) -> u64| count(self).saturating_add(count(more));
-        Self::new(
-            sum(|usage| usage.input_tokens),
-            sum(|usage| usage.cached_input_tokens),
-            sum(|usage| usage.output_tokens),
-            sum(|usage| usage.reasoning_output_tokens),
-        )
-    }
-
-    pub(crate) fn since(self, earlier: Self) -> Self {
-        let rise = |count: fn(Self) -> u64| count(self).saturating_sub(count(earlier));
-        Self {
-            input_tokens: rise(|usage| usage.input_tokens),
-            cached_input_tokens: rise(|usage| usage.cached_input_tokens),
-            output_tokens: rise(|usage| usage.output_tokens),
-            reasoning_output_tokens: rise(|usage| usage.reasoning_output_tokens),
-            total_tokens: rise(|usage| usage.total_tokens),
-        }
-    }
-}
-
 /// The payload of `notice` and `error`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
@@ -438,6 +422,7 @@ pub struct Message {
 }
 
 impl Message {
+    pub(crate) const BUDGET_SPENT: &str = "budget_spent";
     pub(crate) const QUOTA_SPENT: &str = "quota_spent";
     pub(crate) const RATE_LIMITED: &str = "rate_limited";
     pub(crate) const CONTEXT_FULL: &str = "context_full";

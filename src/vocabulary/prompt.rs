@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::TurnId;
+use super::{Budget, TurnId};
 
 /// A message for the agent.
 #[derive(Clone)]
@@ -17,6 +17,7 @@ pub struct Prompt {
     pub(crate) id: Option<TurnId>,
     pub(crate) mode: Mode,
     pub(crate) approve: ApprovalPolicy,
+    pub(crate) budget: Budget,
     pub(crate) options: TurnOptions,
 }
 
@@ -30,6 +31,7 @@ impl Prompt {
             id: None,
             mode: Mode::Queue,
             approve: ApprovalPolicy::Ask,
+            budget: Budget::new(),
             options: TurnOptions::default(),
         }
     }
@@ -62,6 +64,12 @@ impl Prompt {
     /// Says who answers this turn's asks. By default they are parked.
     pub fn approve(mut self, policy: ApprovalPolicy) -> Self {
         self.approve = policy;
+        self
+    }
+
+    /// Interrupts the turn, with the code `budget_spent`, if it goes on past one of these limits.
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.budget = budget;
         self
     }
 

@@ -1,17 +1,20 @@
 //! What a session is: its engine, folder, posture and settings.
 
 use std::{
-    borrow::Cow,
     collections::BTreeMap,
     ffi::OsString,
     fmt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AskType, Checkout, SessionId, Worktree, payload::is_default};
+use super::{
+    AskType, Budget, Checkout, Family, Limits, Oversight, Rule, SessionId, Worktree,
+    payload::is_default,
+};
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;
 
@@ -45,6 +48,12 @@ pub struct SessionSpec {
     pub(crate) worktree: Option<Worktree>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) checkout: Option<Checkout>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) oversight: Oversight,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) title: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) meta: BTreeMap<String, String>,
     #[serde(skip)]
     pub(crate) environment: Option<Environment>,
     #[serde(skip)]
@@ -74,16 +83,29 @@ impl SessionSpec {
             skips_checkpoints: false,
             worktree: None,
             checkout: None,
+            oversight: Oversight::default(),
+            title: None,
+            meta: BTreeMap::new(),
             environment: None,
             adopt: None,
         }
     }
 
-    /// Compares the settings that are stored, in whatever order they were given.
+    /// Without the settings that can change while the session runs.
+    pub(crate) fn fixed_part(&self) -> Self {
+        Self { oversight: Oversight::default(), title: None, meta: BTreeMap::new(), ..self.clone() }
+    }
+
+    /// Compares the fixed settings that are stored, in whatever order they were given.
     pub(crate) fn means_the_same(&self, other: &Self) -> bool {
         let normalized = |spec: &Self| {
-            let mut spec =
-                Self { id: None, environment: None, adopt: None, checkout: None, ..spec.clone() };
+            let mut spec = Self {
+                id: None,
+                environment: None,
+                adopt: None,
+                checkout: None,
+                ..spec.fixed_part()
+            };
             spec.tools.sort_by(|a, b| a.name.cmp(&b.name));
             spec.answerable.sort_by_key(|kind| kind.as_str());
             spec.answerable.dedup();
@@ -105,13 +127,19 @@ impl SessionSpec {
         }
         take_changed!(
             family cwd posture model instructions tools connect token_file has_own_environment is_repair network profile
-            skips_checkpoints;
-            config, answerable, add_dirs, worktree: _, checkout: _, id: _, environment: _, adopt: _
+            skips_checkpoints title;
+            config, meta, oversight, answerable, add_dirs, worktree: _, checkout: _, id: _, environment: _, adopt: _
         );
-        self.config.retain(|key, _| config.contains_key(key) || !before.config.contains_key(key));
-        self.config.extend(
-            config.into_iter().filter(|(key, value)| before.config.get(key) != Some(value)),
-        );
+        change_map(&mut self.config, &before.config, config);
+        change_map(&mut self.meta, &before.meta, meta);
+        let Oversight { budget, rules, ask_timeout } = oversight;
+        if budget != before.oversight.budget {
+            self.oversight.budget = budget;
+        }
+        if ask_timeout != before.oversight.ask_timeout {
+            self.oversight.ask_timeout = ask_timeout;
+        }
+        change_list(&mut self.oversight.rules, &before.oversight.rules, rules);
         change_list(&mut self.answerable, &before.answerable, answerable);
         change_list(&mut self.add_dirs, &before.add_dirs, add_dirs);
         self.add_dirs.sort();
@@ -172,6 +200,45 @@ impl SessionSpec {
     /// Works in a checkout and on a branch of its own. Its `cwd` stays the project's.
     pub fn worktree(mut self, worktree: Worktree) -> Self {
         self.worktree = Some(worktree);
+        self
+    }
+
+    /// Limits what all its turns use together. Once that is spent, a running turn is interrupted and the
+    /// queue is held, until [`Session::amend`](crate::Session::amend) raises it.
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.oversight.budget = budget;
+        self
+    }
+
+    /// Adds a rule, which answers the asks that it matches before a prompt's policy or a person does.
+    pub fn rule(mut self, rule: Rule) -> Self {
+        self.oversight.add_rule(rule);
+        self
+    }
+
+    /// Replaces all its rules.
+    pub fn rules(mut self, rules: impl IntoIterator<Item = Rule>) -> Self {
+        self.oversight.rules = rules.into_iter().collect();
+        self
+    }
+
+    /// Declines each ask that nobody answers within this time. Zero, the default, waits for ever.
+    pub fn ask_timeout(mut self, time: Duration) -> Self {
+        self.oversight.ask_timeout = (!time.is_zero()).then_some(time.min(Limits::NEVER));
+        self
+    }
+
+    /// Names it. By default its title is the start of its first prompt.
+    pub fn title(mut self, title: impl AsRef<str>) -> Self {
+        self.title = Some(title.as_ref().trim().into());
+        self
+    }
+
+    /// Keeps a value of the caller's own with it, by which lists and the feed can filter. An empty value
+    /// removes the key.
+    pub fn meta(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.meta.insert(key.into(), value.into());
+        self.meta.retain(|_, value| !value.is_empty());
         self
     }
 
@@ -243,6 +310,15 @@ impl SessionSpec {
     }
 }
 
+fn change_map<T: PartialEq>(
+    map: &mut BTreeMap<String, T>,
+    before: &BTreeMap<String, T>,
+    after: BTreeMap<String, T>,
+) {
+    map.retain(|key, _| after.contains_key(key) || !before.contains_key(key));
+    map.extend(after.into_iter().filter(|(key, value)| before.get(key) != Some(value)));
+}
+
 fn change_list<T: PartialEq>(list: &mut Vec<T>, before: &[T], after: Vec<T>) {
     list.retain(|item| after.contains(item) || !before.contains(item));
     let added = Vec::from_iter(
@@ -259,40 +335,6 @@ impl fmt::Debug for SessionSpec {
             .field("cwd", &self.cwd)
             .field("posture", &self.posture)
             .finish_non_exhaustive()
-    }
-}
-
-/// Names a kind of engine.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
-#[cfg_attr(feature = "server", schemars(inline))]
-pub struct Family(Cow<'static, str>);
-
-impl Family {
-    /// OpenAI's `codex`, driven through its app-server.
-    pub const CODEX: Self = Self(Cow::Borrowed("codex"));
-
-    /// Anthropic's Claude Code, driven through its stream-json pipe.
-    pub const CLAUDE: Self = Self(Cow::Borrowed("claude"));
-    /// OpenCode, driven through the Agent Client Protocol.
-    pub const OPENCODE: Self = Self(Cow::Borrowed("opencode"));
-    /// Google's Gemini CLI, driven through the Agent Client Protocol.
-    pub const GEMINI: Self = Self(Cow::Borrowed("gemini"));
-
-    /// The family called `name`. Whether it exists is checked when it is used.
-    pub fn new(name: impl Into<String>) -> Self {
-        Self(Cow::Owned(name.into()))
-    }
-
-    /// Its name.
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
     }
 }
 

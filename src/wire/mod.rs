@@ -11,6 +11,7 @@ pub(crate) mod opencode;
 #[cfg(feature = "repair")]
 pub(crate) mod opencode_run;
 pub(crate) mod salvage;
+pub(crate) mod shell;
 
 use serde_json::{Map, Value};
 

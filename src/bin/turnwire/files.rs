@@ -1,4 +1,4 @@
-//! Reads what the user points at: a prompt, an attachment, a schema, our configuration.
+//! Reads what the user points at: a prompt, an attachment, a schema, rules, our configuration.
 
 use std::{
     collections::BTreeMap,
@@ -7,8 +7,9 @@ use std::{
     path::Path,
 };
 
+use serde::Deserialize;
 use serde_json::Value;
-use turnwire::{AcpAgent, Attachment, Limits};
+use turnwire::{AcpAgent, Attachment, Limits, Price, Rule};
 
 use crate::exit::{Failure, Outcome};
 
@@ -37,17 +38,39 @@ pub fn json(path: &Path, limits: &Limits) -> Outcome<Value> {
         .map_err(|error| Failure::usage(format!("{name} is not JSON: {error}")))
 }
 
-/// The agents that the user's configuration file adds.
-pub fn agents(path: &Path) -> Outcome<BTreeMap<String, AcpAgent>> {
-    #[derive(serde::Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct ConfigFile {
-        #[serde(default)]
-        agents: BTreeMap<String, AcpAgent>,
-    }
+/// A JSON list of rules.
+pub fn rules(path: &Path, limits: &Limits) -> Outcome<Vec<Rule>> {
+    let unfit = |why: String| Failure::usage(format!("{}: {why}", path.display()));
+    let Value::Array(rules) = json(path, limits)? else {
+        return Err(unfit(
+            r#"expected a list, such as [{"decision": "accept", "command": ["npm", "test"]}]"#
+                .into(),
+        ));
+    };
+    let read = |(number, written): (usize, &Value)| {
+        let rule =
+            Rule::deserialize(written).map_err(|error| unfit(format!("rule {number}: {error}")))?;
+        // The type itself skips the keys of later releases.
+        let known = serde_json::json!(rule);
+        match written.as_object().into_iter().flatten().find(|(key, value)| known[key] != **value) {
+            Some((key, _)) => Err(unfit(format!("rule {number} has the unknown key {key:?}"))),
+            None => Ok(rule),
+        }
+    };
+    (1..).zip(&rules).map(read).collect()
+}
 
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConfigFile {
+    pub agents: BTreeMap<String, AcpAgent>,
+    /// By model.
+    pub prices: BTreeMap<String, Price>,
+}
+
+pub fn config(path: &Path) -> Outcome<ConfigFile> {
     if !path.exists() {
-        return Ok(BTreeMap::new());
+        return Ok(ConfigFile::default());
     }
     let name = path.display().to_string();
     let text = text(
@@ -55,9 +78,7 @@ pub fn agents(path: &Path) -> Outcome<BTreeMap<String, AcpAgent>> {
         &name,
         &Limits::default(),
     )?;
-    toml::from_str(&text)
-        .map(|settings: ConfigFile| settings.agents)
-        .map_err(|error| Failure::usage(format!("{name}: {error}")))
+    toml::from_str(&text).map_err(|error| Failure::usage(format!("{name}: {error}")))
 }
 
 fn text(source: impl Read, name: &str, limits: &Limits) -> Outcome<String> {

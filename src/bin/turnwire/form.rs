@@ -112,6 +112,11 @@ impl Form {
 pub fn decide(ask: &Ask, line: &str) -> Option<Answer> {
     match (decision(line), ask.kind) {
         (Some(decision), _) => Some(decision.into()),
+        (None, AskType::Command | AskType::FileChange | AskType::Tool)
+            if let Some(message) = line.strip_prefix("n:").or(line.strip_prefix("no:")) =>
+        {
+            Some(Answer::decline_with(message.trim()))
+        }
         (None, AskType::Form) => serde_json::from_str(line).ok().map(Answer::form),
         (None, AskType::HostTool) => Some(Answer::tool_output(line)),
         (None, _) => None,

@@ -5,10 +5,12 @@ mod chat;
 mod demo;
 mod doctor;
 mod exit;
+mod feed;
 mod files;
 mod form;
 mod hub;
 mod install;
+mod listing;
 mod logging;
 mod manage;
 mod render;
@@ -131,10 +133,19 @@ fn config(cli: &Cli) -> Outcome<Config> {
         limits.set(name, value)?;
     }
     let folder = Config::default_data_dir()?;
-    let agents = files::agents(&folder.join("config.toml"))?.into_iter();
-    let config = agents.fold(Config::new(folder).limits(limits), |config, (name, agent)| {
-        config.agent(Family::new(name), agent)
-    });
+    let file = files::config(&folder.join("config.toml"))?;
+    let mut config = Config::new(folder).limits(limits);
+    for (name, agent) in file.agents {
+        config = config.agent(Family::new(name), agent);
+    }
+    for (model, price) in file.prices {
+        config = config.price(model, price);
+    }
+    if let Some(flags) = cli.command.policy_flags() {
+        config = config
+            .max_budget(flags.max_budget.unwrap_or_default())
+            .max_session_budget(flags.max_session_budget.unwrap_or_default());
+    }
     Ok(match std::env::var_os("TURNWIRE_RECORD_FRAMES").filter(|file| !file.is_empty()) {
         Some(file) => config.record_frames(file),
         None => config,

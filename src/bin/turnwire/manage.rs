@@ -1,19 +1,16 @@
 //! The commands that look at or act on sessions from outside a turn.
 
-use std::{
-    path::PathBuf,
-    time::{Duration, SystemTime},
-};
+use std::time::Duration;
 
-use turnwire::{Answer, ApprovalPolicy, Ask, AskId, Decision, Family, Listing, Service, Session};
+use turnwire::{Answer, ApprovalPolicy, Ask, AskId, Decision, Family, Service, Session};
 
 use crate::{
     args::Manage,
     exit::{Exit, Failure, Outcome},
-    form, run,
+    feed, form, listing, run,
     screen::{Layout, Screen},
-    signals, status,
-    terminal::{self, BOLD, DIM, paint, visible},
+    select, signals, status,
+    terminal::{self, DIM, paint, visible},
     watch::Watcher,
 };
 
@@ -21,22 +18,30 @@ const PAGE: usize = 256;
 
 pub async fn manage(service: &Service, command: Manage) -> Outcome {
     match command {
-        Manage::Sessions { cwd, all, json } => sessions(service, cwd, all, json).await?,
+        Manage::Sessions(flags) => listing::sessions(service, flags).await?,
+        Manage::Feed(flags) => feed::follow(service, flags).await?,
+        Manage::Rename { session, title } => {
+            select::session(service, &session).await?.rename(&title).await?
+        }
+        Manage::Prune { older_than } => return prune(service, older_than).await,
         Manage::Status { json } => status::status(service, json).await?,
         Manage::Log { session, after, follow, json } => {
-            log(&service.session(&session).await?, after, follow, json).await?
+            log(&select::session_to_read(service, &session).await?, after, follow, json).await?
         }
-        Manage::Answer { session, ask, words } => {
-            answer(&service.session(&session).await?, &ask, &words).await?
+        Manage::Answer { session, ask, words, message } => {
+            answer(&select::session(service, &session).await?, &ask, &words, message).await?
         }
         Manage::Interrupt { session } => {
-            let session = service.session(&session).await?;
+            let session = select::session(service, &session).await?;
             patiently(session.interrupt()).await?;
             session.release().await;
         }
-        Manage::Stop { session } => patiently(service.session(&session).await?.stop()).await?,
+        Manage::Stop { session } => {
+            patiently(select::session(service, &session).await?.stop()).await?
+        }
         Manage::Compact { session } => {
-            let (session, signals) = (service.session(&session).await?, signals::listen()?);
+            let (session, signals) =
+                (select::session(service, &session).await?, signals::listen()?);
             let watcher = Watcher::new(
                 session.clone(),
                 Screen::new(Layout::Streamed),
@@ -47,7 +52,7 @@ pub async fn manage(service: &Service, command: Manage) -> Outcome {
                 &run::see_through(service, &session, turns, watcher, signals).await?,
             ));
         }
-        Manage::Forget { session } => match service.session(&session).await {
+        Manage::Forget { session } => match select::session(service, &session).await {
             Ok(session) => {
                 crate::work::say_what_is_left(&patiently(session.forget_and_report()).await?)
             }
@@ -57,6 +62,24 @@ pub async fn manage(service: &Service, command: Manage) -> Outcome {
         Manage::Models { engine, json } => models(service, &Family::new(engine), json).await?,
     }
     Ok(Exit::Done)
+}
+
+async fn prune(service: &Service, older_than: Duration) -> Outcome {
+    let (mut forgotten, mut exit) = (0, Exit::Done);
+    for (id, outcome) in service.prune(older_than).await? {
+        match outcome {
+            Ok(left) => {
+                terminal::print(id.as_str())?;
+                crate::work::say_what_is_left(&left);
+                forgotten += 1;
+            }
+            Err(error) => {
+                exit = Failure::new(Exit::Failed, format!("session {id} stays: {error}")).report()
+            }
+        }
+    }
+    terminal::note(&paint(DIM, &format!("sessions forgotten: {forgotten}")));
+    Ok(exit)
 }
 
 /// Says what a long wait is for.
@@ -70,53 +93,6 @@ async fn patiently<T>(request: impl Future<Output = T>) -> T {
         "waiting for the process that runs this session, which may be suspended; the request is stored",
     ));
     request.await
-}
-
-async fn sessions(service: &Service, cwd: Option<PathBuf>, all: bool, json: bool) -> Outcome<()> {
-    const NEWEST: usize = 100;
-    let listing = Listing::newest(if all { usize::MAX } else { NEWEST + 1 });
-    let listing = match &cwd {
-        Some(cwd) => listing.in_folder(cwd),
-        None => listing,
-    };
-    let mut sessions = service.sessions(listing).await?;
-    if !all && sessions.len() > NEWEST {
-        sessions.truncate(NEWEST);
-        terminal::note(&format!("These are the newest {NEWEST}; --all lists the rest too."));
-    }
-    if json {
-        return Ok(terminal::print_json(&sessions)?);
-    } else if sessions.is_empty() {
-        terminal::note("There are no sessions. `turnwire run` starts one.");
-        return Ok(());
-    }
-    let width = sessions.iter().map(|session| session.id.as_str().len()).max().unwrap_or(0);
-    terminal::print(&paint(
-        BOLD,
-        &format!(
-            "{:width$}  {:7}  {:>7}  {:15}  PROMPT AND FOLDER",
-            "SESSION", "STATUS", "UPDATED", "POSTURE"
-        ),
-    ))?;
-    for session in sessions {
-        let (id, status, posture, age) =
-            (&session.id, session.status, session.posture, age(session.updated));
-        let folder = paint(DIM, &session.cwd.display().to_string());
-        terminal::print(&format!(
-            "{id:width$}  {status:7}  {age:>7}  {posture:15}  {:.48}  {folder}",
-            visible(&session.title)
-        ))?;
-    }
-    Ok(())
-}
-
-pub fn age(time: SystemTime) -> String {
-    let seconds = time.elapsed().unwrap_or_default().as_secs();
-    let (size, unit) = [(86_400, 'd'), (3600, 'h'), (60, 'm')]
-        .into_iter()
-        .find(|unit| seconds >= unit.0)
-        .unwrap_or((1, 's'));
-    format!("{}{unit} ago", seconds / size)
 }
 
 async fn log(session: &Session, mut after: u64, follow: bool, json: bool) -> Outcome<()> {
@@ -142,8 +118,19 @@ async fn log(session: &Session, mut after: u64, follow: bool, json: bool) -> Out
     Ok(())
 }
 
-async fn answer(session: &Session, id: &AskId, words: &[String]) -> Outcome<()> {
+async fn answer(
+    session: &Session,
+    id: &AskId,
+    words: &[String],
+    message: Option<String>,
+) -> Outcome<()> {
     let answer = match session.open_asks().await?.iter().find(|ask| ask.id() == id) {
+        Some(ask) if let Some(message) = message => {
+            if parse_answer(ask, words)? != Answer::decline() {
+                return Err(Failure::usage("--message goes with the decision decline"));
+            }
+            Answer::decline_with(message)
+        }
         Some(ask) => parse_answer(ask, words)?,
         // The library says that it is closed.
         None => Answer::decline(),

@@ -109,6 +109,12 @@ impl Renderer {
                             .join("; ")
                     ),
                     ResolvedBy::User => format!("  answered: {}", end.decision),
+                    ResolvedBy::Policy if let Some(rule) = &end.rule => {
+                        format!("  answered by the rule: {:.200}", rule.to_string())
+                    }
+                    ResolvedBy::Policy if end.timed_out => {
+                        "  declined: nobody answered in time".into()
+                    }
                     ResolvedBy::Policy => format!("  answered by policy: {}", end.decision),
                     by => format!("  closed unanswered ({by})"),
                 },
@@ -119,16 +125,26 @@ impl Renderer {
                 &format!("{}: {}", refusal.method, refusal.reason),
             )),
             Payload::Usage(usage) if self.is_verbose => {
-                self.line(paint(
-                    DIM,
-                    &format!("{} tokens in, {} out", usage.input_tokens, usage.output_tokens),
-                ));
+                let (input, output) = (usage.input_tokens, usage.output_tokens);
+                let mut line = if (input, output) == (0, 0) {
+                    format!("{} tokens", usage.total_tokens)
+                } else {
+                    format!("{input} tokens in, {output} out")
+                };
+                line.extend(usage.cost_usd.map(|cost| format!(", ${:.4}", f64::from(cost))));
+                self.line(paint(DIM, &(line + if usage.partial { " (partial)" } else { "" })));
             }
             Payload::Notice(notice) if notice.code == "queue_held" => {
+                let flag =
+                    if notice.message.contains("budget") { " --session-budget LIMITS" } else { "" };
                 self.line(labelled(
                     WARN,
                     "note:",
-                    &format!("{}: `turnwire run --resume {}`", notice.message, event.session()),
+                    &format!(
+                        "{}: `turnwire run --resume {}{flag}`",
+                        notice.message,
+                        event.session()
+                    ),
                 ));
             }
             Payload::Notice(notice) if notice.code == "repair_launch" => {

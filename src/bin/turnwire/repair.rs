@@ -189,6 +189,8 @@ async fn settings(service: &Service, args: &args::RepairFlags) -> Outcome {
 }
 
 pub async fn undo(service: &Service, repair: &SessionId, force: bool) -> Outcome {
+    let session = crate::select::session(service, repair).await?;
+    let repair = session.id();
     let outcomes = service.undo_and_report(repair, force).await?;
     work::show_outcomes(&outcomes)?;
     if outcomes.restored.is_empty() && outcomes.removed.is_empty() {

@@ -22,17 +22,22 @@ use crate::{
 
 pub async fn run(service: &Service, args: RunFlags) -> Outcome {
     let default_policy =
-        if terminal::is_interactive() { ApprovalPolicy::Ask } else { ApprovalPolicy::Decline };
+        if terminal::is_interactive() || args.session.unattended.ask_timeout.is_some() {
+            ApprovalPolicy::Ask
+        } else {
+            ApprovalPolicy::Decline
+        };
     let mut policy = args.approve.unwrap_or(default_policy);
     let schema =
         args.output_schema.as_ref().map(|path| files::json(path, service.limits())).transpose()?;
     let prompt =
         prompt(&args, schema.clone(), service.limits())?.map(|prompt| prompt.approve(policy));
     let signals = signals::listen()?;
-    let (session, before, turns) = match (&args.session.resume, prompt) {
+    let (session, before, turns) = match (&args.session.earlier(service).await?, prompt) {
         (None, None) => return Err(Failure::usage("give a prompt, or - to read one from stdin")),
         (None, Some(prompt)) => {
-            let (session, turn) = service.start(args.session.new_spec(), prompt).await?;
+            let (session, turn) =
+                service.start(args.session.new_spec(service.limits())?, prompt).await?;
             if args.session.worktree {
                 crate::work::say_where(&session).await?;
             }
@@ -178,16 +183,25 @@ async fn obey(
 }
 
 fn prompt(args: &RunFlags, schema: Option<Value>, limits: &Limits) -> Outcome<Option<Prompt>> {
+    let budget = args.session.unattended.budget;
     let text = match args.prompt.as_deref() {
         Some("-") => files::prompt_from_stdin(limits)?,
         Some(text) => text.into(),
         None if !args.attach.is_empty() => String::new(),
-        None if args.session.resume.is_none() && !io::stdin().is_terminal() => {
+        None if args.session.resume.is_none()
+            && !args.session.continue_last
+            && !io::stdin().is_terminal() =>
+        {
             files::prompt_from_stdin(limits)?
         }
-        None if args.key.is_some() || args.steer || args.effort.is_some() || schema.is_some() => {
+        None if args.key.is_some()
+            || args.steer
+            || args.effort.is_some()
+            || schema.is_some()
+            || budget.is_some() =>
+        {
             return Err(Failure::usage(
-                "--key, --steer, --effort and --output-schema need a prompt",
+                "--key, --steer, --effort, --output-schema and --budget need a prompt",
             ));
         }
         None => return Ok(None),
@@ -205,7 +219,7 @@ fn prompt(args: &RunFlags, schema: Option<Value>, limits: &Limits) -> Outcome<Op
     if let Some(schema) = schema {
         prompt = prompt.output_schema(schema);
     }
-    Ok(Some(prompt))
+    Ok(Some(budget.into_iter().fold(prompt, Prompt::budget)))
 }
 
 /// Codex passes the schema on and checks nothing, and not every provider enforces it.

@@ -1,4 +1,4 @@
-//! Turns the session flags into a new session's spec, or applies them to an existing session.
+//! Finds the session that a command names, and turns the session flags into its spec.
 
 use std::{
     collections::BTreeMap,
@@ -6,12 +6,15 @@ use std::{
 };
 
 use serde_json::Value;
-use turnwire::{Family, Service, Session, SessionId, SessionSpec, Worktree};
+use turnwire::{
+    Decision, ErrorKind, Family, Limits, Listing, Rule, Service, Session, SessionId, SessionSpec,
+    Worktree,
+};
 
 use crate::{
     args::SessionFlags,
     exit::{Failure, Outcome},
-    terminal,
+    files, terminal,
 };
 
 impl SessionFlags {
@@ -19,13 +22,26 @@ impl SessionFlags {
         self.cwd.as_deref().unwrap_or(Path::new("."))
     }
 
-    pub fn new_spec(&self) -> SessionSpec {
-        let family = self.engine.as_deref().map_or(Family::CODEX, Family::new);
-        let spec = self.apply(SessionSpec::new(family, self.folder()));
-        match &self.adopt {
-            Some(handle) => spec.adopt(handle),
-            None => spec,
+    /// The session that `--resume` or `--continue` names.
+    pub async fn earlier(&self, service: &Service) -> Outcome<Option<SessionId>> {
+        if !self.continue_last {
+            return Ok(self.resume.clone());
         }
+        let sessions = service
+            .sessions(Listing::newest(usize::MAX).in_folder(self.folder()).by_update())
+            .await?;
+        let last = sessions.into_iter().find(|session| !session.is_repair);
+        Ok(Some(last.ok_or(Failure::usage("this folder has no session to continue"))?.id))
+    }
+
+    pub fn new_spec(&self, limits: &Limits) -> Outcome<SessionSpec> {
+        let family = self.engine.as_deref().map_or(Family::CODEX, Family::new);
+        let spec = self.apply(SessionSpec::new(family, self.folder()), self.rules_in_file(limits)?);
+        Ok(self.adopt.iter().fold(spec, SessionSpec::adopt))
+    }
+
+    fn rules_in_file(&self, limits: &Limits) -> Outcome<Option<Vec<Rule>>> {
+        self.unattended.rules.as_ref().map(|file| files::rules(file, limits)).transpose()
     }
 
     /// Flags that differ from the session's settings change them, unless it is running. Gives the
@@ -35,7 +51,7 @@ impl SessionFlags {
         service: &Service,
         id: &SessionId,
     ) -> Outcome<(Session, Option<SessionSpec>)> {
-        let session = service.session(id).await?;
+        let (session, rules) = (session(service, id).await?, self.rules_in_file(service.limits())?);
         let info = session.info().await?;
         if self.engine.as_ref().is_some_and(|engine| engine != info.engine.as_str()) {
             return Err(Failure::usage(format!(
@@ -50,7 +66,7 @@ impl SessionFlags {
                 Some(cwd) => spec.cwd(real(cwd)),
                 None => spec,
             };
-            let changed = self.apply(spec.clone());
+            let changed = self.apply(spec.clone(), rules);
             before = (changed != spec).then_some(spec);
             changed
         };
@@ -58,7 +74,21 @@ impl SessionFlags {
         Ok((session, before))
     }
 
-    fn apply(&self, mut spec: SessionSpec) -> SessionSpec {
+    fn apply(&self, mut spec: SessionSpec, rules: Option<Vec<Rule>>) -> SessionSpec {
+        let flags = &self.unattended;
+        spec = rules.into_iter().fold(spec, SessionSpec::rules);
+        for (decision, prefixes) in
+            [(Decision::Accept, &flags.accept_command), (Decision::Decline, &flags.decline_command)]
+        {
+            spec = prefixes
+                .iter()
+                .map(|words| Rule::command(decision, words))
+                .fold(spec, SessionSpec::rule);
+        }
+        spec = flags.session_budget.into_iter().fold(spec, SessionSpec::budget);
+        spec = flags.ask_timeout.into_iter().fold(spec, SessionSpec::ask_timeout);
+        spec = self.title.iter().fold(spec, SessionSpec::title);
+        spec = self.meta.iter().fold(spec, |spec, (key, value)| spec.meta(key, value));
         if let Some(posture) = self.posture {
             spec = spec.posture(posture);
         }
@@ -91,6 +121,33 @@ impl SessionFlags {
         }
         spec = self.can_answer.iter().copied().fold(spec, SessionSpec::can_answer);
         self.config.iter().fold(spec, |spec, (key, value)| spec.config(key, toml_or_string(value)))
+    }
+}
+
+/// By its id, or by a prefix if that id is a generated one.
+pub async fn session(service: &Service, id: &SessionId) -> turnwire::Result<Session> {
+    session_among(service, id, SessionId::is_generated).await
+}
+
+/// For a command that only reads, where a prefix of any id is harmless.
+pub async fn session_to_read(service: &Service, id: &SessionId) -> turnwire::Result<Session> {
+    session_among(service, id, |_| true).await
+}
+
+async fn session_among(
+    service: &Service,
+    id: &SessionId,
+    may_complete: fn(&SessionId) -> bool,
+) -> turnwire::Result<Session> {
+    match service.session(id).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let found =
+                service.sessions(Listing::newest(usize::MAX).id_prefix(id.as_str())).await?;
+            service
+                .session(&id.complete(found.into_iter().map(|info| info.id).filter(may_complete))?)
+                .await
+        }
+        session => session,
     }
 }
 

@@ -4,7 +4,7 @@ use turnwire::{LiveSession, Service};
 
 use crate::{
     exit::Outcome,
-    manage::age,
+    listing::age,
     terminal::{self, BOLD, paint, visible},
 };
 

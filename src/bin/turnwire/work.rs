@@ -13,7 +13,7 @@ use crate::{
     args::Work,
     exit::{Exit, Outcome},
     render::diff_line,
-    signals,
+    select, signals,
     terminal::{self, DIM, WARN, labelled, paint, visible},
 };
 
@@ -29,7 +29,7 @@ pub async fn work(service: &Service, command: Work) -> Outcome {
 async fn carry_out(service: &Service, command: Work) -> Outcome {
     match command {
         Work::Diff { session, turn, stat, json } => {
-            let session = service.session(&session).await?;
+            let session = select::session_to_read(service, &session).await?;
             let diff = match turn {
                 Some(turn) => session.turn_diff(turn).await?,
                 None => session.diff().await?,
@@ -47,7 +47,7 @@ async fn carry_out(service: &Service, command: Work) -> Outcome {
                 .fold(turn.map_or_else(Rewind::undo, Rewind::to), |rewind, switch| {
                     switch.1(rewind)
                 });
-            let rewound = service.session(&session).await?.rewind(rewind).await?;
+            let rewound = select::session(service, &session).await?.rewind(rewind).await?;
             if json {
                 terminal::print_json(&rewound)?;
             } else {
@@ -61,8 +61,7 @@ async fn carry_out(service: &Service, command: Work) -> Outcome {
         }
         Work::Fork { session, at, worktree } => {
             let fork = at.into_iter().fold(Fork::new(), Fork::at);
-            let fork = service
-                .session(&session)
+            let fork = select::session(service, &session)
                 .await?
                 .fork_with(if worktree { fork.worktree() } else { fork })
                 .await?;
@@ -70,11 +69,12 @@ async fn carry_out(service: &Service, command: Work) -> Outcome {
             terminal::print(fork.id().as_str())?
         }
         Work::Commit { session, message } => {
-            let landing = service.session(&session).await?.commit(message.as_deref()).await?;
+            let landing =
+                select::session(service, &session).await?.commit(message.as_deref()).await?;
             show_landing(&landing, "There is nothing to commit.")?
         }
         Work::Merge { session } => show_landing(
-            &service.session(&session).await?.merge().await?,
+            &select::session(service, &session).await?.merge().await?,
             "There is nothing to merge.",
         )?,
     }

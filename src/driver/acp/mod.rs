@@ -3,6 +3,7 @@
 mod retries;
 mod tools;
 mod turn;
+mod usage;
 
 use std::{sync::Arc, time::Instant};
 
@@ -107,7 +108,7 @@ impl AcpConnection {
             }
             (Order::Interrupt, Some(turn)) => turn.interrupt(&mut self.single, self.now),
             (Order::Answer { key, answer }, Some(turn)) => {
-                turn.answer(&mut self.single, self.now, &key, answer.decision)
+                turn.answer(&mut self.single, self.now, &key, &answer)
             }
             (Order::Close | Order::Detach, _) => self.single.report(Report::Closed),
             _ => {}
@@ -163,14 +164,21 @@ impl AcpConnection {
         let family = &plan.spec.family;
         match (purpose, outcome) {
             (Purpose::Prompt, outcome) => {
-                let Some(turn) = self.turn.take() else { return };
+                let Some(mut turn) = self.turn.take() else { return };
+                if let Ok(result) = outcome
+                    && let Some(text) = turn.go_on(&mut self.single, result)
+                {
+                    self.turn = Some(turn);
+                    let call =
+                        acp::prompt(self.agent.maker, &self.session, vec![Part::Text { text }]);
+                    return self.call(call, Purpose::Prompt);
+                }
                 let unix_now = plan.terms.acp.unix_now.map(|read| read());
-                let (status, usage) = turn.end(&mut self.single, unix_now, &outcome);
+                let status = turn.end(&mut self.single, unix_now, &outcome, &mut plan.memory.usage);
                 // Gemini CLI forgets a prompt that failed or was cancelled, and the preamble with it.
                 plan.terms.acp.preamble.take_if(|_| status == TurnStatus::Completed);
-                if let Some(total) = &mut plan.memory.usage {
-                    *total = total.plus(usage);
-                    self.single.report(Report::Usage { total: *total, latest: None });
+                if let Some(total) = plan.memory.usage {
+                    self.single.report(Report::Usage { total, latest: None });
                 }
             }
             (_, Err(CallError::Refused(refusal)))
@@ -196,7 +204,7 @@ impl AcpConnection {
                         self.choices
                             .extend(model.map(|model| acp::choose_model(&session, result, model)));
                         self.choices.extend(mode.map(|mode| acp::choose(&session, "mode", mode)));
-                        if self.agent.maker == Maker::Gemini && plan.memory.handle.is_none() {
+                        if plan.memory.handle.is_none() && plan.memory.fork_of.is_none() {
                             let total = *plan.memory.usage.insert(Usage::default());
                             self.single.report(Report::Usage { total, latest: None });
                         }
@@ -211,7 +219,9 @@ impl AcpConnection {
             // An agent may not have saved a session that never had a turn. Gemini CLI deletes one in
             // which no turn got an answer, which is why its tokens are counted.
             (Purpose::Open, Err(_))
-                if (!plan.memory.used || plan.memory.usage == Some(Usage::default()))
+                if (!plan.memory.used
+                    || self.agent.maker == Maker::Gemini
+                        && plan.memory.usage == Some(Usage::default()))
                     && plan.memory.handle.take().is_some() =>
             {
                 if plan.memory.last_taken.is_some() {

@@ -7,14 +7,17 @@ use std::{
 };
 
 use crate::{
-    Decision, Posture, SessionSpec,
+    AskType, Decision, Posture, SessionSpec,
     driver::{
         protocol::{Activity, DialectOutput},
         single_session::SingleSession,
         terms::{PathRule, Terms},
     },
     payload::{ToolCall, ToolStatus},
-    wire::acp::{self, Maker, Permission, Tool, Workspace},
+    wire::{
+        acp::{self, Maker, Permission, Tool, Workspace},
+        diff::FileText,
+    },
 };
 
 /// How long a request waits for the input of the call that it is about.
@@ -35,6 +38,8 @@ struct RunningTool {
     tool: Tool,
     /// An edit as it looked when it began. A request, or its result, may describe it better.
     draft: Option<ToolCall>,
+    /// The title that it first had, which is its tool's name.
+    name: Option<String>,
     is_announced: bool,
     is_declined: bool,
     reported_output: String,
@@ -72,6 +77,7 @@ impl Tools {
     pub fn changed(&mut self, single: &mut SingleSession, change: Tool) {
         let id = change.id();
         let mut running = self.running.remove(&id).unwrap_or_default();
+        running.name = running.name.or_else(|| change.name(self.maker));
         running.tool.absorb(change);
         if let Some(mut result) = running.tool.result() {
             if running.is_declined {
@@ -129,6 +135,13 @@ impl Tools {
         let call = self.call(&running.tool.as_requested(&permission.tool));
         let is_whole = running.tool.is_of_kind(&permission.tool);
         running.announce(single, if is_whole { call.clone() } else { self.call(&running.tool) });
+        let name = running.name.clone().or_else(|| permission.tool.name(self.maker));
+        // A step of a call, such as leaving the workspace, is judged by rules as that call is.
+        let whole = if is_whole {
+            running.tool.as_requested(&permission.tool)
+        } else {
+            running.tool.clone()
+        };
         self.running.insert(permission.tool.id(), running);
 
         let paths = permission.tool.edited_paths();
@@ -143,7 +156,10 @@ impl Tools {
             _ if self.terms.may_edit.as_ref().is_some_and(is_inside) => Decision::Accept,
             Posture::Unrestricted if !self.terms.acp.has_ask_rules => Decision::Accept,
             posture if posture.can_ask() => {
-                let ask = Box::new(permission.ask(&call));
+                let workspace = Workspace { cwd: &self.spec.cwd, read: &|_| FileText::Unknown };
+                let mut ask = Box::new(permission.ask(&call));
+                ask.name = name.filter(|_| ask.kind == AskType::Tool);
+                whole.describe(&mut ask, self.maker, &workspace);
                 single.activity(Activity::Asked { key: key.clone(), ask });
                 return drop(self.parked.insert(key, permission));
             }

@@ -5,9 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Retries, tools::Tools};
+use super::{Retries, tools::Tools, usage::Counter};
 use crate::{
-    Decision, Payload, TurnId, TurnStatus,
+    Answer, Decision, Payload, TurnId, TurnStatus,
     driver::{
         calls::CallError,
         protocol::{Activity, DialectOutput, Ending, Opening, Report, Speech},
@@ -38,6 +38,9 @@ pub struct Turn {
     speeches: u64,
     tools: Tools,
     retries: Retries,
+    counter: Counter,
+    /// The messages of declines, which the protocol has no place for.
+    notes: Vec<String>,
 }
 
 /// A run of chunks.
@@ -72,6 +75,8 @@ impl Turn {
             speeches: 0,
             tools: Tools::new(maker, Arc::clone(&plan.spec), plan.terms.clone()),
             retries: Retries::new(&single.limits),
+            counter: Counter::default(),
+            notes: Vec::new(),
         }
     }
 
@@ -89,7 +94,10 @@ impl Turn {
                 self.retrying(single, Message::new("retrying", &*retry.cause.message));
                 self.last_chance = retry.is_last.then_some(retry.cause);
             }
-            Update::Counted => return self.last_chance = None,
+            Update::Counted(context) => {
+                self.last_chance = None;
+                return self.counter.counted(single, self.maker, context);
+            }
             Update::Other => return,
         }
         if std::mem::replace(&mut self.hold_until, now) > now && self.cancel_at.is_some() {
@@ -145,6 +153,7 @@ impl Turn {
         if !self.tools.knows(id) {
             self.end_speech(single, Some(Phase::Commentary));
             self.retries.progressed();
+            self.counter.has_many_calls = true;
             self.last_chance = None;
         }
     }
@@ -160,14 +169,10 @@ impl Turn {
         self.tools.requested(single, now, key, request);
     }
 
-    pub fn answer(
-        &mut self,
-        single: &mut SingleSession,
-        now: Instant,
-        key: &str,
-        decision: Decision,
-    ) {
+    pub fn answer(&mut self, single: &mut SingleSession, now: Instant, key: &str, answer: &Answer) {
         let Some(permission) = self.tools.take_request(key) else { return };
+        let decision = answer.decision;
+        self.notes.extend(answer.note());
         if decision == Decision::Cancel {
             self.hold_until = now;
             self.interrupt(single, now);
@@ -208,13 +213,26 @@ impl Turn {
             .min()
     }
 
-    /// `unix_now` is the time in Unix seconds.
+    /// The text of a further prompt, if the agent has finished without reading why something was declined.
+    pub fn go_on(&mut self, single: &mut SingleSession, result: &str) -> Option<String> {
+        let (status, _, usage) = acp::outcome(self.maker, result);
+        if self.notes.is_empty() || status != TurnStatus::Completed || self.cancel_at.is_some() {
+            return None;
+        }
+        self.counter.replied(usage, acp::model_used(result));
+        self.end_speech(single, Some(Phase::Commentary));
+        Some(std::mem::take(&mut self.notes).join("\n"))
+    }
+
+    /// `unix_now` is the time in Unix seconds. `total` is what the conversation has used, and is brought
+    /// up to date.
     pub fn end(
         mut self,
         single: &mut SingleSession,
         unix_now: Option<u64>,
         outcome: &Result<&str, CallError>,
-    ) -> (TurnStatus, Usage) {
+        total: &mut Option<Usage>,
+    ) -> TurnStatus {
         let (mut status, mut cause, usage) = match outcome {
             Ok(result) => acp::outcome(self.maker, result),
             Err(CallError::Refused(error)) => {
@@ -244,7 +262,10 @@ impl Turn {
         let resets_at = unix_now
             .zip(wait)
             .and_then(|(now, wait)| now.checked_add(wait.as_secs().checked_add(1)?));
-        single.turn_ended(Ending { status, cause, resets_at }, usage);
-        (status, usage)
+        self.counter
+            .replied(usage, outcome.as_ref().ok().and_then(|result| acp::model_used(result)));
+        *total = self.counter.end(single, self.maker, *total);
+        single.turn_ended(Ending { status, cause, resets_at });
+        status
     }
 }

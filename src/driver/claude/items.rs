@@ -94,14 +94,14 @@ impl Blocks {
         single: &mut SingleSession,
         terms: &Terms,
         task: Option<&str>,
-        mut tool: ToolUse,
+        tool: &mut ToolUse,
     ) -> (Option<String>, ToolCall) {
         let agent = task.and_then(|task| self.tasks.get(task)).cloned();
         let new = OpenTool { agent, tool: tool.clone(), announced: None, is_refused: false };
         let known = self.calls.entry(tool.id.clone()).or_insert(new);
-        tool.cwd = tool.cwd.or(known.tool.cwd.take());
+        tool.cwd = tool.cwd.take().or(known.tool.cwd.take());
         let call = tool.call(|path| terms.file_text(path));
-        known.tool = tool;
+        known.tool = tool.clone();
         if known.announced.is_none() {
             known.announced = Some(call.clone());
             single.report(Report::Activity(

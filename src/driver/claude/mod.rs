@@ -2,6 +2,7 @@
 
 mod guard;
 mod items;
+mod usage;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,14 +10,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use self::{guard::Guard, items::Blocks};
+use self::{guard::Guard, items::Blocks, usage::Counter};
 use super::{
     protocol::{Activity, Dialect, DialectInput, DialectOutput, Ending, Opening, Order, Report},
     single_session::SingleSession,
 };
 use crate::{
     Answer, Error, Limits, Payload, Posture, TurnId, TurnStatus,
-    payload::{Message, Phase, Usage},
+    payload::{Message, Phase},
     wire::{
         claude::{
             self, ApiFailure, Block, ClaudeFrame, ClaudeResult, ControlRequest, Settings, Verdict,
@@ -38,6 +39,7 @@ pub struct ClaudeConnection {
     version: Option<String>,
     guard: Guard,
     items: Blocks,
+    counter: Counter,
     /// The open requests, each with the sub-agent that it comes from.
     requests: BTreeMap<String, (Option<String>, ControlRequest)>,
     failure: Option<ApiFailure>,
@@ -65,6 +67,7 @@ impl ClaudeConnection {
             version: None,
             guard: Guard::new(),
             items: Blocks::default(),
+            counter: Counter::default(),
             failure: None,
             failed_servers: BTreeSet::new(),
             requests: BTreeMap::new(),
@@ -101,6 +104,7 @@ impl ClaudeConnection {
             Order::Start(prompt, _) | Order::Steer(prompt, _) => {
                 self.single.report(Report::Returned(prompt))
             }
+            Order::WatchCost => self.counter.watch_cost(&mut self.single),
             Order::Interrupt => self.interrupt(),
             Order::Answer { key, answer } => {
                 if let Some((_, request)) = self.requests.remove(&key) {
@@ -166,7 +170,23 @@ impl ClaudeConnection {
             }
             ClaudeFrame::BlockGrows(text) => self.items.block_grows(&mut self.single, text),
             ClaudeFrame::TextWas(phase) => self.items.label(&mut self.single, Some(phase)),
-            ClaudeFrame::Blocks { id, agent, blocks } => self.blocks(&id, agent, blocks),
+            ClaudeFrame::ResponseBegins(counts) => {
+                self.counter.response_begins(counts);
+                self.single.activity(Activity::Progress);
+            }
+            ClaudeFrame::ResponseEnds { counts, is_answer } => {
+                if is_answer {
+                    self.items.label(&mut self.single, Some(Phase::Answer));
+                }
+                self.counter.response_ends(&mut self.single, counts);
+            }
+            ClaudeFrame::Totals(totals) => self.counter.heard(&mut self.single, totals),
+            ClaudeFrame::Blocks { id, agent, blocks, response } => {
+                if let Some(agent) = &agent {
+                    self.counter.agent_responds(&mut self.single, agent, response);
+                }
+                self.blocks(&id, agent, blocks)
+            }
             ClaudeFrame::Retrying(cause) => {
                 self.items.label(&mut self.single, None);
                 self.single.activity(Activity::Retrying(cause));
@@ -273,7 +293,7 @@ impl ClaudeConnection {
         // prompt.
         if self.running.replace(Some(uuid)).is_some() {
             self.items.label(&mut self.single, None);
-            self.single.turn_ended(Ending::new(TurnStatus::Completed, None), Usage::default());
+            self.single.turn_ended(Ending::new(TurnStatus::Completed, None));
         }
         self.single.report(Report::TurnStarted(Some(prompt)));
         if is_interrupted {
@@ -282,18 +302,19 @@ impl ClaudeConnection {
     }
 
     fn requested(&mut self, request: ControlRequest) {
-        let Some((plan, tool)) = self.plan.as_ref().zip(request.tool_use()) else {
+        let Some((plan, mut tool)) = self.plan.as_ref().zip(request.tool_use()) else {
             self.write(request.unsupported());
             return self.single.refused(request.method(), "the method is not supported");
         };
         let (agent, call) =
-            self.items.awaited(&mut self.single, &plan.terms, request.task(), tool.clone());
+            self.items.awaited(&mut self.single, &plan.terms, request.task(), &mut tool);
         let refusal = if request.is_hook() {
             match self.guard.judge(plan, &request, &tool) {
                 Verdict::Refused => request.judge(&tool, Verdict::Refused),
                 verdict => return self.write(request.judge(&tool, verdict)),
             }
-        } else if let Some(ask) = request.ask(&call).filter(|_| plan.spec.posture.can_ask()) {
+        } else if let Some(ask) = request.ask(&tool, &call).filter(|_| plan.spec.posture.can_ask())
+        {
             let asked = Activity::Asked { key: request.id.clone(), ask: Box::new(ask) };
             self.single.report(Report::Activity(agent.clone(), asked));
             return drop(self.requests.insert(request.id.clone(), (agent, request)));
@@ -306,7 +327,7 @@ impl ClaudeConnection {
     }
 
     /// Results and prompts are not one to one, so a result ends our turn only if it names our prompt.
-    fn result(&mut self, ClaudeResult { prompts, status, cause, usage }: ClaudeResult) {
+    fn result(&mut self, ClaudeResult { prompts, status, cause, usage, totals }: ClaudeResult) {
         self.prompts_began(&prompts);
         if self
             .running
@@ -323,7 +344,8 @@ impl ClaudeConnection {
                 failure.code.into_iter().for_each(|code| cause.code = code.into());
                 ending.resets_at = failure.resets_at;
             }
-            self.single.turn_ended(ending, usage);
+            self.counter.result(&mut self.single, usage, totals);
+            self.single.turn_ended(ending);
             self.end_unheard_tasks();
         }
     }

@@ -57,6 +57,8 @@ pub enum Purpose {
     Rollout,
     EndCommands,
     Quotas,
+    /// The message of a decline, which goes ahead of the answer to the request with this key.
+    Tell(String),
     /// Of a turn of this thread, the session's own or a sub-agent's.
     UnreportedCalls(String),
     Unsubscribe(String),

@@ -18,7 +18,7 @@ use crate::{
     driver::{
         calls::CallError,
         memory::{ModelChoice, Receipts},
-        protocol::{Activity, Ending, Opening, Order, Report, Speech},
+        protocol::{Activity, Ending, Opening, Order, Report, Speech, Use},
     },
     payload::{Diff, Message, Phase, Refusal, Usage},
     wire::{
@@ -71,8 +71,7 @@ pub struct Thread {
 #[derive(Default)]
 struct SubAgent {
     is_resting: bool,
-    used: Usage,
-    reported: Usage,
+    total: Option<Usage>,
 }
 
 impl Thread {
@@ -132,7 +131,7 @@ impl Thread {
                 self.interrupt(link);
             }
             Order::Answer { key, answer } => self.answer(link, &key, &answer),
-            Order::Open(_) | Order::Raw(..) | Order::Close | Order::Detach => {}
+            Order::Open(_) | Order::WatchCost | Order::Raw(..) | Order::Close | Order::Detach => {}
         }
     }
 
@@ -140,6 +139,7 @@ impl Thread {
         match purpose {
             Purpose::Start(turn) => self.start_replied(link, &turn, outcome),
             Purpose::Steer(turn) => self.steer_replied(link, &turn, outcome),
+            Purpose::Tell(key) => self.answer(link, &key, &Answer::decline()),
             Purpose::History => self.history_replied(link, outcome),
             Purpose::Rollout => self.rollout_replied(link, outcome),
             Purpose::EndCommands => self.complete_ending(link),
@@ -199,10 +199,12 @@ impl Thread {
                 return self.message_recorded(link, &client_id, turn);
             }
             Update::Idle => return self.went_idle(link),
-            Update::Usage { turn, total, last } => {
+            Update::Usage { turn, total, last, context_window } => {
                 let is_current =
                     self.turn.as_ref().is_some_and(|current| current.id.as_ref() == Some(&turn));
-                return link.report(Report::Usage { total, latest: is_current.then_some(last) });
+                let latest =
+                    is_current.then(|| Box::new(call(&self.in_force, last, context_window)));
+                return link.report(Report::Usage { total, latest });
             }
             Update::Unloaded => return,
         };
@@ -302,6 +304,10 @@ impl Thread {
     }
 
     fn answer(&mut self, link: &mut Link, key: &str, answer: &Answer) {
+        if let Some(((_, request), note)) = self.requests.get(key).zip(answer.note()) {
+            let thread = request.thread().unwrap_or(&self.id);
+            return link.call(Call::tell(thread, &note), Purpose::Tell(key.into()));
+        }
         let Some((id, request)) = self.requests.remove(key) else { return };
         link.write(jsonrpc::reply(&id, &request.result(answer)));
         if answer.decision == Decision::Cancel && !request.cancel_interrupts() {
@@ -338,16 +344,21 @@ impl Thread {
                 agent.is_resting = false;
                 link.report(Report::AgentStarted(thread.into()));
             }
-            Update::Usage { total, .. } => agent.used = total,
-            Update::TurnCompleted(record) => {
-                agent.is_resting = true;
-                let usage = agent.used.since(std::mem::replace(&mut agent.reported, agent.used));
-                if usage != Usage::default() {
+            // Its total can begin with its parent's, or with what was counted before we reconnected.
+            Update::Usage { total, last, context_window, .. } => {
+                let before = agent.total.replace(total);
+                if let Some(call) = call(&self.in_force, last, context_window)
+                    .risen(before, total)
+                    .filter(|_| !agent.is_resting)
+                {
                     link.report(Report::Activity(
                         Some(thread.into()),
-                        Activity::Event(Payload::Usage(usage)),
+                        Activity::Used(Box::new(call)),
                     ));
                 }
+            }
+            Update::TurnCompleted(record) => {
+                agent.is_resting = true;
                 if record.outcome().0 == TurnStatus::Interrupted {
                     link.call(Call::end_commands(thread), Purpose::Unneeded);
                 }
@@ -397,6 +408,15 @@ impl Thread {
 
     pub fn poll_timeout(&self) -> Option<Instant> {
         self.turn.as_ref().and_then(Turn::interrupt_due).into_iter().chain(self.check_at).min()
+    }
+}
+
+fn call(choice: &ModelChoice, usage: Usage, context_window: Option<u64>) -> Use {
+    Use {
+        usage,
+        model: Some(choice.model.clone()),
+        context_tokens: Some(usage.total_tokens),
+        context_window,
     }
 }
 

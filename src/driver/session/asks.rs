@@ -1,10 +1,14 @@
 //! Parked asks. Each gets exactly one `approval_resolved`.
 
-use std::collections::BTreeMap;
+use std::time::Instant;
 
-use super::output::{Outbox, Record, Scope};
+use super::{
+    SessionMachine,
+    output::{Outbox, Record, Scope},
+    rules::Judge,
+};
 use crate::{
-    Answer, ApprovalPolicy, Ask, AskId, AskType, Decision, Payload,
+    Answer, ApprovalPolicy, Ask, AskId, AskType, Decision, Payload, Rule,
     driver::protocol::Order,
     payload::{Resolution, ResolvedBy},
 };
@@ -19,71 +23,135 @@ pub struct Parked {
     scope: Scope,
     /// Whether the model goes on meanwhile.
     is_async: bool,
-    /// False from a lost connection until the engine sends the request again.
-    is_live: bool,
+    /// When the engine sent the request. `None` from a lost connection until it does so again.
+    live_since: Option<Instant>,
     /// An answer that waits for that, with its number in the inbox.
     waiting: Option<(i64, Answer)>,
+    /// What `accept_for_session` adds. With none, that answer is the engine's own to keep.
+    session_rules: Vec<Rule>,
 }
 
 impl Parked {
     pub fn stored(id: AskId, key: String, scope: Scope) -> Self {
-        Self { id, key, scope, is_async: false, is_live: false, waiting: None }
+        Self {
+            id,
+            key,
+            scope,
+            is_async: false,
+            live_since: None,
+            waiting: None,
+            session_rules: Vec::new(),
+        }
+    }
+
+    fn answer(self, resolution: Resolution, answer: Answer, out: &mut Outbox) {
+        let (answers, message) = (answer.answers.clone(), answer.message.clone());
+        out.event(
+            self.scope,
+            Payload::ApprovalResolved(Resolution { answers, message, ..resolution }),
+        );
+        out.order(Order::Answer { key: self.key, answer });
+    }
+}
+
+impl SessionMachine {
+    pub(super) fn asked(
+        &mut self,
+        scope: Scope,
+        key: String,
+        mut ask: Box<Ask>,
+        policy: ApprovalPolicy,
+    ) {
+        let (judge, live_since) = (Judge { setup: &self.setup, ask: &ask }, Some(self.now.instant));
+        // The engine has sent a parked request again.
+        if let Some(parked) = self.asks.0.iter_mut().find(|parked| parked.key == key) {
+            (parked.live_since, parked.session_rules) = (live_since, judge.for_session());
+            if let Some((command, answer)) = parked.waiting.take() {
+                let id = parked.id.clone();
+                self.answer_ask(command, &id, answer);
+            }
+            return;
+        }
+        let rule =
+            judge.deciding(&self.oversight.rules).filter(|_| !self.meter.is_tripped()).cloned();
+        let policy = if self.meter.is_tripped() { ApprovalPolicy::Decline } else { policy };
+        let decision = rule.as_ref().map(|rule| rule.decision).or(by_policy(policy, ask.kind));
+        let session_rules = if decision.is_none() { judge.for_session() } else { Vec::new() };
+        if !session_rules.is_empty() {
+            ask.offer_for_session();
+        }
+        let id = AskId::trusted(self.mint("a"));
+        (ask.id, ask.automatic) = (id.clone(), decision.is_some());
+        let parked = Parked {
+            is_async: ask.is_async,
+            live_since,
+            session_rules,
+            ..Parked::stored(id.clone(), key, scope.clone())
+        };
+        self.out.event(scope, Payload::ApprovalRequest(ask));
+        let Some(decision) = decision else {
+            self.out.record(Record::AskKey(id, parked.key.clone()));
+            return self.asks.0.push(parked);
+        };
+        let answer = Answer {
+            message: rule.as_ref().and_then(|rule| rule.message.clone()),
+            ..decision.into()
+        };
+        let resolution = Resolution {
+            rule: rule.map(Box::new),
+            ..Resolution::new(id, ResolvedBy::Policy, decision)
+        };
+        parked.answer(resolution, answer, &mut self.out);
+    }
+
+    /// The store has checked the answer against the ask, and lets only the first one through.
+    pub(super) fn answer_ask(&mut self, command: i64, id: &AskId, mut answer: Answer) {
+        match self.asks.0.iter().position(|parked| parked.id == *id) {
+            Some(index) if self.asks.0[index].live_since.is_none() => {
+                return self.asks.0[index].waiting = Some((command, answer));
+            }
+            Some(index) => {
+                let mut parked = self.asks.0.remove(index);
+                let resolution = Resolution::new(id.clone(), ResolvedBy::User, answer.decision);
+                if answer.decision == Decision::AcceptForSession && !parked.session_rules.is_empty()
+                {
+                    let rules = std::mem::take(&mut parked.session_rules);
+                    rules.iter().for_each(|rule| self.oversight.add_rule(rule.clone()));
+                    self.out.record(Record::Rules(rules));
+                    answer.decision = Decision::Accept;
+                }
+                parked.answer(resolution, answer, &mut self.out);
+            }
+            None => {}
+        }
+        self.out.record(Record::Handled(command));
+    }
+
+    pub(super) fn ask_deadline(&self) -> Option<Instant> {
+        let timeout = self.oversight.ask_timeout?;
+        Some(self.asks.0.iter().filter_map(|parked| parked.live_since).min()? + timeout)
+    }
+
+    pub(super) fn decline_overdue_asks(&mut self) {
+        let (Some(timeout), now) = (self.oversight.ask_timeout, self.now.instant) else { return };
+        let is_overdue =
+            |parked: &mut Parked| parked.live_since.is_some_and(|since| since + timeout <= now);
+        for parked in self.asks.0.extract_if(.., is_overdue) {
+            let resolution =
+                Resolution::new(parked.id.clone(), ResolvedBy::Policy, Decision::Decline);
+            parked.answer(
+                Resolution { timed_out: true, ..resolution },
+                Answer::decline(),
+                &mut self.out,
+            );
+            self.last_activity = now;
+        }
     }
 }
 
 impl Asks {
     pub fn stored(asks: Vec<Parked>) -> Self {
         Self(asks)
-    }
-
-    pub fn park(
-        &mut self,
-        scope: Scope,
-        key: String,
-        ask: Box<Ask>,
-        policy: ApprovalPolicy,
-        out: &mut Outbox,
-    ) {
-        let parked = Parked {
-            id: ask.id.clone(),
-            key,
-            scope: scope.clone(),
-            is_async: ask.is_async,
-            is_live: true,
-            waiting: None,
-        };
-        let decision = by_policy(policy, ask.kind);
-        out.event(scope, Payload::ApprovalRequest(ask));
-        match decision {
-            Some(decision) => parked.answer(ResolvedBy::Policy, decision.into(), out),
-            None => {
-                out.record(Record::AskKey(parked.id.clone(), parked.key.clone()));
-                self.0.push(parked);
-            }
-        }
-    }
-
-    /// Whether this is a request that is already parked, sent again.
-    pub fn revive(&mut self, key: &str, out: &mut Outbox) -> bool {
-        let Some(parked) = self.0.iter_mut().find(|parked| parked.key == key) else { return false };
-        parked.is_live = true;
-        if let Some((command, answer)) = parked.waiting.take() {
-            let id = parked.id.clone();
-            self.answer(command, &id, answer, out);
-        }
-        true
-    }
-
-    /// The store has checked the answer against the ask, and lets only the first one through.
-    pub fn answer(&mut self, command: i64, id: &AskId, answer: Answer, out: &mut Outbox) {
-        match self.0.iter().position(|parked| parked.id == *id) {
-            Some(index) if !self.0[index].is_live => {
-                return self.0[index].waiting = Some((command, answer));
-            }
-            Some(index) => self.0.remove(index).answer(ResolvedBy::User, answer, out),
-            None => {}
-        }
-        out.record(Record::Handled(command));
     }
 
     pub fn withdraw(&mut self, key: &str, out: &mut Outbox) {
@@ -96,13 +164,12 @@ impl Asks {
 
     /// Closes those that the engine did not send again: they were settled while we were away.
     pub fn close_stale(&mut self, out: &mut Outbox) {
-        self.close_where(|parked| !parked.is_live, ResolvedBy::Engine, out);
+        self.close_where(|parked| parked.live_since.is_none(), ResolvedBy::Engine, out);
     }
 
     fn close_where(&mut self, chosen: impl Fn(&Parked) -> bool, by: ResolvedBy, out: &mut Outbox) {
         for Parked { id, scope, waiting, .. } in self.0.extract_if(.., |parked| chosen(parked)) {
-            let resolution =
-                Resolution { id, by, decision: Decision::Cancel, answers: BTreeMap::new() };
+            let resolution = Resolution::new(id, by, Decision::Cancel);
             out.event(scope, Payload::ApprovalResolved(resolution));
             if let Some((command, _)) = waiting {
                 out.record(Record::Handled(command));
@@ -111,7 +178,7 @@ impl Asks {
     }
 
     pub fn connection_lost(&mut self) {
-        self.0.iter_mut().for_each(|parked| parked.is_live = false);
+        self.0.iter_mut().for_each(|parked| parked.live_since = None);
     }
 
     /// The oldest that holds the model up.
@@ -124,7 +191,7 @@ impl Asks {
     }
 
     pub fn has_stale(&self) -> bool {
-        self.0.iter().any(|parked| !parked.is_live)
+        self.0.iter().any(|parked| parked.live_since.is_none())
     }
 
     pub fn has_waiting_answer(&self) -> bool {
@@ -133,19 +200,6 @@ impl Asks {
 
     pub fn scopes(&self) -> impl Iterator<Item = &Scope> {
         self.0.iter().map(|parked| &parked.scope)
-    }
-}
-
-impl Parked {
-    fn answer(self, by: ResolvedBy, answer: Answer, out: &mut Outbox) {
-        let resolution = Resolution {
-            id: self.id,
-            by,
-            decision: answer.decision,
-            answers: answer.answers.clone(),
-        };
-        out.event(self.scope, Payload::ApprovalResolved(resolution));
-        out.order(Order::Answer { key: self.key, answer });
     }
 }
 

@@ -279,6 +279,7 @@ impl SessionMachine {
 
     pub(super) fn caught_up(&mut self, now: Instant) {
         self.engine.failures = None;
+        self.enforce_budgets();
         self.stale_asks_deadline = self.asks.has_stale().then(|| now + RESEND_GRACE);
     }
 
@@ -398,6 +399,7 @@ impl SessionMachine {
         self.items.cut(|_, _| true, &mut self.out);
         self.asks.close(|_| true, by, &mut self.out);
         self.agents.clear();
+        self.settle_usage(|scope| scope.agent.is_some());
         let sent = self.sent.as_ref().map(|sent| sent.turn.clone());
         if let Some(own) = self
             .running

@@ -32,6 +32,29 @@ impl SessionMachine {
         self.explain_hold();
     }
 
+    /// Unlike the others, this hold is worked out afresh each time, so nothing but a higher budget lifts it.
+    pub(super) fn hold_for_budget(&mut self) {
+        let code = self.memory.hold.as_ref().map(|hold| hold.cause.code.as_str());
+        match (self.spent_for_good().filter(|_| !self.queue.is_empty()), code) {
+            (Some(spent), None) if self.running.is_none() && !self.has_flight() => {
+                let explanation = format!(
+                    "the queue is held because the session's budget is spent ({spent}); it goes on when that is raised"
+                );
+                let cause = Message::new(Message::BUDGET_SPENT, explanation);
+                self.remember(|memory| memory.hold = Some(Hold { until: None, cause, told: 0 }));
+                self.explain_hold();
+            }
+            (None, Some(Message::BUDGET_SPENT)) => self.lift_hold(),
+            _ => {}
+        }
+    }
+
+    pub(super) fn proceed(&mut self) {
+        self.remember(|memory| {
+            drop(memory.hold.take_if(|hold| hold.cause.code != Message::BUDGET_SPENT))
+        });
+    }
+
     pub(super) fn explain_hold(&mut self) {
         let Some(mut hold) = self.memory.hold.clone() else { return };
         for prompt in self.queue.iter() {

@@ -32,6 +32,7 @@ pub struct Items {
     /// What a retry is going to say again.
     superseded: VecDeque<(Speech, Scope, String)>,
     pub answer: TurnAnswer,
+    pub tools_begun: u64,
 }
 
 struct OpenItem {
@@ -49,7 +50,13 @@ struct OpenItem {
 
 enum ItemBody {
     Speech(Speech, String),
-    Tool { tool: String, diff: Option<String>, output: Capture, unpublished: Tail },
+    Tool { tool: String, about: Box<AboutTool>, output: Capture, unpublished: Tail },
+}
+
+/// What an ask about the call may leave out.
+struct AboutTool {
+    diff: Option<String>,
+    paths: Vec<String>,
 }
 
 impl Items {
@@ -61,6 +68,7 @@ impl Items {
             this_try: Vec::new(),
             superseded: VecDeque::new(),
             answer: TurnAnswer::default(),
+            tools_begun: 0,
         }
     }
 
@@ -75,9 +83,12 @@ impl Items {
             return;
         }
         self.response_ended(&scope);
+        self.tools_begun += 1;
+        let about =
+            AboutTool { diff: call.input["diff"].as_str().map(String::from), paths: call.paths() };
         let body = ItemBody::Tool {
             tool: call.tool.clone(),
-            diff: call.input["diff"].as_str().map(String::from),
+            about: Box::new(about),
             output: Capture::new(self.limits.tool_output_bytes),
             unpublished: Tail::new(self.limits.tool_delta_bytes),
         };
@@ -260,8 +271,11 @@ impl Items {
             None => None,
         };
         ask.tool_call = item.map(|item| item.id.clone());
-        if let Some(OpenItem { body: ItemBody::Tool { diff, .. }, .. }) = item {
-            ask.diff = ask.diff.take().or_else(|| diff.clone());
+        if let Some(OpenItem { body: ItemBody::Tool { about, .. }, .. }) = item {
+            ask.diff = ask.diff.take().or_else(|| about.diff.clone());
+            if ask.paths.is_empty() {
+                ask.paths.clone_from(&about.paths);
+            }
         }
     }
 

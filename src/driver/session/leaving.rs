@@ -113,6 +113,11 @@ impl SessionMachine {
     pub(super) fn shut_down(&mut self, now: Instant) {
         (self.run_through, self.departure) = (0, Departure::Shutdown);
         if self.is_open() && !self.is_remote() {
+            if self.interrupt_deadline.is_none() && self.current_scope().turn.is_some() {
+                self.interrupt_reason = Some(
+                    Error::new(ErrorKind::ShutDown, "the process that ran it was shut down").into(),
+                );
+            }
             self.wind_down(now);
         }
     }

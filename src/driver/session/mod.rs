@@ -3,8 +3,8 @@
 //! It keeps the promise that every accepted prompt gets one `turn_result` and every ask one
 //! `approval_resolved`. Its methods are spread by subject: `queue` and `hold` (what to send next),
 //! `turn` (what the engine reports), `engine_state` (having an engine, and losing it), `leaving`
-//! (giving it up), `set_up` (a new worktree), `wait` (what it is waiting for) and `steps` (the order in which things are
-//! recorded and sent).
+//! (giving it up), `set_up` (a new worktree), `spending` (usage and budgets), `wait` (what it is waiting
+//! for) and `steps` (the order in which things are recorded and sent).
 
 mod answer;
 mod asks;
@@ -15,13 +15,16 @@ mod items;
 mod leaving;
 mod output;
 mod queue;
+mod rules;
 mod set_up;
+mod spending;
 mod steps;
 mod turn;
 mod wait;
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Instant, SystemTime},
 };
@@ -31,6 +34,7 @@ use serde::{Deserialize, Serialize};
 pub use asks::Parked;
 pub use output::{Delivery, Record, Scope, TurnFiles};
 pub use queue::{Pending, PromptKind};
+pub use spending::Spending;
 pub use steps::{CommitKind, Step};
 pub use wait::Wait;
 
@@ -40,13 +44,18 @@ use self::{
     items::Items,
     leaving::{Departure, Stop},
     output::Outbox,
+    spending::Meter,
     steps::Commits,
     turn::RunningTurn,
     wait::CurrentWait,
 };
-use super::{memory::Memory, protocol::Report};
+use super::{
+    memory::Memory,
+    protocol::{Order, Report},
+};
 use crate::{
-    Answer, ApprovalPolicy, AskId, Limits, Payload, SessionSpec, TurnId, payload::Message,
+    Answer, ApprovalPolicy, AskId, Budget, Limits, Payload, Price, SessionSpec, TurnId,
+    payload::Message, vocabulary::Oversight,
 };
 
 /// Call [`new`](Self::new), [`replay`](Self::replay) for each event since nothing was open, and
@@ -73,6 +82,8 @@ pub struct SessionMachine {
     agents: BTreeMap<String, (Option<TurnId>, ApprovalPolicy)>,
     items: Items,
     asks: Asks,
+    oversight: Oversight,
+    meter: Meter,
     /// The last place in the queue that this process is to run.
     run_through: i64,
     stop: Option<Stop>,
@@ -81,6 +92,8 @@ pub struct SessionMachine {
     is_open_wanted: bool,
     /// Why we are interrupting the turn, when it is to count as failed.
     interrupt_cause: Option<Message>,
+    /// The same, when it is to count as interrupted.
+    interrupt_reason: Option<Message>,
     last_activity: Instant,
     interrupt_deadline: Option<Instant>,
     stale_asks_deadline: Option<Instant>,
@@ -97,6 +110,18 @@ pub struct Setup {
     pub transport: &'static str,
     /// Random text that makes the ids minted by this machine unique.
     pub seed: String,
+    /// By model.
+    pub prices: Arc<BTreeMap<String, Price>>,
+    pub ceilings: Ceilings,
+    /// Where a path leads once its links are followed.
+    pub resolve: fn(&Path) -> Option<PathBuf>,
+}
+
+/// No budget is higher than these.
+#[derive(Clone, Copy, Default)]
+pub struct Ceilings {
+    pub turn: Budget,
+    pub session: Budget,
 }
 
 /// One moment on both clocks. Deadlines use the first, and the engine's reset times the second.
@@ -116,12 +141,15 @@ pub struct Unfinished {
     /// A turn of the engine's own that has no result.
     pub engine_turn: Option<TurnId>,
     pub asks: Vec<Parked>,
+    pub spending: Spending,
 }
 
 pub enum SessionInput {
     Queued(Pending),
     /// A command and its number in the inbox.
     Command(i64, InboxCommand),
+    /// The settings as they now stand in the store.
+    Oversight(Box<Oversight>),
     /// Runs the queue.
     Drive,
     /// Runs the queue up to this place, then leaves.
@@ -152,6 +180,8 @@ pub enum InboxCommand {
         through: i64,
     },
     Proceed,
+    /// Its [`Oversight`] has changed.
+    Amended,
 }
 
 impl SessionMachine {
@@ -163,7 +193,11 @@ impl SessionMachine {
         let started =
             sent.as_ref().filter(|prompt| prompt.has_started).map(|prompt| prompt.turn.clone());
         let running = stored.engine_turn.or(started);
+        let has_gone_on = setup.spec.connect.is_some() && running.is_some();
         Self {
+            meter: Meter::new(stored.spending, has_gone_on.then_some(now.wall)),
+            oversight: setup.spec.oversight.clone(),
+            interrupt_reason: None,
             engine: EngineState::down(),
             is_live: stored.is_live,
             queue: VecDeque::new(),
@@ -206,8 +240,10 @@ impl SessionMachine {
     ) -> Vec<Step> {
         self.now = moment;
         let now = moment.instant;
+        self.count_time();
         for input in inputs {
             match input {
+                SessionInput::Oversight(oversight) => self.oversee(*oversight),
                 SessionInput::Queued(prompt) => self.enqueue(prompt),
                 SessionInput::Command(number, command) => self.command(now, number, command),
                 SessionInput::Drive if self.departure == Departure::Shutdown => {}
@@ -227,20 +263,30 @@ impl SessionMachine {
             }
         }
         self.tick(now);
+        self.hold_for_budget();
         self.advance(now);
+        self.count_time();
         self.update_wait();
         self.take_steps(now)
+    }
+
+    fn oversee(&mut self, oversight: Oversight) {
+        self.oversight = oversight;
+        if self.is_open() && self.cost_limit(Budget::new()).is_some() {
+            self.out.order(Order::WatchCost);
+        }
     }
 
     fn command(&mut self, now: Instant, number: i64, command: InboxCommand) {
         match command {
             InboxCommand::Answer { ask, answer } => {
                 self.last_activity = now;
-                return self.asks.answer(number, &ask, answer, &mut self.out);
+                return self.answer_ask(number, &ask, answer);
             }
             InboxCommand::Stop { through } => return self.begin_stop(now, number, through),
             InboxCommand::Interrupt { turn } => self.interrupt(now, turn),
-            InboxCommand::Proceed => self.lift_hold(),
+            InboxCommand::Proceed => self.proceed(),
+            InboxCommand::Amended => {}
         }
         self.out.record(Record::Handled(number));
     }
@@ -249,6 +295,10 @@ impl SessionMachine {
         let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
         self.items.tick(now, &mut self.out);
         self.lift_hold_if_over();
+        self.decline_overdue_asks();
+        if is_due(self.budget_deadline()) {
+            self.enforce_budgets();
+        }
         if self.stale_asks_deadline.take_if(|deadline| *deadline <= now).is_some() {
             self.asks.close_stale(&mut self.out);
         }
@@ -264,6 +314,8 @@ impl SessionMachine {
         let timers = [
             self.items.poll_timeout(),
             self.hold_deadline(),
+            self.ask_deadline(),
+            self.budget_deadline(),
             self.stale_asks_deadline,
             self.silence_deadline(),
             self.interrupt_deadline,

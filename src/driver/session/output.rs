@@ -5,11 +5,12 @@ use std::{path::PathBuf, time::SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    spending::Spending,
     steps::{PromptOrder, Step},
     wait::Wait,
 };
 use crate::{
-    AskId, Payload, TurnId,
+    AskId, Payload, Rule, TurnId,
     driver::{memory::Memory, protocol::Order},
     payload::Message,
 };
@@ -24,6 +25,9 @@ pub enum Record {
     /// The item with this id has had its final event, so its deltas may be pruned.
     DeltasReplaced(Scope, String),
     Memory(Box<Memory>),
+    Spending(Box<Spending>),
+    /// To add to those of the session.
+    Rules(Vec<Rule>),
     /// The engine's own id for the turn.
     EngineTurn(TurnId, String),
     /// The owner adds this to the commits in which a turn that can write begins and ends.
@@ -66,7 +70,7 @@ pub enum Delivery {
 }
 
 /// Whose event it is.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scope {
     pub turn: Option<TurnId>,
     pub agent: Option<String>,

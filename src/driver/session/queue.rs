@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{Delivery, Record, SessionMachine};
 use crate::{
-    ApprovalPolicy, Payload, TurnId, TurnResult, TurnStatus, driver::protocol::Order,
+    ApprovalPolicy, Budget, Payload, TurnId, TurnResult, TurnStatus, driver::protocol::Order,
     payload::Message,
 };
 
@@ -19,6 +19,7 @@ pub struct Pending {
     pub position: i64,
     pub kind: PromptKind,
     pub approve: ApprovalPolicy,
+    pub budget: Budget,
     pub delivery: Delivery,
     /// Whether the transcript has its `turn_start`.
     pub has_started: bool,
@@ -40,6 +41,7 @@ impl Pending {
             position,
             kind,
             approve,
+            budget: Budget::new(),
             delivery: Delivery::Queued,
             has_started: false,
             is_interrupted: false,
@@ -87,6 +89,9 @@ impl SessionMachine {
         next.delivery = Delivery::Sent;
         next.tries += 1;
         self.out.record(Record::Delivery(next.turn.clone(), next.delivery));
+        if self.cost_limit(next.budget).is_some() {
+            self.out.order(Order::WatchCost);
+        }
         match next.kind {
             PromptKind::Compact => self.out.order(Order::Compact(next.turn.clone())),
             PromptKind::Prompt | PromptKind::Steer => {
@@ -124,7 +129,7 @@ impl SessionMachine {
             // It only lost a race with a turn of the engine's own.
             prompt.tries = prompt.tries.saturating_sub(1);
         } else {
-            (self.running, self.interrupt_deadline) = (None, None);
+            (self.running, self.interrupt_deadline, self.interrupt_reason) = (None, None, None);
         }
         if let Some(cause) = self.interrupt_cause.take_if(|_| self.running.is_none()) {
             return self.end_turn(turn, TurnStatus::Failed, Some(cause));

@@ -69,6 +69,7 @@ impl SessionMachine {
             // In a flood it would be out of date at once, and costs a page.
             if kind != CommitKind::Quiet {
                 self.out.records.extend(self.current.take_record());
+                self.out.records.extend(self.meter.take_record());
             }
             if kind == CommitKind::Announced && self.has_only_streamed() {
                 kind = CommitKind::Streamed;

@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use super::{Delivery, PromptKind, Record, Scope, SessionMachine, leaving::Departure};
 use crate::{
-    AskId, Payload, TurnId, TurnResult, TurnStatus,
+    Payload, TurnId, TurnResult, TurnStatus,
     driver::{
         memory::Memory,
-        protocol::{Activity, Ending, Report},
+        protocol::{Activity, Ending, Report, Speech, Use},
     },
     payload::{Message, Origin, ResolvedBy, TurnStart, Usage},
 };
@@ -16,14 +16,12 @@ pub struct RunningTurn {
     pub turn: TurnId,
     /// Whether this connection has confirmed it. One restored from the store has not been.
     pub is_heard: bool,
-    /// The engine's total of tokens when the turn began.
-    usage_before: Option<Usage>,
     last_diff: String,
 }
 
 impl RunningTurn {
     pub fn new(turn: TurnId) -> Self {
-        Self { turn, is_heard: false, usage_before: None, last_diff: String::new() }
+        Self { turn, is_heard: false, last_diff: String::new() }
     }
 }
 
@@ -88,6 +86,8 @@ impl SessionMachine {
             None => (TurnId::trusted(self.mint("t")), Some(Origin::Engine)),
         };
         if let Some(origin) = origin {
+            let prompt = self.sent.as_ref().filter(|sent| sent.turn == turn);
+            self.meter.turn_began(prompt.map(|sent| sent.budget));
             self.out.event(&turn, Payload::TurnStart(TurnStart { origin }));
         }
         self.latest.0 = Some(turn.clone());
@@ -132,12 +132,18 @@ impl SessionMachine {
             self.remember(|memory| memory.used = true);
         }
         let is_between_turns = scope.agent.is_none() && self.running.is_none();
-        let out = &mut self.out;
+        let (out, tools_before) = (&mut self.out, self.items.tools_begun);
         match activity {
             // Only background commands and sub-agents may follow a turn's result.
             Activity::Began(..) | Activity::Said(..) | Activity::Recalled { .. }
                 if is_between_turns => {}
-            Activity::Began(kind, id) => self.items.begin_speech(scope, kind, id, out),
+            Activity::Used(_) | Activity::UsedInAll(_) if is_between_turns => {}
+            Activity::Used(call) => self.count(scope, *call, false),
+            Activity::UsedInAll(calls) => self.count(scope, *calls, true),
+            Activity::Began(kind, id) => {
+                self.items.begin_speech(scope, kind, id, out);
+                self.speech_began(kind != Speech::Thought);
+            }
             Activity::Delta { id, text } => self.items.delta(self.now, &scope, &id, &text, out),
             Activity::Said(kind, id, text) => self.items.said(scope, kind, id, text, out),
             Activity::Recalled { id, text, phase } => {
@@ -146,12 +152,9 @@ impl SessionMachine {
             Activity::ToolBegan(call) => self.items.begin_tool(scope, *call, out),
             Activity::ToolEnded(tool) => self.items.tool_ended(scope, tool.0, tool.1, out),
             Activity::Asked { key, mut ask } => {
-                if !self.asks.revive(&key, out) {
-                    self.items.explain(&scope, &mut ask);
-                    ask.id = AskId::trusted(self.mint("a"));
-                    scope.turn = scope.turn.filter(|_| !is_between_turns);
-                    self.asks.park(scope, key, ask, policy, &mut self.out);
-                }
+                self.items.explain(&scope, &mut ask);
+                scope.turn = scope.turn.filter(|_| !is_between_turns);
+                self.asked(scope, key, ask, policy);
             }
             Activity::Retrying(cause) => {
                 self.items.retrying(&scope, out);
@@ -159,6 +162,9 @@ impl SessionMachine {
             }
             Activity::Event(payload) => self.plain_event(scope, payload),
             Activity::Progress => {}
+        }
+        if self.items.tools_begun != tools_before {
+            self.count_tool_call();
         }
     }
 
@@ -174,18 +180,27 @@ impl SessionMachine {
         self.out.event(scope, payload);
     }
 
-    fn used(&mut self, total: Usage, latest: Option<Usage>) {
-        if let (Some(running), Some(latest)) = (&mut self.running, latest) {
-            running.usage_before.get_or_insert(self.memory.usage.unwrap_or(total.since(latest)));
-            self.items.response_ended(&Scope::from(&running.turn));
-        }
+    fn used(&mut self, total: Usage, latest: Option<Box<Use>>) {
+        let before = self.memory.usage;
         self.remember(|memory| memory.usage = Some(total));
+        let Some(running) = &self.running else { return };
+        let scope = Scope::from(&running.turn);
+        if latest.is_some() {
+            self.items.response_ended(&scope);
+        }
+        // With no latest call, the total has what the turn used while we were away.
+        let model = self.memory.defaults.as_ref().map(|defaults| defaults.model.clone());
+        let call = latest.map_or(Use { model, ..Use::default() }, |latest| *latest);
+        if let Some(call) = call.risen(before, total) {
+            self.count(scope, call, false);
+        }
     }
 
     fn agent_ended(&mut self, agent: &str) {
         let is_its = |scope: &Scope| scope.agent.as_deref() == Some(agent);
         self.items.cut(|scope, tool| is_its(scope) && tool != Some("command"), &mut self.out);
         self.asks.close(is_its, ResolvedBy::TurnEnd, &mut self.out);
+        self.settle_usage(is_its);
         if let Some((turn, _)) = self.agents.remove(agent) {
             self.items.response_ended(&Scope { turn, agent: Some(agent.into()) });
         }
@@ -223,7 +238,10 @@ impl SessionMachine {
     /// The one place where a turn that was sent, or could not be, gets its result.
     fn give_result(&mut self, turn: &TurnId, mut result: TurnResult) {
         let (own, status) = (Scope::from(turn), result.status);
-        if let Some(running) = self.running.take_if(|running| running.turn == *turn) {
+        if status == TurnStatus::Interrupted && result.code.is_none() {
+            result = TurnResult::new(status, self.interrupt_reason.clone());
+        }
+        if self.running.take_if(|running| running.turn == *turn).is_some() {
             // A command goes on in the background unless the turn was interrupted.
             let goes_on = status != TurnStatus::Interrupted && self.interrupt_deadline.is_none();
             let is_over = |scope: &Scope, tool: Option<&str>| {
@@ -231,14 +249,13 @@ impl SessionMachine {
             };
             self.items.cut(is_over, &mut self.out);
             result.text = self.items.turn_ended(&own);
-            if let (Some(before), Some(total)) = (running.usage_before, self.memory.usage) {
-                self.out.event(turn, Payload::Usage(total.since(before)));
-            }
         }
+        self.settle_usage(|scope| *scope == own);
         self.asks.close(|scope| *scope == own, ResolvedBy::TurnEnd, &mut self.out);
         self.out.event(turn, Payload::TurnResult(result));
         if self.running.is_none() && self.sent.as_ref().is_none_or(|sent| !sent.is_interrupted) {
-            (self.interrupt_deadline, self.interrupt_cause) = (None, None);
+            (self.interrupt_deadline, self.interrupt_cause, self.interrupt_reason) =
+                (None, None, None);
         }
         if self.items.is_empty() && self.running.is_none() {
             self.out.record(Record::NothingOpen);

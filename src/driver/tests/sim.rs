@@ -108,6 +108,7 @@ impl Sim {
             key: None,
             kind,
             approve,
+            budget: Default::default(),
             content: Content {
                 parts: vec![Part::Text { text: text.into() }],
                 ..Content::default()
@@ -301,6 +302,9 @@ fn claim(db: &mut Db, session: &SessionRef, now: Moment, owner: u32) -> SessionM
         tag: "TURNWIRE_TAG".into(),
         transport: "stdio",
         seed: format!("{owner}x"),
+        prices: Default::default(),
+        ceilings: Default::default(),
+        resolve: |path| Some(path.into()),
     };
     let mut machine = SessionMachine::new(now, setup, claim.stored);
     for event in db.events(session, claim.replay_after, usize::MAX).unwrap() {

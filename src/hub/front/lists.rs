@@ -3,6 +3,7 @@
 use std::{
     cmp::Reverse,
     collections::{HashMap, HashSet},
+    path::PathBuf,
     time::SystemTime,
 };
 
@@ -10,28 +11,29 @@ use futures::future::join_all;
 
 use super::{Front, hosts::unknown, sessions::summary};
 use crate::{
+    SessionInfo, StatusFilter,
     hub::{bus::Presence, records::SessionEntry},
     server::{
-        bodies::{LIST_PAGE, Page, bad_cursor, page_length},
+        bodies::{LIST_PAGE, ListOrder, Page, SessionPage, bad_cursor, page_length},
         problem::Reply,
         replies::{Approval, Approvals, Sessions},
     },
 };
 
-/// A session's place in a list: when it was made, its number on its host, and that host.
-type Place<'a> = (u128, u64, &'a str);
+/// A session's place in a list: when it was made or last changed, its number on its host, and that host.
+pub type Place<'a> = (u128, u64, &'a str);
 
-fn place<'a>(host: &'a str, entry: &SessionEntry) -> Place<'a> {
-    let created = entry.info.created.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    (created.as_millis(), entry.info.number, host)
+pub fn place<'a>(order: Option<ListOrder>, host: &'a str, info: &SessionInfo) -> Place<'a> {
+    let time = if order == Some(ListOrder::Updated) { info.updated } else { info.created };
+    (time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis(), info.number, host)
 }
 
-fn cursor((created, number, host): Place, ask: &str) -> String {
+pub fn cursor((created, number, host): Place, ask: &str) -> String {
     format!("{created}.{number}.{host}.{ask}")
 }
 
-fn read_cursor(page: &Page) -> Reply<(Place<'_>, &str)> {
-    let Some(after) = &page.after else { return Ok(((u128::MAX, 0, ""), "")) };
+pub fn read_cursor(after: &Option<String>) -> Reply<(Place<'_>, &str)> {
+    let Some(after) = after else { return Ok(((u128::MAX, 0, ""), "")) };
     let mut parts = after.split('.');
     let mut read = || {
         Some((
@@ -43,13 +45,30 @@ fn read_cursor(page: &Page) -> Reply<(Place<'_>, &str)> {
 }
 
 impl Front {
-    pub(super) async fn list_sessions(&self, page: Page) -> Reply<Sessions> {
-        let (limit, (after, _)) = (page_length(page.limit, LIST_PAGE)?, read_cursor(&page)?);
-        let mut found = self.newest(&page, limit + 1, |place, _| place < after).await?;
-        let next = (found.len() > limit)
-            .then(|| cursor(place(&found[limit - 1].0, &found[limit - 1].1), ""));
-        found.truncate(limit);
+    pub(super) async fn list_sessions(&self, page: SessionPage) -> Reply<Sessions> {
+        let (status, meta) = (page.status()?, page.meta()?);
+        if page.q.as_ref().is_some_and(|text| !text.trim().is_empty()) {
+            return self.search(page).await;
+        }
+        let (limit, (after, _)) = (page_length(page.limit, LIST_PAGE)?, read_cursor(&page.after)?);
         let waiting = self.undelivered("*", None).await?;
+        let is_wanted = |place @ (_, _, host): Place, entry: &SessionEntry| {
+            // A prompt that waits for its host makes an idle session a queued one.
+            let has_status = |status: StatusFilter| match waiting.get(&entry.info.id) {
+                Some(turns) if !self.is_online(host) => {
+                    status.fits(&summary(host, entry, false, turns.len()).info)
+                }
+                _ => status.fits(&entry.info),
+            };
+            place < after
+                && status.is_none_or(has_status)
+                && meta.iter().all(|(key, value)| entry.info.meta.get(key) == Some(value))
+        };
+        let mut found =
+            self.newest((&page.host, &page.cwd), page.order, limit + 1, is_wanted).await?;
+        let next = (found.len() > limit)
+            .then(|| cursor(place(page.order, &found[limit - 1].0, &found[limit - 1].1.info), ""));
+        found.truncate(limit);
         // Undelivered prompts suggest that a host has died, sooner than its missing heartbeat does.
         let doubtful = found
             .iter()
@@ -70,21 +89,24 @@ impl Front {
                 waiting.get(&entry.info.id).filter(|_| !is_online).map_or(0, Vec::len),
             )
         }));
-        Ok(Sessions { sessions, next })
+        Ok(Sessions { sessions, next, unsearched: Vec::new() })
     }
 
     /// By session from the newest, then by id, as on one machine.
     pub(super) async fn list_approvals(&self, page: Page) -> Reply<Approvals> {
-        let (limit, (after, last)) = (page_length(page.limit, LIST_PAGE)?, read_cursor(&page)?);
+        let (limit, (after, last)) =
+            (page_length(page.limit, LIST_PAGE)?, read_cursor(&page.after)?);
         let (mut approvals, mut next) = (Vec::new(), None);
         for (host, entry) in self
-            .newest(&page, limit + 2, |place, entry| place <= after && entry.info.open_asks > 0)
+            .newest((&page.host, &page.cwd), None, limit + 2, |place, entry| {
+                place <= after && entry.info.open_asks > 0
+            })
             .await?
         {
             let pending = self.pending(&host, &entry).await?;
             let asks = pending.asks.iter();
             let mut asks = Vec::from_iter(asks.filter_map(|ask| Some((ask["id"].as_str()?, ask))));
-            asks.retain(|(id, _)| place(&host, &entry) < after || *id > last);
+            asks.retain(|(id, _)| place(None, &host, &entry.info) < after || *id > last);
             asks.sort_by_key(|(id, _)| *id);
             for (id, ask) in asks {
                 if approvals.len() == limit {
@@ -95,7 +117,7 @@ impl Front {
                     session: entry.info.id.clone(),
                     host: host.clone(),
                 });
-                next = Some(cursor(place(&host, &entry), id));
+                next = Some(cursor(place(None, &host, &entry.info), id));
             }
         }
         Ok(Approvals { approvals, next: None })
@@ -103,7 +125,8 @@ impl Front {
 
     async fn newest(
         &self,
-        page: &Page,
+        (only_host, cwd): (&Option<String>, &Option<PathBuf>),
+        order: Option<ListOrder>,
         limit: usize,
         is_wanted: impl Fn(Place, &SessionEntry) -> bool,
     ) -> Reply<Vec<(String, SessionEntry)>> {
@@ -113,7 +136,7 @@ impl Front {
             let hosts = table
                 .rows
                 .iter()
-                .filter(|(name, _)| page.host.as_ref().is_none_or(|host| host == *name));
+                .filter(|(name, _)| only_host.as_ref().is_none_or(|host| host == *name));
             hosts
                 .map(|(name, row)| {
                     (
@@ -121,13 +144,13 @@ impl Front {
                         row.value
                             .allow
                             .first()
-                            .zip(page.cwd.as_ref())
+                            .zip(cwd.as_ref())
                             .map(|(first, cwd)| first.join(cwd)),
                     )
                 })
                 .collect()
         });
-        if let Some(host) = page.host.as_ref().filter(|_| folders.is_empty()) {
+        if let Some(host) = only_host.as_ref().filter(|_| folders.is_empty()) {
             return Err(unknown(host));
         }
         let is_there = |host: &str, entry: &SessionEntry| {
@@ -137,9 +160,9 @@ impl Front {
         };
         Ok(self.sessions.read(|table| {
             let mut found = Vec::from_iter(table.sessions().filter(|(host, entry)| {
-                is_there(host, entry) && is_wanted(place(host, entry), entry)
+                is_there(host, entry) && is_wanted(place(order, host, &entry.info), entry)
             }));
-            found.sort_unstable_by_key(|(host, entry)| Reverse(place(host, entry)));
+            found.sort_unstable_by_key(|(host, entry)| Reverse(place(order, host, &entry.info)));
             found
                 .into_iter()
                 .take(limit)

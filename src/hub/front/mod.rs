@@ -1,5 +1,6 @@
 //! A hub: the backend that reaches every host. All that it knows, it has read from NATS.
 
+mod feed;
 mod hosts;
 mod lists;
 mod orders;
@@ -7,6 +8,7 @@ mod placement;
 mod prompts;
 mod purge;
 mod replica;
+mod search;
 mod sessions;
 mod transcript;
 
@@ -30,11 +32,11 @@ use super::{
     records::{Registration, SessionRecord},
 };
 use crate::{
-    Error, Event, Result, SessionId,
+    Error, Event, FeedFilter, Result, SessionId,
     plumbing::unless_it_panics,
     server::{
         Server,
-        backend::{ApiCall, Backend, Cursor, Feed},
+        backend::{ApiCall, Backend, Cursor, Following, OpenFeed},
         problem::Reply,
         replies::to_value,
     },
@@ -159,7 +161,7 @@ impl Front {
             ApiCall::ForgetHost(name) => self.forget_host(&name).await,
             ApiCall::Engines(place) => Ok(to_value(self.engines(place).await?)?),
             ApiCall::Stats => Ok(to_value(self.stats().await?)?),
-            ApiCall::Sessions(page) => Ok(to_value(self.list_sessions(page).await?)?),
+            ApiCall::Sessions(page) => Ok(to_value(self.list_sessions(*page).await?)?),
             ApiCall::Approvals(page) => Ok(to_value(self.list_approvals(page).await?)?),
             ApiCall::Create(_) | ApiCall::Repair(_) => self.place(call).await,
             ApiCall::Models(..)
@@ -191,9 +193,13 @@ impl Backend for Arc<Front> {
         })
     }
 
-    fn follow(&self, id: SessionId, after: u64) -> BoxFuture<'_, Reply<Feed>> {
+    fn follow(&self, id: SessionId, after: u64) -> BoxFuture<'_, Reply<Following>> {
         Box::pin(
             async move { Ok(Transcript::new(self, &self.find(&id).await?).follow(after).await?) },
         )
+    }
+
+    fn feed(&self, filter: FeedFilter, after: Option<String>) -> BoxFuture<'_, Reply<OpenFeed>> {
+        feed::open(self.clone(), filter, after).boxed()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use async_nats::jetstream::stream::Stream;
+use async_nats::jetstream::{kv::PurgeErrorKind, stream::Stream};
 use serde_json::Value;
 use tokio::time::sleep;
 
@@ -55,7 +55,17 @@ impl Front {
             // It fails if another hub has been quicker.
             let _ = self.sessions.bucket.purge_expect_revision(address.id.as_str(), claim).await;
         }
-        self.remove_key(&address.key()).await?;
+        // Only once, whichever hubs try, because the feed tells of each removal.
+        let key = address.key();
+        if let Some(revision) = self.sessions.read(|table| Some(table.rows.get(&key)?.revision)) {
+            let purge = || async {
+                match self.sessions.bucket.purge_expect_revision(&key, Some(revision)).await {
+                    Err(error) if error.kind() == PurgeErrorKind::WrongLastRevision => Ok(()),
+                    outcome => outcome,
+                }
+            };
+            self.bus.patiently("remove a session", purge).await?;
+        }
         self.sessions.refresh().await
     }
 

@@ -30,7 +30,9 @@ pub struct Replica<T> {
 }
 
 pub struct Table<T> {
-    revision: u64,
+    pub revision: u64,
+    /// The keys that have been deleted, each with the revision of that.
+    pub removed: BTreeMap<String, u64>,
     pub rows: BTreeMap<String, Revisioned<T>>,
     /// The keys whose newest value this release cannot read. Their rows keep the last one that it could.
     pub unreadable: BTreeSet<String>,
@@ -46,7 +48,12 @@ pub struct Revisioned<T> {
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { revision: 0, rows: BTreeMap::new(), unreadable: BTreeSet::new() }
+        Self {
+            revision: 0,
+            rows: BTreeMap::new(),
+            removed: BTreeMap::new(),
+            unreadable: BTreeSet::new(),
+        }
     }
 }
 
@@ -57,6 +64,11 @@ impl<T: DeserializeOwned> Table<T> {
         };
         let (revision, written) = (info.stream_sequence, info.published.into());
         self.revision = self.revision.max(revision);
+        if message.payload.is_empty() {
+            self.removed.insert(key.into(), revision);
+        } else {
+            self.removed.remove(key);
+        }
         let last = self.rows.remove(key).map(|row| row.value);
         let value = match serde_json::from_slice(&message.payload) {
             // Only a deletion has no value.
@@ -96,6 +108,10 @@ impl<T: DeserializeOwned> Replica<T> {
 
     pub fn read<R>(&self, look: impl FnOnce(&Table<T>) -> R) -> R {
         look(&self.table.borrow())
+    }
+
+    pub fn changes(&self) -> watch::Receiver<Table<T>> {
+        self.table.subscribe()
     }
 
     /// Returns once all that the bucket had is here.

@@ -37,12 +37,25 @@ impl Table<SessionRecord> {
         Some(LocatedSession { address: Address::from_key(key)?, entry: entry.clone() })
     }
 
+    /// The generated id that begins so.
+    fn complete(&self, prefix: &SessionId) -> crate::Result<SessionId> {
+        let rows = self
+            .rows
+            .range(prefix.to_string()..)
+            .take_while(|(key, _)| key.starts_with(prefix.as_str()));
+        let ids =
+            rows.filter_map(|(key, row)| Some(self.session(key, &row.value)?.1.info.id.clone()));
+        prefix.complete(
+            ids.filter(SessionId::is_generated).filter(|_| prefix.as_str().starts_with("s_")),
+        )
+    }
+
     pub fn is_unreadable(&self, id: &SessionId) -> bool {
         self.unreadable.range(format!("{id}.")..format!("{id}/")).next().is_some()
     }
 
     /// The host's name is taken from the key, because NATS's permissions cannot check a value.
-    fn session<'a>(
+    pub fn session<'a>(
         &self,
         key: &'a str,
         record: &'a SessionRecord,
@@ -73,7 +86,7 @@ impl Front {
                 "unsupported",
                 format!("this hub cannot read the record of session {id}; if its host runs a later turnwire, upgrade this hub"),
             )),
-            None => Err(Problem::new(404, "not_found", format!("there is no session {id}"))),
+            None => table.find(&table.complete(id)?).ok_or_else(|| Problem::new(404, "not_found", format!("there is no session {id}"))),
         })
     }
 
@@ -84,7 +97,8 @@ impl Front {
         act: Act,
     ) -> Reply<Value> {
         let found = self.find(id).await?;
-        let (host, object_prefix) = (&found.address.host, found.address.object_prefix());
+        let (id, host, object_prefix) =
+            (&found.address.id, &found.address.host, found.address.object_prefix());
         let call = ApiCall::Session { id: id.clone(), owner, act: act.clone() };
         match act {
             Act::Prompt(prompt) => self.prompt(&found, prompt).await,

@@ -8,7 +8,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use async_nats::{
     Message, Subscriber,
     header::{NATS_LAST_SEQUENCE, NATS_SEQUENCE},
-    jetstream::stream::RawMessageErrorKind,
+    jetstream::{message::StreamMessage, stream::RawMessageErrorKind},
 };
 use futures::{StreamExt, stream};
 use tokio::{sync::watch, time::timeout};
@@ -17,12 +17,12 @@ use super::{Front, sessions::LocatedSession};
 use crate::{
     Error, ErrorKind, Event, Payload, Result, TurnId,
     hub::{bus::unavailable, layout::Address, records::Batch},
-    server::{backend::Feed, problem::Problem, replies::TurnDetail},
+    server::{backend::Following, problem::Problem, replies::TurnDetail},
     store::is_full_page,
 };
 
 /// The subscription misses what is stored while this hub reconnects.
-const POLL: Duration = Duration::from_secs(3);
+pub const POLL: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Transcript {
@@ -101,7 +101,7 @@ impl Transcript {
         Ok(shown)
     }
 
-    pub async fn follow(self, after: u64) -> Result<Feed> {
+    pub async fn follow(self, after: u64) -> Result<Following> {
         let news = self
             .front
             .bus
@@ -151,23 +151,51 @@ impl Transcript {
 
     /// The first batch from this place on, or else the newest.
     async fn get(&self, from: Option<u64>) -> Result<Option<StoredBatch>> {
-        let (front, subject) = (&self.front, self.address.events(&self.epoch));
+        let message = self.front.stored_message(&self.address.events(&self.epoch), from).await?;
+        Ok(message.map(|message| StoredBatch {
+            place: message.sequence,
+            batch: serde_json::from_slice(&message.payload).ok(),
+        }))
+    }
+
+    /// The last `seq` that a batch before this place has, if that is `seq` or more.
+    pub async fn reached_before(&self, place: u64, seq: u64) -> Result<u64> {
+        let (mut next, mut reached) = (self.reader(seq.saturating_sub(1)).await?.next, 0);
+        while let Some(stored) = self.get(Some(next)).await?.filter(|stored| stored.place < place) {
+            (next, reached) =
+                (stored.place + 1, reached.max(stored.batch.map_or(0, |batch| batch.last_seq)));
+        }
+        Ok(reached)
+    }
+}
+
+impl Front {
+    /// The first message with this subject from a place on, or else the newest.
+    pub(super) async fn stored_message(
+        &self,
+        subject: &str,
+        from: Option<u64>,
+    ) -> Result<Option<StreamMessage>> {
         let get = || async {
-            let request = front.events.raw_message_builder();
+            let request = self.events.raw_message_builder();
             let request = match from {
-                Some(place) => request.next_by_subject(&subject).sequence(place),
-                None => request.last_by_subject(&subject),
+                Some(place) => request.next_by_subject(subject).sequence(place),
+                None => request.last_by_subject(subject),
             };
             match request.send().await {
                 Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
                 message => message.map(Some),
             }
         };
-        let message = front.bus.patiently("give events", get).await?;
-        Ok(message.map(|message| StoredBatch {
-            place: message.sequence,
-            batch: serde_json::from_slice(&message.payload).ok(),
-        }))
+        self.bus.patiently("give events", get).await
+    }
+
+    /// Those of a large batch may have expired.
+    pub(super) async fn events_of(&self, host: &str, batch: &Batch) -> Result<Vec<Event>> {
+        match self.bus.objects(host).open(&batch.events).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            events => events,
+        }
     }
 }
 
@@ -194,15 +222,7 @@ impl TranscriptReader {
             let Some(StoredBatch { place, batch }) = stored else { return Ok(None) };
             if let Some(batch) = batch.filter(|batch| batch.last_seq > self.after) {
                 let Transcript { front, address, .. } = &self.transcript;
-                self.ready = match front
-                    .bus
-                    .objects(&address.host)
-                    .open::<Vec<Event>>(&batch.events)
-                    .await
-                {
-                    Err(error) if error.kind() == ErrorKind::NotFound => Default::default(),
-                    events => events?.into_iter(),
-                };
+                self.ready = front.events_of(&address.host, &batch).await?.into_iter();
             }
             self.next = place + 1;
         }

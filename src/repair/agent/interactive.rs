@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Decision, Result, SessionSpec, TurnId, TurnStatus,
     driver::protocol::{Activity, Opening, Order, Report, Speech},
-    payload::Phase,
+    payload::{Phase, Usage},
     plumbing::random,
     process::command::CommandEnd,
     process::sweep::{ProcessTree, SURVEY_INTERVAL, tag_variable},
@@ -45,6 +45,7 @@ pub async fn run(
         asks: HashSet::new(),
         calls: OpenCalls::default(),
         speech: HashMap::new(),
+        total: None,
     };
     let (mut prompt, mut time_left) = (Some(prompt), job.service.limits().repair_agent);
     let (mut finished, mut next_survey) = (None, Instant::now() + SURVEY_INTERVAL);
@@ -118,6 +119,7 @@ struct Relay<'a> {
     calls: OpenCalls,
     /// The deltas of each open message, because some agents never send it whole.
     speech: HashMap<String, String>,
+    total: Option<Usage>,
 }
 
 impl Relay<'_> {
@@ -139,7 +141,12 @@ impl Relay<'_> {
             Report::EnginePid(_) | Report::AgentStarted(_) | Report::AgentEnded(_) => {
                 self.reporter.report(report).await
             }
-            Report::Usage { latest: Some(latest), .. } => self.reporter.used(latest).await,
+            Report::Usage { total, latest } => {
+                let before = self.total.replace(total);
+                if let Some(call) = latest.and_then(|call| call.risen(before, total)) {
+                    self.reporter.activity(Activity::Used(Box::new(call))).await;
+                }
+            }
             Report::TurnEnded(ending) if ending.status == TurnStatus::Completed => {
                 return Some(Finished { end: CommandEnd::Exited(Some(0)), complaint: None });
             }

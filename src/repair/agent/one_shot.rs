@@ -71,7 +71,7 @@ pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -
                 }
                 Printed::Event(payload) => Activity::Event(payload),
                 Printed::Usage(usage) => {
-                    reporter.used(usage).await;
+                    reporter.activity(Activity::Used(usage.into())).await;
                     continue;
                 }
                 Printed::Failed(why) => {

@@ -24,6 +24,8 @@ impl Local {
             engine,
             posture,
             config,
+            turn_budget,
+            session_budget,
             session: _,
             effect: _,
         } = needs;
@@ -42,6 +44,19 @@ impl Local {
         }
         if let Some((engine, posture)) = engine.as_ref().zip(*posture) {
             self.require_posture(engine, posture)?;
+        }
+        let (for_turns, for_sessions) = self.service.config().max_budgets();
+        for (budget, ceiling, flag) in [
+            (turn_budget, for_turns, "--max-budget"),
+            (session_budget, for_sessions, "--max-session-budget"),
+        ] {
+            if let Some(budget) =
+                budget.filter(|budget| budget.within(ceiling) != budget.or(ceiling))
+            {
+                let message =
+                    format!("the budget {budget} is above this server's {flag} {ceiling}");
+                return Err(Problem::forbidden("budget_not_allowed", message));
+            }
         }
         config.map_or(Ok(()), |(config, kind)| {
             self.policy.settings(config, kind == SessionKind::Repair)

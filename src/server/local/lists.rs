@@ -1,28 +1,58 @@
 //! Pages of sessions and of open asks.
 
+use std::{
+    path::PathBuf,
+    time::{Duration, UNIX_EPOCH},
+};
+
 use super::Local;
 use crate::{
-    Listing,
+    Listing, SessionInfo,
     server::{
-        bodies::{LIST_PAGE, Page, bad_cursor, page_length},
+        bodies::{LIST_PAGE, ListOrder, Page, SessionPage, bad_cursor, page_length},
         problem::Reply,
         replies::{Approval, Approvals, Sessions, Verbatim},
     },
 };
 
 impl Local {
-    pub(super) async fn sessions(&self, page: Page) -> Reply<Sessions> {
-        let limit = page_length(page.limit, LIST_PAGE)?;
-        let before =
-            page.after.as_deref().map_or(Ok(u64::MAX), str::parse).map_err(|_| bad_cursor())?;
-        let mut sessions =
-            self.service.sessions(self.narrowed(&page, limit + 1)?.before(before)).await?;
-        let next = (sessions.len() > limit).then(|| sessions[limit - 1].number.to_string());
+    pub(super) async fn sessions(&self, page: SessionPage) -> Reply<Sessions> {
+        let (limit, order) =
+            (page_length(page.limit, LIST_PAGE)?, page.order.unwrap_or(ListOrder::Created));
+        let listing =
+            page.status()?.into_iter().fold(self.narrowed(&page.cwd, limit + 1)?, Listing::status);
+        let listing = page
+            .meta()?
+            .into_iter()
+            .fold(listing, |listing, (key, value)| listing.meta(key, value));
+        let listing = page.q.into_iter().fold(listing, Listing::search);
+        let number = |text: &str| text.parse::<u64>().map_err(|_| bad_cursor());
+        let listing = match (order, page.after) {
+            (ListOrder::Created, after) => {
+                listing.before(after.as_deref().map_or(Ok(u64::MAX), number)?)
+            }
+            (ListOrder::Updated, None) => listing.by_update(),
+            (ListOrder::Updated, Some(after)) => {
+                let (millis, last) = after.split_once('.').ok_or_else(bad_cursor)?;
+                let updated = UNIX_EPOCH + Duration::from_millis(number(millis)?.min(1 << 47));
+                listing.updated_before(updated, number(last)?)
+            }
+        };
+        let mut sessions = self.service.sessions(listing).await?;
+        let cursor = |last: &SessionInfo| match order {
+            ListOrder::Created => last.number.to_string(),
+            ListOrder::Updated => {
+                format!(
+                    "{}.{}",
+                    last.updated.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis(),
+                    last.number
+                )
+            }
+        };
+        let next = (sessions.len() > limit).then(|| cursor(&sessions[limit - 1]));
         sessions.truncate(limit);
-        Ok(Sessions {
-            sessions: sessions.into_iter().map(|info| self.summary(info)).collect(),
-            next,
-        })
+        let sessions = sessions.into_iter().map(|info| self.summary(info)).collect();
+        Ok(Sessions { sessions, next, unsearched: Vec::new() })
     }
 
     /// By session from the newest, then by id: an order in which a closed ask still has a place.
@@ -35,7 +65,8 @@ impl Local {
                 after.split_once('.').and_then(|(number, ask)| Some((number.parse().ok()?, ask)))
             })
             .ok_or_else(bad_cursor)?;
-        let listing = self.narrowed(&page, usize::MAX)?.waiting().before(number.saturating_add(1));
+        let listing =
+            self.narrowed(&page.cwd, usize::MAX)?.waiting().before(number.saturating_add(1));
         let (mut approvals, mut cursor) = (Vec::new(), None);
         for info in self.service.sessions(listing).await? {
             // It may have been forgotten just now.
@@ -58,8 +89,8 @@ impl Local {
         Ok(Approvals { approvals, next: None })
     }
 
-    fn narrowed(&self, page: &Page, limit: usize) -> Reply<Listing> {
-        let folder = page.cwd.as_deref().map(|cwd| self.policy.folder(cwd)).transpose()?;
+    fn narrowed(&self, cwd: &Option<PathBuf>, limit: usize) -> Reply<Listing> {
+        let folder = cwd.as_deref().map(|cwd| self.policy.folder(cwd)).transpose()?;
         Ok(match folder {
             Some(folder) => self.listing(limit).in_folder(folder),
             None => self.listing(limit),

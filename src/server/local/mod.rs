@@ -20,13 +20,17 @@ use self::{
 pub use self::{repairs::verdict, sessions::pending};
 use super::{
     Policy,
-    backend::{ApiCall, Backend, Cursor, Feed},
+    backend::{ApiCall, Backend, Cursor, Following, OpenFeed},
+    feed::FeedMessage,
     problem::{Problem, Reply},
-    replies::{Engines, Hosts, Models, to_value},
+    replies::{Engines, Hosts, Models, Summary, to_value},
 };
 use crate::{
-    EngineInfo, Error, Event, Listing, Posture, Result, Service, Session, SessionId, SessionInfo,
+    EngineInfo, Error, ErrorKind, Event, FeedEntry, FeedFilter, FeedItem, Listing, Posture, Result,
+    Service, Session, SessionId, SessionInfo, vocabulary::SessionNews,
 };
+
+const PREFIX_CANDIDATES: usize = 100;
 
 pub struct Local {
     service: Service,
@@ -98,7 +102,7 @@ impl Local {
             }
             ApiCall::Install(engine, consent) => to_value(self.install(&engine, consent).await?),
             ApiCall::Stats => to_value(self.service.stats().await?),
-            ApiCall::Sessions(page) => to_value(self.sessions(page).await?),
+            ApiCall::Sessions(page) => to_value(self.sessions(*page).await?),
             ApiCall::Approvals(page) => to_value(self.approvals(page).await?),
             ApiCall::Create(new) => to_value(self.create(*new).await?),
             ApiCall::Repository(change) => to_value(self.repository(change).await?),
@@ -112,7 +116,17 @@ impl Local {
 
     /// The store may be shared with the command line, whose sessions can be anywhere.
     async fn find(&self, id: &SessionId) -> Reply<(Session, SessionInfo)> {
-        let session = self.service.session(id).await?;
+        let session = match self.service.session(id).await {
+            Err(error) if error.kind() == ErrorKind::NotFound && id.as_str().starts_with("s_") => {
+                let ids = self
+                    .service
+                    .sessions(self.listing(PREFIX_CANDIDATES).id_prefix(id.as_str()))
+                    .await?;
+                let ids = ids.into_iter().map(|info| info.id).filter(SessionId::is_generated);
+                self.service.session(&id.complete(ids)?).await?
+            }
+            session => session?,
+        };
         let info = session.info().await?;
         if !self.policy.covers(&info.cwd) {
             return Err(Problem::forbidden(
@@ -148,9 +162,32 @@ impl Backend for Local {
         })
     }
 
-    fn follow(&self, id: SessionId, after: u64) -> BoxFuture<'_, Reply<Feed>> {
+    fn follow(&self, id: SessionId, after: u64) -> BoxFuture<'_, Reply<Following>> {
         Box::pin(
             async move { Ok(self.find(&id).await?.0.events(after).map_err(Problem::from).boxed()) },
         )
+    }
+
+    fn feed(&self, filter: FeedFilter, after: Option<String>) -> BoxFuture<'_, Reply<OpenFeed>> {
+        Box::pin(async move {
+            let filter = after
+                .map(|after| after.parse())
+                .transpose()?
+                .into_iter()
+                .fold(filter, FeedFilter::after);
+            let feed = self
+                .service
+                .feed(self.policy.folders.iter().fold(filter, FeedFilter::under))
+                .await?;
+            let host = self.name.clone();
+            let message = move |FeedEntry { cursor, item }| match item {
+                FeedItem::Session(info) => {
+                    let summary = Summary { info: *info, host: host.clone(), host_online: true };
+                    FeedMessage::new(cursor, &SessionNews::changed(&summary.info.id, &summary))
+                }
+                item => FeedMessage::new(cursor, &item),
+            };
+            Ok((feed.start().to_string(), feed.map_ok(message).map_err(Problem::from).boxed()))
+        })
     }
 }

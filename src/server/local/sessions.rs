@@ -9,12 +9,12 @@ use serde_json::Value;
 
 use super::{Local, work};
 use crate::{
-    Answer, Attachment, Decision, Family, HostTool, Posture, Prompt, Session, SessionId,
-    SessionInfo, SessionSpec, Worktree,
+    Answer, Attachment, Budget, Decision, Family, HostTool, Posture, Prompt, Rule, Session,
+    SessionId, SessionInfo, SessionSpec, Worktree,
     payload::FileOutcomes,
     server::{
         backend::Act,
-        bodies::{Amendment, Chosen, NewAnswer, NewPrompt, NewSession, NewWorktree, Upload},
+        bodies::{Amendment, Chosen, NewAnswer, NewPrompt, NewSession, NewWorktree, Time, Upload},
         needs::Effect,
         problem::{Problem, Reply},
         replies::{
@@ -53,8 +53,16 @@ impl Local {
             network: new.network,
             profile: new.profile,
             checkpoints: new.checkpoints,
+            budget: new.budget,
+            rules: new.rules,
+            ask_timeout: new.ask_timeout,
+            title: new.title,
+            meta: new
+                .meta
+                .map(|meta| meta.into_iter().map(|(key, value)| (key, Some(value))).collect()),
         };
-        let mut spec = self.amendment(settings)?(SessionSpec::new(engine, folder));
+        let (_, ceiling) = self.service.config().max_budgets();
+        let mut spec = self.amendment(settings)?(SessionSpec::new(engine, folder).budget(ceiling));
         if let Some(id) = new.id {
             spec = spec.id(id);
         }
@@ -86,7 +94,7 @@ impl Local {
 
     pub(super) async fn act(&self, id: &SessionId, owner: Option<&str>, act: Act) -> Reply<Value> {
         let (session, info) = self.find(id).await?;
-        let needs = act.needs();
+        let (id, needs) = (session.id(), act.needs());
         self.authorize_session(&needs, &info, owner)?;
         let _reserved = if needs.effect == Effect::RunsTurn {
             self.claim_folder(&info).await?
@@ -97,7 +105,11 @@ impl Local {
         Ok(match act {
             Act::Show => to_value(self.detail(&session, info).await?),
             Act::Amend(change) => {
-                session.amend(self.amendment(change)?).await?;
+                let may_lift_hold = change.budget.is_some() && info.held.is_some();
+                session.amend(self.amendment(*change)?).await?;
+                if may_lift_hold {
+                    self.recover(&info).await?;
+                }
                 to_value(self.show(&session).await?)
             }
             Act::Forget => session.forget().await.and_then(to_value),
@@ -159,7 +171,20 @@ impl Local {
         let cwd = change.cwd.map(|folder| self.policy.folder(&folder)).transpose()?;
         let added = change.add_dirs.iter().flatten().map(|folder| self.policy.folder(folder));
         let added = added.collect::<Reply<Vec<_>>>()?;
+        let ask_timeout = change.ask_timeout.map(Time::duration).transpose()?;
+        let (_, ceiling) = self.service.config().max_budgets();
         Ok(move |mut spec: SessionSpec| {
+            if let Some(budget) = &change.budget {
+                spec = spec.budget(Budget::from(budget).or(ceiling));
+            }
+            if let Some(rules) = change.rules {
+                spec = spec.rules(rules.into_iter().map(Rule::from));
+            }
+            spec = ask_timeout.into_iter().fold(spec, SessionSpec::ask_timeout);
+            spec = change.title.into_iter().fold(spec, SessionSpec::title);
+            for (key, value) in change.meta.unwrap_or_default() {
+                spec = spec.meta(key, value.unwrap_or_default());
+            }
             if let Some(cwd) = cwd {
                 spec = spec.cwd(cwd);
             }
@@ -212,7 +237,8 @@ pub async fn pending(session: &Session) -> crate::Result<Pending> {
     let queue = session.queue().await?.into_iter().map(Accepted::from).collect();
     let asks =
         session.open_asks().await?.iter().map(Verbatim::new).collect::<crate::Result<_>>()?;
-    Ok(Pending { asks, queue })
+    let rules = session.rules().await?.iter().map(Verbatim::new).collect::<crate::Result<_>>()?;
+    Ok(Pending { asks, queue, rules })
 }
 
 fn prompt(new: NewPrompt) -> Reply<Prompt> {
@@ -246,11 +272,17 @@ fn prompt(new: NewPrompt) -> Reply<Prompt> {
     if let Some(schema) = new.output_schema {
         prompt = prompt.output_schema(schema);
     }
-    Ok(prompt)
+    Ok(new.budget.iter().map(Budget::from).fold(prompt, Prompt::budget))
 }
 
 fn answer(new: NewAnswer) -> Reply<Answer> {
     match (new.decision, new.answers, new.content) {
+        (Some(Decision::Decline), None, None) if let Some(message) = new.message => {
+            Ok(Answer::decline_with(message))
+        }
+        _ if new.message.is_some() => {
+            Err(Problem::invalid("a `message` goes with the decision `decline` alone"))
+        }
         (Some(decision), None, None) => Ok(decision.into()),
         (None | Some(Decision::Accept), Some(answers), None) if !answers.is_empty() => {
             Ok(Answer::questions(answers.into_iter().flat_map(|(id, chosen)| {

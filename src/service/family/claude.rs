@@ -60,6 +60,8 @@ pub fn row() -> FamilyRow {
             Ability::Instructions,
             Ability::AddDirs,
             Ability::Network,
+            Ability::TokenBudget,
+            Ability::UsdBudget,
         ],
         postures: vec![
             narrow(Posture::Converse, "manual", None),

@@ -45,6 +45,8 @@ pub fn row() -> FamilyRow {
             AddDirs,
             Network,
             Profile,
+            TokenBudget,
+            UsdBudget,
         ],
         postures: [Converse, ReadLocal, WorkspaceWrite, Ask, Unrestricted]
             .map(|posture| posture_settings(posture, "", None))

@@ -55,7 +55,7 @@ pub fn row() -> FamilyRow {
     FamilyRow {
         home_variable: Some("GEMINI_CLI_HOME"),
         prepare: |launch, opening| Box::pin(async { prepare(launch, opening) }),
-        abilities: &[Ability::AddDirs, Ability::Network],
+        abilities: &[Ability::AddDirs, Ability::Network, Ability::TokenBudget],
         postures: vec![
             posture_settings(Posture::Converse, narrow, Some(tools_only)),
             posture_settings(Posture::ReadLocal, narrow, Some(tools_only)),

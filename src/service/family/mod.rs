@@ -86,6 +86,8 @@ pub enum Ability {
     AddDirs,
     Network,
     Profile,
+    TokenBudget,
+    UsdBudget,
 }
 
 impl Ability {
@@ -105,6 +107,12 @@ impl Ability {
             Self::AddDirs => ("add_dirs", "further writable folders"),
             Self::Network => ("network", "opening the network"),
             Self::Profile => ("profile", "profiles"),
+            Self::TokenBudget => {
+                ("token_budget", "a budget of tokens, which it does not count during a turn")
+            }
+            Self::UsdBudget => {
+                ("usd_budget", "a budget in dollars, which it does not count during a turn")
+            }
         }
     }
 }

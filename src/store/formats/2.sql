@@ -30,7 +30,7 @@ INSERT INTO totals SELECT 'tokens', json_object(
 ) FROM events WHERE kind = 'usage' AND json_valid(payload);
 
 -- A spec can be large, and a session's row is read for every list and written at every commit. So the row
--- keeps only a copy without the tools, the instructions and the configuration.
+-- keeps only a copy without the tools, the instructions, the configuration and the rules.
 CREATE TABLE specs (
     session INTEGER PRIMARY KEY,
     spec TEXT NOT NULL
@@ -43,8 +43,10 @@ WHERE json_valid(brief_spec);
 -- A turn_result's answer is mostly the text of the turn's last message. It is then stored as "", and this
 -- is the place of that message.
 ALTER TABLE events ADD COLUMN answer INTEGER;
+ALTER TABLE events ADD COLUMN streamed INTEGER; -- the number that a delta had in `recent_deltas`
 
 -- The newest deltas of all sessions, in the order of their commits. The other columns are those of `events`.
+-- Emptying it leaves one blank row, so that its numbers go on rising.
 CREATE TABLE recent_deltas (
     number INTEGER PRIMARY KEY,
     place INTEGER NOT NULL,
@@ -55,6 +57,7 @@ CREATE TABLE recent_deltas (
     item TEXT NOT NULL,
     payload TEXT NOT NULL
 ) STRICT;
+INSERT INTO recent_deltas VALUES (0, 0, 0, '', NULL, NULL, '', '');
 
 -- The sessions whose transcript goes on in `recent_deltas`. Other rows there have been moved to `events`.
 CREATE TABLE streams (
@@ -105,3 +108,74 @@ CREATE TABLE rewinds (
 ) STRICT;
 CREATE INDEX rewinds_by_session ON rewinds (session);
 CREATE INDEX rewinds_pending ON rewinds (session) WHERE state = 'pending';
+
+ALTER TABLE turns ADD COLUMN budget TEXT;
+
+ALTER TABLE sessions ADD COLUMN spending TEXT NOT NULL DEFAULT '{}';
+ALTER TABLE sessions ADD COLUMN last_turn TEXT;
+ALTER TABLE sessions ADD COLUMN verdict TEXT;
+-- An index on `updated` itself would be written at every commit.
+ALTER TABLE sessions ADD COLUMN updated_second INTEGER NOT NULL DEFAULT 0;
+-- Its first row in `feed`, and the `last_seq` of its last. `changed` is the number of that one.
+ALTER TABLE sessions ADD COLUMN first_changed INTEGER;
+ALTER TABLE sessions ADD COLUMN announced_seq INTEGER NOT NULL DEFAULT 0;
+
+UPDATE sessions SET updated_second = updated / 1000, first_changed = changed,
+    announced_seq = coalesce((SELECT max(place) - (key << 36) FROM events WHERE place BETWEEN key << 36 AND (key + 1 << 36) - 1), 0),
+    spending = (SELECT json_object('session', json_object('tool_calls', count(*) FILTER (WHERE kind = 'tool_call'), 'usage', json_object(
+            'input_tokens', CAST(total(used ->> 'input_tokens') AS INTEGER),
+            'cached_input_tokens', CAST(total(used ->> 'cached_input_tokens') AS INTEGER),
+            'output_tokens', CAST(total(used ->> 'output_tokens') AS INTEGER),
+            'reasoning_output_tokens', CAST(total(used ->> 'reasoning_output_tokens') AS INTEGER),
+            'total_tokens', CAST(total(used ->> 'total_tokens') AS INTEGER),
+            'partial', json(iif(json_valid(brief_spec) AND brief_spec ->> 'family' = 'opencode' AND NOT brief_spec ->> 'is_repair'
+                AND max(kind = 'tool_call'), 'true', 'false')))))
+        FROM (SELECT kind, iif(kind = 'usage' AND json_valid(payload), payload, NULL) AS used FROM events
+            WHERE place BETWEEN sessions.key << 36 AND (sessions.key + 1 << 36) - 1 AND kind IN ('usage', 'tool_call'))),
+    last_turn = (SELECT json_object('id', turn, 'status', payload ->> 'status', 'code', payload ->> 'code') FROM events
+        WHERE place BETWEEN key << 36 AND (key + 1 << 36) - 1 AND kind = 'turn_result' AND json_valid(payload)
+        AND payload ->> 'status' <> 'merged' ORDER BY place DESC),
+    verdict = iif(json_valid(brief_spec) AND brief_spec ->> 'is_repair', (SELECT payload ->> 'verdict' FROM events
+        WHERE place BETWEEN key << 36 AND (key + 1 << 36) - 1 AND kind = 'repair_result' AND json_valid(payload)), NULL);
+
+DROP INDEX sessions_by_change;
+CREATE INDEX sessions_by_update ON sessions (updated_second);
+CREATE INDEX sessions_in_folder ON sessions (cwd);
+-- Most turns complete, and those cost this index no write.
+CREATE INDEX sessions_by_outcome ON sessions (last_turn ->> 'status') WHERE last_turn ->> 'status' <> 'completed';
+
+-- One row for each commit that was announced, over all sessions. It has the events after `after_seq`.
+CREATE TABLE feed (
+    number INTEGER PRIMARY KEY,
+    session INTEGER NOT NULL,
+    after_seq INTEGER NOT NULL,
+    last_seq INTEGER NOT NULL,
+    changes_summary INTEGER NOT NULL
+) STRICT;
+INSERT INTO feed SELECT changed, key, 0, announced_seq, 1 FROM sessions;
+
+-- What the feed needs to say that a session was forgotten, and only to those who could see it.
+CREATE TABLE forgotten (
+    session INTEGER PRIMARY KEY,
+    id TEXT NOT NULL,
+    folders TEXT NOT NULL                  -- a hash of its folder, and of each above that
+) STRICT;
+
+CREATE TABLE meta (
+    session INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (session, name)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX meta_by_value ON meta (name, value, session);
+
+-- A row's id is the place of its event, or for a title, the session's place 0.
+CREATE VIRTUAL TABLE words USING fts5 (text, content = '', columnsize = 0, tokenize = 'ascii');
+INSERT INTO words (words, rank) VALUES ('secure-delete', 1);
+
+-- What `words` has of each session.
+CREATE TABLE indexed (
+    session INTEGER PRIMARY KEY,
+    seq INTEGER NOT NULL,
+    title TEXT NOT NULL
+) STRICT;

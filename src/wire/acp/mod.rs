@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub use self::tool::{Permission, Tool, Workspace};
 use super::{gemini, jsonrpc::Call, list, literal, text, tree};
 use crate::{
-    TurnStatus,
+    TurnStatus, Usd,
     payload::{Message, Plan, Step, Usage},
     vocabulary::Part,
 };
@@ -147,6 +147,22 @@ pub fn outcome(maker: Maker, result: &str) -> (TurnStatus, Option<Message>, Usag
     }
 }
 
+/// The model that Gemini CLI used for a prompt, if it used only one.
+pub fn model_used(result: &str) -> Option<String> {
+    match tree(result)["_meta"]["quota"]["model_usage"].as_array()?.as_slice() {
+        [only] => only["model"].as_str().map(String::from),
+        _ => None,
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Context {
+    pub tokens: Option<u64>,
+    pub window: Option<u64>,
+    /// Of the whole session so far.
+    pub cost: Option<Usd>,
+}
+
 pub enum Update {
     Chunk {
         is_thought: bool,
@@ -156,7 +172,7 @@ pub enum Update {
     Tool(Tool),
     Plan(Plan),
     /// The model has finished a response, and the agent says how full its context is.
-    Counted,
+    Counted(Context),
     /// A request to the model is going to be made again.
     Retry(gemini::Retry),
     Other,
@@ -189,7 +205,14 @@ impl Update {
             {
                 Self::Chunk { is_thought: true, message: String::new(), text: thought.into() }
             }
-            "usage_update" => Self::Counted,
+            "usage_update" => Self::Counted(Context {
+                tokens: update["used"].as_u64(),
+                window: update["size"].as_u64().filter(|size| *size > 0),
+                cost: update["cost"]["amount"]
+                    .as_f64()
+                    .filter(|_| update["cost"]["currency"] == "USD")
+                    .map(Usd::from),
+            }),
             kind @ ("agent_message_chunk" | "agent_thought_chunk") => Self::Chunk {
                 is_thought: kind == "agent_thought_chunk",
                 message: text(&update["messageId"]),

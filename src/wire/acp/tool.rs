@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use indexmap::IndexSet;
 use serde_json::{Value, json};
 
-use super::edit;
+use super::{Maker, edit};
 use crate::{
     Ask, Decision,
     payload::{ToolCall, ToolResult, ToolStatus},
@@ -97,6 +98,29 @@ impl Tool {
             },
         };
         ToolCall { id, tool: name.into(), title, input }
+    }
+
+    /// Of the first update of a call. Gemini CLI begins each id with the tool's name.
+    pub fn name(&self, maker: Maker) -> Option<String> {
+        let id = self.id();
+        let gemini = id.split("__").next().map(|name| name.strip_prefix("mcp_").unwrap_or(name));
+        gemini.filter(|_| maker == Maker::Gemini).or(self.0["title"].as_str()).map(String::from)
+    }
+
+    /// Gives `ask` what rules judge it by. Only Gemini CLI's title is known to be the whole command.
+    pub fn describe(&self, ask: &mut Ask, maker: Maker, workspace: &Workspace) {
+        let input = &self.0["rawInput"];
+        if self.0["kind"] == "execute" {
+            let title = self.0["title"].as_str().filter(|_| maker == Maker::Gemini);
+            ask.script = input["command"].as_str().or(title).map(String::from);
+            ask.cwd = self.call(workspace).input["cwd"].as_str().map(String::from);
+        } else if self.is_edit() || self.0["kind"] == "read" {
+            let paths =
+                self.locations().chain(self.edited_paths()).chain(input["filePath"].as_str());
+            ask.paths = Vec::from_iter(IndexSet::<_>::from_iter(
+                paths.map(|path| workspace.absolute(path)),
+            ));
+        }
     }
 
     fn locations(&self) -> impl Iterator<Item = &str> {

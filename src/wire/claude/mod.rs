@@ -3,6 +3,7 @@
 mod request;
 mod settings;
 mod tool;
+pub mod usage;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -13,6 +14,7 @@ pub use self::{
     request::{ControlRequest, Verdict},
     settings::Settings,
     tool::{Reach, ToolUse},
+    usage::{Counts, Totals},
 };
 use super::{failure, list, literal, text};
 use crate::{
@@ -47,6 +49,13 @@ pub enum ClaudeFrame {
         is_thought: bool,
     },
     BlockGrows(String),
+    ResponseBegins(Counts),
+    /// `is_answer` if it has ended the turn.
+    ResponseEnds {
+        counts: Counts,
+        is_answer: bool,
+    },
+    Totals(Totals),
     /// What the model's response goes on to shows what its text was.
     TextWas(Phase),
     /// Whole blocks, from the sub-agent that the tool call `agent` started if there is one.
@@ -54,6 +63,8 @@ pub enum ClaudeFrame {
         id: String,
         agent: Option<String>,
         blocks: Vec<Block>,
+        /// The id of the response that they are part of, and its counts so far.
+        response: (String, Counts),
     },
     Retrying(Message),
     /// What the error was that the next result reports.
@@ -90,7 +101,9 @@ pub struct ClaudeResult {
     pub prompts: Vec<String>,
     pub status: TurnStatus,
     pub cause: Option<Message>,
+    /// Without that of sub-agents.
     pub usage: Usage,
+    pub totals: Totals,
 }
 
 impl ClaudeFrame {
@@ -111,7 +124,9 @@ impl ClaudeFrame {
                 let blocks = list(&frame["message"]["content"])
                     .filter_map(|content| block(&frame, content))
                     .collect();
-                Self::Blocks { id: text(&frame["uuid"]), agent, blocks }
+                let response =
+                    (text(&frame["message"]["id"]), Counts(frame["message"]["usage"].clone()));
+                Self::Blocks { id: text(&frame["uuid"]), agent, blocks, response }
             }
             ("system", "init") => {
                 let failed =
@@ -160,6 +175,9 @@ impl ClaudeFrame {
             ("control_response", _) if frame["response"]["request_id"] == SETTINGS => {
                 Self::Settings(Settings::read(&frame["response"]["response"]))
             }
+            ("control_response", _) if frame["response"]["request_id"] == usage::REQUEST => {
+                Self::Totals(Totals::read(&frame["response"]["response"]["session"]))
+            }
             ("result", _) if frame["startup_failure_reason"].is_string() => Self::StartFailed {
                 why: errors(&frame),
                 has_no_history: frame["startup_failure_reason"] == "resume_target_not_found",
@@ -192,7 +210,13 @@ fn stream_event(frame: &Value) -> ClaudeFrame {
         }
         (Some("tool_use"), _) => ClaudeFrame::TextWas(Phase::Commentary),
         (_, Some(grown)) => ClaudeFrame::BlockGrows(grown.into()),
-        _ if event["delta"]["stop_reason"] == "end_turn" => ClaudeFrame::TextWas(Phase::Answer),
+        _ if event["type"] == "message_start" => {
+            ClaudeFrame::ResponseBegins(Counts(event["message"]["usage"].clone()))
+        }
+        _ if event["type"] == "message_delta" => ClaudeFrame::ResponseEnds {
+            counts: Counts(event["usage"].clone()),
+            is_answer: event["delta"]["stop_reason"] == "end_turn",
+        },
         _ => ClaudeFrame::Progress,
     }
 }
@@ -271,18 +295,12 @@ fn outcome(result: &Value) -> ClaudeResult {
             (TurnStatus::Failed, Some(cause))
         }
     };
-    let count = |name| result["usage"][name].as_u64().unwrap_or(0);
-    let cached = count("cache_read_input_tokens");
-    let input = count("input_tokens")
-        .saturating_add(count("cache_creation_input_tokens"))
-        .saturating_add(cached);
-    let thinking =
-        result["usage"]["output_tokens_details"]["thinking_tokens"].as_u64().unwrap_or(0);
     ClaudeResult {
         prompts: prompts(result),
         status,
         cause,
-        usage: Usage::new(input, cached, count("output_tokens"), thinking),
+        usage: Counts(result["usage"].clone()).usage(),
+        totals: Totals::read(result),
     }
 }
 

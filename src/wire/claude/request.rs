@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 
 use serde_json::{Map, Value, json};
 
-use super::ToolUse;
+use super::{Reach, ToolUse};
 use crate::{
     Answer, Ask, AskType, Choice, Decision, Question,
     payload::ToolCall,
@@ -89,7 +89,7 @@ impl ControlRequest {
     }
 
     /// Its suggestions are never offered: they save rules.
-    pub fn ask(&self, call: &ToolCall) -> Option<Ask> {
+    pub fn ask(&self, tool: &ToolUse, call: &ToolCall) -> Option<Ask> {
         let ask = match call.tool.as_str() {
             "AskUserQuestion" => {
                 let questions: Vec<_> =
@@ -99,7 +99,12 @@ impl ControlRequest {
             }
             _ => Ask::for_call(call, &[Decision::Accept, Decision::Decline, Decision::Cancel]),
         };
-        Some(Ask { tool_call: Some(call.id.clone()), ..ask })
+        let paths = match tool.reach() {
+            // That of `Glob` is a pattern, which could lead anywhere.
+            Reach::Reads(path) | Reach::Edits(path) if tool.name != "Glob" => vec![path],
+            _ => Vec::new(),
+        };
+        Some(Ask { tool_call: Some(call.id.clone()), script: ask.command.clone(), paths, ..ask })
     }
 
     /// Its questions have no ids, so they are numbered.
@@ -121,7 +126,8 @@ impl ControlRequest {
         let response = match answer.decision {
             decision if decision.grants() => json!({"behavior": "allow", "updatedInput": input}),
             decision => {
-                json!({"behavior": "deny", "message": DECLINED, "interrupt": decision == Decision::Cancel})
+                let message = answer.note().unwrap_or(DECLINED.into());
+                json!({"behavior": "deny", "message": message, "interrupt": decision == Decision::Cancel})
             }
         };
         self.success(response)

@@ -36,6 +36,11 @@ pub fn unified(
 }
 
 impl FileChange {
+    /// Its own, and where it is moved to.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        [self.path.as_str()].into_iter().chain(self.kind["move_path"].as_str())
+    }
+
     fn content(&self) -> FileText {
         FileText::Text(self.diff.clone())
     }

@@ -132,7 +132,7 @@ impl From<ItemFields> for Item {
                 (
                     "file_change",
                     format!("Edit {}", paths.join(", ")),
-                    json!({"paths": paths, "diff": diff}),
+                    json!({"paths": Vec::from_iter(item.changes.iter().flat_map(FileChange::paths)), "diff": diff}),
                 )
             }
             "mcpToolCall" => {

@@ -51,6 +51,7 @@ pub enum Update {
         turn: String,
         total: Usage,
         last: Usage,
+        context_window: Option<u64>,
     },
     Retrying(Message),
     Failed(Message),
@@ -112,7 +113,8 @@ impl ParamsReader {
             "turn/diff/updated" => |p| Some(Update::Diff(p.diff)),
             "thread/tokenUsage/updated" => |p| {
                 let (total, last) = (usage(&p.token_usage["total"]), usage(&p.token_usage["last"]));
-                Some(Update::Usage { turn: p.turn_id, total, last })
+                let context_window = p.token_usage["modelContextWindow"].as_u64();
+                Some(Update::Usage { turn: p.turn_id, total, last, context_window })
             },
             "error" => |p| {
                 let cause = failure::cause(&p.error);
@@ -259,6 +261,7 @@ fn usage(counts: &Value) -> Usage {
         output_tokens: count("outputTokens"),
         reasoning_output_tokens: count("reasoningOutputTokens"),
         total_tokens: count("totalTokens"),
+        ..Usage::default()
     }
 }
 

@@ -380,6 +380,12 @@ impl Call {
         Self::on_thread("thread/compact/start", thread)
     }
 
+    /// Adds text to what the model reads next. As a user's message it would pass for a prompt.
+    pub fn tell(thread: &str, text: &str) -> Self {
+        let item = json!({"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]});
+        Self::new("thread/inject_items", &json!({"threadId": thread, "items": [item]}))
+    }
+
     pub fn end_commands(thread: &str) -> Self {
         Self::on_thread("thread/backgroundTerminals/clean", thread)
     }

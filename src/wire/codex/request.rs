@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Answer, Ask, AskType, Choice, Decision, Question,
-    wire::{list, text},
+    wire::{list, shell, text},
 };
 
 pub(super) const COMMAND: &str = "item/commandExecution/requestApproval";
@@ -147,7 +147,11 @@ impl ServerRequest {
                 let input =
                     params.get("additionalPermissions").filter(|wanted| !wanted.is_null()).cloned();
                 let draft = Ask::draft(AskType::Command, title, offered(for_session));
-                Ask { command: text("command"), input, ..draft }
+                // Another kind, such as input for a running command, is not what its `command` says.
+                let is_plain = params["kind"].as_str().is_none_or(|kind| kind == "command");
+                let script =
+                    text("command").filter(|_| is_plain).map(|command| shell::unwrapped(&command));
+                Ask { command: text("command"), script, input, ..draft }
             }
             RequestClass::FileChange => {
                 Ask::draft(AskType::FileChange, "Change files", offered(true))
@@ -156,8 +160,15 @@ impl ServerRequest {
                 let meta = &params["_meta"];
                 let for_session = meta["persist"] == "session"
                     || list(&meta["persist"]).any(|how| how == "session");
+                // Before 0.177 only the message has the tool's name.
+                let quoted =
+                    || params["message"].as_str()?.strip_suffix("\"?")?.split_once("run tool \"");
+                let tool = meta["tool_name"].as_str().or(quoted().map(|parts| parts.1));
                 Ask {
                     tool: meta["tool_name"].as_str().map(String::from),
+                    name: text("serverName")
+                        .zip(tool)
+                        .map(|(server, tool)| format!("{server}.{tool}")),
                     input: meta.get("tool_params").cloned(),
                     ..Ask::draft(AskType::Tool, message(), offered(for_session))
                 }

@@ -165,6 +165,7 @@ fn calls(release: Release) -> Vec<Call> {
         Call::fork("t", super::params::ForkCut::Whole, settings()),
         Call::steer("t", "u", "c", &input),
         Call::list_turns("t", None),
+        Call::tell("t", "why"),
     ];
     calls.extend([Posture::ReadLocal, Posture::Ask, Posture::Unrestricted].map(turn));
     let on_thread = [

@@ -10,7 +10,7 @@ use std::{
 };
 
 use turnwire::{
-    Attachment, Config, Event, Events, Listing, Mode, Payload, Prompt, Service, Session, TurnId,
+    Attachment, Config, Event, Events, Mode, Payload, Prompt, Service, Session, TurnId,
 };
 
 use self::editor::{Printer, Typed};
@@ -105,14 +105,7 @@ pub async fn chat(service: &Service, args: args::ChatFlags) -> Outcome {
 }
 
 async fn existing_session(service: &Service, args: &args::ChatFlags) -> Outcome<Option<Session>> {
-    let mut id = args.session.resume.clone();
-    if args.continue_last {
-        let sessions =
-            service.sessions(Listing::newest(usize::MAX).in_folder(args.session.folder())).await?;
-        let last = sessions.into_iter().max_by_key(|session| session.updated);
-        id = Some(last.ok_or(Failure::usage("this folder has no session to continue"))?.id);
-    }
-    match id {
+    match args.session.earlier(service).await? {
         Some(id) => Ok(Some(args.session.resume(service, &id).await?.0)),
         None => Ok(None),
     }
@@ -161,7 +154,7 @@ impl Chat<'_> {
         let shown = self.forms.front().map(|form| form.ask.id().clone());
         match (event.payload(), event.turn()) {
             (Payload::ApprovalRequest(ask), _)
-                if !self.forms.iter().any(|form| form.ask.id() == ask.id()) =>
+                if !ask.automatic && !self.forms.iter().any(|form| form.ask.id() == ask.id()) =>
             {
                 self.forms.push_back(Form::new((**ask).clone()));
             }
@@ -264,6 +257,7 @@ impl Chat<'_> {
             .mode(mode)
             .approve(self.args.approve);
         if mode == Mode::Queue {
+            prompt = self.args.session.unattended.budget.into_iter().fold(prompt, Prompt::budget);
             if let Some(model) = &self.model {
                 prompt = prompt.model(model);
             }
@@ -274,8 +268,10 @@ impl Chat<'_> {
         let turn = match &self.session {
             Some(session) => session.send(prompt).await?,
             None => {
-                let (session, turn) =
-                    self.service.start(self.args.session.new_spec(), prompt).await?;
+                let (session, turn) = self
+                    .service
+                    .start(self.args.session.new_spec(self.service.limits())?, prompt)
+                    .await?;
                 if let Some(place) = crate::work::place(&session).await? {
                     self.printer.line(&place);
                 }

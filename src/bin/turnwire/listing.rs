@@ -1,0 +1,95 @@
+//! `turnwire sessions`.
+
+use std::time::SystemTime;
+
+use turnwire::{Listing, Service, SessionInfo};
+
+use crate::{
+    args::ListFlags,
+    exit::Outcome,
+    terminal::{self, BOLD, DIM, paint, visible},
+};
+
+const NEWEST: usize = 100;
+
+pub async fn sessions(service: &Service, flags: ListFlags) -> Outcome<()> {
+    let ListFlags { cwd, search, status, meta, order, all, json } = flags;
+    let is_filtered = cwd.is_some() || search.is_some() || status.is_some() || !meta.is_empty();
+    let mut listing = Listing::newest(if all { usize::MAX } else { NEWEST + 1 });
+    listing = cwd.into_iter().fold(listing, Listing::in_folder);
+    listing = search.into_iter().fold(listing, Listing::search);
+    listing = status.into_iter().fold(listing, Listing::status);
+    listing = meta.into_iter().fold(listing, |listing, (key, value)| listing.meta(key, value));
+    let mut sessions =
+        service.sessions(if order == "updated" { listing.by_update() } else { listing }).await?;
+    if !all && sessions.len() > NEWEST {
+        sessions.truncate(NEWEST);
+        terminal::note(&format!("These are the newest {NEWEST}; --all lists the rest too."));
+    }
+    if json {
+        return Ok(terminal::print_json(&sessions)?);
+    } else if sessions.is_empty() {
+        terminal::note(if is_filtered {
+            "No session fits."
+        } else {
+            "There are no sessions. `turnwire run` starts one."
+        });
+        return Ok(());
+    }
+    let head = ["SESSION", "STATUS", "UPDATED", "POSTURE", "ENGINE", "OUTCOME"].map(String::from);
+    let rows = Vec::from_iter(sessions.iter().map(cells));
+    let width = |column: usize| {
+        rows.iter().chain([&head]).map(|row| row[column].chars().count()).max().unwrap_or(0)
+    };
+    let widths: [usize; 6] = std::array::from_fn(width);
+    let line = |row: &[String; 6]| {
+        String::from_iter(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")))
+    };
+    terminal::print(&paint(BOLD, &(line(&head) + "TITLE AND FOLDER")))?;
+    for (session, row) in sessions.iter().zip(&rows) {
+        let folder = paint(DIM, &session.cwd.display().to_string());
+        terminal::print(&format!("{}{:.48}  {folder}", line(row), visible(&session.title)))?;
+        if let Some(hit) = session.hit.as_ref().filter(|hit| hit.seq.is_some()) {
+            terminal::print(&format!(
+                "    {} {}",
+                paint(DIM, &format!("{}:", hit.kind)),
+                visible(&hit.snippet)
+            ))?;
+        }
+    }
+    Ok(())
+}
+
+fn cells(session: &SessionInfo) -> [String; 6] {
+    let status = if session.held.is_some() { "held" } else { session.status.as_str() };
+    [
+        session.id.as_str(),
+        status,
+        &age(session.updated),
+        session.posture.as_str(),
+        session.engine.as_str(),
+        &outcome(session),
+    ]
+    .map(|cell| visible(cell).to_string())
+}
+
+/// A repair's verdict, or how the last turn ended.
+pub fn outcome(session: &SessionInfo) -> String {
+    match (session.verdict, &session.last_turn) {
+        (Some(verdict), _) => verdict.to_string(),
+        (None, Some(turn)) => turn
+            .code
+            .iter()
+            .fold(turn.status.to_string(), |status, code| format!("{status} ({code})")),
+        (None, None) => "-".into(),
+    }
+}
+
+pub fn age(time: SystemTime) -> String {
+    let seconds = time.elapsed().unwrap_or_default().as_secs();
+    let (size, unit) = [(86_400, 'd'), (3600, 'h'), (60, 'm')]
+        .into_iter()
+        .find(|unit| seconds >= unit.0)
+        .unwrap_or((1, 's'));
+    format!("{}{unit} ago", seconds / size)
+}

@@ -1,0 +1,106 @@
+//! Reports what each of Claude Code's calls to the model used, and its own figure for the turn.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    Usd,
+    driver::{
+        protocol::{Activity, DialectOutput, Report, Use},
+        single_session::SingleSession,
+    },
+    payload::Usage,
+    wire::claude::{Counts, Totals, usage},
+};
+
+#[derive(Default)]
+pub struct Counter {
+    response: Counts,
+    context_tokens: Option<u64>,
+    context_window: Option<u64>,
+    /// Each sub-agent's newest response, by its id, and what has been reported of it.
+    agents: BTreeMap<String, (String, Usage)>,
+    /// What has been reported as the sub-agents' since the last result.
+    agents_share: Usage,
+    has_asked: bool,
+    watches_cost: bool,
+    /// The conversation's, when it was last heard.
+    cost: Option<Usd>,
+}
+
+impl Counter {
+    pub fn watch_cost(&mut self, single: &mut SingleSession) {
+        if !std::mem::replace(&mut self.watches_cost, true) && self.cost.is_none() {
+            single.output.push_back(DialectOutput::Write(usage::ask(false)));
+        }
+    }
+
+    pub fn response_begins(&mut self, counts: Counts) {
+        self.response = counts;
+    }
+
+    pub fn response_ends(&mut self, single: &mut SingleSession, counts: Counts) {
+        self.response.update(counts);
+        let usage = std::mem::take(&mut self.response).usage();
+        self.context_tokens = Some(usage.total_tokens);
+        single.activity(Activity::Used(self.with_context(usage)));
+        self.ask(single);
+    }
+
+    /// A sub-agent's responses are not streamed, and each of their blocks repeats the counts.
+    pub fn agent_responds(
+        &mut self,
+        single: &mut SingleSession,
+        agent: &str,
+        (id, counts): (String, Counts),
+    ) {
+        let whole = counts.usage();
+        if whole.total_tokens == 0 {
+            return;
+        }
+        let before = self.agents.insert(agent.into(), (id.clone(), whole));
+        let usage = whole.since(before.filter(|before| before.0 == id).unwrap_or_default().1);
+        if usage.total_tokens > 0 {
+            self.agents_share = self.agents_share.plus(usage);
+            let call = Use { usage, context_tokens: Some(whole.total_tokens), ..Use::default() };
+            single.report(Report::Activity(Some(agent.into()), Activity::Used(Box::new(call))));
+            self.ask(single);
+        }
+    }
+
+    /// Only its totals have the size of the context and the cost.
+    fn ask(&mut self, single: &mut SingleSession) {
+        if !std::mem::replace(&mut self.has_asked, true) || self.watches_cost {
+            single.output.push_back(DialectOutput::Write(usage::ask(true)));
+        }
+    }
+
+    pub fn heard(&mut self, single: &mut SingleSession, totals: Totals) {
+        self.context_window = totals.context_window.or(self.context_window);
+        let Some(cost) = totals.cost.filter(|_| self.watches_cost) else { return };
+        if let Some(before) = self.cost.replace(cost).filter(|before| *before < cost) {
+            let usage = Usage { cost_usd: Some(cost.since(before)), ..Usage::default() };
+            single.activity(Activity::Used(self.with_context(usage)));
+        }
+    }
+
+    /// The whole cost goes to the turn itself, since Claude Code does not split it among sub-agents.
+    pub fn result(&mut self, single: &mut SingleSession, own: Usage, totals: Totals) {
+        let agents_share = std::mem::take(&mut self.agents_share);
+        let before = std::mem::replace(&mut self.cost, totals.cost);
+        let cost_usd = totals.cost.zip(before).map(|(cost, before)| cost.since(before));
+        let cost_usd = cost_usd.filter(|_| !self.watches_cost);
+        let usage = totals
+            .since_last_result
+            .map_or(Usage { cost_usd, ..own }, |all| all.since(agents_share));
+        self.context_window = totals.context_window.or(self.context_window);
+        self.agents.clear();
+        if usage.total_tokens > 0 {
+            single.activity(Activity::UsedInAll(self.with_context(usage)));
+        }
+    }
+
+    fn with_context(&self, usage: Usage) -> Box<Use> {
+        let Self { context_tokens, context_window, .. } = *self;
+        Box::new(Use { usage, model: None, context_tokens, context_window })
+    }
+}

@@ -1,0 +1,150 @@
+//! The index of words. It follows the feed in batches, so that no turn's commit waits for it.
+
+use rusqlite::{Connection, Row, params};
+
+use super::{
+    Db, Durability, Sql, Store,
+    events::{LAST_SEQ, SEQ_BITS},
+    feed,
+    totals::INDEXED,
+    words,
+};
+use crate::{Hit, Result};
+
+/// Commits of the feed, and bytes of text, in one step.
+const STEP_COMMITS: i64 = 1024;
+const STEP_BYTES: usize = 256 << 10;
+/// With fewer commits than this to index, that is left to the next search.
+const BACKLOG: i64 = 2048;
+pub const IS_SEARCHED: &str = "(kind IN ('input', 'text') OR kind = 'tool_call' AND json_valid(payload) AND payload ->> 'tool' = 'command')";
+const TEXT: &str = "coalesce(iif(json_valid(payload), payload ->> iif(kind = 'tool_call', 'title', 'text'), NULL), '')";
+
+impl Store {
+    /// Indexes all that has been committed so far.
+    pub async fn catch_up_index(&self) -> Result<()> {
+        let (mut indexed, last) = self.read(|db| db.index_progress()).await?;
+        while indexed < last {
+            indexed = self.write(|db| db.index_some()).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes one step if the index is far behind, and says whether it did.
+    pub async fn index_backlog(&self) -> Result<bool> {
+        let (indexed, last) = self.read(|db| db.index_progress()).await?;
+        Ok(last - indexed >= BACKLOG && self.write(|db| db.index_some()).await.map(|_| true)?)
+    }
+}
+
+impl Db {
+    fn index_progress(&self) -> Result<(i64, i64)> {
+        Ok((INDEXED.read(&self.connection)?, feed::last_number(&self.connection)?))
+    }
+
+    /// Gives the last commit that is indexed.
+    fn index_some(&mut self) -> Result<i64> {
+        self.write(Durability::Written, |db, _| {
+            let indexed = INDEXED.read(db)?;
+            let through = feed::last_number(db)?.min(indexed + STEP_COMMITS);
+            let sql = "SELECT key, sessions.title, announced_seq, coalesce(indexed.title, ''), coalesce(indexed.seq, 0)
+                       FROM sessions LEFT JOIN indexed ON indexed.session = key
+                       WHERE key IN (SELECT session FROM feed WHERE number > ? AND number <= ?) AND id IS NOT NULL
+                       AND (indexed.seq IS NOT announced_seq OR indexed.title <> sessions.title) ORDER BY key";
+            let mut room = STEP_BYTES;
+            for session in db.all(sql, [indexed, through], |row| Ok(row.try_into()?))? {
+                if !index_session(db, session, &mut room)? {
+                    return Ok(indexed);
+                }
+            }
+            INDEXED.update(db, |indexed| *indexed = through).map(|_| through)
+        })
+    }
+
+    /// The place of the newest text that fits `query`, in the session with this key or an older one.
+    pub(super) fn newest_match(&self, query: &str, key: i64) -> Result<Option<i64>> {
+        let sql = "SELECT rowid FROM words WHERE words MATCH ? AND rowid <= ? ORDER BY rowid DESC LIMIT 1";
+        self.connection.number(sql, params![query, key << SEQ_BITS | LAST_SEQ])
+    }
+
+    pub(super) fn hit(&self, place: i64, typed: &str, title: &str) -> Result<Hit> {
+        let sql = format!("SELECT kind, {TEXT} FROM events WHERE place = ?");
+        let found: Option<(String, String)> =
+            self.connection.one(&sql, [place], |row| Ok(row.try_into()?))?;
+        let (kind, text) = match &found {
+            Some((kind, text)) if kind == "input" => ("prompt", text.as_str()),
+            Some((kind, text)) if kind == "text" => ("answer", text.as_str()),
+            Some((_, text)) => ("command", text.as_str()),
+            None => ("title", title),
+        };
+        let seq = found.is_some().then_some((place & LAST_SEQ) as u64);
+        Ok(Hit { kind: kind.into(), seq, snippet: words::snippet(text, typed) })
+    }
+}
+
+/// Says whether all of it fitted into `room`.
+fn index_session(
+    db: &Connection,
+    (key, title, last, old_title, after): (i64, String, i64, String, i64),
+    room: &mut usize,
+) -> Result<bool> {
+    let first = key << SEQ_BITS;
+    if title != old_title {
+        remove(db, first, &old_title)?;
+        insert(db, first, &title)?;
+    }
+    let sql = format!(
+        "SELECT place, {TEXT} FROM events WHERE place > ? AND place <= ? AND {IS_SEARCHED} ORDER BY place"
+    );
+    let (mut statement, mut reached) = (db.prepare_cached(&sql)?, last);
+    let mut rows = statement.query([first + after, first + last])?;
+    while let Some((place, text)) = rows.next()?.map(place_and_text).transpose()? {
+        if *room == 0 {
+            reached = (place & LAST_SEQ) - 1;
+            break;
+        }
+        insert(db, place, &text)?;
+        *room = room.saturating_sub(text.len());
+    }
+    db.run("REPLACE INTO indexed VALUES (?, ?, ?)", params![key, reached, title])?;
+    Ok(reached == last)
+}
+
+/// Deletes up to `limit` of a forgotten session's indexed events with their words, and last its title's. Says
+/// whether there was anything.
+pub fn erase_some(db: &Connection, session: i64, limit: i64) -> Result<bool> {
+    let sql = "SELECT seq, title FROM indexed WHERE session = ?";
+    let indexed: Option<(i64, String)> = db.one(sql, [session], |row| Ok(row.try_into()?))?;
+    let (Some((seq, title)), first) = (indexed, session << SEQ_BITS) else { return Ok(false) };
+    let sql = format!(
+        "SELECT place, {TEXT} FROM events WHERE place > ? AND place <= ? AND {IS_SEARCHED} ORDER BY place LIMIT ?"
+    );
+    let texts = db.all(&sql, [first, first + seq, limit], place_and_text)?;
+    for (place, text) in &texts {
+        remove(db, *place, text)?;
+        db.run("DELETE FROM events WHERE place = ?", [place])?;
+    }
+    if texts.is_empty() {
+        remove(db, first, &title)?;
+        db.run("DELETE FROM indexed WHERE session = ?", [session])?;
+    }
+    Ok(true)
+}
+
+fn place_and_text(row: &Row) -> Result<(i64, String)> {
+    Ok(row.try_into()?)
+}
+
+fn insert(db: &Connection, place: i64, text: &str) -> Result<()> {
+    change(db, "INSERT INTO words (rowid, text) VALUES (?, ?)", place, text)
+}
+
+fn remove(db: &Connection, place: i64, text: &str) -> Result<()> {
+    change(db, "INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", place, text)
+}
+
+fn change(db: &Connection, sql: &str, place: i64, text: &str) -> Result<()> {
+    match words::indexed(text) {
+        words if words.is_empty() => Ok(()),
+        words => db.run(sql, params![place, words]).map(drop),
+    }
+}
