@@ -179,7 +179,7 @@ fn follow_event(
             params![session.key, turn, now_millis(), seq - 1],
         )),
         Payload::TurnResult(result) => {
-            if result.status != TurnStatus::Merged {
+            if turn.is_some() && result.status != TurnStatus::Merged {
                 let sql = "UPDATE sessions SET last_turn = json_object('id', ?, 'status', ?, 'code', ?) WHERE key = ?";
                 db.run(sql, params![turn, result.status.as_str(), result.code, session.key])?;
             }

@@ -102,7 +102,10 @@ pub fn snippet(text: &str, typed: &str) -> String {
         wanted.first() == Some(&folded(word).as_str()) && words().eq(wanted.iter().copied())
     };
     let found = split(&text).find(begins_phrase).map_or(0, |(start, _)| start);
-    let start = text[..found].char_indices().nth_back(BEFORE).map_or(0, |(start, _)| start);
+    let back = |end: usize, count| {
+        text[..end].char_indices().nth_back(count).map_or(0, |(start, _)| start)
+    };
+    let start = back(found, BEFORE).min(back(text.len(), SNIPPET - 1));
     let end =
         text[start..].char_indices().nth(SNIPPET).map_or(text.len(), |(length, _)| start + length);
     let dots = |is_cut| if is_cut { "…" } else { "" };

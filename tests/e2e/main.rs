@@ -56,6 +56,7 @@ mod setup;
 mod support;
 mod terminals;
 mod two_processes;
+mod unattended;
 mod work;
 
 use std::{pin::Pin, process::ExitCode};
@@ -88,6 +89,10 @@ const REWINDERS: &[Engine] = &[
     Engine::LoggedIn("0.177.3"),
     Engine::Claude,
 ];
+/// These count tokens during a turn.
+const COUNTERS: &[Engine] =
+    &[Engine::Codex("0.147.0"), Engine::LoggedIn("0.177.3"), Engine::Claude, Engine::Gemini];
+const DELEGATORS: &[Engine] = &[Engine::Codex("0.177.3"), Engine::Claude];
 const FORKERS: &[Engine] = &[Engine::Codex("0.177.3"), Engine::Claude, Engine::OpenCode];
 const CLAUDE: &[Engine] = &[Engine::Claude];
 const OPENCODE: &[Engine] = &[Engine::OpenCode];
@@ -137,10 +142,12 @@ fn main() -> ExitCode {
         http::repairs::cases,
         http::sessions::cases,
         http::streams::cases,
+        http::unattended::cases,
         http::work::cases,
         hub::absence::cases,
         hub::browser::cases,
         hub::chaos::cases,
+        hub::finding::cases,
         hub::loss::cases,
         hub::names::cases,
         hub::released::cases,
@@ -169,6 +176,11 @@ fn main() -> ExitCode {
         setup::cases,
         terminals::cases,
         two_processes::cases,
+        unattended::budgets::cases,
+        unattended::feed::cases,
+        unattended::rules::cases,
+        unattended::search::cases,
+        unattended::usage::cases,
         work::checkpoints::cases,
         work::forks::cases,
         work::histories::cases,

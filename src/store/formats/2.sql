@@ -133,7 +133,7 @@ UPDATE sessions SET updated_second = updated / 1000, first_changed = changed,
         FROM (SELECT kind, iif(kind = 'usage' AND json_valid(payload), payload, NULL) AS used FROM events
             WHERE place BETWEEN sessions.key << 36 AND (sessions.key + 1 << 36) - 1 AND kind IN ('usage', 'tool_call'))),
     last_turn = (SELECT json_object('id', turn, 'status', payload ->> 'status', 'code', payload ->> 'code') FROM events
-        WHERE place BETWEEN key << 36 AND (key + 1 << 36) - 1 AND kind = 'turn_result' AND json_valid(payload)
+        WHERE place BETWEEN key << 36 AND (key + 1 << 36) - 1 AND kind = 'turn_result' AND turn IS NOT NULL AND json_valid(payload)
         AND payload ->> 'status' <> 'merged' ORDER BY place DESC),
     verdict = iif(json_valid(brief_spec) AND brief_spec ->> 'is_repair', (SELECT payload ->> 'verdict' FROM events
         WHERE place BETWEEN key << 36 AND (key + 1 << 36) - 1 AND kind = 'repair_result' AND json_valid(payload)), NULL);

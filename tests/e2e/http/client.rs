@@ -139,7 +139,13 @@ impl Api {
             (response.status().as_u16(), &response.headers()["content-type"]),
             (200, &"text/event-stream".parse().unwrap())
         );
-        Stream { body: response.into_body(), unread: Vec::new(), seen: Transcript::default() }
+        Stream {
+            body: response.into_body(),
+            unread: Vec::new(),
+            seen: Transcript::default(),
+            cursor: String::new(),
+            is_feed: path.starts_with("/v1/feed"),
+        }
     }
 
     pub async fn transcript(&self, session: &str) -> Transcript {
@@ -160,7 +166,10 @@ impl Api {
 pub struct Stream {
     body: Incoming,
     unread: Vec<u8>,
+    is_feed: bool,
     pub seen: Transcript,
+    /// The id of the last entry.
+    pub cursor: String,
 }
 
 impl Stream {
@@ -183,8 +192,13 @@ impl Stream {
             if !message.starts_with(':') {
                 let (id, data) = message.split_once("\ndata: ").unwrap();
                 let event: Value = serde_json::from_str(data).unwrap();
-                assert_eq!(id, format!("id: {}", event["seq"]));
-                assert_eq!(contract::check_event(&event), Ok(()));
+                self.cursor = id.strip_prefix("id: ").unwrap().into();
+                if self.is_feed {
+                    assert_eq!(contract::check_feed_entry(&event), Ok(()));
+                } else {
+                    assert_eq!(self.cursor, event["seq"].to_string());
+                    assert_eq!(contract::check_event(&event), Ok(()));
+                }
                 self.seen.0.push(event.clone());
                 return Some(event);
             }

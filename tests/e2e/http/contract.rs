@@ -61,6 +61,12 @@ pub fn check_event(event: &Value) -> Result<(), String> {
     EVENT.validate(event).map_err(|error| format!("{:.2000}", error.to_string()))
 }
 
+pub fn check_feed_entry(entry: &Value) -> Result<(), String> {
+    static ENTRY: LazyLock<Validator> =
+        LazyLock::new(|| validator(&json!({"$ref": "#/components/schemas/FeedEntry"})));
+    ENTRY.validate(entry).map_err(|error| format!("{:.2000}", error.to_string()))
+}
+
 fn fit(message: &Value, body: &Value, target: &str) {
     if let Err(error) = validator(&message["content"]["application/json"]["schema"]).validate(body)
     {

@@ -13,4 +13,5 @@ pub mod repairs;
 pub mod server;
 pub mod sessions;
 pub mod streams;
+pub mod unattended;
 pub mod work;

@@ -3,6 +3,7 @@
 pub mod absence;
 pub mod browser;
 pub mod chaos;
+pub mod finding;
 pub mod loss;
 pub mod names;
 pub mod released;
