@@ -76,18 +76,12 @@ class Deployment:
             return
         self.url = self._run("hub", "--nats", self._nats_url, *listen).read_line()
         self._run("host", "--nats", self._nats_url, "--name", "alpha", *work)
-        # Only a host that is there can answer this.
-        repository = f"{self.url}/v1/repository?cwd={self.projects}"
-        wait_until(lambda: self.http.get(repository).is_success)
+        wait_until(lambda: any(h["online"] for h in self.get("/v1/hosts")["hosts"]))
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
         with ExitStack() as stopping:
             while self._servers:
                 stopping.callback(self._servers.pop(0).stop, how)
-
-    def restart(self, how: signal.Signals) -> None:
-        self.stop(how)
-        self.start()
 
     def _run(self, *arguments: str) -> Process:
         command = [PROGRAMS / "turnwire", *arguments, "--log", "text"]

@@ -66,12 +66,16 @@ def test_a_bot_works_eight_tickets_through_a_restart(
             assert name not in results
             results[name] = json.loads(said)
             continue
-        if not asked:
-            # The bot waits for its answer, and by then this ask has closed.
+        answer = "y" if name == "allowed" else "n"
+        if asked:
+            bot.write_line(answer)
+        else:
+            # The first answer finds no server, and then finds that its ask has closed.
             wait_until(lambda: sessions()["allowed"]["status"] == "waiting")
-            server.restart(how)
+            server.stop(how)
+            bot.write_line(answer)
+            server.start()
         asked.append(name)
-        bot.write_line("y" if name == "allowed" else "n")
     assert bot.wait() == 0
 
     assert set(asked) == {"allowed", "refused", "smuggled"}

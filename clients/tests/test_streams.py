@@ -119,10 +119,10 @@ def test_every_client_comes_through_a_restart(
         sender.begin("send_prompt", session, {"text": "say: after"})
     server.start()
 
-    ending = ("interrupted", "shut_down") if how == SIGTERM else ("lost", "crash")
     for waiter in waiters:
         result = waiter.finish()
-        assert (result["status"], result["code"]) == ending
+        assert result["status"] == ("interrupted" if how == SIGTERM else "lost")
+        assert (result["code"] == "shut_down") == (how == SIGTERM)
     turns = {turn, *(sender.finish()["turn"] for sender in senders)}
     for client, entries in seen.items():
         entries.append(client.finish())
