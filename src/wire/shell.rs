@@ -6,6 +6,8 @@ use tree_sitter::{Node, Parser};
 const LONGEST: usize = 64 << 10;
 /// How many shells inside each other are looked into.
 const DEEPEST: usize = 4;
+/// A command of more words is not read again after each further redirection.
+const MOST_WORDS: usize = 16;
 const SHELLS: [&str; 4] = ["sh", "bash", "zsh", "dash"];
 /// A model can name any program as its shell, such as one that it has written.
 const SYSTEM_FOLDERS: [&str; 6] =
@@ -31,8 +33,10 @@ const PLAIN: [&str; 16] = [
 ];
 
 pub struct Script {
-    /// The words of every command, wherever it is. A word that the shell would expand stays as written.
+    /// The words of its commands, with those of a wrapped script in the place of their shell.
     pub commands: Vec<Vec<String>>,
+    /// Every command that it may run, shells included. A word that the shell would expand stays as written.
+    pub mentioned: Vec<Vec<String>>,
     /// Whether it runs exactly those words, joined by nothing but `&&`, `||`, `|`, `;` and line ends.
     pub is_plain: bool,
 }
@@ -47,13 +51,27 @@ impl Script {
         let mut parser = Parser::new();
         parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
         let tree = parser.parse(Some(text).filter(|text| text.len() <= LONGEST)?, None)?;
-        let mut script = Self { commands: Vec::new(), is_plain: !tree.root_node().has_error() };
+        let mut script = Self {
+            commands: Vec::new(),
+            mentioned: Vec::new(),
+            is_plain: !tree.root_node().has_error(),
+        };
         let (mut nodes, mut end) = (vec![tree.root_node()], 0);
+        let mut words = Vec::new();
         while let Some(node) = nodes.pop() {
             let source = text.get(node.byte_range())?;
             script.is_plain &= PLAIN.contains(&node.kind()) && is_literal(node.kind(), source);
             if node.kind() == "command" {
-                script.add(node, text, depth)?;
+                words = script.add(node, text, depth)?;
+            } else if node.kind() == "file_redirect" {
+                // The parser takes the arguments after a redirection for further files.
+                let mut cursor = node.walk();
+                let further =
+                    Vec::from_iter(node.children_by_field_name("destination", &mut cursor).skip(1));
+                if !further.is_empty() && words.len() < MOST_WORDS {
+                    words.extend(further.iter().map(|node| word(node, text)));
+                    script.mention(&words, depth)?;
+                }
             }
             if node.child_count() == 0 || node.kind() == "string" {
                 // The parser skips more as white space than a shell does.
@@ -68,7 +86,7 @@ impl Script {
         Some(script)
     }
 
-    fn add(&mut self, command: Node, text: &str, depth: usize) -> Option<()> {
+    fn add(&mut self, command: Node, text: &str, depth: usize) -> Option<Vec<String>> {
         let mut cursor = command.walk();
         let name = command.child_by_field_name("name");
         let nodes = Vec::from_iter(
@@ -79,25 +97,42 @@ impl Script {
             !gap.is_empty() && !gap.contains('\n')
         };
         self.is_plain &= nodes.windows(2).all(is_space);
-        let word = |node: &Node| {
-            let source = text.get(node.byte_range()).unwrap_or_default();
-            match shlex::split(source).as_deref() {
-                Some([word]) => word.clone(),
-                _ => source.into(),
-            }
-        };
-        let words = Vec::from_iter(nodes.iter().map(word));
+        let words = Vec::from_iter(nodes.iter().map(|node| word(node, text)));
         // To a shell this sets a variable, whatever the parser made of it.
         self.is_plain &= words.first().is_some_and(|program| !program.contains('='));
-        match inner_script(&words).filter(|_| depth < DEEPEST) {
+        match self.mention(&words, depth)?.pop().filter(|_| inner_script(&words).is_some()) {
             Some(inner) => {
-                let inner = Self::read_at(inner, depth + 1)?;
                 self.is_plain &= inner.is_plain;
                 self.commands.extend(inner.commands);
             }
-            None => self.commands.push(words),
+            None => self.commands.push(words.clone()),
         }
-        Some(())
+        Some(words)
+    }
+
+    /// Gives the scripts that the command may hand to a shell.
+    fn mention(&mut self, words: &[String], depth: usize) -> Option<Vec<Self>> {
+        let timing =
+            words.iter().take_while(|word| ["time", "-p"].contains(&word.as_str())).count();
+        self.mentioned.extend((timing > 0).then(|| words.to_vec()));
+        let words = &words[timing..];
+        self.mentioned.push(words.to_vec());
+        let program = words.first().and_then(|program| program.rsplit('/').next());
+        let is_shell = depth < DEEPEST && program.is_some_and(|name| SHELLS.contains(&name));
+        let texts =
+            words.iter().skip_while(|word| !(word.starts_with('-') && word.contains('c'))).skip(1);
+        let scripts = texts.filter(|_| is_shell).map(|text| Self::read_at(text, depth + 1));
+        let mut scripts = scripts.collect::<Option<Vec<_>>>()?;
+        self.mentioned.extend(scripts.iter_mut().flat_map(|script| script.mentioned.drain(..)));
+        Some(scripts)
+    }
+}
+
+fn word(node: &Node, text: &str) -> String {
+    let source = text.get(node.byte_range()).unwrap_or_default();
+    match shlex::split(source).as_deref() {
+        Some([word]) => word.clone(),
+        _ => source.into(),
     }
 }
 
@@ -179,11 +214,16 @@ mod tests {
 
     #[test]
     fn a_command_is_found_wherever_it_is() {
-        for text in
-            ["echo \"$(rm -r x)\"", "if true; then A=1 \\rm -r x; fi", "sh -c 'rm -r x > y'"]
-        {
+        for text in [
+            "echo \"$(rm -r x)\"",
+            "if true; then A=1 \\rm -r x; fi",
+            "sh -c 'rm -r x > y'",
+            "bash -o pipefail -ec 'rm -r x' name",
+            "id && rm 2>/dev/null -r x",
+            "time rm -r x",
+        ] {
             assert!(
-                Script::read(text).unwrap().commands.contains(&vec![
+                Script::read(text).unwrap().mentioned.contains(&vec![
                     "rm".into(),
                     "-r".into(),
                     "x".into()
@@ -191,6 +231,14 @@ mod tests {
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn a_shell_is_itself_a_command() {
+        assert_eq!(
+            Script::read("sh -c id").unwrap().mentioned,
+            [vec!["sh", "-c", "id"], vec!["id"]]
+        );
     }
 
     #[test]

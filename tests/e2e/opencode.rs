@@ -41,7 +41,7 @@ fn denying(name: &str) -> Value {
 }
 
 /// Adds keys to the configuration that the rig gives in a variable.
-fn add_to_content(lab: &Lab, edit: impl FnOnce(&str) -> String) {
+pub fn add_to_content(lab: &Lab, edit: impl FnOnce(&str) -> String) {
     lab.set(
         "OPENCODE_CONFIG_CONTENT",
         edit(lab.environment()["OPENCODE_CONFIG_CONTENT"].to_str().unwrap()),

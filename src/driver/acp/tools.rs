@@ -160,6 +160,14 @@ impl Tools {
                 let mut ask = Box::new(permission.ask(&call));
                 ask.name = name.filter(|_| ask.kind == AskType::Tool);
                 whole.describe(&mut ask, self.maker, &workspace);
+                if ask.paths.is_empty() && ask.script.is_none() {
+                    ask.paths.extend(
+                        permission
+                            .tool
+                            .outside_file(self.maker)
+                            .map(|path| workspace.absolute(path)),
+                    );
+                }
                 single.activity(Activity::Asked { key: key.clone(), ask });
                 return drop(self.parked.insert(key, permission));
             }

@@ -10,6 +10,10 @@ use crate::{Ask, AskType, Decision, Rule, wire::shell::Script};
 /// A longer script is not kept as a rule.
 const LONGEST_KEPT: usize = 16 << 10;
 
+const MOVES: [&str; 3] = ["cd", "pushd", "chdir"];
+/// Each move doubles the folders that a script may be in.
+const MOST_PLACES: usize = 16;
+
 /// Declining errs towards a match, and accepting away from one.
 const TO_DECLINE: MatchOptions = MatchOptions {
     case_sensitive: false,
@@ -85,7 +89,7 @@ impl Judge<'_> {
                     && arguments.starts_with(rest),
             )
         };
-        let mut commands = script.iter().flat_map(|script| &script.commands);
+        let mut commands = script.iter().flat_map(|script| &script.mentioned);
         let mut files = self
             .ask
             .paths
@@ -110,7 +114,7 @@ impl Judge<'_> {
             let by_words = || {
                 first_of_all(
                     script
-                        .filter(|script| script.is_plain)?
+                        .filter(|script| script.is_plain && self.stays_inside(script))?
                         .commands
                         .iter()
                         .map(for_words)
@@ -131,11 +135,40 @@ impl Judge<'_> {
 
     /// The same words do something else in another folder.
     fn runs_inside(&self) -> bool {
-        let spec = &self.setup.spec;
-        let mut folders = spec.add_dirs.iter().map(PathBuf::as_path).chain([spec.working_folder()]);
-        self.ask.cwd.as_ref().is_none_or(|cwd| {
-            self.real(cwd).is_some_and(|cwd| folders.any(|folder| cwd.starts_with(folder)))
+        self.ask
+            .cwd
+            .as_ref()
+            .is_none_or(|cwd| self.real(cwd).is_some_and(|cwd| self.is_inside(&cwd)))
+    }
+
+    /// A `cd` may fail, so the next one is followed from every folder that the script may be in.
+    fn stays_inside(&self, script: &Script) -> bool {
+        let mut places = vec![PathBuf::from(self.ask.cwd.as_deref().unwrap_or("."))];
+        let mut moves = script
+            .commands
+            .iter()
+            .filter(|words| words.first().is_some_and(|name| MOVES.contains(&name.as_str())));
+        moves.all(|words| {
+            let [_, target] = &words[..] else { return false };
+            // A shell takes `..` back along a link, and the kernel does not.
+            let is_direct = !target.starts_with(['-', '+']) && !target.contains("..");
+            let enter = |place: &PathBuf| {
+                self.real(place.join(target).to_str()?).filter(|place| self.is_inside(place))
+            };
+            let entered = places.iter().map(enter).collect::<Option<Vec<_>>>();
+            entered.map(|entered| places.extend(entered)).is_some()
+                && is_direct
+                && places.len() <= MOST_PLACES
         })
+    }
+
+    fn is_inside(&self, real: &Path) -> bool {
+        let spec = &self.setup.spec;
+        spec.add_dirs
+            .iter()
+            .map(PathBuf::as_path)
+            .chain([spec.working_folder()])
+            .any(|folder| real.starts_with(folder))
     }
 
     /// OpenCode and Gemini CLI join a server's name and its tool's with `_`.

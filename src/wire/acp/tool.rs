@@ -23,7 +23,7 @@ pub struct Workspace<'a> {
 }
 
 impl Workspace<'_> {
-    pub(super) fn absolute(&self, path: &str) -> String {
+    pub fn absolute(&self, path: &str) -> String {
         let path = std::path::PathBuf::from_iter(self.cwd.join(path).components());
         path.to_string_lossy().into()
     }
@@ -121,6 +121,14 @@ impl Tool {
                 paths.map(|path| workspace.absolute(path)),
             ));
         }
+    }
+
+    /// The file for which OpenCode asks to leave the workspace.
+    pub fn outside_file(&self, maker: Maker) -> Option<&str> {
+        let input = &self.0["rawInput"];
+        input["filepath"]
+            .as_str()
+            .filter(|_| maker == Maker::OpenCode && input["parentDir"].is_string())
     }
 
     fn locations(&self) -> impl Iterator<Item = &str> {

@@ -28,7 +28,9 @@ cases! {
         a_move_needs_a_rule_for_both_ends,
         a_command_in_another_folder_goes_to_a_person,
         rules_come_from_flags_and_files,
+        a_script_may_move_only_inside_its_folders,
     ]
+    OPENCODE: [a_path_rule_covers_a_patch_that_leaves_the_workspace]
 }
 
 async fn ruled(lab: &Lab, rules: impl IntoIterator<Item = Rule>) -> Session {
@@ -276,4 +278,32 @@ async fn rules_come_from_flags_and_files(lab: &Lab) {
             cause,
         );
     }
+}
+
+async fn a_script_may_move_only_inside_its_folders(lab: &Lab) {
+    let rules = ["cd", "touch", "mkdir"].map(|name| Rule::command(Accept, [name]));
+    let session = ruled(lab, rules.clone()).await;
+    let run = async |script: &str| {
+        judged(&session, &format!("run-escalated: {script}"), ApprovalPolicy::Decline).await
+    };
+    assert_eq!(run("mkdir sub && cd sub && touch made").await, by(&rules[2]));
+    std::os::unix::fs::symlink(lab.outside(""), lab.outside("workspace/sub/link")).unwrap();
+    for moves in ["cd ..", "cd", "cd sub && cd link", &format!("cd {}", lab.outside("").display())]
+    {
+        assert_eq!(run(&format!("{moves} && touch made")).await, unruled(), "{moves}");
+    }
+    assert!(lab.outside("workspace/sub/made").exists() && !lab.outside("made").exists());
+}
+
+async fn a_path_rule_covers_a_patch_that_leaves_the_workspace(lab: &Lab) {
+    crate::opencode::add_to_content(lab, |content| content.replace("\"other\"", "\"gpt-5\""));
+    let rule = Rule::path(Accept, "../out/**");
+    let spec = lab.spec().model("scripted/gpt-5").posture(Posture::Ask).rule(rule.clone());
+    let session = lab.session_of(spec).await;
+    for (folder, expected) in [("out", by(&rule)), ("other", unruled())] {
+        let patch = format!("*** Begin Patch\n*** Add File: ../{folder}/n.txt\n+ho\n*** End Patch");
+        let prompt = format!("call: apply_patch {}", json!({"patchText": patch}));
+        assert_eq!(judged(&session, &prompt, ApprovalPolicy::Decline).await, expected);
+    }
+    assert!(lab.outside("out/n.txt").exists() && !lab.outside("other/n.txt").exists());
 }
