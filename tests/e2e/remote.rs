@@ -17,6 +17,7 @@ cases! {
         another_clients_ask_is_left_alone,
         a_parked_ask_outlives_us_and_its_command_runs_once,
         a_turn_that_ended_while_we_were_dead_is_recorded_whole,
+        what_a_turn_uses_while_we_are_dead_counts_against_its_budget,
         a_dropped_connection_is_redialled_and_the_turn_picked_up,
         a_shutdown_leaves_the_turn_running_and_stop_ends_it,
         a_restarted_or_vanished_server_ends_the_turn,
@@ -135,6 +136,22 @@ async fn a_turn_that_ended_while_we_were_dead_is_recorded_whole(lab: &Lab) {
     );
     assert_eq!((log.statuses(), lab.history().len()), (vec!["completed"; 2], 2));
     assert_eq!(log.each("tool_result", "status"), ["completed"], "{log}");
+    server.kill().await;
+}
+
+async fn what_a_turn_uses_while_we_are_dead_counts_against_its_budget(lab: &Lab) {
+    let server = Server::on_tcp(lab, &[]).await;
+    let script = "run: true\nrun: sleep 1\nrun: sleep 8\nhang";
+    let mut owner = lab.spawn(&["run", "--connect", &server.url, "--budget", "tokens=40", script]);
+    owner.until("usage_update").await;
+    let session = owner.kill().await.session().to_string();
+    eventually("the turn goes on", async || lab.calls() == 3).await;
+    lab.cli(&["run", "--resume", &session]).await.exits(130);
+    let log = lab.log(&session).await;
+    assert_eq!(
+        (log.each("turn_result", "code"), &log.one("usage")["total_tokens"]),
+        (vec!["budget_spent"], &45.into())
+    );
     server.kill().await;
 }
 

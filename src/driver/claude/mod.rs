@@ -293,6 +293,7 @@ impl ClaudeConnection {
         // prompt.
         if self.running.replace(Some(uuid)).is_some() {
             self.items.label(&mut self.single, None);
+            self.counter.turn_split();
             self.single.turn_ended(Ending::new(TurnStatus::Completed, None));
         }
         self.single.report(Report::TurnStarted(Some(prompt)));
@@ -329,6 +330,7 @@ impl ClaudeConnection {
     /// Results and prompts are not one to one, so a result ends our turn only if it names our prompt.
     fn result(&mut self, ClaudeResult { prompts, status, cause, usage, totals }: ClaudeResult) {
         self.prompts_began(&prompts);
+        self.counter.result(usage, totals);
         if self
             .running
             .take_if(|ours| ours.as_ref().is_none_or(|uuid| prompts.contains(uuid)))
@@ -344,7 +346,7 @@ impl ClaudeConnection {
                 failure.code.into_iter().for_each(|code| cause.code = code.into());
                 ending.resets_at = failure.resets_at;
             }
-            self.counter.result(&mut self.single, usage, totals);
+            self.counter.turn_ended(&mut self.single);
             self.single.turn_ended(ending);
             self.end_unheard_tasks();
         }

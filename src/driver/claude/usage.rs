@@ -19,8 +19,12 @@ pub struct Counter {
     context_window: Option<u64>,
     /// Each sub-agent's newest response, by its id, and what has been reported of it.
     agents: BTreeMap<String, (String, Usage)>,
-    /// What has been reported as the sub-agents' since the last result.
-    agents_share: Usage,
+    /// What has been reported as the running turn's own.
+    own_share: Usage,
+    /// What its results cover and has been reported elsewhere: for sub-agents, or for a turn that it joined.
+    others_share: Usage,
+    /// From the results so far. Not each of them ends a turn.
+    in_results: Usage,
     has_asked: bool,
     watches_cost: bool,
     /// The conversation's, when it was last heard.
@@ -41,7 +45,8 @@ impl Counter {
     pub fn response_ends(&mut self, single: &mut SingleSession, counts: Counts) {
         self.response.update(counts);
         let usage = std::mem::take(&mut self.response).usage();
-        self.context_tokens = Some(usage.total_tokens);
+        (self.context_tokens, self.own_share) =
+            (Some(usage.total_tokens), self.own_share.plus(usage));
         single.activity(Activity::Used(self.with_context(usage)));
         self.ask(single);
     }
@@ -60,7 +65,7 @@ impl Counter {
         let before = self.agents.insert(agent.into(), (id.clone(), whole));
         let usage = whole.since(before.filter(|before| before.0 == id).unwrap_or_default().1);
         if usage.total_tokens > 0 {
-            self.agents_share = self.agents_share.plus(usage);
+            self.others_share = self.others_share.plus(usage);
             let call = Use { usage, context_tokens: Some(whole.total_tokens), ..Use::default() };
             single.report(Report::Activity(Some(agent.into()), Activity::Used(Box::new(call))));
             self.ask(single);
@@ -79,20 +84,31 @@ impl Counter {
         let Some(cost) = totals.cost.filter(|_| self.watches_cost) else { return };
         if let Some(before) = self.cost.replace(cost).filter(|before| *before < cost) {
             let usage = Usage { cost_usd: Some(cost.since(before)), ..Usage::default() };
+            self.own_share = self.own_share.plus(usage);
             single.activity(Activity::Used(self.with_context(usage)));
         }
     }
 
-    /// The whole cost goes to the turn itself, since Claude Code does not split it among sub-agents.
-    pub fn result(&mut self, single: &mut SingleSession, own: Usage, totals: Totals) {
-        let agents_share = std::mem::take(&mut self.agents_share);
-        let before = std::mem::replace(&mut self.cost, totals.cost);
-        let cost_usd = totals.cost.zip(before).map(|(cost, before)| cost.since(before));
-        let cost_usd = cost_usd.filter(|_| !self.watches_cost);
-        let usage = totals
-            .since_last_result
-            .map_or(Usage { cost_usd, ..own }, |all| all.since(agents_share));
+    /// A prompt has joined the running turn, which ends with no result.
+    pub fn turn_split(&mut self) {
+        self.others_share = self.others_share.plus(std::mem::take(&mut self.own_share));
+    }
+
+    /// An older release has only `own`, which leaves out the sub-agents and the cost.
+    pub fn result(&mut self, own: Usage, totals: Totals) {
+        if totals.since_last_result.is_none() {
+            self.others_share = Usage::default();
+        }
+        self.in_results = self.in_results.plus(totals.since_last_result.unwrap_or(own));
+        self.cost = totals.cost;
         self.context_window = totals.context_window.or(self.context_window);
+    }
+
+    /// The whole cost goes to the turn itself, since Claude Code does not split it among sub-agents.
+    pub fn turn_ended(&mut self, single: &mut SingleSession) {
+        let [all, others, own] =
+            [&mut self.in_results, &mut self.others_share, &mut self.own_share].map(std::mem::take);
+        let usage = Usage { cost_usd: all.cost_usd.or(own.cost_usd), ..all }.since(others);
         self.agents.clear();
         if usage.total_tokens > 0 {
             single.activity(Activity::UsedInAll(self.with_context(usage)));

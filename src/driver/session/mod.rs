@@ -316,6 +316,7 @@ impl SessionMachine {
             self.hold_deadline(),
             self.ask_deadline(),
             self.budget_deadline(),
+            self.meter_deadline(),
             self.stale_asks_deadline,
             self.silence_deadline(),
             self.interrupt_deadline,

@@ -6,10 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Record, Scope, SessionMachine};
 use crate::{
-    Budget, Payload, Usd,
+    Budget, Payload, TurnId, Usd,
     driver::protocol::Use,
     payload::{Message, Usage, UsageUpdate},
 };
+
+/// A kill loses at most this much of the time counted against a budget.
+const RECORD_INTERVAL: Duration = Duration::from_secs(1);
 
 /// No rewind takes it back, and no fork inherits it. This is a stored format.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -37,6 +40,7 @@ pub struct Tally {
 pub struct Meter {
     spending: Spending,
     is_recorded: bool,
+    unrecorded_time: Duration,
     working_since: Option<Instant>,
     /// The model's last output was a message, so its turn may be over.
     may_be_done: bool,
@@ -69,6 +73,7 @@ impl Meter {
         let mut meter = Self {
             spending,
             is_recorded: true,
+            unrecorded_time: Duration::ZERO,
             working_since: None,
             may_be_done: false,
             is_tripped: false,
@@ -91,10 +96,14 @@ impl Meter {
 
     pub fn take_record(&mut self) -> Option<Record> {
         let is_new = !std::mem::replace(&mut self.is_recorded, true);
-        is_new.then(|| Record::Spending(Box::new(self.spending.clone())))
+        is_new.then(|| {
+            self.unrecorded_time = Duration::ZERO;
+            Record::Spending(Box::new(self.spending.clone()))
+        })
     }
 
     fn add_time(&mut self, time: Duration) {
+        self.unrecorded_time += time;
         self.each_tally(|tally| {
             tally.micros = tally.micros.saturating_add(time.as_micros() as u64)
         });
@@ -138,6 +147,13 @@ impl SessionMachine {
         }
     }
 
+    /// For a turn whose engine has gone without its last figures.
+    pub(super) fn mark_usage_partial(&mut self, turn: &TurnId) {
+        for (scope, usage) in &mut self.meter.spending.open {
+            usage.partial |= scope.turn.as_ref() == Some(turn);
+        }
+    }
+
     /// Gives each of the chosen running totals its `usage` event.
     pub(super) fn settle_usage(&mut self, chosen: impl Fn(&Scope) -> bool) {
         let Meter { spending, is_recorded, .. } = &mut self.meter;
@@ -170,6 +186,20 @@ impl SessionMachine {
             .add_time(since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since)));
         self.meter.spending.working_at = is_working.then_some(self.now.wall);
         self.meter.is_recorded &= since.is_some() == is_working;
+        if self.meter.unrecorded_time >= RECORD_INTERVAL && self.has_time_limit() {
+            self.meter.is_recorded = false;
+            self.out.records.extend(self.meter.take_record());
+        }
+    }
+
+    fn has_time_limit(&self) -> bool {
+        self.budgets().iter().any(|(_, _, budget)| budget.time.is_some())
+    }
+
+    /// A silent command gives no other occasion to record the time.
+    pub(super) fn meter_deadline(&self) -> Option<Instant> {
+        let since = self.meter.working_since.filter(|_| self.has_time_limit())?;
+        Some(since + RECORD_INTERVAL.saturating_sub(self.meter.unrecorded_time))
     }
 
     fn is_at_work(&self) -> bool {

@@ -250,6 +250,9 @@ impl SessionMachine {
             self.items.cut(is_over, &mut self.out);
             result.text = self.items.turn_ended(&own);
         }
+        if status == TurnStatus::Lost {
+            self.mark_usage_partial(turn);
+        }
         self.settle_usage(|scope| *scope == own);
         self.asks.close(|scope| *scope == own, ResolvedBy::TurnEnd, &mut self.out);
         self.out.event(turn, Payload::TurnResult(result));

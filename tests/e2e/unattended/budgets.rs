@@ -17,7 +17,7 @@ cases! {
     NEWEST: [
         waiting_for_a_person_is_free,
         a_sessions_budget_holds_its_queue_until_it_is_raised,
-        both_budgets_survive_a_kill,
+        both_budgets_survive_a_kill, silent_time_survives_a_kill,
         dollars_need_a_price,
     ]
 }
@@ -149,6 +149,7 @@ async fn both_budgets_survive_a_kill(lab: &Lab) {
     assert_eq!(held.until("notice").await["code"], "queue_held");
     held.kill().await;
     assert_eq!(lab.info(&id).await["held"]["code"], "budget_spent");
+    assert_has(lab.cli(&["sessions", "--status", "held"]).await.exits(0).stdout, &id);
     let turn = lab
         .cli(&["run", "--json", "--resume", &id[..8], "--session-budget", "none"])
         .await
@@ -174,4 +175,15 @@ async fn a_shutdown_is_told_from_a_stop(lab: &Lab) {
         (turn.statuses(), turn.each("turn_result", "code")),
         (vec!["interrupted"], vec!["shut_down"])
     );
+}
+
+async fn silent_time_survives_a_kill(lab: &Lab) {
+    let mut run = lab.spawn(&["run", "--session-budget", "time=1h", "hang"]);
+    run.until("turn_start").await;
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    let id = run.kill().await.session().to_string();
+    let mut next = lab.spawn(&["run", "--resume", &id, "--session-budget", "time=3s", "say: no"]);
+    while next.until("notice").await["code"] != "queue_held" {}
+    next.kill().await;
+    assert_eq!(lab.info(&id).await["held"]["code"], "budget_spent");
 }

@@ -54,7 +54,8 @@ async fn a_killed_turn_keeps_its_usage(lab: &Lab) {
     let log = lab.log(&id).await;
     assert_eq!((log.statuses(), totals(&log, "usage")), (vec!["completed", "lost"], vec![15, 30]));
     assert_eq!(totals(&lab.go_on(&id, "say: three").await, "usage"), [15]);
-    assert_eq!(lab.info(&id).await["usage"]["total_tokens"], 60);
+    let usage = lab.info(&id).await["usage"].take();
+    assert!(usage["total_tokens"] == 60 && usage["partial"] == true, "{usage}");
 }
 
 async fn is_counted_once(lab: &Lab, delegation: &str) {
