@@ -84,15 +84,18 @@ impl Front {
             "; the command is stored, and takes effect once it does"
         };
         let patience = if matches!(call, ApiCall::Install(..)) { INSTALL } else { CALL };
-        self.reply(&mut sent, patience).await.map_err(|silence| {
-            let message = match silence {
-                NoReply::Unanswered => format!("the host {host} does not answer{fate}"),
-                NoReply::Lost => {
-                    format!("the host {host} has dealt with this call, but its reply was lost")
-                }
-            };
-            Problem::new(504, "timeout", message)
-        })?
+        self.reply(&mut sent, patience)
+            .await
+            .map_err(|silence| {
+                let message = match silence {
+                    NoReply::Unanswered => format!("the host {host} does not answer{fate}"),
+                    NoReply::Lost => {
+                        format!("the host {host} has dealt with this call, but its reply was lost")
+                    }
+                };
+                Problem::new(504, "timeout", message)
+            })?
+            .map(with_added_keys)
     }
 
     /// Gives `None` if the host is away, so that the caller can answer from the copy in NATS.
@@ -199,4 +202,15 @@ impl Front {
         objects.discard(&body).await;
         Ok(outcome.unwrap_or_else(|error| Err(error.into())))
     }
+}
+
+/// A host of release 0.1 gives a summary without some keys that the API promises.
+fn with_added_keys(mut reply: Value) -> Value {
+    if let Some(summary) = reply.as_object_mut().filter(|reply| reply.contains_key("is_repair")) {
+        summary.entry("meta").or_insert_with(|| serde_json::json!({}));
+        summary
+            .entry("usage")
+            .or_insert_with(|| serde_json::json!(crate::payload::Usage::default()));
+    }
+    reply
 }

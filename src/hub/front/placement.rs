@@ -199,6 +199,7 @@ impl Front {
         if self.sessions.read(|table| table.find(&id).is_some() || table.is_unreadable(&id)) {
             return Err(taken(&id));
         }
+        self.purge_namesakes(&id).await?;
         let mut refusal = doubt;
         for _ in 0..TRIES {
             let Some(host) = self.take_least_loaded(&mut hosts) else { break };

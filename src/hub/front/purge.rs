@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::{Front, hosts::unknown};
 use crate::{
-    Result,
+    Result, SessionId,
     hub::{
         bus::Presence,
         layout::{self, Address},
@@ -24,19 +24,28 @@ impl Front {
     pub(super) async fn purge_forgotten(&self) {
         loop {
             sleep(INTERVAL).await;
-            let forgotten: Vec<_> = self.sessions.read(|table| {
-                let rows = table
-                    .rows
-                    .iter()
-                    .filter(|(_, row)| matches!(row.value, SessionRecord::Forgotten));
-                rows.filter_map(|(key, _)| Address::from_key(key)).collect()
-            });
-            for address in forgotten {
+            for address in self.forgotten() {
                 if let Err(error) = self.purge(&address).await {
                     tracing::warn!("the session {} is not purged yet: {error}", address.id);
                 }
             }
         }
+    }
+
+    /// Before an id is used again, so that the feed tells of the old session's end first.
+    pub(super) async fn purge_namesakes(&self, id: &SessionId) -> Result<()> {
+        for address in self.forgotten().iter().filter(|address| address.id == *id) {
+            self.purge(address).await?;
+        }
+        Ok(())
+    }
+
+    fn forgotten(&self) -> Vec<Address> {
+        self.sessions.read(|table| {
+            let rows =
+                table.rows.iter().filter(|(_, row)| matches!(row.value, SessionRecord::Forgotten));
+            rows.filter_map(|(key, _)| Address::from_key(key)).collect()
+        })
     }
 
     /// The session's key is removed last, so that a purge which fails half-way is tried again.

@@ -18,6 +18,8 @@ pub const TOKEN: &str = "a-token+for/tests";
 pub struct Api {
     pub address: String,
     headers: Vec<(&'static str, String)>,
+    /// False for the last release's server, whose replies lack the keys that have been added.
+    pub is_current: bool,
 }
 
 #[derive(Debug)]
@@ -54,6 +56,7 @@ impl Api {
         Self {
             headers: vec![("host", address.clone()), ("authorization", format!("Bearer {TOKEN}"))],
             address,
+            is_current: true,
         }
     }
 
@@ -97,7 +100,9 @@ impl Api {
             String::from_utf8(in_time(path, response.collect()).await.ok()?.to_bytes().into())
                 .unwrap();
         let reply = Reply { status: head.status.as_u16(), headers: head.headers, text };
-        contract::check(method, path, &body, &reply);
+        if self.is_current {
+            contract::check(method, path, &body, &reply);
+        }
         Some(reply)
     }
 

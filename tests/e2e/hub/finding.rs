@@ -8,7 +8,7 @@ use crate::{
 };
 
 cases! {
-    NEWEST: [a_cursor_moves_between_hubs_and_outlasts_a_hosts_crash, a_search_merges_the_hosts_and_names_those_that_are_away]
+    NEWEST: [an_id_is_forgotten_before_it_is_used_again, a_cursor_moves_between_hubs_and_outlasts_a_hosts_crash, a_search_merges_the_hosts_and_names_those_that_are_away]
 }
 
 async fn a_cursor_moves_between_hubs_and_outlasts_a_hosts_crash(lab: &Lab) {
@@ -64,4 +64,21 @@ async fn a_search_merges_the_hosts_and_names_those_that_are_away(lab: &Lab) {
     );
     one.stop().await;
     hub.stop().await;
+}
+
+async fn an_id_is_forgotten_before_it_is_used_again(lab: &Lab) {
+    let url = lab.nats().await.url();
+    let (hub, host) = (lab.hub(&url, &[]).await, lab.host(&url, "one", &[]).await);
+    let session = create(&hub, json!({"id": "ticket"})).await;
+    let mut feed = hub.follow("/v1/feed").await;
+    lab.set("TURNWIRE_DATA_DIR", lab.outside("one"));
+    lab.cli(&["forget", "ticket"]).await.exits(0);
+    crate::support::eventually("the hub knows", async || {
+        hub.send("GET", &session, "").await.status == 404
+    })
+    .await;
+    create(&hub, json!({"id": "ticket", "title": "new"})).await;
+    while feed.until("session").await["title"] != "new" {}
+    assert_eq!(feed.seen.all("forgotten").len(), 1);
+    tokio::join!(host.stop(), hub.stop());
 }

@@ -24,7 +24,9 @@ async fn hub(lab: &Lab, program: impl AsRef<Path>) -> (Daemon, Api) {
     let mut command = lab.command(program.as_ref());
     command.args(["hub", "--listen", "127.0.0.1:0", "--nats", &lab.nats().await.url()]);
     let (hub, url) = Daemon::start(command).await;
-    (hub, Api::at(&url))
+    let mut api = Api::at(&url);
+    api.is_current = program.as_ref() == Path::new(TURNWIRE);
+    (hub, api)
 }
 
 async fn host(lab: &Lab, program: impl AsRef<Path>, name: &str) -> Daemon {
