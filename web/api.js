@@ -59,6 +59,14 @@ export async function post(path, body = {}) {
 }
 
 /**
+ * @param {string} path
+ * @param {object} change
+ */
+export async function patch(path, change) {
+  await request(path, { method: "PATCH", body: JSON.stringify(change) });
+}
+
+/**
  * Starts a repair, whose secret then goes with each of this tab's requests about it.
  * @param {object} repair
  * @returns {Promise<string>} Its id.

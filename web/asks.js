@@ -49,13 +49,19 @@ export function askCard(session) {
   }
 
   /** @param {Resolution} resolution */
-  function settle({ decision, by, answers }) {
+  function settle({ decision, by, answers, rule, message, timed_out }) {
     isSettled = true;
     if (controls.contains(document.activeElement)) node.focus({ preventScroll: true });
     node.classList.add("settled");
+    const matched = rule && (rule.command?.join(" ") ?? rule.path ?? rule.tool ?? rule.script ?? "");
+    const decider = timed_out
+      ? ": nobody answered in time"
+      : matched
+        ? ` by the rule for ${visible(matched)}`
+        : DECIDERS[by];
     const outcome = answers
       ? `Answered: ${Object.values(answers).flat().join(", ")}`
-      : (DECISIONS[decision] ?? decision) + (DECIDERS[by] ?? "");
+      : (DECISIONS[decision] ?? decision) + (decider ?? "") + (message ? `: ${visible(message)}` : "");
     controls.replaceChildren(h("p", { class: `outcome ${decision.startsWith("accept") ? "good" : ""}` }, outcome));
   }
 

@@ -1,6 +1,6 @@
 // What to do about an engine that is missing, logged out or out of quota.
 
-import { post } from "./api.js";
+import { get, patch, post } from "./api.js";
 import { button, h } from "./dom.js";
 import { hosts, takesRepairs } from "./hosts.js";
 
@@ -40,6 +40,16 @@ export function engineHelp(host, name, problem, recheck) {
  */
 export function holdCard({ id, host, engine }, cause) {
   const card = engineHelp(host, engine, cause);
-  card.lastElementChild?.append(button("Run the queue", () => post(`sessions/${id}/proceed`), "primary"));
+  const double = async () => {
+    /** @type {Summary} */
+    const { budget = {} } = await get(`sessions/${id}`);
+    const limits = Object.entries(budget).map(([name, limit]) => [name, 2 * limit]);
+    await patch(`sessions/${id}`, { budget: Object.fromEntries(limits) });
+  };
+  card.lastElementChild?.append(
+    cause.code === "budget_spent"
+      ? button("Double the budget", double, "primary")
+      : button("Run the queue", () => post(`sessions/${id}/proceed`), "primary"),
+  );
   return card;
 }

@@ -52,8 +52,10 @@ export function itemOf(event) {
       return [`ask ${event.payload.id}`, () => askCard(event.session)];
     case "plan":
     case "diff":
-    case "usage":
       return [`${event.kind} ${scope}`, newest];
+    case "usage":
+    case "usage_update":
+      return [`usage ${scope}`, newest];
     default:
       return [`event ${event.seq}`, newest];
   }
@@ -212,10 +214,17 @@ function single({ kind, payload }) {
     case "rewound":
       return rewoundView(payload);
     case "usage":
-      return note(
-        `${payload.input_tokens.toLocaleString()} tokens in · ${payload.output_tokens.toLocaleString()} out`,
-        "usage",
-      );
+    case "usage_update": {
+      const { input_tokens, output_tokens, total_tokens, cost_usd, partial } = payload;
+      const parts = [
+        input_tokens + output_tokens > 0
+          ? `${input_tokens.toLocaleString()} tokens in · ${output_tokens.toLocaleString()} out`
+          : `${total_tokens.toLocaleString()} tokens`,
+        cost_usd !== undefined && `$${cost_usd.toFixed(4)}`,
+        partial && "partial",
+      ];
+      return note(parts.filter(Boolean).join(" · "), "usage");
+    }
     case "lifecycle":
       if (payload.phase === "stopped")
         return !payload.expected && note(`The engine stopped: ${payload.reason?.replace("_", " ")}`, "warn");

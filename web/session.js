@@ -181,7 +181,7 @@ export class SessionView {
 
   /** @param {Row} event */
   #hear({ kind, payload }) {
-    if (kind === "approval_request") announce(`The agent asks: ${payload.title}`);
+    if (kind === "approval_request" && !payload.automatic) announce(`The agent asks: ${payload.title}`);
     else if (kind === "text") announce(payload.text.slice(0, 1000));
     else if (kind === "turn_result" && payload.status !== "completed") announce(`The turn ended as ${payload.status}.`);
     const code = kind === "error" && PROBLEMS[payload.code];

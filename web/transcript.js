@@ -170,7 +170,7 @@ export class Transcript {
     item.take(event);
     this.#undrawn.add(item);
     item.node.classList.toggle("delegated", event.agent !== undefined);
-    const movesDown = ["turn_start", "diff", "usage"].includes(event.kind);
+    const movesDown = ["turn_start", "diff", "usage", "usage_update"].includes(event.kind);
     if (event.kind === "input") {
       if (!item.node.parentNode) this.#queue[side](item.node);
     } else if (!item.node.parentNode || event.kind === "turn_start" || isOlder !== movesDown) {

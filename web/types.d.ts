@@ -2604,6 +2604,7 @@ export interface operations {
           | "queued"
           | "running"
           | "waiting"
+          | "held"
           | "completed"
           | "failed"
           | "interrupted"
@@ -2612,7 +2613,7 @@ export interface operations {
         /** @description `KEY=VALUE`. Repeat it to require several. */
         meta?: string[];
         /** @description From the latest of these times. The default is `created`. */
-        order?: "created" | "updated" | null;
+        order?: "created" | "updated";
       };
       header?: never;
       path?: never;

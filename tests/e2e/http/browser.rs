@@ -13,6 +13,7 @@ use crate::{
 cases! {
     NEWEST: [
         a_person_chats_approves_and_reloads,
+        a_person_raises_a_budget,
         a_person_repairs_a_build,
         a_person_rewinds_commits_and_merges,
     ]
@@ -57,6 +58,21 @@ async fn a_person_chats_approves_and_reloads(lab: &Lab) {
     );
     assert_has(last.body(), "dropped words");
     assert_eq!(last.body()["model"], "chosen");
+    api.stop().await;
+}
+
+async fn a_person_raises_a_budget(lab: &Lab) {
+    let api = lab.serve(&[]).await;
+    let rules = json!([{"decision": "accept", "command": ["touch"]}]);
+    let session = super::unattended::create(
+        &api,
+        json!({"title": "Frugal", "budget": {"tokens": 30}, "rules": rules}),
+    )
+    .await;
+    api.prompt(&session, "run-escalated: touch ../made").await.rest().await;
+    api.prompt(&session, "say: it went on").await.until("notice").await;
+    browse(lab, &api, "budget.cjs").await;
+    assert_eq!(api.get(&session).await.is(200)["budget"], json!({"tokens": 60}));
     api.stop().await;
 }
 
