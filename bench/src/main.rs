@@ -10,6 +10,7 @@ mod meter;
 mod paced;
 mod programs;
 mod report;
+mod search;
 mod server;
 
 use anyhow::{Result, bail};
@@ -18,7 +19,7 @@ use crate::programs::Programs;
 
 type Part = fn(&Programs) -> Result<()>;
 
-const PARTS: [(&str, Part); 10] = [
+const PARTS: [(&str, Part); 11] = [
     ("paced", paced::paced),
     ("floods", floods::floods),
     ("store", history::growth),
@@ -27,6 +28,7 @@ const PARTS: [(&str, Part); 10] = [
     ("sessions", fleet::sessions),
     ("followers", fleet::followers),
     ("history", history::reading),
+    ("search", search::search),
     ("checkpoints", checkpoints::checkpoints),
     ("hub", hub::hub),
 ];

@@ -378,7 +378,7 @@ bodies! {
             /// Only those with all these words in their title, or in one prompt, answer or command.
             q: String,
             /// What they are doing, or how their last turn ended.
-            #[schemars(extend("enum" = ["idle", "queued", "running", "waiting", "completed", "failed", "interrupted", "cancelled", "lost"]))]
+            #[schemars(extend("enum" = ["idle", "queued", "running", "waiting", "held", "completed", "failed", "interrupted", "cancelled", "lost"]))]
             status: String,
             /// `KEY=VALUE`. Repeat it to require several.
             meta: Vec<String>,

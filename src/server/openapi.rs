@@ -240,6 +240,9 @@ fn omit_null(schema: &mut Schema) {
         };
         if let Some(types) = property.get_mut("type").filter(|types| types[1] == "null") {
             *types = types[0].take();
+            if let Some(Value::Array(words)) = property.get_mut("enum") {
+                words.retain(|word| !word.is_null());
+            }
         } else if property.get("anyOf").is_some_and(|members| members[1]["type"] == "null")
             && let Some(Value::Object(member)) =
                 property.remove("anyOf").map(|mut members| members[0].take())

@@ -59,7 +59,9 @@ impl Service {
         let first = intake::prompt(prompt, &new.spec, &self.shared.config)?;
         self.shared
             .uncancelled(|shared| async move {
+                let spec = new.spec.clone();
                 let (session, turn) = shared.store.write(|db| db.start(new, first)).await?;
+                super::work::unstored::Unstored::clear(&spec);
                 let (key, (lease, engine_end)) = (session.key, Lease::in_process());
                 lock(&shared.in_process_leases).insert(key, lease);
                 let session = Session::new(shared.clone(), session);

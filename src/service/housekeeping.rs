@@ -31,6 +31,7 @@ async fn tidy(service: &Weak<Shared>) {
         let round = async {
             while shared.store.write(|db| db.prune_leftovers()).await? {}
             shared.tidy_copies().await;
+            shared.discard_unstored_worktrees().await?;
             shared.erase_forgotten().await?;
             while !shared.closing.is_cancelled() && shared.store.index_backlog().await? {}
             Ok::<_, Error>(())

@@ -133,6 +133,7 @@ impl Service {
                 if !started.as_ref().is_ok_and(|(session, _)| session.id == id) {
                     shared.discard_worktree(&spec).await;
                 }
+                work::unstored::Unstored::clear(&spec);
                 let (session, turn) = started?;
                 shared.set_environment(&session, spec.environment);
                 let session = Session::new(shared, session);

@@ -14,7 +14,7 @@ use super::{
     pool::{Lease, Pool},
     recorder::Recorder,
     shut_down,
-    work::CopyStore,
+    work::{CopyStore, unstored::Unstored},
 };
 use crate::{
     Limits, Result, SessionSpec,
@@ -31,6 +31,8 @@ pub struct Shared {
     pub config: Config,
     pub limits: Arc<Limits>,
     pub store: Store,
+    /// Our id among the store's users.
+    pub owner: String,
     pub actors: Actors,
     pub tasks: TaskTracker,
     /// Cancelled once no further prompt is to be sent.
@@ -61,6 +63,7 @@ impl Shared {
                 tasks.clone(),
             )),
             store,
+            owner,
             config,
             limits,
             actors: Actors::default(),
@@ -84,6 +87,7 @@ impl Shared {
         let spec = new.spec.clone();
         match self.store.write(|db| db.create(new)).await {
             Ok(session) => {
+                Unstored::clear(&spec);
                 self.set_environment(&session, spec.environment);
                 Ok(Session::new(self.clone(), session))
             }

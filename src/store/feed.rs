@@ -60,6 +60,15 @@ pub fn note_forgotten(db: &Connection, session: &SessionRef) -> Result<usize> {
     )
 }
 
+/// Deletes up to `limit` commits of a forgotten session, and says whether there were any. Its last one stays.
+pub fn erase_some(db: &Connection, session: i64, limit: i64) -> Result<bool> {
+    let sql = "DELETE FROM feed WHERE number IN (SELECT number FROM sessions CROSS JOIN feed
+               WHERE key = ?1 AND number >= first_changed AND number < changed AND session = ?1 ORDER BY number LIMIT ?2) RETURNING number";
+    let deleted = db.all(sql, [session, limit], |row| Ok(row.get::<_, i64>(0)?))?;
+    let Some(last) = deleted.into_iter().max() else { return Ok(false) };
+    db.run("UPDATE sessions SET first_changed = ? WHERE key = ?", [last, session]).map(|_| true)
+}
+
 fn hash(folder: &Path) -> String {
     data_encoding::HEXLOWER.encode(&Sha256::digest(folder.as_os_str().as_encoded_bytes())[..8])
 }

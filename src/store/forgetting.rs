@@ -13,8 +13,7 @@ use rusqlite::Connection;
 use super::{
     Db, Durability, SessionRef, Sql, Store, disk_full,
     events::{Appender, LAST_SEQ, SEQ_BITS},
-    failed, feed, reserve,
-    search::{self, IS_SEARCHED},
+    failed, feed, reserve, search,
     sessions::is_running,
 };
 use crate::Result;
@@ -103,7 +102,12 @@ impl Db {
             // Overwriting a large row takes as much room as the row. Its pages are only cut off then.
             Err(error) if error == disk_full() => {
                 self.connection.execute_batch("PRAGMA secure_delete = FAST")?;
-                let outcome = self.erase_step(session, size);
+                let outcome = match self.erase_step(session, size) {
+                    Err(error) if error == disk_full() && self.has_index() == Ok(true) => self
+                        .write(Durability::Written, |db, _| search::clear(db))
+                        .map(|()| (false, 0)),
+                    outcome => outcome,
+                };
                 self.connection.execute_batch("PRAGMA secure_delete = ON")?;
                 outcome
             }
@@ -142,32 +146,36 @@ impl Db {
 /// Deletes up to `limit` rows of the session from one table, and says whether there were any.
 fn delete_rows(db: &Connection, session: i64, limit: i64) -> Result<bool> {
     let placed = format!("place BETWEEN ?1 << {SEQ_BITS} AND ?1 << {SEQ_BITS} | {LAST_SEQ}");
-    let unsearched = format!("{placed} AND NOT {IS_SEARCHED}");
+    let sql = format!(
+        "SELECT max(place) FROM (SELECT place FROM events WHERE {placed} ORDER BY place LIMIT ?2)"
+    );
+    let through = db.number(&sql, [session, limit])?;
+    search::remove_through(db, session, through.unwrap_or(i64::MAX))?;
+    if let Some(place) = through {
+        return db
+            .run("DELETE FROM events WHERE place BETWEEN ? AND ?", [session << SEQ_BITS, place])
+            .map(|_| true);
+    }
+    for (table, rows) in [
+        ("blobs", "turn IN (SELECT position FROM turns WHERE session = ?1)"),
+        ("turns", "session = ?1"),
+        ("specs", "session = ?1"),
+        ("work", "session = ?1"),
+        ("rewinds", "session = ?1"),
+    ] {
+        let sql = format!(
+            "DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {rows} LIMIT ?2)"
+        );
+        if db.run(&sql, [session, limit])? > 0 {
+            return Ok(true);
+        }
+    }
     // Deleting the last of these would let its number be used again.
     let blank_deltas = format!(
         "UPDATE recent_deltas SET place = 0, turn = NULL, agent = NULL, item = '', payload = ''
          WHERE number IN (SELECT number FROM recent_deltas WHERE {placed} LIMIT ?2)"
     );
-    // Its last commit stays, to say that it was forgotten.
-    let commits = "session = ?1 AND number >= (SELECT first_changed FROM sessions WHERE key = ?1)
-                   AND number < (SELECT changed FROM sessions WHERE key = ?1)";
-    let delete = |table: &str, rows: &str| {
-        let sql = format!(
-            "DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {rows} LIMIT ?2)"
-        );
-        db.run(&sql, [session, limit]).map(|count| count > 0)
-    };
-    // Taking words out of the index changes many pages, so that waits for the room which the rest gives.
-    Ok(delete("events", &unsearched)?
-        || db.run(&blank_deltas, [session, limit])? > 0
-        || delete("blobs", "turn IN (SELECT position FROM turns WHERE session = ?1)")?
-        || delete("turns", "session = ?1")?
-        || search::erase_some(db, session, limit)?
-        || delete("events", &placed)?
-        || delete("specs", "session = ?1")?
-        || delete("work", "session = ?1")?
-        || delete("rewinds", "session = ?1")?
-        || delete("feed", commits)?)
+    Ok(db.run(&blank_deltas, [session, limit])? > 0 || feed::erase_some(db, session, limit)?)
 }
 
 fn pragma(db: &Connection, name: &str) -> Result<i64> {

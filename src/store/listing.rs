@@ -18,7 +18,7 @@ struct Finder<'a> {
     db: &'a Db,
     listing: &'a Listing,
     query: Option<String>,
-    /// Each takes the highest key first, and then its values.
+    /// Each takes the highest key and the lowest, and then its values.
     conditions: Vec<(String, Vec<Value>)>,
 }
 
@@ -41,7 +41,9 @@ impl Db {
 fn conditions(listing: &Listing) -> Result<Vec<(String, Vec<Value>)>> {
     let text = |text: &str| Value::from(text.to_owned());
     let newest = |column: &str, rows: &str| {
-        format!("SELECT {column} FROM {rows} AND {column} <= ?1 ORDER BY {column} DESC LIMIT 1")
+        format!(
+            "SELECT {column} FROM {rows} AND {column} BETWEEN ?2 AND ?1 ORDER BY {column} DESC LIMIT 1"
+        )
     };
     let mut all = Vec::new();
     let status = listing.status;
@@ -59,23 +61,23 @@ fn conditions(listing: &Listing) -> Result<Vec<(String, Vec<Value>)>> {
         } else {
             "last_turn ->> 'status' <> 'completed'"
         };
-        let rows = format!("sessions WHERE last_turn ->> 'status' = ?2 AND {is_indexed}");
+        let rows = format!("sessions WHERE last_turn ->> 'status' = ?3 AND {is_indexed}");
         all.push((newest("key", &rows), vec![text(outcome.as_str())]));
     }
     for (name, value) in &listing.meta {
         all.push((
-            newest("session", "meta WHERE name = ?2 AND value = ?3"),
+            newest("session", "meta WHERE name = ?3 AND value = ?4"),
             vec![text(name), text(value)],
         ));
     }
     if let Some(cwd) = &listing.cwd {
-        all.push((newest("key", "sessions WHERE cwd = ?2"), vec![text(&cwd.to_string_lossy())]));
+        all.push((newest("key", "sessions WHERE cwd = ?3"), vec![text(&cwd.to_string_lossy())]));
     }
     // `join("")` adds a closing separator, so that `/a` does not match `/ab`.
     let roots =
         Vec::from_iter(listing.roots.iter().map(|root| root.join("").display().to_string()));
-    let rows = "sessions WHERE substr(id, 1, length(?2)) = ?2
-                AND (?3 = '[]' OR EXISTS (SELECT 1 FROM json_each(?3) WHERE instr(cwd || ?4, value) = 1))";
+    let rows = "sessions WHERE substr(id, 1, length(?3)) = ?3
+                AND (?4 = '[]' OR EXISTS (SELECT 1 FROM json_each(?4) WHERE instr(cwd || ?5, value) = 1))";
     let prefix = listing.id_prefix.as_deref().unwrap_or_default();
     all.push((
         newest("key", rows),
@@ -89,17 +91,15 @@ impl Finder<'_> {
     fn find(&self, lowest: i64, mut key: i64) -> Result<Option<Found>> {
         'again: while key >= lowest {
             for (sql, values) in &self.conditions {
-                let highest = Value::from(key);
-                let found = self
-                    .db
-                    .connection
-                    .number(sql, params_from_iter([&highest].into_iter().chain(values)))?;
+                let range = [key, lowest].map(Value::from);
+                let found =
+                    self.db.connection.number(sql, params_from_iter(range.iter().chain(values)))?;
                 if std::mem::replace(&mut key, found.unwrap_or(0)) != key {
                     continue 'again;
                 }
             }
             let Some(query) = &self.query else { return Ok(Some((key, None))) };
-            let place = self.db.newest_match(query, key)?.unwrap_or(0);
+            let place = self.db.newest_match(query, lowest, key)?.unwrap_or(0);
             if std::mem::replace(&mut key, place >> SEQ_BITS) == key {
                 return Ok(Some((key, Some(place))));
             }

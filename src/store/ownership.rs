@@ -168,6 +168,11 @@ impl Db {
         })
     }
 
+    /// Whether the [`User`] with this id still has the store open.
+    pub fn is_alive(&self, user: &str) -> bool {
+        self.owners.is_alive(user)
+    }
+
     pub fn is_owned(&self, session: &SessionRef) -> Result<bool> {
         Ok(self.owners.of(&self.connection, session)?.is_some_and(|(_, is_alive)| is_alive))
     }

@@ -16,7 +16,7 @@ const STEP_COMMITS: i64 = 1024;
 const STEP_BYTES: usize = 256 << 10;
 /// With fewer commits than this to index, that is left to the next search.
 const BACKLOG: i64 = 2048;
-pub const IS_SEARCHED: &str = "(kind IN ('input', 'text') OR kind = 'tool_call' AND json_valid(payload) AND payload ->> 'tool' = 'command')";
+const IS_SEARCHED: &str = "(kind IN ('input', 'text') OR kind = 'tool_call' AND json_valid(payload) AND payload ->> 'tool' = 'command')";
 const TEXT: &str = "coalesce(iif(json_valid(payload), payload ->> iif(kind = 'tool_call', 'title', 'text'), NULL), '')";
 
 impl Store {
@@ -41,6 +41,10 @@ impl Db {
         Ok((INDEXED.read(&self.connection)?, feed::last_number(&self.connection)?))
     }
 
+    pub(super) fn has_index(&self) -> Result<bool> {
+        Ok(self.connection.number("SELECT 1 FROM indexed", [])?.is_some())
+    }
+
     /// Gives the last commit that is indexed.
     fn index_some(&mut self) -> Result<i64> {
         self.write(Durability::Written, |db, _| {
@@ -61,9 +65,9 @@ impl Db {
     }
 
     /// The place of the newest text that fits `query`, in the session with this key or an older one.
-    pub(super) fn newest_match(&self, query: &str, key: i64) -> Result<Option<i64>> {
-        let sql = "SELECT rowid FROM words WHERE words MATCH ? AND rowid <= ? ORDER BY rowid DESC LIMIT 1";
-        self.connection.number(sql, params![query, key << SEQ_BITS | LAST_SEQ])
+    pub(super) fn newest_match(&self, query: &str, lowest: i64, key: i64) -> Result<Option<i64>> {
+        let sql = "SELECT rowid FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ? ORDER BY rowid DESC LIMIT 1";
+        self.connection.number(sql, params![query, lowest << SEQ_BITS, key << SEQ_BITS | LAST_SEQ])
     }
 
     pub(super) fn hit(&self, place: i64, typed: &str, title: &str) -> Result<Hit> {
@@ -109,25 +113,31 @@ fn index_session(
     Ok(reached == last)
 }
 
-/// Deletes up to `limit` of a forgotten session's indexed events with their words, and last its title's. Says
-/// whether there was anything.
-pub fn erase_some(db: &Connection, session: i64, limit: i64) -> Result<bool> {
+/// Takes the words of a forgotten session's events out of the index, up to this place. Those events must be
+/// deleted in the same transaction.
+pub fn remove_through(db: &Connection, session: i64, place: i64) -> Result<()> {
     let sql = "SELECT seq, title FROM indexed WHERE session = ?";
     let indexed: Option<(i64, String)> = db.one(sql, [session], |row| Ok(row.try_into()?))?;
-    let (Some((seq, title)), first) = (indexed, session << SEQ_BITS) else { return Ok(false) };
+    let (Some((seq, title)), first) = (indexed, session << SEQ_BITS) else { return Ok(()) };
+    remove(db, first, &title)?;
     let sql = format!(
-        "SELECT place, {TEXT} FROM events WHERE place > ? AND place <= ? AND {IS_SEARCHED} ORDER BY place LIMIT ?"
+        "SELECT place, {TEXT} FROM events WHERE place > ? AND place <= ? AND {IS_SEARCHED} ORDER BY place"
     );
-    let texts = db.all(&sql, [first, first + seq, limit], place_and_text)?;
-    for (place, text) in &texts {
-        remove(db, *place, text)?;
-        db.run("DELETE FROM events WHERE place = ?", [place])?;
-    }
-    if texts.is_empty() {
-        remove(db, first, &title)?;
-        db.run("DELETE FROM indexed WHERE session = ?", [session])?;
-    }
-    Ok(true)
+    db.all(&sql, [first, place.min(first + seq)], |row| {
+        place_and_text(row).and_then(|(place, text)| remove(db, place, &text))
+    })?;
+    let sql = if place < first + seq {
+        "UPDATE indexed SET title = '' WHERE session = ?"
+    } else {
+        "DELETE FROM indexed WHERE session = ?"
+    };
+    db.run(sql, [session]).map(drop)
+}
+
+/// Empties the index, which is then built again. Unlike taking words out, that needs no room.
+pub fn clear(db: &Connection) -> Result<()> {
+    db.execute_batch("INSERT INTO words (words) VALUES ('delete-all'); DELETE FROM indexed")?;
+    INDEXED.update(db, |indexed| *indexed = 0).map(drop)
 }
 
 fn place_and_text(row: &Row) -> Result<(i64, String)> {

@@ -65,6 +65,8 @@ fn split(text: &str) -> impl Iterator<Item = (usize, &str)> {
         while class(first) == Class::Letter
             && chars.next_if(|(_, c)| class(*c) == Class::Letter).is_some()
         {}
+        // Half-width kana have their voicing mark as a character of its own.
+        chars.next_if(|(_, c)| matches!(c, '\u{FF9E}' | '\u{FF9F}'));
         Some((start, &text[start..chars.peek().map_or(text.len(), |next| next.0)]))
     })
 }
@@ -111,4 +113,12 @@ pub fn snippet(text: &str, typed: &str) -> String {
     let dots = |is_cut| if is_cut { "…" } else { "" };
     let line = Vec::from_iter(text[start..end].split_whitespace()).join(" ");
     format!("{}{line}{}", dots(start > 0), dots(end < text.len()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn width_makes_no_difference() {
+        assert_eq!(super::indexed("ｶﾞｲﾄﾞ ﾊﾟｽ ＡＢ"), super::indexed("ガイド パス ab"));
+    }
 }

@@ -122,6 +122,8 @@ pub enum StatusFilter {
     Now(SessionStatus),
     /// The status of its [`last_turn`](SessionInfo::last_turn).
     LastTurn(TurnStatus),
+    /// Its queue is [`held`](SessionInfo::held).
+    Held,
 }
 
 impl StatusFilter {
@@ -129,6 +131,7 @@ impl StatusFilter {
     pub(crate) fn fits(self, info: &SessionInfo) -> bool {
         match self {
             Self::Now(status) => info.status == status,
+            Self::Held => info.held.is_some(),
             Self::LastTurn(status) => {
                 info.last_turn.as_ref().is_some_and(|turn| turn.status == status)
             }
@@ -152,9 +155,12 @@ impl FromStr for StatusFilter {
     type Err = Error;
 
     fn from_str(word: &str) -> Result<Self> {
+        if word == "held" {
+            return Ok(Self::Held);
+        }
         word.parse().map(Self::Now).or_else(|_| word.parse().map(Self::LastTurn)).map_err(|_| {
             Error::invalid(format!(
-                "{word:?} is not a status; use idle, queued, running or waiting, or for the last turn completed, failed, interrupted, cancelled or lost"
+                "{word:?} is not a status; use idle, queued, running, waiting or held, or for the last turn completed, failed, interrupted, cancelled or lost"
             ))
         })
     }

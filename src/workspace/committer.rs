@@ -61,6 +61,12 @@ impl Committer {
             let (verb, said) = (arguments.first().unwrap_or(&""), git.stderr.trim());
             let complaint = match git.end {
                 CommandEnd::Exited(Some(0)) => None,
+                CommandEnd::Cancelled => {
+                    return Err(Error::new(
+                        ErrorKind::ShutDown,
+                        format!("a shutdown stopped git {verb}; try again"),
+                    ));
+                }
                 CommandEnd::TimedOut => {
                     Some(format!("git {verb} did not end within the limit `build`"))
                 }

@@ -36,7 +36,9 @@ pub enum NodeKind {
 
 /// The last tree of a `HEAD`, with its commit and scopes. Listing one takes a quarter of a checkpoint's
 /// time, and most turns leave `HEAD` where it was or move it a little.
-static LAST_HEAD: Mutex<Option<(ObjectId, Vec<TreePath>, Arc<Tree>)>> = Mutex::new(None);
+static LAST_HEAD: Mutex<Option<KeptTree>> = Mutex::new(None);
+
+type KeptTree = (ObjectId, Vec<TreePath>, Arc<Tree>);
 
 impl Tree {
     pub fn of_head(

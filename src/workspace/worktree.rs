@@ -31,8 +31,8 @@ impl Worktree {
         self.project.beside(self.info.path.clone())
     }
 
-    /// If it fails, it leaves no checkout and no branch.
-    pub fn create(&self) -> Result<()> {
+    /// If it fails, it leaves no checkout and no branch. `claim` is called once the branch is known to be new.
+    pub fn create(&self, claim: impl FnOnce() -> Result<()>) -> Result<()> {
         let WorktreeInfo { path, branch, .. } = &self.info;
         let is_valid = self.project.read(&["check-ref-format", &self.reference()]).is_ok();
         if !is_valid || branch.starts_with('-') || branch == "HEAD" {
@@ -45,6 +45,7 @@ impl Worktree {
             );
             return Err(Error::new(ErrorKind::Conflict, message));
         }
+        claim()?;
         let (path, start) = (path.to_string_lossy(), self.start.to_string());
         let add = ["worktree", "add", "--quiet", "--no-checkout", "-b", branch, &path, &start];
         let added = self.git.run(&self.project, &add, &[]);

@@ -112,9 +112,9 @@ async fn a_bad_or_second_answer_changes_nothing(lab: &Lab) {
     let written =
         || lab.frames().iter().filter(|frame| frame.1 && frame.2.contains("\"result\"")).count();
 
-    let error = session.answer(ask.id(), Decision::AcceptForSession).await.unwrap_err();
+    let error = session.answer(ask.id(), Answer::tool_output("x")).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
-    assert_has(error, "accept, decline, cancel");
+    assert_has(error, "takes a decision alone");
     assert_eq!(
         session.answer(&"a_0".parse().unwrap(), Answer::accept()).await.unwrap_err().kind(),
         ErrorKind::AskClosed

@@ -11,6 +11,7 @@ cases! {
     STAND_IN: [
         forget_works_on_a_full_disk_and_after_it_was_cut_short,
         a_forget_that_was_cut_short_is_finished_by_the_next,
+        a_full_disk_costs_only_the_index_of_words,
         a_reader_that_keeps_old_pages_fails_forget_until_it_has_finished,
         a_session_stays_while_its_copies_cannot_be_deleted,
     ]
@@ -77,6 +78,31 @@ async fn forget_works_on_a_full_disk_and_after_it_was_cut_short(lab: &Lab) {
         lab.shell(&format!("unshare --map-root-user --mount {}", script.display())).await.exits(0);
         cut_forget_short(lab, &large);
     }
+}
+
+async fn a_full_disk_costs_only_the_index_of_words(lab: &Lab) {
+    if !cfg!(target_os = "linux") {
+        return;
+    }
+    // One message has a word on every page of the index.
+    let words = String::from_iter((1..100_000).step_by(7).map(|rank| format!("w{rank} ")));
+    let gone = session_of(lab, &format!("marked {words}")).await;
+    let kept = session_of(lab, "messages 20000").await;
+    lab.cli(&["sessions", "--search", "w1"]).await.exits(0);
+    let script = format!(
+        r#"set -e
+        mkdir disk; mount -t tmpfs -o size=40m tmpfs disk; cp -R ../data disk/data
+        export TURNWIRE_DATA_DIR=$PWD/disk/data
+        cat /dev/zero >disk/filler || true
+        '{TURNWIRE}' forget {gone}
+        rm disk/filler
+        '{TURNWIRE}' sessions --search w1
+        '{TURNWIRE}' sessions --search marked"#
+    );
+    let script = lab.script("full-disk", &script).await;
+    let shown =
+        lab.shell(&format!("unshare --map-root-user --mount {}", script.display())).await.exits(0);
+    assert!(shown.stdout.contains(&kept) && !shown.stdout.contains(&gone), "{shown:?}");
 }
 
 async fn a_forget_that_was_cut_short_is_finished_by_the_next(lab: &Lab) {

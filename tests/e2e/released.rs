@@ -57,14 +57,30 @@ async fn its_store_opens_whole_and_its_sessions_go_on(lab: &Lab) {
         "run-escalated: touch ../made",
     ];
     let ids = [first.session(), lab.released_cli(&asking).await.exits(0).events().session()];
-    let listed = lab.released_cli(&["sessions", "--json"]).await.exits(0).stdout;
+    let listed = lab.released_cli(&["sessions", "--json"]).await.exits(0).json();
     let mut logs = Vec::new();
     for id in &ids {
         logs.push(lab.released_cli(&["log", "--json", id.as_str()]).await.exits(0));
     }
     assert_eq!(format(lab), 1);
 
-    assert_eq!(lab.cli(&["sessions", "--json"]).await.exits(0).stdout, listed);
+    let mut upgraded = lab.cli(&["sessions", "--json"]).await.exits(0).json();
+    for (info, tokens) in upgraded.as_array_mut().unwrap().iter_mut().zip([30, 15]) {
+        let [usage, turn, _] = ["usage", "last_turn", "meta"]
+            .map(|key| info.as_object_mut().unwrap().remove(key).unwrap());
+        assert_eq!(
+            (&usage["total_tokens"], &turn["status"]),
+            (&json!(tokens), &json!("completed"))
+        );
+    }
+    assert_eq!(upgraded, listed);
+    let found = lab.cli(&["sessions", "--json", "--search", "touch made"]).await.exits(0).json();
+    assert_eq!((found.as_array().unwrap().len(), &found[0]["id"]), (1, &json!(ids[1])));
+    let mut feed = lab.spawn(&["feed", "--after", "start", "--kinds", "turn_result"]);
+    for id in &ids {
+        assert_eq!(feed.next().await.unwrap()["session"], json!(id));
+    }
+    feed.kill().await;
     assert_eq!(format(lab), 2);
     let mut tokens = 0;
     for (id, log) in ids.iter().zip(logs) {
@@ -90,7 +106,9 @@ async fn serve(lab: &Lab) -> (Daemon, Api) {
     let mut serve = lab.command(released());
     serve.args(["serve", "--listen", "127.0.0.1:0"]);
     let (old, url) = Daemon::start(serve).await;
-    (old, Api::at(&url))
+    let mut api = Api::at(&url);
+    api.is_current = false;
+    (old, api)
 }
 
 async fn a_huge_prompt_that_it_took_fails_alone(lab: &Lab) {

@@ -2733,6 +2733,7 @@ export interface operations {
           | "queued"
           | "running"
           | "waiting"
+          | "held"
           | "completed"
           | "failed"
           | "interrupted"
@@ -2741,7 +2742,7 @@ export interface operations {
         /** @description `KEY=VALUE`. Repeat it to require several. */
         meta?: string[];
         /** @description From the latest of these times. The default is `created`. */
-        order?: "created" | "updated" | null;
+        order?: "created" | "updated";
       };
       header?: never;
       path?: never;

@@ -7,8 +7,8 @@ use std::{
 
 use serde_json::Value;
 use turnwire::{
-    Decision, ErrorKind, Family, Limits, Listing, Rule, Service, Session, SessionId, SessionSpec,
-    Worktree,
+    Decision, ErrorKind, Event, Family, Limits, Listing, Rule, Service, Session, SessionId,
+    SessionSpec, Worktree,
 };
 
 use crate::{
@@ -30,8 +30,17 @@ impl SessionFlags {
         let sessions = service
             .sessions(Listing::newest(usize::MAX).in_folder(self.folder()).by_update())
             .await?;
-        let last = sessions.into_iter().find(|session| !session.is_repair);
-        Ok(Some(last.ok_or(Failure::usage("this folder has no session to continue"))?.id))
+        // A new title or budget updates a session too, so its newest event decides.
+        let mut last = None;
+        for info in sessions.into_iter().filter(|info| !info.is_repair) {
+            if last.as_ref().is_some_and(|(used, _)| *used >= info.updated) {
+                break;
+            }
+            let newest =
+                service.session(&info.id).await?.transcript_before(info.last_seq + 1, 1).await?;
+            last = last.max(Some((newest.last().map_or(info.created, Event::ts), info.id)));
+        }
+        Ok(Some(last.ok_or(Failure::usage("this folder has no session to continue"))?.1))
     }
 
     pub fn new_spec(&self, limits: &Limits) -> Outcome<SessionSpec> {

@@ -8,6 +8,7 @@ mod rewind;
 mod rewind_plan;
 mod secrets;
 mod setup;
+pub mod unstored;
 mod worktrees;
 
 use std::{

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Workspace, blocking, object_id, scopes};
+use super::{Workspace, blocking, object_id, scopes, unstored::Unstored};
 use crate::{
     Error, ErrorKind, Forgotten, Landing, Result, Session, SessionId, SessionSpec, WorktreeInfo,
     plumbing::random,
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The folder of the checkouts, inside the data folder.
-const WORKTREES: &str = "worktrees";
+pub const WORKTREES: &str = "worktrees";
 /// Where a removed checkout leaves what git ignores.
 const IGNORED_FILES: &str = "ignored-files";
 const LONGEST_MESSAGE: usize = 64 << 10;
@@ -92,6 +92,7 @@ impl Shared {
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let project = self.repository_around(&spec.cwd, "a worktree")?;
+        self.discard_unstored_worktrees().await?;
         let path = self.data_folder()?.join(WORKTREES).join(format!(
             "{:.40}-{:.6}",
             id.as_str(),
@@ -103,6 +104,9 @@ impl Shared {
         let (git, branch) =
             (self.committer(spec), wanted.branch.unwrap_or_else(|| format!("turnwire/{id}")));
         let mut copy = self.starting_copy(&project.root, files).await?;
+        // It needs none of the settings that may be secret.
+        let bare = SessionSpec::new(spec.family.clone(), &spec.cwd);
+        let mut note = Unstored { owner: self.owner.clone(), session: id.clone(), spec: bare };
         // This may wait long for other sessions and for filters, so it holds no place among the scans.
         let make = move || {
             let head = || project.commit("HEAD").map(String::from);
@@ -116,16 +120,19 @@ impl Shared {
                 ))
             })?;
             let info = WorktreeInfo { path, branch, base, setup: wanted.setup };
+            let checkout = Checkout { info: info.clone(), start: start.into(), folder };
             let worktree = Worktree { project, info, start, git };
-            worktree.create()?;
-            let missing = copy.as_mut().map_or(Ok(None), |(files, workspace)| {
-                workspace.repository = worktree.checkout();
-                workspace.lay_out(files)
+            note.spec.checkout = Some(checkout.clone());
+            let made = worktree.create(|| note.write(&worktree.info.path)).and_then(|()| {
+                let missing = copy.as_mut().map_or(Ok(None), |(files, workspace)| {
+                    workspace.repository = worktree.checkout();
+                    workspace.lay_out(files)
+                });
+                let missing = missing
+                    .and_then(|missing| worktree.make_folder(&checkout.folder).map(|()| missing));
+                missing.inspect_err(|_| drop(worktree.discard()))
             });
-            let missing =
-                missing.and_then(|missing| worktree.make_folder(&folder).map(|()| missing));
-            let missing = missing.inspect_err(|_| drop(worktree.discard()))?;
-            Ok((Checkout { info: worktree.info, start: start.into(), folder }, missing))
+            Ok((checkout, made.inspect_err(|_| Unstored::clear(&note.spec))?))
         };
         let (checkout, missing) = blocking(make).await?;
         spec.checkout = Some(checkout);
@@ -156,10 +163,12 @@ impl Shared {
         if let Ok(Some(worktree)) = self.worktree_of(spec) {
             let _ = blocking(move || worktree.discard()).await;
         }
+        Unstored::clear(spec);
     }
 
     pub async fn retire_worktree(&self, spec: &SessionSpec) -> Result<Forgotten> {
         let Some(worktree) = self.worktree_of(spec)? else { return Ok(Forgotten::default()) };
+        Unstored::clear(spec);
         let name = worktree.info.path.file_name().unwrap_or_default();
         let aside = self.data_folder()?.join(IGNORED_FILES).join(name);
         // An earlier try may have got half-way.

@@ -1,6 +1,7 @@
 //! What the stand-in does in one turn.
 
 use std::{
+    hash::{DefaultHasher, Hash, Hasher},
     io::{self, Write},
     sync::{Arc, atomic::Ordering, mpsc},
 };
@@ -69,6 +70,9 @@ impl Stage {
         match name {
             "deltas" => return self.deltas(size),
             "output" => self.output(size)?,
+            "messages" => {
+                (0..size).for_each(|number| drop(self.say_unrecorded(&prose(&self.turn, number))))
+            }
             "items" => (0..size).try_for_each(|_| self.command(false))?,
             "approvals" => (0..size).try_for_each(|_| self.command(true))?,
             "bigframe" => {
@@ -193,9 +197,7 @@ impl Stage {
     }
 
     fn say(&mut self, text: &str) -> Scene {
-        let id = self.begin_message();
-        self.notify("item/agentMessage/delta", json!({"itemId": id, "delta": text}));
-        let item = self.end_message(&id, text);
+        let item = self.say_unrecorded(text);
         self.server.record(&self.thread, |thread| {
             if let Some(items) =
                 thread.history.last_mut().and_then(|turn| turn["items"].as_array_mut())
@@ -204,6 +206,13 @@ impl Stage {
             }
         });
         Ok(())
+    }
+
+    /// For floods: recording a message writes the thread's whole history.
+    fn say_unrecorded(&mut self, text: &str) -> Value {
+        let id = self.begin_message();
+        self.notify("item/agentMessage/delta", json!({"itemId": id, "delta": text}));
+        self.end_message(&id, text)
     }
 
     fn begin_message(&mut self) -> String {
@@ -269,4 +278,14 @@ impl Stage {
         frame["params"] = params;
         frame
     }
+}
+
+/// Twenty words from `w1` to `w99999`, each about as frequent as the word of that rank in a language.
+fn prose(turn: &str, message: usize) -> String {
+    let word = |place: usize| {
+        let mut hasher = DefaultHasher::new();
+        (turn, message, place).hash(&mut hasher);
+        format!("w{:.0} ", 1e5_f64.powf(hasher.finish() as f64 / u64::MAX as f64).floor())
+    };
+    (0..20).map(word).collect()
 }

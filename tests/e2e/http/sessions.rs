@@ -264,6 +264,8 @@ async fn every_described_operation_is_routed(lab: &Lab) {
     for (path, route) in DESCRIPTION["paths"].as_object().unwrap() {
         for (method, operation) in route.as_object().unwrap() {
             let (method, path) = (method.to_uppercase(), path.replace(['{', '}'], ""));
+            // With a good cursor, the feed would never end.
+            let path = path.replace("/feed", "/feed?after=bad");
             let reply = api.send(&method, &path, "").await;
             assert!(reply.status != 405 && !reply.text.contains("no route"), "{method} {path}");
             let is_open =

@@ -113,19 +113,14 @@ async fn the_command_line_finds_renames_and_prunes(lab: &Lab) {
     );
     own.forget().await.unwrap();
 
+    lab.cli(&["rename", &old, "Not the last to work"]).await.exits(0);
+    let continued = lab.cli(&["run", "--json", "--continue", "hello"]).await.exits(0).events();
+    assert_eq!(continued.session().as_str(), failed);
+
     tokio::time::sleep(Duration::from_secs(1)).await;
     let renamed = std::time::Instant::now();
     lab.cli(&["rename", &old[..10], "New name"]).await.exits(0);
     assert_eq!(ids(&["--order", "updated"]).await, json!([old, failed]));
-    assert_eq!(
-        lab.cli(&["run", "--json", "--continue", "hello"])
-            .await
-            .exits(0)
-            .events()
-            .session()
-            .as_str(),
-        old
-    );
     assert_eq!(lab.cli(&["prune", "--older-than", "1h"]).await.exits(0).stdout, "");
     let age = format!("{}ms", renamed.elapsed().as_millis() + 500);
     assert_eq!(
@@ -154,7 +149,8 @@ async fn every_filter_and_order_agrees_with_a_plain_list(lab: &Lab) {
     let (page, has) = (Listing::newest(70), |info: &SessionInfo, word| {
         info.title.split(' ').any(|other| other == word)
     });
-    let filters: [(Listing, &dyn Fn(&SessionInfo) -> bool); 6] = [
+    type Fits<'a> = &'a dyn Fn(&SessionInfo) -> bool;
+    let filters: [(Listing, Fits); 6] = [
         (page.clone(), &|_| true),
         (page.clone().search("all").status(SessionStatus::Idle), &|_| true),
         (page.clone().search("rare7"), &|info| has(info, "rare7")),

@@ -17,6 +17,7 @@ cases! {
         from_ask_up_hooks_and_filters_run,
         a_set_up_runs_until_it_has_succeeded_once,
         forget_keeps_all_work_that_is_not_merged,
+        a_kill_while_it_is_made_does_not_refuse_the_retry,
         work_inside_a_submodule_is_never_dropped,
         bad_requests_and_retries_leave_no_checkout,
     ]
@@ -299,6 +300,27 @@ async fn bad_requests_and_retries_leave_no_checkout(lab: &Lab) {
     );
     let (plain, _) = lab.begin(&[], "hello").await;
     assert_has(lab.cli(&["commit", &plain]).await.exits(2).stderr, "has no worktree");
+}
+
+async fn a_kill_while_it_is_made_does_not_refuse_the_retry(lab: &Lab) {
+    lab.clean_project().await;
+    let filter = format!(
+        "touch {0}; while [ -e {0} ]; do sleep 0.1; done; cat",
+        lab.outside("filtering").display()
+    );
+    lab.sh(&format!("echo 'notes.txt filter=slow' > .git/info/attributes; git config filter.slow.smudge '{filter}'")).await;
+    let flags = ["--worktree", "--branch", "ticket", "--posture", "ask"];
+    let run = lab.spawn(&[&["run", "hello"], &flags[..]].concat());
+    crate::support::eventually("it is checked out", async || lab.outside("filtering").exists())
+        .await;
+    run.kill().await;
+    lab.sh("git config --unset filter.slow.smudge; rm ../filtering").await;
+    crate::support::eventually("git has ended", async || {
+        crate::support::processes::command_lines(lab).is_empty()
+    })
+    .await;
+    lab.begin(&flags, "hello").await;
+    assert_eq!(lab.sh("git worktree list | wc -l; ls ../data/worktrees | wc -l").await, "2\n2\n");
 }
 
 async fn work_inside_a_submodule_is_never_dropped(lab: &Lab) {

@@ -140,7 +140,7 @@ pub struct ListFlags {
     /// Only those with these words in their title, or in one prompt, answer or command
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub search: Option<String>,
-    /// idle, queued, running or waiting; or how the last turn ended, such as failed
+    /// idle, queued, running, waiting or held; or how the last turn ended, such as failed
     #[arg(long)]
     pub status: Option<StatusFilter>,
     /// Only those that have this value

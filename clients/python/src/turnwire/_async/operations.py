@@ -136,6 +136,7 @@ class AsyncOperations:
             "queued",
             "running",
             "waiting",
+            "held",
             "completed",
             "failed",
             "interrupted",

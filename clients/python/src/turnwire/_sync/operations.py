@@ -128,6 +128,7 @@ class Operations:
             "queued",
             "running",
             "waiting",
+            "held",
             "completed",
             "failed",
             "interrupted",
