@@ -5,10 +5,12 @@ use std::time::Duration;
 use async_nats::Subscriber;
 use bytes::Bytes;
 use futures::StreamExt;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::Front;
+use crate::SessionInfo;
 use crate::{
     SessionId, TurnId,
     hub::{
@@ -206,11 +208,12 @@ impl Front {
 
 /// A host of release 0.1 gives a summary without some keys that the API promises.
 fn with_added_keys(mut reply: Value) -> Value {
-    if let Some(summary) = reply.as_object_mut().filter(|reply| reply.contains_key("is_repair")) {
-        summary.entry("meta").or_insert_with(|| serde_json::json!({}));
-        summary
-            .entry("usage")
-            .or_insert_with(|| serde_json::json!(crate::payload::Usage::default()));
+    if let Ok(summary) = SessionInfo::deserialize(&reply)
+        && let (Value::Object(whole), Some(given)) = (json!(summary), reply.as_object_mut())
+    {
+        for (key, value) in whole {
+            given.entry(key).or_insert(value);
+        }
     }
     reply
 }
