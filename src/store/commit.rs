@@ -172,12 +172,7 @@ fn follow_event(
             let is_live = matches!(lifecycle, Lifecycle::Started(_));
             db.run("UPDATE sessions SET live = ? WHERE key = ?", params![is_live, session.key])
         }
-        Payload::TurnStart(_) => work::begin(db, session, turn).and_then(|_| db.run(
-            "INSERT INTO turns (session, id, job, approve, delivery, started, started_at, after_seq, content)
-             VALUES (?1, ?2, 'engine', 'ask', 'taken', 1, ?3, ?4, '')
-             ON CONFLICT (id) DO UPDATE SET started = 1, started_at = ?3",
-            params![session.key, turn, now_millis(), seq - 1],
-        )),
+        Payload::TurnStart(_) => start_turn(db, session, turn, seq),
         Payload::TurnResult(result) => {
             if turn.is_some() && result.status != TurnStatus::Merged {
                 let sql = "UPDATE sessions SET last_turn = json_object('id', ?, 'status', ?, 'code', ?) WHERE key = ?";
@@ -185,12 +180,34 @@ fn follow_event(
             }
             end_turn(db, turn, seq, result.status)
         }
-        Payload::RepairResult(result) => {
-            db.run("UPDATE sessions SET verdict = ? WHERE key = ?", params![result.verdict.as_str(), session.key])
-        }
+        Payload::RepairResult(result) => db.run(
+            "UPDATE sessions SET verdict = ? WHERE key = ?",
+            params![result.verdict.as_str(), session.key],
+        ),
         Payload::Usage(usage) => totals::TOKENS.update(db, |total| *total = total.plus(*usage)),
-        Payload::ApprovalResolved(resolution) if was_parked(resolution) => db.run("DELETE FROM asks WHERE id = ?", [resolution.id.as_str()]),
+        Payload::ApprovalResolved(resolution) if was_parked(resolution) => {
+            db.run("DELETE FROM asks WHERE id = ?", [resolution.id.as_str()])
+        }
         _ => Ok(0),
+    }
+}
+
+fn start_turn(
+    db: &Connection,
+    session: &SessionRef,
+    turn: Option<&str>,
+    seq: i64,
+) -> Result<usize> {
+    work::begin(db, session, turn)?;
+    // An upsert would write the page of `sqlite_sequence` too, for every turn.
+    let (sql, now) = ("UPDATE turns SET started = 1, started_at = ? WHERE id = ?", now_millis());
+    match db.run(sql, params![now, turn])? {
+        0 => db.run(
+            "INSERT INTO turns (session, id, job, approve, delivery, started, started_at, after_seq, content)
+             VALUES (?, ?, 'engine', 'ask', 'taken', 1, ?, ?, '')",
+            params![session.key, turn, now, seq - 1],
+        ),
+        updated => Ok(updated),
     }
 }
 

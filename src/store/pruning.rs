@@ -7,7 +7,7 @@ use rusqlite::{Connection, params};
 use super::{
     Db, Durability, Sql,
     events::{LAST_SEQ, SEQ_BITS},
-    now_millis, streams,
+    now_millis, streams, to_json,
 };
 use crate::Result;
 
@@ -37,8 +37,9 @@ impl Db {
         let items: Vec<_> = self.replaced.drain(..due).collect();
         self.write(Durability::Written, |db, _| {
             for Replaced { places, agent, item, .. } in items {
-                let sql =
-                    "DELETE FROM events WHERE item = ? AND place BETWEEN ? AND ? AND agent IS ?";
+                let sql = "DELETE FROM events WHERE +item = ?1 AND agent IS ?4 AND place <= ?3 AND place >= (
+                           SELECT min(place) FROM events INDEXED BY events_deltas
+                           WHERE item = ?1 AND streamed IS NULL AND place BETWEEN ?2 AND ?3)";
                 db.run(sql, params![item, places.0, places.1, agent])?;
             }
             give_back_space(db)
@@ -47,20 +48,38 @@ impl Db {
 
     /// Deletes some of the deltas that a process died before pruning, and says whether it found any.
     pub fn prune_leftovers(&mut self) -> Result<bool> {
-        // No item was open at a session's checkpoint, so every delta before it has been replaced.
-        let leftovers = format!(
-            "SELECT place FROM events INDEXED BY events_deltas CROSS JOIN sessions ON key = place >> {SEQ_BITS}
-             WHERE item IS NOT NULL AND place & {LAST_SEQ} <= checkpoint AND ts < ? LIMIT {STEP}"
-        );
-        let before = [now_millis() - 2 * PRUNE_DELAY.as_millis() as i64];
-        let has_any = self.connection.one(&leftovers, before, |_| Ok(()))?.is_some();
-        if has_any {
+        let places = self.leftovers()?;
+        if !places.is_empty() {
             self.write(Durability::Written, |db, _| {
-                db.run(&format!("DELETE FROM events WHERE place IN ({leftovers})"), before)?;
+                let sql = "DELETE FROM events WHERE place IN (SELECT value FROM json_each(?))";
+                db.run(sql, [to_json(&places)?])?;
                 give_back_space(db)
             })?;
         }
-        Ok(has_any)
+        Ok(!places.is_empty())
+    }
+
+    /// Some of one session's. The last come first, because only its first delta leads to an item.
+    fn leftovers(&self) -> Result<Vec<i64>> {
+        // No item was open at a session's checkpoint, so every delta before it has been replaced.
+        let ranges = format!(
+            "SELECT min(place), key << {SEQ_BITS} | checkpoint FROM events INDEXED BY events_deltas
+             CROSS JOIN sessions ON key = place >> {SEQ_BITS}
+             WHERE item IS NOT NULL AND streamed IS NULL AND place & {LAST_SEQ} <= checkpoint AND ts < ? GROUP BY key"
+        );
+        let deltas = "events WHERE place BETWEEN ?1 AND ?2 AND item IS NOT NULL";
+        let sql = format!(
+            "SELECT place FROM {deltas} AND item NOT IN (SELECT item FROM {deltas} AND ts >= ?3)
+             ORDER BY place DESC LIMIT {STEP}"
+        );
+        let (db, before) = (&self.connection, now_millis() - 2 * PRUNE_DELAY.as_millis() as i64);
+        for (first, last) in db.all(&ranges, [before], |row| Ok(row.try_into()?))? {
+            let places = db.all(&sql, [first, last, before], |row| Ok(row.get(0)?))?;
+            if !places.is_empty() {
+                return Ok(places);
+            }
+        }
+        Ok(Vec::new())
     }
 }
 

@@ -99,7 +99,7 @@ impl SessionMachine {
     fn has_only_streamed(&self) -> bool {
         let is_streamed = |record: &Record| match record {
             Record::Event(_, Payload::TextDelta(delta) | Payload::ToolDelta(delta)) => {
-                delta.offset > 0 && delta.text.len() <= LONGEST_STREAMED
+                delta.offset > delta.skipped && delta.text.len() <= LONGEST_STREAMED
             }
             _ => false,
         };

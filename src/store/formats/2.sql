@@ -45,6 +45,10 @@ WHERE json_valid(brief_spec);
 ALTER TABLE events ADD COLUMN answer INTEGER;
 ALTER TABLE events ADD COLUMN streamed INTEGER; -- the number that a delta had in `recent_deltas`
 
+-- An item's first delta is never streamed, so it is here, and a scan from it finds the rest.
+DROP INDEX events_deltas;
+CREATE INDEX events_deltas ON events (item) WHERE item IS NOT NULL AND streamed IS NULL;
+
 -- The newest deltas of all sessions, in the order of their commits. The other columns are those of `events`.
 -- Emptying it leaves one blank row, so that its numbers go on rising.
 CREATE TABLE recent_deltas (

@@ -152,18 +152,26 @@ fn an_answer_that_repeats_the_last_message_is_stored_once() {
 fn deltas_that_a_killed_process_never_pruned_go_and_those_of_an_open_message_stay() {
     let mut db = Db::open(None, user()).unwrap();
     let mut speaker = Speaker::new(&mut db, 0);
-    for is_ended in [true, false] {
-        let mut records = vec![speaker.delta(1), speaker.delta(2)];
-        db.commit(&speaker.session, &mut records, CommitKind::Announced).unwrap();
+    let mut speak = |db: &mut Db, is_ended| {
+        let mut first = vec![speaker.delta(1)];
+        db.commit(&speaker.session, &mut first, CommitKind::Announced).unwrap();
+        let rest = Vec::from_iter((0..5000).map(|_| speaker.delta(1)));
+        db.commit_streamed([(&speaker.session, &rest[..])].into_iter()).unwrap();
         if is_ended {
-            speaker.end_message(&mut db, "whole", "whole");
+            speaker.end_message(db, "whole", "whole");
         }
-    }
+    };
+    speak(&mut db, true);
+    db.prune(true).unwrap();
+    speak(&mut db, true);
+    speak(&mut db, false);
     db.replaced.clear();
+    db.connection.run("UPDATE events SET ts = ts - 60000 WHERE streamed IS NULL", []).unwrap();
     assert!(!db.prune_leftovers().unwrap(), "a living owner may still prune these");
     db.connection.run("UPDATE events SET ts = ts - 60000", []).unwrap();
-    assert!(db.prune_leftovers().unwrap());
-    assert_eq!(speaker.read_all(&db), speaker.said[2..]);
+    while db.prune_leftovers().unwrap() {}
+    let said = &speaker.said;
+    assert_eq!(speaker.read_all(&db), [&said[5001..5003], &said[10_004..]].concat());
 }
 
 #[tokio::test]
