@@ -1,6 +1,6 @@
 //! Turns a flood into batches, and delays nothing else.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 const INTERVAL: Duration = Duration::from_millis(10);
 /// More than the start or the end of a turn takes.
@@ -27,6 +27,12 @@ impl Pace {
     pub fn step(&mut self, now: Instant) {
         self.rested_at = self.rested_at.clamp(now, now + BURST * INTERVAL) + INTERVAL;
     }
+}
+
+/// The next multiple of `interval` on the wall clock. All sessions then publish together, and share a commit.
+pub fn next_beat(now: Instant, wall: SystemTime, interval: Duration) -> Instant {
+    let time = wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    now + interval - Duration::from_nanos((time.as_nanos() % interval.as_nanos()) as u64)
 }
 
 #[cfg(test)]

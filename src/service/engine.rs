@@ -15,6 +15,7 @@ use super::{
     awake_clock::AwakeClock,
     catch_panic,
     family::FamilyRow,
+    held_deltas::{self, Streaming},
     pool::{Pool, Target},
 };
 use crate::{
@@ -42,6 +43,8 @@ struct EngineActor {
     pid: Option<u32>,
     inbox: mpsc::UnboundedReceiver<EngineMessage>,
     holders: BTreeMap<LeaseId, LeaseHolder>,
+    /// When the deltas that are held back go to their sessions.
+    held_until: Option<Instant>,
     clock: AwakeClock,
     start_gate: Option<File>,
     has_shaken_hands: bool,
@@ -52,6 +55,7 @@ struct LeaseHolder {
     sender: mpsc::Sender<Vec<Report>>,
     reports: Vec<Report>,
     is_leaving: bool,
+    streaming: Streaming,
 }
 
 #[derive(Clone)]
@@ -86,6 +90,7 @@ pub async fn run(
         pid: None,
         inbox,
         holders: BTreeMap::new(),
+        held_until: None,
         clock: AwakeClock::default(),
         start_gate: None,
         has_shaken_hands: false,
@@ -178,6 +183,7 @@ impl EngineActor {
                 return Ok(RelayEnd::Drained);
             }
             self.deliver().await;
+            let deadline = dialect.poll_timeout().into_iter().chain(self.held_until).min();
             tokio::select! {
                 biased;
                 Some(message) = self.inbox.recv() => self.receive(message, transport, dialect).await,
@@ -188,7 +194,7 @@ impl EngineActor {
                     self.read(transport, dialect);
                 }
                 Some(line) = self.stderr_lines.next() => dialect.log(self.clock.now(), &line),
-                () = self.clock.sleep_until(dialect.poll_timeout()) => {}
+                () = self.clock.sleep_until(deadline) => {}
             }
             // Checked on every pass, or a flood would keep the timers from firing.
             let now = self.clock.now();
@@ -220,7 +226,10 @@ impl EngineActor {
 
     fn join(&mut self, lease_id: LeaseId, sender: mpsc::Sender<Vec<Report>>) {
         let reports = Vec::from_iter(self.pid.map(|pid| Report::EnginePid(Some(pid))));
-        self.holders.insert(lease_id, LeaseHolder { sender, reports, is_leaving: false });
+        self.holders.insert(
+            lease_id,
+            LeaseHolder { sender, reports, is_leaving: false, streaming: Streaming::default() },
+        );
     }
 
     fn read(&mut self, transport: &mut impl Transport, dialect: &mut dyn Dialect) {
@@ -279,10 +288,17 @@ impl EngineActor {
     }
 
     async fn deliver(&mut self) {
-        let mut left = Vec::new();
+        let (mut left, now) = (Vec::new(), self.clock.now());
+        let is_due = self.held_until.take_if(|time| *time <= now).is_some();
         for (lease_id, holder) in
             self.holders.iter_mut().filter(|(_, holder)| !holder.reports.is_empty())
         {
+            if !is_due && holder.streaming.may_hold(&holder.reports) {
+                let interval = self.pool.limits.delta_interval;
+                self.held_until.get_or_insert_with(|| held_deltas::due(now, interval));
+                continue;
+            }
+            holder.streaming.handed_over(&holder.reports);
             if holder.has_left() {
                 left.push(*lease_id);
                 self.pool.lease_ended(&self.id);

@@ -18,6 +18,7 @@ mod for_host;
 #[cfg(feature = "repair")]
 mod for_repair;
 mod forget;
+mod held_deltas;
 mod housekeeping;
 pub(crate) mod in_process_engine;
 #[cfg(feature = "server")]

@@ -4,7 +4,7 @@ use std::{
     collections::{HashSet, VecDeque},
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::Instant,
 };
 
 use super::{
@@ -16,6 +16,7 @@ use super::{
 use crate::{
     Ask, AskType, Limits, Payload,
     driver::protocol::Speech,
+    pace::next_beat,
     payload::{Delta, Phase, Text, ToolCall, ToolResult, ToolStatus},
 };
 
@@ -121,7 +122,9 @@ impl Items {
             if item.published == 0 || self.limits.delta_interval.is_zero() {
                 item.publish(out);
             } else {
-                item.due.get_or_insert_with(|| next_beat(now, self.limits.delta_interval));
+                item.due.get_or_insert_with(|| {
+                    next_beat(now.instant, now.wall, self.limits.delta_interval)
+                });
             }
         }
     }
@@ -409,12 +412,6 @@ impl OpenItem {
         self.published = self.heard;
         out.event(self.scope.clone(), payload);
     }
-}
-
-/// The next multiple of `interval` on the wall clock. All sessions then publish together, and share a commit.
-fn next_beat(now: Moment, interval: Duration) -> Instant {
-    let time = now.wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    now.instant + interval - Duration::from_nanos((time.as_nanos() % interval.as_nanos()) as u64)
 }
 
 fn fingerprint(what: &impl Hash) -> u64 {
