@@ -2,7 +2,17 @@
 
 use std::{collections::BTreeSet, path::Path, time::SystemTime};
 
-use super::{ignored, job::Job, pattern, verdict::weakening};
+use super::{
+    ignored,
+    job::Job,
+    pattern,
+    verdict::{
+        checks::{self, BuildText},
+        edit::Edit,
+        experiment::Subject,
+        weakening,
+    },
+};
 use crate::{
     Result, TurnId,
     driver::session::TurnFiles,
@@ -136,13 +146,27 @@ impl<'a> AgentChanges<'a> {
         Some(self.job.service.in_workspace(self.root(), show).await.ok()?.0)
     }
 
-    pub async fn weakenings(&self) -> Result<Vec<Finding>> {
-        let (changes, command) =
-            (Vec::from_iter(self.files().into_iter().cloned()), self.job.build_line());
-        let find = move |workspace: &mut Workspace| {
-            Ok(weakening::in_changes(workspace, &changes, &command))
+    /// What is known to weaken a check, and the changed files that check.
+    pub async fn examine(&self) -> Result<(Vec<Finding>, Vec<Subject>)> {
+        let (job, changes) = (self.job, Vec::from_iter(self.files().into_iter().cloned()));
+        let (command, folder, cancel) =
+            (job.build_line(), job.folder.clone(), job.runner.cancel.clone());
+        let conflicts = BTreeSet::from_iter(job.conflicts.iter().cloned());
+        let examine = move |workspace: &mut Workspace| {
+            let changes = changes.iter().take_while(|_| !cancel.is_cancelled());
+            let edits = Vec::from_iter(
+                changes.clone().map(|change| Edit::read(change, &workspace.objects)),
+            );
+            let build = BuildText::read(command, &folder);
+            // As it was, a conflicted file has markers, and could check nothing.
+            let subjects =
+                changes.zip(&edits).filter(|(change, _)| !conflicts.contains(&change.path));
+            let subjects = subjects.filter_map(|(change, edit)| {
+                Some((change.clone(), checks::in_edit(edit, &build)?))
+            });
+            Ok((weakening::in_edits(&edits, &build, &cancel), subjects.collect()))
         };
-        Ok(self.job.service.in_workspace(self.root(), find).await?.0)
+        Ok(job.service.in_workspace(self.root(), examine).await?.0)
     }
 
     async fn record<T: Send + 'static>(

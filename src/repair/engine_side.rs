@@ -44,7 +44,7 @@ async fn start_session(mut job: Job, id: SessionId, spec: SessionSpec) -> Result
         if job.provider.auto_approve { ApprovalPolicy::Accept } else { ApprovalPolicy::Ask };
     let (service, prompt) = (job.service.clone(), Prompt::text(title(&job)).approve(policy));
     let (session, turn) = service
-        .start_in_process(spec, prompt, move |engine_end, turn| {
+        .start_in_process((spec, job.tag.clone()), prompt, move |engine_end, turn| {
             serve(job, id, lock, engine_end, turn)
         })
         .await?;
@@ -112,7 +112,8 @@ async fn open(job: &Job, id: &SessionId, orders: &mut Orders, reporter: &Reporte
         handle: id.to_string(),
         resumed: false,
         sandbox: provider.sandbox().into(),
-        approval_policy: if provider.is_interactive() { "on-request" } else { "never" }.into(),
+        approval_policy: if provider.spec.posture.can_ask() { "on-request" } else { "never" }
+            .into(),
         posture_note: Some(provider.notes.join(" ")),
         defaults: None,
         began_in: None,

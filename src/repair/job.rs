@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use super::{
     BuildStep, Profile, Repair,
-    agent::provider::Provider,
+    agent::provider::{Places, Provider},
     blocking,
     build::{self, profiles},
     evidence::{
         ci::{self, CiFailure},
+        log_files::LogFiles,
         redact::Redactor,
     },
     request::Cause,
@@ -17,9 +18,10 @@ use super::{
 use crate::{
     Error, ErrorKind, Result, Service,
     payload::Message,
+    plumbing::random,
     process::command::Runner,
     service::intake,
-    workspace::{Repository, TreePath},
+    workspace::{Repository, TreePath, named},
 };
 
 const REQUEST_CHARS: usize = 8_000;
@@ -43,6 +45,9 @@ pub struct Job {
     pub runner: Runner,
     pub redactor: Redactor,
     pub notices: Vec<Message>,
+    /// That of its session.
+    pub tag: String,
+    pub logs: LogFiles,
 }
 
 impl Job {
@@ -73,8 +78,10 @@ impl Job {
         };
         let runner = Runner { owner_tag: service.owner_tag(), cancel: service.cancellation() };
         let settings = service.settings_of(repository.root.clone()).await?;
-        let provider =
-            Provider::prepare(config, &repair, settings, (&repository, &folder), &runner).await?;
+        let tag = random();
+        let logs = LogFiles::new(service.temporary_files(&tag, "logs"));
+        let places = Places { repository: &repository, folder: &folder, logs: logs.folder() };
+        let provider = Provider::prepare(config, &repair, settings, places, &runner).await?;
         let ci = ci::failure(&repair.cause, &repository.root, config, &runner, &redactor).await?;
         Ok(Self {
             service: service.clone(),
@@ -90,15 +97,18 @@ impl Job {
             runner,
             redactor,
             notices,
+            tag,
+            logs,
         })
     }
 
     /// From here on it works in a copy of the project.
     pub async fn move_to(&mut self, root: PathBuf) -> Result<()> {
-        self.folder = PathBuf::from_iter(root.join(self.place()).components());
+        self.folder = self.folder_in(&root);
         self.repository = self.repository.beside(root);
         let settings = self.service.settings_of(self.project.clone()).await?;
-        let place = (&self.repository, &*self.folder);
+        let place =
+            Places { repository: &self.repository, folder: &self.folder, logs: self.logs.folder() };
         self.provider =
             Provider::prepare(self.service.config(), &self.repair, settings, place, &self.runner)
                 .await?;
@@ -122,6 +132,11 @@ impl Job {
                     .join(" && "),
             )
             .into()
+    }
+
+    /// The working folder's counterpart in another checkout.
+    pub fn folder_in(&self, root: &Path) -> PathBuf {
+        root.join(self.place()).components().collect()
     }
 
     /// The working folder as seen from the root.
@@ -183,16 +198,25 @@ pub fn candidates(repair: &Repair, repository: &Repository) -> Result<(PathBuf, 
 
 fn choose(repair: &Repair, folder: &Path, mut candidates: Vec<Profile>) -> Result<Option<Profile>> {
     let names = Vec::from_iter(candidates.iter().map(|profile| profile.name.as_str())).join(", ");
-    let (folder, needs_one) = (
-        folder.display(),
-        repair.profile.is_some()
-            || repair.request.is_none() && matches!(repair.cause, Cause::Build),
-    );
+    let needs_one = repair.profile.is_some()
+        || repair.request.is_none() && matches!(repair.cause, Cause::Build);
     if candidates.is_empty() && needs_one {
+        let dir = |inner: &PathBuf| {
+            repair.dir.iter().chain([inner]).collect::<PathBuf>().display().to_string()
+        };
+        let others = match &profiles::below(folder)[..] {
+            [] => String::new(),
+            inner => format!(
+                "these folders have one: {}; choose with --dir, or ",
+                named(&Vec::from_iter(inner.iter().map(dir)))
+            ),
+        };
         return Err(Error::invalid(format!(
-            "no build was detected in {folder}; give its command after `--`"
+            "no build was detected in {}; {others}give its command after `--`",
+            folder.display()
         )));
     }
+    let folder = folder.display();
     candidates.retain(|profile| repair.profile.as_ref().is_none_or(|name| profile.name == *name));
     match (candidates.len(), &repair.profile) {
         (0, Some(name)) => {

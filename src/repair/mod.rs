@@ -40,7 +40,7 @@ use crate::{
 pub struct RepairSettings {
     /// The repository's root.
     pub repository: PathBuf,
-    /// Its provider: the one chosen, else codex, or OpenCode if only that is installed.
+    /// Its provider: the one chosen, else the first that is installed of codex, OpenCode and Claude Code.
     pub engine: Family,
     /// Off unless it was switched on.
     pub auto_approve: bool,

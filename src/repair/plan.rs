@@ -25,6 +25,9 @@ pub struct RepairPlan {
     pub profile: Option<Profile>,
     /// The provider.
     pub engine: Family,
+    /// The model in words, with its effort and provider where the user has chosen them.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub model: String,
     /// Whether auto-approve is on.
     pub auto_approve: bool,
     /// What that setting does for this engine and mode.
@@ -51,6 +54,7 @@ impl RepairPlan {
             folder: job.folder.clone(),
             profile: job.profile.clone(),
             engine: provider.spec.family.clone(),
+            model: provider.model.clone(),
             auto_approve: provider.auto_approve,
             auto_approve_means: provider.auto_approve_means().into(),
             notes: job
@@ -60,7 +64,12 @@ impl RepairPlan {
                 .chain(provider.notes.iter().cloned())
                 .collect(),
             argv: provider.argv.clone(),
-            prompt: prompt::compose(&job, prompt::Evidence::NotRun, &job.conflicts),
+            prompt: prompt::compose(
+                &job,
+                prompt::Evidence::NotRun,
+                &job.conflicts,
+                &Default::default(),
+            ),
             problem: provider.launch.as_ref().err().cloned(),
             job: Box::new(job),
         }
@@ -96,6 +105,7 @@ pub fn facts(job: &Job, failed: &str) -> String {
     facts.extend(job.ci.as_ref().map(|ci| ("failed in CI", ci.to_string())));
     facts.extend((!job.conflicts.is_empty()).then(|| ("conflicts", named(&names(&job.conflicts)))));
     facts.push(("provider", format!("{} {}", provider.spec.family, provider.version)));
+    facts.push(("model", provider.model.clone()));
     facts.push(("auto-approve", format!("{switch}: {}", provider.auto_approve_means())));
     facts.extend(provider.notes.iter().map(|note| ("note", note.clone())));
     // A line break in a name must not pass for a further fact.

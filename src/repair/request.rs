@@ -126,7 +126,8 @@ impl Repair {
         self
     }
 
-    /// Chooses [`Family::CODEX`] or [`Family::OPENCODE`]. The choice is remembered for the repository.
+    /// Chooses [`Family::CODEX`], [`Family::CLAUDE`] or [`Family::OPENCODE`]. The choice is remembered for
+    /// the repository.
     pub fn engine(mut self, family: Family) -> Self {
         self.engine = Some(family);
         self

@@ -7,18 +7,18 @@ use tokio::sync::mpsc;
 
 use super::{
     agent::{
-        interactive,
+        failure, interactive,
         one_shot::{self, Finished},
     },
     blocking,
     build::{self, Built},
     changes::AgentChanges,
-    evidence::prompt::{self, Evidence},
+    evidence::prompt::{self, Evidence, WholeLogs},
     job::Job,
     plan,
     reporter::Reporter,
     request::Consent,
-    verdict::Observations,
+    verdict::{Observations, experiment},
 };
 use crate::{
     Answer, Ask, AskType, Decision, Error, Payload, Result, SessionId, TurnId,
@@ -40,6 +40,8 @@ pub struct Run<'a> {
     findings: Vec<Finding>,
     /// The verdict if nothing more is learnt.
     standing: Verdict,
+    /// Why the last attempt's agent failed, and the cure.
+    agent_failure: Option<String>,
 }
 
 impl<'a> Run<'a> {
@@ -58,6 +60,7 @@ impl<'a> Run<'a> {
             changes: AgentChanges::new(job, turn.clone()),
             findings: Vec::new(),
             standing: Verdict::Unverified,
+            agent_failure: None,
         }
     }
 
@@ -74,6 +77,8 @@ impl<'a> Run<'a> {
         drop(lock);
         if let Err(error) = &outcome {
             self.reporter.error(error.kind().as_str(), &error.to_string()).await;
+            self.findings
+                .insert(0, Finding::note(error.kind().as_str(), error.to_string()).in_headline());
         }
         self.findings
             .iter_mut()
@@ -98,7 +103,7 @@ impl<'a> Run<'a> {
         if job.repair.consent == Consent::Given {
             self.remember_choices().await?;
         }
-        let (before, is_flaky) = self.reproduce().await;
+        let (before, is_flaky) = self.reproduce().await?;
         if job.runner.cancel.is_cancelled() {
             return Ok(Verdict::Cancelled);
         }
@@ -122,25 +127,25 @@ impl<'a> Run<'a> {
     }
 
     /// The build as it is, and whether it failed and then passed.
-    async fn reproduce(&mut self) -> (Built, bool) {
+    async fn reproduce(&mut self) -> Result<(Built, bool)> {
         if self.job.profile.is_none() {
-            return (Built::default(), false);
+            return Ok((Built::default(), false));
         }
         let began = self.begin(Stage::Reproduce, 1).await;
-        let mut built = build::run(self.job, self.reporter).await;
+        let mut built = build::run(self.job, None, self.reporter).await?;
         let deserves_another = built
             .failure
             .as_ref()
             .is_some_and(|failure| matches!(failure.end, CommandEnd::Exited(_)));
         if deserves_another {
-            built = build::run(self.job, self.reporter).await;
+            built = build::run(self.job, None, self.reporter).await?;
         }
         self.finish(Stage::Reproduce, began).await;
         let is_flaky = deserves_another && built.failure.is_none();
         self.findings.extend(is_flaky.then(|| {
             Finding::note("flaky", "the build failed, and then passed with nothing changed")
         }));
-        (built, is_flaky)
+        Ok((built, is_flaky))
     }
 
     async fn get_consent(&mut self, before: &Built) -> Result<bool> {
@@ -179,13 +184,24 @@ impl<'a> Run<'a> {
     async fn make_attempts(&mut self, before: &Built) -> Result<Verdict> {
         let job = self.job;
         let (mut latest, mut unresolved): (Option<Built>, _) = (None, job.conflicts.clone());
+        let mut logs = WholeLogs::default();
+        if let Some(ci) = &job.ci {
+            logs.ci = job.logs.write("ci.log", &ci.log).await;
+        }
         for attempt in 1..=job.repair.attempts {
             let known = latest.as_ref().unwrap_or(before);
             let evidence = known.failure.as_ref().map_or(Evidence::Passes, |failure| {
                 Evidence::Fails { failure, is_retry: attempt > 1 }
             });
-            self.let_agent_work(attempt, prompt::compose(job, evidence, &unresolved)).await?;
-            let after = self.verify(attempt).await;
+            logs.build = match &known.failure {
+                Some(failure) => {
+                    job.logs.write(&format!("build-{attempt}.log"), &failure.log).await
+                }
+                None => None,
+            };
+            self.let_agent_work(attempt, prompt::compose(job, evidence, &unresolved, &logs))
+                .await?;
+            let after = self.verify(attempt).await?;
             if job.runner.cancel.is_cancelled() {
                 return Ok(Verdict::Cancelled);
             }
@@ -199,7 +215,8 @@ impl<'a> Run<'a> {
                     (now, _) => now.is_none(),
                 };
             (latest, unresolved) = (Some(after), marked);
-            if !is_done && repeats && attempt < job.repair.attempts {
+            if !is_done && repeats && self.agent_failure.is_none() && attempt < job.repair.attempts
+            {
                 self.findings.push(Finding::note(
                     "failure_repeated",
                     format!("attempt {attempt} left the same failure, so no other was made"),
@@ -231,7 +248,7 @@ impl<'a> Run<'a> {
             start => Some(start?),
         };
         let prefix = format!("{attempt}_");
-        let finished = match job.provider.is_interactive() {
+        let finished = match job.provider.runs_as_session() {
             _ if job.runner.cancel.is_cancelled() => {
                 Ok(Finished { end: CommandEnd::Cancelled, complaint: None })
             }
@@ -246,34 +263,23 @@ impl<'a> Run<'a> {
         let Finished { end, complaint } = finished?;
         let result = end.result(&call.id, String::new());
         self.reporter.activity(Activity::ToolEnded(Box::new((call, result)))).await;
-        if end == CommandEnd::TimedOut {
-            let limit = humantime::format_duration(job.service.limits().repair_agent);
-            self.reporter
-                .error(
-                    "timeout",
-                    &format!("the agent was ended after {limit} (the limit `repair_agent`)"),
-                )
-                .await;
-        } else if let Some(complaint) = complaint {
-            self.reporter
-                .error(
-                    "agent_failed",
-                    format!("the agent failed ({end}): {complaint}").trim_end_matches([':', ' ']),
-                )
-                .await;
+        self.agent_failure = None;
+        if let Some(Message { code, message, .. }) = failure::describe(job, end, complaint) {
+            self.reporter.error(&code, &message).await;
+            self.agent_failure = Some(message);
         }
         self.finish(Stage::Agent, began).await;
         Ok(())
     }
 
-    async fn verify(&self, attempt: u32) -> Built {
+    async fn verify(&self, attempt: u32) -> Result<Built> {
         if self.job.profile.is_none() || self.job.runner.cancel.is_cancelled() {
-            return Built::default();
+            return Ok(Built::default());
         }
         let began = self.begin(Stage::Verify, attempt).await;
-        let built = build::run(self.job, self.reporter).await;
+        let built = build::run(self.job, None, self.reporter).await?;
         self.finish(Stage::Verify, began).await;
-        built
+        Ok(built)
     }
 
     async fn judge(
@@ -282,13 +288,32 @@ impl<'a> Run<'a> {
         after: &Built,
         unresolved: &[TreePath],
     ) -> Result<Verdict> {
-        self.findings.extend(self.changes.weakenings().await?);
+        let job = self.job;
+        let (weakenings, checks) = self.changes.examine().await?;
+        self.findings.extend(weakenings);
+        let has_passed = job.profile.is_some() && after.failure.is_none() && unresolved.is_empty();
+        let tried = if has_passed && !checks.is_empty() {
+            experiment::run(job, self.reporter, checks).await
+        } else {
+            None
+        };
+        if job.runner.cancel.is_cancelled() {
+            return Ok(Verdict::Cancelled);
+        }
+        self.findings.extend(tried);
+        let repository = job.repository.clone();
+        let unfinished = match job.conflicts[..] {
+            [] => None,
+            _ => blocking(move || Ok(repository.unfinished_command())).await?,
+        };
         let outcome = Observations {
             job: self.job,
             before,
             after,
             changes: &self.changes.files(),
             unresolved,
+            unfinished,
+            agent_failure: self.agent_failure.as_deref(),
         };
         Ok(outcome.judge(&mut self.findings))
     }

@@ -36,6 +36,8 @@ pub struct Config {
     pub(crate) prices: Arc<BTreeMap<String, Price>>,
     pub(crate) ceilings: Ceilings,
     binaries: BTreeMap<Family, PathBuf>,
+    /// Where engines are installed.
+    engines_dir: Option<PathBuf>,
 }
 
 /// Where [`Config::install_command`] puts an engine.
@@ -53,10 +55,18 @@ impl Config {
     /// share one.
     pub fn new(data_dir: impl AsRef<Path>) -> Self {
         let data_dir = data_dir.as_ref();
+        let data_dir = std::path::absolute(data_dir).unwrap_or(data_dir.into());
         Self {
-            data_dir: Some(std::path::absolute(data_dir).unwrap_or(data_dir.into())),
+            engines_dir: Some(data_dir.join("engines")),
+            data_dir: Some(data_dir),
             ..Self::in_memory()
         }
+    }
+
+    /// Keeps sessions in memory if the data folder has no store yet. Its engines are still found.
+    pub fn without_new_store(mut self) -> Self {
+        self.data_dir.take_if(|folder| !folder.join(crate::store::FILE_NAME).exists());
+        self
     }
 
     /// Keeps sessions in memory, until the service is dropped.
@@ -71,6 +81,7 @@ impl Config {
             prices: Arc::default(),
             ceilings: Ceilings::default(),
             binaries: BTreeMap::new(),
+            engines_dir: None,
         }
     }
 
@@ -184,7 +195,30 @@ impl Config {
 
     /// What to tell people to do when an engine is logged out, such as "run `codex login`".
     pub fn login_advice(&self, family: &Family) -> Result<String> {
-        self.row(family).map(|row| row.login_advice())
+        self.row(family).map(|row| self.advice_to_log_in(row))
+    }
+
+    pub(crate) fn advice_to_log_in(&self, row: &FamilyRow) -> String {
+        let command = self.login_command(row);
+        command.map_or("log in with its own command".into(), |command| format!("run `{command}`"))
+    }
+
+    /// It has the program's whole path if we found that where a terminal would not, as in the data folder.
+    pub(crate) fn login_command(&self, row: &FamilyRow) -> Option<String> {
+        let command = row.login.command.as_ref()?;
+        let with_path = || {
+            let rest = command
+                .strip_prefix(&row.binary)
+                .filter(|rest| rest.is_empty() || rest.starts_with(' '))?;
+            let found = locate::find(&row.binary, &self.search_path())
+                .filter(|_| self.named_binary(row).is_none())?;
+            let path = locate::variable(&self.environment, "PATH").unwrap_or_default();
+            let is_on_path =
+                std::env::split_paths(path).any(|folder| found.parent() == Some(&folder));
+            let program = shlex::try_quote(found.to_str().filter(|_| !is_on_path)?).ok()?;
+            Some(format!("{program}{rest}"))
+        };
+        Some(with_path().unwrap_or_else(|| command.clone()))
     }
 
     /// The command that installs an engine from npm. It uses no shell; show it, ask, and run it.
@@ -209,7 +243,7 @@ impl Config {
             command.arg(npm.with_file_name("node_modules").join("npm/bin/npm-cli.js"));
         }
         command.env_clear().envs(self.launch_environment(None)).arg("install");
-        match (scope, self.engines_dir()) {
+        match (scope, &self.engines_dir) {
             (InstallScope::Global, _) => command.arg("--global"),
             (InstallScope::DataDir, Some(folder)) => command.arg("--prefix").arg(folder),
             (InstallScope::DataDir, None) => {
@@ -238,7 +272,7 @@ impl Config {
     pub(crate) fn search_path(&self) -> Vec<PathBuf> {
         locate::search_path(
             &self.environment,
-            self.engines_dir().map(|folder| folder.join("node_modules").join(".bin")),
+            self.engines_dir.as_ref().map(|folder| folder.join("node_modules").join(".bin")),
         )
     }
 
@@ -265,10 +299,6 @@ impl Config {
         environment
             .retain(|name, _| !WITHHELD.iter().any(|withheld| name.eq_ignore_ascii_case(withheld)));
         environment
-    }
-
-    fn engines_dir(&self) -> Option<PathBuf> {
-        self.data_dir.as_ref().map(|folder| folder.join("engines"))
     }
 }
 

@@ -127,7 +127,7 @@ impl Service {
             return self.examine_login(row, &launch, diagnosis).await;
         }
         let mut lease = self.shared.lease(spec).ok()?;
-        examine_server(&mut lease, row, spec, diagnosis).await;
+        examine_server(&mut lease, &self.config().advice_to_log_in(row), spec, diagnosis).await;
         lease.close().await;
 
         let cure = "upgrade turnwire, or install a codex that it is tested with: `npm install --global @openai/codex@0.177.3`";
@@ -152,7 +152,12 @@ impl Service {
         let outcome = self.open_and_close(spec).await;
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::LoggedOut) {
             let logged_out = Err(Error::new(ErrorKind::LoggedOut, "not logged in"));
-            return diagnosis.require("login", logged_out, |()| String::new(), &row.login_advice());
+            return diagnosis.require(
+                "login",
+                logged_out,
+                |()| String::new(),
+                &self.config().advice_to_log_in(row),
+            );
         }
         let cure = format!("run `{}` yourself in this folder to see why", row.binary);
         diagnosis.require("server", outcome, |()| "it starts and opens a session".into(), &cure)
@@ -206,12 +211,17 @@ impl Service {
                 name: "login",
                 status: Health::Warning,
                 detail,
-                cure: Some(row.login_advice()),
+                cure: Some(self.config().advice_to_log_in(row)),
             });
             return None;
         }
         diagnosis
-            .require("login", printed, |_| format!("{command} finds a login"), &row.login_advice())
+            .require(
+                "login",
+                printed,
+                |_| format!("{command} finds a login"),
+                &self.config().advice_to_log_in(row),
+            )
             .map(drop)
     }
 
@@ -257,7 +267,7 @@ impl Service {
 
 async fn examine_server(
     lease: &mut Lease,
-    row: &FamilyRow,
+    login_advice: &str,
     spec: &SessionSpec,
     diagnosis: &mut Diagnosis,
 ) -> Option<()> {
@@ -276,7 +286,7 @@ async fn examine_server(
             LoginState::NotNeeded => Ok("its model provider needs no login".to_owned()),
             LoginState::With(kind) => Ok(format!("logged in ({kind})")),
         });
-    diagnosis.require("login", login, String::clone, &row.login_advice());
+    diagnosis.require("login", login, String::clone, login_advice);
 
     let sandbox = lease.call(Call::run_sandboxed(HARMLESS_COMMAND)).await.and_then(|result| {
         match reply::command_failure(&result) {

@@ -6,10 +6,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Service, Session, Turn,
+    family::LaunchFiles,
     in_process_engine::InProcessEngine,
     intake,
     pool::Lease,
-    shared::REPAIRS,
+    shared::{REPAIRS, stored_tag},
     work::{StartingFiles, Workspace},
 };
 use crate::{
@@ -24,6 +25,13 @@ impl Service {
     /// Marks the processes that whoever recovers from our death is to end.
     pub(crate) fn owner_tag(&self) -> String {
         self.shared.pool.owner_tag.clone()
+    }
+
+    /// A temporary folder of the session that has, or will have, this tag. Whoever recovers from our death
+    /// deletes it.
+    pub(crate) fn temporary_files(&self, tag: &str, purpose: &str) -> LaunchFiles {
+        let tag = stored_tag(&self.shared.store, tag);
+        LaunchFiles::new(&self.shared.config.environment, &format!("{tag}-{purpose}"))
     }
 
     /// A token that a shutdown cancels too.
@@ -50,12 +58,12 @@ impl Service {
     /// Starts a session of one turn, which `serve` runs. It is dropped if the turn never reaches it.
     pub(crate) async fn start_in_process<F: Future<Output = ()> + Send + 'static>(
         &self,
-        spec: SessionSpec,
+        (spec, tag): (SessionSpec, String),
         prompt: Prompt,
         serve: impl FnOnce(InProcessEngine, Turn) -> F + Send + 'static,
     ) -> Result<(Session, Turn)> {
         let mut new = intake::session(spec, &self.shared.config)?;
-        new.spec.is_repair = true;
+        (new.spec.is_repair, new.tag) = (true, tag);
         let first = intake::prompt(prompt, &new.spec, &self.shared.config)?;
         self.shared
             .uncancelled(|shared| async move {

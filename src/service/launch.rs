@@ -8,9 +8,10 @@ pub async fn for_session(
     mut launch: Launch,
     row: &FamilyRow,
     opening: &mut Opening,
+    login_advice: String,
 ) -> Result<Launch> {
     let spec = opening.spec.clone();
-    opening.terms = row.terms(&spec)?;
+    opening.terms = row.terms(&spec, login_advice)?;
     if row.protocol != Protocol::AppServer {
         launch.arguments.extend_from_slice(&row.posture_settings(spec.posture)?.arguments);
         // With the session's tag in its environment, no other session's launch equals this one.

@@ -74,6 +74,7 @@ impl Shared {
     async fn target_for(&self, spec: &SessionSpec, opening: &mut Opening) -> Result<Target> {
         let (row, mut target) = (self.config.row(&spec.family)?, self.target(spec)?);
         opening.spec = Arc::new(intake::in_force((*opening.spec).clone()));
+        opening.terms.login_advice = "run `codex login` where its server runs".into();
         if let Target::Local(mut launch) = target {
             // The folder may have gone since the session was made.
             intake::folder(spec.working_folder()).map_err(|error| {
@@ -87,7 +88,9 @@ impl Shared {
             })?;
             let work = tokio::time::timeout(self.limits.startup, async {
                 let hidden = self.disarm_git(spec, &mut launch).await;
-                let launch = launch::for_session(launch, row, opening).await?;
+                let launch =
+                    launch::for_session(launch, row, opening, self.config.advice_to_log_in(row))
+                        .await?;
                 if let Some(users) = hidden {
                     opening.terms.added_variable = Some(SETTINGS_VARIABLE);
                     let users = users

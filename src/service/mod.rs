@@ -182,7 +182,11 @@ impl Service {
     /// Every family that this service knows. It looks for their programs, and runs none.
     pub fn engines(&self) -> Vec<EngineInfo> {
         let config = &self.shared.config;
-        config.families.iter().map(|row| row.info(config.locate(&row.family).is_ok())).collect()
+        config
+            .families
+            .iter()
+            .map(|row| row.info(config.locate(&row.family).is_ok(), config.login_command(row)))
+            .collect()
     }
 
     /// The models in an engine's catalogue. Codex lists OpenAI's, whatever the provider.

@@ -181,8 +181,12 @@ fn follow_event(
             end_turn(db, turn, seq, result.status)
         }
         Payload::RepairResult(result) => db.run(
-            "UPDATE sessions SET verdict = ? WHERE key = ?",
-            params![result.verdict.as_str(), session.key],
+            "UPDATE sessions SET verdict = ?, caveat = ? WHERE key = ?",
+            params![
+                result.verdict.as_str(),
+                result.caveat().map(|finding| &finding.code),
+                session.key
+            ],
         ),
         Payload::Usage(usage) => totals::TOKENS.update(db, |total| *total = total.plus(*usage)),
         Payload::ApprovalResolved(resolution) if was_parked(resolution) => {

@@ -83,7 +83,7 @@ impl Db {
                 "DELETE FROM inbox WHERE session = ?",
                 // Until they are erased, these would count as waiting.
                 "UPDATE turns SET result_seq = 0 WHERE session = ? AND result_seq IS NULL",
-                "UPDATE sessions SET id = NULL, unclean = NULL, start_key = NULL, parent = NULL, cwd = '', title = '', memory = '', brief_spec = '', spending = '', last_turn = NULL, verdict = NULL WHERE key = ?",
+                "UPDATE sessions SET id = NULL, unclean = NULL, start_key = NULL, parent = NULL, cwd = '', title = '', memory = '', brief_spec = '', spending = '', last_turn = NULL, verdict = NULL, caveat = NULL WHERE key = ?",
                 "INSERT INTO forgetting VALUES (?)",
             ] {
                 db.run(sql, [session.key])?;

@@ -48,6 +48,7 @@ pub use self::{
     events::is_full_page,
     inbox::Seen,
     inheritance::Inheritance,
+    open::FILE_NAME,
     ownership::{Claim, User},
     rewinds::{RewindJob, StoredRewind},
     sessions::{NewSession, SessionRef},

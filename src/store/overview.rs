@@ -54,7 +54,7 @@ fn info_columns() -> String {
     let (first, next) =
         (format!("(sessions.key << {SEQ_BITS})"), format!("((sessions.key + 1) << {SEQ_BITS})"));
     format!(
-        "key, id, parent, title, created, {UPDATED}, memory, brief_spec, spending, last_turn, verdict,
+        "key, id, parent, title, created, {UPDATED}, memory, brief_spec, spending, last_turn, verdict, caveat,
          coalesce(
            (SELECT last_seq FROM streams WHERE session = sessions.key),
            (SELECT max(place) - {first} FROM events WHERE place > {first} AND place < {next}), 0) AS last_seq,
@@ -87,6 +87,7 @@ fn read_info(row: &Row) -> Result<SessionInfo> {
         meta: spec.meta,
         last_turn: optional_json_at(row, "last_turn")?,
         verdict: row.get::<_, Option<String>>("verdict")?.and_then(|word| word.parse().ok()),
+        caveat: row.get("caveat")?,
         usage: json_at::<Spending>(row, "spending")?.session.usage,
         budget: spec.oversight.budget,
         hit: None,

@@ -58,6 +58,9 @@ pub struct SessionInfo {
     /// A repair's, once it has one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verdict: Option<Verdict>,
+    /// The code of a finding to show with that verdict, such as `needs_changed_checks`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub caveat: Option<String>,
     /// What all its turns and sub-agents have used, the running ones included.
     #[serde(default)]
     #[cfg_attr(feature = "server", schemars(!default))]

@@ -96,6 +96,8 @@ limits! {
     checkpoint_file_bytes: usize = 64 * MIB,
     /// Bytes of untracked files that a checkpoint may have to copy. With more, none is taken.
     checkpoint_bytes: usize = 1000 * MIB,
+    /// Bytes that a repair may copy, to run its build with the checks as they were.
+    experiment_bytes: usize = 4000 * MIB,
 }
 
 trait Limit: Sized {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::SessionId;
+use super::{SessionId, payload::is_default};
 
 /// The payload of `repair_stage`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +45,13 @@ pub struct RepairResult {
     pub findings: Vec<Finding>,
 }
 
+impl RepairResult {
+    /// The first finding that the verdict is not to be shown without. A `fixed` with none is a plain fix.
+    pub fn caveat(&self) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.headline)
+    }
+}
+
 words! {
     /// How a repair ended.
     Verdict, "a verdict" {
@@ -79,14 +86,29 @@ pub struct Finding {
     pub message: String,
     /// Whether it makes a passing build count for less.
     pub weakens: bool,
+    /// Whether the verdict is not to be shown without it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub headline: bool,
+}
+
+impl Finding {
+    pub(crate) fn note(code: &str, message: impl Into<String>) -> Self {
+        Self {
+            code: code.into(),
+            path: None,
+            message: message.into(),
+            weakens: false,
+            headline: false,
+        }
+    }
+
+    pub(crate) fn in_headline(self) -> Self {
+        Self { headline: true, ..self }
+    }
 }
 
 #[cfg(feature = "repair")]
 impl Finding {
-    pub(crate) fn note(code: &str, message: impl Into<String>) -> Self {
-        Self { code: code.into(), path: None, message: message.into(), weakens: false }
-    }
-
     pub(crate) fn weakening(code: &str, message: impl Into<String>) -> Self {
         Self { weakens: true, ..Self::note(code, message) }
     }

@@ -22,7 +22,7 @@ pub(crate) enum Printed {
     Tool(crate::payload::ToolCall, Option<crate::payload::ToolResult>),
     Event(crate::Payload),
     Usage(crate::payload::Usage),
-    Failed(String),
+    Failed(crate::payload::Message),
     Other,
 }
 

@@ -56,7 +56,10 @@ pub fn parse(line: &str) -> serde_json::Result<Printed> {
         }
         "error" => {
             let said = error["data"]["message"].as_str().or(error["name"].as_str());
-            Printed::Failed(failure::sentence(said.unwrap_or_default()))
+            Printed::Failed(failure::classify(
+                error["data"]["statusCode"].as_u64(),
+                said.unwrap_or_default(),
+            ))
         }
         _ => Printed::Other,
     })

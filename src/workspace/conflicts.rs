@@ -16,6 +16,21 @@ impl Repository {
         Ok(BTreeSet::from_iter(paths).into_iter().collect())
     }
 
+    /// The git command that stopped at the conflicts, unless it is one that has nothing left to do.
+    #[cfg(feature = "repair")]
+    pub fn unfinished_command(&self) -> Option<&'static str> {
+        let folder = self.own_folder().ok()?;
+        let marks = [
+            ("rebase-apply/applying", "am"),
+            ("rebase-apply", "rebase"),
+            ("rebase-merge", "rebase"),
+            ("MERGE_HEAD", "merge"),
+            ("CHERRY_PICK_HEAD", "cherry-pick"),
+            ("REVERT_HEAD", "revert"),
+        ];
+        marks.into_iter().find(|mark| folder.join(mark.0).exists()).map(|mark| mark.1)
+    }
+
     /// Those of `paths` that hold a conflict marker.
     pub fn still_marked(&self, mut paths: Vec<TreePath>) -> Vec<TreePath> {
         let is_marker = |line: &str| {

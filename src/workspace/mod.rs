@@ -24,6 +24,8 @@ pub mod restore;
 mod scan;
 mod stamps;
 mod submodules;
+#[cfg(feature = "repair")]
+pub mod throwaway;
 mod tree;
 mod walk;
 pub mod worktree;

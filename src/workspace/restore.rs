@@ -255,10 +255,7 @@ impl Restorer<'_> {
             }
             Version::Link(id) => {
                 let target = path_of(&self.objects.content(id)?);
-                #[cfg(unix)]
-                return std::os::unix::fs::symlink(target, file);
-                #[cfg(windows)]
-                std::os::windows::fs::symlink_file(target, file)
+                super::disk::link(&target, file)
             }
             _ => Ok(()),
         }

@@ -59,6 +59,13 @@ pub async fn demo(config: &Config, args: &DemoFlags) -> Outcome {
         _ = signals.recv() => Ok(Exit::Interrupted),
     };
     service.shutdown().await;
+    if matches!(outcome, Ok(Exit::Done)) {
+        let login = config.login_advice(&Family::CODEX)?;
+        terminal::print(&paint(
+            DIM,
+            &format!("\nFor a real model, {login}, then `turnwire chat`."),
+        ))?;
+    }
     outcome
 }
 
@@ -82,7 +89,6 @@ async fn after_restart(session: &Session) -> Outcome {
             "A new codex process gave the model the earlier messages, with the codeword {CODEWORD}."
         ),
     ))?;
-    terminal::print(&paint(DIM, "\nFor a real model, run `codex login`, then `turnwire chat`."))?;
     Ok(Exit::Done)
 }
 

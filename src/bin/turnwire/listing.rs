@@ -76,11 +76,8 @@ fn cells(session: &SessionInfo) -> [String; 6] {
 /// A repair's verdict, or how the last turn ended.
 pub fn outcome(session: &SessionInfo) -> String {
     match (session.verdict, &session.last_turn) {
-        (Some(verdict), _) => verdict.to_string(),
-        (None, Some(turn)) => turn
-            .code
-            .iter()
-            .fold(turn.status.to_string(), |status, code| format!("{status} ({code})")),
+        (Some(verdict), _) => with_code(verdict, session.caveat.as_ref()),
+        (None, Some(turn)) => with_code(turn.status, turn.code.as_ref()),
         (None, None) => "-".into(),
     }
 }
@@ -92,4 +89,8 @@ pub fn age(time: SystemTime) -> String {
         .find(|unit| seconds >= unit.0)
         .unwrap_or((1, 's'));
     format!("{}{unit} ago", seconds / size)
+}
+
+pub fn with_code(outcome: impl std::fmt::Display, code: Option<&String>) -> String {
+    code.map_or(outcome.to_string(), |code| format!("{outcome} ({code})"))
 }

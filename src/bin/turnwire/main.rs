@@ -79,6 +79,8 @@ async fn execute(cli: Cli, owner_name: String) -> Outcome {
             with_service(config, async |service| chat::chat(service, *args).await).await
         }
         Command::Repair(args) => {
+            let config =
+                if args.dry_run && !args.settings { config.without_new_store() } else { config };
             with_service(config, async |service| repair::repair(service, *args).await).await
         }
         Command::Undo { repair, force } => {

@@ -150,6 +150,9 @@ impl Renderer {
             Payload::Notice(notice) if notice.code == "repair_launch" => {
                 self.facts(&notice.message)
             }
+            Payload::Notice(notice) if notice.code == "experiment" => {
+                self.line(labelled(BOLD, "Trying the checks:", &notice.message))
+            }
             Payload::RepairStage(stage) => {
                 self.is_repair = true;
                 self.line(report::stage(stage, elapsed));

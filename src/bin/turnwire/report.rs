@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use turnwire::payload::{RepairResult, RepairStage, Stage, Verdict};
 
-use crate::terminal::{BAD, BOLD, DIM, GOOD, WARN, labelled, paint};
+use crate::{
+    listing::with_code,
+    terminal::{BAD, BOLD, DIM, GOOD, WARN, labelled, paint},
+};
 
 const NAMED_FILES: usize = 40;
 
@@ -42,16 +45,17 @@ pub fn result(result: &RepairResult, elapsed: Duration) -> Vec<String> {
         Verdict::Fixed => (GOOD, "the build failed, and passes with the agent's changes"),
         Verdict::Flaky => (WARN, "the build failed, then passed with no file changed"),
         Verdict::ChecksWeakened => (BAD, "the build passes, but it checks less than it did"),
-        Verdict::StillFailing => (BAD, "our own check fails"),
+        Verdict::StillFailing => (BAD, "the build fails"),
         Verdict::Cancelled => (WARN, "nothing was verified"),
         _ => (WARN, "no local check shows whether the change works"),
     };
+    let caveat = result.caveat();
     let mut lines = vec![labelled(
-        style.bold(),
-        &format!("{}:", result.verdict),
-        &format!("{meaning} ({})", rounded(elapsed)),
+        if caveat.is_some() && style == GOOD { WARN } else { style }.bold(),
+        &format!("{}:", with_code(result.verdict, caveat.map(|finding| &finding.code))),
+        &format!("{} ({})", caveat.map_or(meaning, |finding| &finding.message), rounded(elapsed)),
     )];
-    for finding in &result.findings {
+    for finding in result.findings.iter().filter(|finding| Some(*finding) != caveat) {
         let place = finding.path.as_ref().map_or(String::new(), |path| format!("{path}: "));
         let (style, label) = if finding.weakens { (BAD, "  weakened:") } else { (WARN, "  note:") };
         lines.push(labelled(style, label, &format!("{place}{}", finding.message)));
@@ -62,7 +66,8 @@ pub fn result(result: &RepairResult, elapsed: Duration) -> Vec<String> {
     if let more @ 1.. = result.changed.len().saturating_sub(NAMED_FILES) {
         lines.push(paint(DIM, &format!("  and {more} more")));
     }
-    if !result.changed.is_empty() {
+    // After a crash, the finding says how to undo.
+    if !result.changed.is_empty() && caveat.is_none_or(|finding| finding.code != "crashed") {
         lines.push(paint(DIM, &format!("  `turnwire undo {}` puts them back", result.repair)));
     }
     lines

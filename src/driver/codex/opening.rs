@@ -135,7 +135,7 @@ impl ThreadOpener {
         if self.login == LoginState::Missing && self.layers().uses_default_provider() {
             return Err(Error::new(
                 ErrorKind::LoggedOut,
-                "codex is not logged in; run `codex login`",
+                format!("codex is not logged in; {}", self.plan.terms.login_advice),
             ));
         }
         if Confinement::of(&self.layers(), Release::of(&link.version)).drops_limits() {

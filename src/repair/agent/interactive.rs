@@ -1,4 +1,4 @@
-//! Runs an agent as an `ask` session would, and relays its requests and their answers.
+//! Runs an agent as a session would, and relays its requests and their answers.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -12,9 +12,9 @@ use super::{
     provider::Provider,
 };
 use crate::{
-    Decision, Result, SessionSpec, TurnId, TurnStatus,
+    Decision, Error, Result, SessionSpec, TurnId, TurnStatus,
     driver::protocol::{Activity, Opening, Order, Report, Speech},
-    payload::{Phase, Usage},
+    payload::{Message, Phase, Usage},
     plumbing::random,
     process::command::CommandEnd,
     process::sweep::{ProcessTree, SURVEY_INTERVAL, tag_variable},
@@ -99,13 +99,13 @@ pub async fn run(
         .await;
     }
     lease.close().await;
-    tree.end(Duration::ZERO).await.map_err(crate::Error::engine)?;
+    tree.end(Duration::ZERO).await.map_err(Error::engine)?;
     relay.close().await;
     Ok(finished.unwrap_or(Finished { end: CommandEnd::Cancelled, complaint: None }))
 }
 
 fn spec(provider: &Provider) -> SessionSpec {
-    let mut spec = provider.spec.clone();
+    let mut spec = SessionSpec { is_repair: !provider.is_interactive, ..provider.spec.clone() };
     if provider.is_codex() {
         spec.config = config::for_repair(&spec).0;
     }
@@ -125,7 +125,8 @@ struct Relay<'a> {
 impl Relay<'_> {
     /// Gives the agent's ending, if this is it.
     async fn pass_on(&mut self, report: Report) -> Option<Finished> {
-        let failed = |why: String| Some(Finished { end: CommandEnd::Failed, complaint: Some(why) });
+        let failed =
+            |why: Message| Some(Finished { end: CommandEnd::Failed, complaint: Some(why) });
         match report {
             Report::Activity(agent, mut activity) => {
                 self.note(&mut activity);
@@ -151,17 +152,14 @@ impl Relay<'_> {
                 return Some(Finished { end: CommandEnd::Exited(Some(0)), complaint: None });
             }
             Report::TurnEnded(ending) => {
-                return failed(
-                    ending.cause.map_or(format!("its turn ended as {}", ending.status), |cause| {
-                        cause.message
-                    }),
-                );
+                let unexplained = || Error::engine(format!("its turn ended as {}", ending.status));
+                return failed(ending.cause.unwrap_or_else(|| unexplained().into()));
             }
-            Report::Dropped(_, _, cause) => return failed(cause.message),
-            Report::Returned(_) => return failed("it did not take the prompt".into()),
-            Report::OpenFailed(error) | Report::Gone { error, .. } => {
-                return failed(error.to_string());
+            Report::Dropped(_, _, cause) => return failed(cause),
+            Report::Returned(_) => {
+                return failed(Error::engine("it did not take the prompt").into());
             }
+            Report::OpenFailed(error) | Report::Gone { error, .. } => return failed(error.into()),
             _ => {}
         }
         None

@@ -8,7 +8,7 @@ use crate::{
         acp::Retries,
         protocol::{Activity, Report, Speech},
     },
-    payload::ToolCall,
+    payload::{Message, ToolCall},
     process::command::CommandEnd,
     repair::{job::Job, reporter::Reporter},
     transport::{Incoming, lines::Lines},
@@ -16,14 +16,14 @@ use crate::{
         Printed,
         acp::error::without_routine,
         codex::{exec, exec_log::ExecLog},
-        opencode_run,
+        failure, opencode_run,
     },
 };
 
 /// How an agent ended, and why if it failed. None of its processes is left.
 pub struct Finished {
     pub end: CommandEnd,
-    pub complaint: Option<String>,
+    pub complaint: Option<Message>,
 }
 
 pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -> Result<Finished> {
@@ -55,7 +55,7 @@ pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -
             reporter.relay(prefix, None, Activity::Event(Payload::Notice(notice))).await;
         }
         if let Some(cause) = failure {
-            given_up = Some(cause.message);
+            given_up = Some(cause);
             running.stop();
         }
         while let Some(incoming) = lines.next() {
@@ -96,6 +96,7 @@ pub async fn run(job: &Job, prompt: String, prefix: &str, reporter: &Reporter) -
     let stderr = || {
         (running.end != CommandEnd::Cancelled && !running.end.is_success())
             .then(|| exec_log.map_or_else(|| without_routine(&running.stderr), ExecLog::rest))
+            .map(|printed| failure::classify(None, &printed))
     };
     Ok(Finished { end: running.end, complaint: complaint.or_else(stderr) })
 }

@@ -1,76 +1,81 @@
 //! Finds out, with no shell and no model, whether an engine could carry out a repair.
 
-use std::{fs, path::PathBuf, sync::LazyLock, time::Duration};
+use std::{fs, path::PathBuf, sync::LazyLock};
 
 use regex::Regex;
 
 use crate::{
-    Error, ErrorKind, Family, Posture, Result, SessionSpec,
+    Config, Error, ErrorKind, Result,
     driver::session::capture::Tail,
     process::command::{CommandEnd, Runner},
     process::{Launch, locate},
     repair::pattern,
-    service::family::FamilyRow,
-    wire::opencode,
+    service::family::{FamilyRow, codex},
+    wire::{codex::users_setup::default_model, opencode},
 };
 
-const KEPT_BYTES: usize = 8_000;
+/// `codex exec` takes a key from this variable, and from no other.
+pub const CODEX_KEY: &str = "CODEX_API_KEY";
+/// Enough for codex's catalogue of models.
+const KEPT_BYTES: usize = 8 << 20;
 
-static NAMES_A_PROVIDER: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^\s*model_provider\s*="));
 static SANDBOX_FAILURE: LazyLock<Regex> = LazyLock::new(|| {
     pattern("(?i)bwrap|bubblewrap|namespace|landlock|seccomp|sandbox[-_ ](exec|apply)")
 });
 
 pub struct Probe<'a> {
-    pub launch: &'a Launch,
+    pub launch: Launch,
     pub row: &'a FamilyRow,
-    pub spec: &'a SessionSpec,
+    pub config: &'a Config,
     pub runner: &'a Runner,
-    pub deadline: Duration,
 }
 
 impl Probe<'_> {
-    /// Fills in the version, and gives advice if the engine is only likely to fail.
-    pub async fn check(&self, version: &mut String) -> Result<Option<String>> {
+    pub async fn version(&self) -> Result<String> {
         let (end, printed) = self.run("--version").await?;
         if !end.is_success() {
             return Err(self.unusable(&format!("`--version`: {end}: {:.600}", printed.trim())));
         }
-        if let Some(number) =
-            printed.split_whitespace().rfind(|word| word.starts_with(|c: char| c.is_ascii_digit()))
-        {
-            *version = format!("{number:.40}");
-        }
-        if self.spec.family != Family::CODEX {
-            return self.check_opencode_login().await.map(|()| None);
-        }
-        let advice = self.check_codex_login().await?;
-        self.check_sandbox().await.map(|()| advice)
+        let is_number = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit());
+        Ok(format!("{:.40}", printed.split_whitespace().rfind(is_number).unwrap_or("unknown")))
     }
 
-    async fn check_codex_login(&self) -> Result<Option<String>> {
-        let has_key =
-            ["CODEX_API_KEY", "OPENAI_API_KEY"].iter().any(|name| self.variable(name).is_some());
-        let names_provider = ["model_provider", "openai_base_url"]
-            .iter()
-            .any(|key| self.spec.config.contains_key(*key));
-        if names_provider {
-            return Ok(None);
+    pub async fn codex_login(&self, takes_key: bool) -> Result<()> {
+        if !self.run("login status").await?.1.contains("Not logged in") {
+            return Ok(());
         }
-        let home = self.variable("CODEX_HOME").or_else(|| Some(self.home()?.join(".codex")));
-        let own = home.and_then(|home| fs::read(home.join("config.toml")).ok()).unwrap_or_default();
-        if NAMES_A_PROVIDER.is_match(&encoding_rs::UTF_8.decode(&own).0) {
-            let advice = "Your config.toml names a model provider, and this codex will not read that file. Pass the provider with -c, or use --interactive.";
-            return Ok((self.spec.posture != Posture::Ask).then(|| advice.into()));
-        }
-        if has_key || !self.run("login status").await?.1.contains("Not logged in") {
-            Ok(None)
-        } else {
-            Err(self.logged_out())
+        let key = match (takes_key, self.variable("OPENAI_API_KEY")) {
+            (true, Some(_)) => {
+                format!(", or set {CODEX_KEY}: `codex exec` does not use OPENAI_API_KEY")
+            }
+            (true, None) => format!(", or set {CODEX_KEY}"),
+            (false, _) => String::new(),
+        };
+        Err(self.logged_out(&key))
+    }
+
+    /// From the list that codex last fetched, or else its own. Asking for a fresh one would use the network.
+    pub async fn codex_default_model(&self) -> Option<String> {
+        let fetched =
+            fs::read_to_string(codex::home(&self.launch.environment).join("models_cache.json"));
+        match fetched.ok().as_deref().and_then(default_model) {
+            None => {
+                self.run("debug models --bundled").await.ok()?.1.lines().find_map(default_model)
+            }
+            known => known,
         }
     }
 
-    async fn check_opencode_login(&self) -> Result<()> {
+    pub async fn claude_login(&self) -> Result<()> {
+        match self.run("auth status").await?.1 {
+            printed if printed.contains("\"loggedIn\": false") => {
+                Err(self.logged_out(", or set ANTHROPIC_API_KEY"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn opencode_login(&self) -> Result<()> {
         let folder = self
             .variable("XDG_CONFIG_HOME")
             .or_else(|| Some(self.home()?.join(".config")))
@@ -80,10 +85,9 @@ impl Probe<'_> {
             fs::read_to_string(folder.join(name))
                 .is_ok_and(|text| text.contains("\"provider\"") || text.contains("\"model\""))
         };
-        let is_configured = !self.spec.config.is_empty()
-            || [opencode::CONFIG_VARIABLE, "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"]
-                .iter()
-                .any(|name| self.variable(name).is_some())
+        let is_configured = [opencode::CONFIG_VARIABLE, "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"]
+            .iter()
+            .any(|name| self.variable(name).is_some())
             || ["opencode.json", "opencode.jsonc", "config.json"].iter().any(names_provider);
         if is_configured {
             return Ok(());
@@ -94,14 +98,14 @@ impl Probe<'_> {
                 if printed.contains(" 0 credentials")
                     && !printed.contains("environment variable") =>
             {
-                Err(self.logged_out())
+                Err(self.logged_out(", or name a provider with -c"))
             }
             _ => Ok(()),
         }
     }
 
     /// A broken sandbox is reported only to the model, which would then keep trying at the user's cost.
-    async fn check_sandbox(&self) -> Result<()> {
+    pub async fn codex_sandbox(&self) -> Result<()> {
         match self.run(if cfg!(windows) { "sandbox -- whoami" } else { "sandbox -- true" }).await? {
             (end, printed) if !end.is_success() && SANDBOX_FAILURE.is_match(&printed) => {
                 Err(Error::engine(format!(
@@ -117,11 +121,13 @@ impl Probe<'_> {
     async fn run(&self, arguments: &str) -> Result<(CommandEnd, String)> {
         let launch = Launch {
             arguments: arguments.split(' ').map(String::from).collect(),
+            // In the project, its own settings could pass for the user's.
+            folder: self.home().filter(|home| home.is_dir()),
             ..self.launch.clone()
         };
         let mut running = self
             .runner
-            .merged(&launch, self.deadline)
+            .merged(&launch, self.config.limits.startup)
             .map_err(|error| self.unusable(&error.to_string()))?;
         let mut tail = Tail::new(KEPT_BYTES);
         while let Some(bytes) = running.next().await {
@@ -149,14 +155,11 @@ impl Probe<'_> {
         )
     }
 
-    fn logged_out(&self) -> Error {
+    fn logged_out(&self, otherwise: &str) -> Error {
+        let advice = self.config.advice_to_log_in(self.row);
         Error::new(
             ErrorKind::LoggedOut,
-            format!(
-                "{} is not logged in; {}, or name a provider with -c",
-                self.row.family,
-                self.row.login_advice()
-            ),
+            format!("{} is not logged in; {advice}{otherwise}", self.row.family),
         )
     }
 }

@@ -1,16 +1,19 @@
 //! Runs a profile's commands in order, up to the first that fails.
 
+mod output;
 pub mod profiles;
+mod tally;
 
 use std::{
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::SystemTime,
 };
 
 use serde_json::json;
 
+use self::output::StepOutput;
 use super::{
-    BuildStep, Profile,
+    BuildStep, Profile, blocking,
     evidence::{
         excerpt::Excerpt,
         log::{Cleaner, Line},
@@ -18,24 +21,25 @@ use super::{
     job::Job,
     reporter::Reporter,
     spelled,
-    verdict::weakening::tally,
 };
 use crate::{
     Config, Error, Result,
-    driver::{
-        protocol::Activity,
-        session::capture::{Capture, Tail, gap},
-    },
+    driver::protocol::Activity,
     payload::ToolCall,
     plumbing::random,
     process::command::CommandEnd,
     process::{Launch, locate},
+    workspace::throwaway::Throwaway,
 };
 
-/// Past this much of one command's output, the transcript gets only a sample each second.
-const STREAMED_BYTES: u64 = 8 << 20;
-const SAMPLE_BYTES: usize = 1024;
-const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+const VARIABLES: [(&str, &str); 3] = [
+    // Otherwise some runners watch for changes and never end, or write the snapshots that they lack.
+    ("CI", "true"),
+    // In CI, Yarn would refuse a dependency that an agent with no network has added.
+    ("YARN_ENABLE_IMMUTABLE_INSTALLS", "false"),
+    // Python would not notice an edit of the same size within the same second.
+    ("PYTHONDONTWRITEBYTECODE", "1"),
+];
 
 #[derive(Default)]
 pub struct Built {
@@ -50,12 +54,14 @@ pub struct BuildFailure {
     pub command: String,
     pub end: CommandEnd,
     pub excerpt: Excerpt,
+    /// All that the command printed, cleaned.
+    pub log: String,
 }
 
 impl BuildFailure {
     pub fn repeats(&self, earlier: &Self) -> bool {
-        (&self.stage, self.end, self.excerpt.signature())
-            == (&earlier.stage, earlier.end, earlier.excerpt.signature())
+        (&self.stage, self.end, &self.excerpt.signature)
+            == (&earlier.stage, earlier.end, &earlier.excerpt.signature)
     }
 }
 
@@ -82,12 +88,14 @@ fn program(name: &str, folder: &Path, config: &Config) -> Option<PathBuf> {
     }
 }
 
-pub async fn run(job: &Job, reporter: &Reporter) -> Built {
-    let mut built = Built::default();
+/// Runs the build in the repair's folder, or in its counterpart in `copy`.
+pub async fn run(job: &Job, copy: Option<&Throwaway>, reporter: &Reporter) -> Result<Built> {
+    let (began, mut tests, mut failed) = (SystemTime::now(), tally::Tally::default(), None);
+    let folder = copy.map_or(job.folder.clone(), |copy| job.folder_in(&copy.root));
     for step in job.steps() {
         let command = job.redactor.text(&spelled(&step.command)).into_owned();
         let input =
-            json!({"command": command, "cwd": job.folder.to_string_lossy(), "stage": step.stage});
+            json!({"command": command, "cwd": folder.to_string_lossy(), "stage": step.stage});
         let call = ToolCall {
             id: format!("build_{}", random()),
             tool: "command".into(),
@@ -95,55 +103,81 @@ pub async fn run(job: &Job, reporter: &Reporter) -> Built {
             input,
         };
         reporter.activity(Activity::ToolBegan(Box::new(call.clone()))).await;
-        let mut output = StepOutput::new(job, &call.id);
-        let end = run_step(job, step, &mut output, reporter).await;
+        let mut output = StepOutput::new(job, &call.id, &mut tests);
+        let end = match launch(job.service.config(), step, &folder, copy) {
+            Some(launch) if !job.runner.cancel.is_cancelled() => {
+                run_step(job, &launch, &mut output, reporter).await
+            }
+            _ => CommandEnd::Cancelled,
+        };
         output.stream(reporter, true).await;
         let result = end.result(&call.id, output.kept.into_text());
         reporter.activity(Activity::ToolEnded(Box::new((call, result)))).await;
-        built.tests = built.tests.saturating_add(output.tests.count());
-        built.failed_tests = built.failed_tests.saturating_add(output.tests.failed);
         if !end.is_success() {
-            built.failure = Some(BuildFailure {
-                stage: step.stage.clone(),
-                command,
-                end,
-                excerpt: output.excerpt,
-            });
+            failed = Some((step.stage.clone(), command, end, output.log));
             break;
         }
     }
-    built
+    blocking(move || {
+        if tests.is_of_gradle {
+            // A build that passed has all its reports, though it may have had no cause to write them again.
+            let since = if failed.is_some() { began } else { SystemTime::UNIX_EPOCH };
+            tests.add_gradle_reports(&folder, since);
+        }
+        let failure = failed.map(|(stage, command, end, log)| {
+            let log = if end == CommandEnd::Cancelled { String::new() } else { log.into_text() };
+            BuildFailure { stage, command, end, excerpt: Excerpt::of(&log), log }
+        });
+        Ok(Built { failure, tests: tests.count(), failed_tests: tests.failed })
+    })
+    .await
+}
+
+fn launch(
+    config: &Config,
+    step: &BuildStep,
+    folder: &Path,
+    copy: Option<&Throwaway>,
+) -> Option<Launch> {
+    let (mut words, mut environment) = (step.command.clone(), config.launch_environment(None));
+    if let Some(copy) = copy {
+        words.iter_mut().for_each(|word| *word = copy.relocated(word));
+        for value in environment.values_mut() {
+            *value = value.to_str().map_or(value.clone(), |text| copy.relocated(text).into());
+        }
+        // In a folder that it shared with the user's builds, Cargo would take the copy's results for theirs.
+        environment
+            .retain(|name, _| name != "CARGO_TARGET_DIR" && name != "CARGO_BUILD_TARGET_DIR");
+        if folder.join("Cargo.toml").exists() {
+            environment.insert("CARGO_TARGET_DIR".into(), folder.join("target").into());
+        }
+    }
+    environment.extend(VARIABLES.map(|(name, value)| (name.into(), value.into())));
+    environment.insert("PWD".into(), folder.into());
+    let (name, arguments) = words.split_first()?;
+    let found = program(name, folder, config).unwrap_or(name.into());
+    Some(Launch {
+        program: match copy.zip(found.to_str()) {
+            Some((copy, path)) => copy.relocated(path).into(),
+            None => found,
+        },
+        arguments: arguments.into(),
+        environment,
+        folder: Some(folder.into()),
+    })
 }
 
 async fn run_step(
     job: &Job,
-    step: &BuildStep,
-    output: &mut StepOutput,
+    launch: &Launch,
+    output: &mut StepOutput<'_>,
     reporter: &Reporter,
 ) -> CommandEnd {
     let config = job.service.config();
-    let Some((name, arguments)) =
-        step.command.split_first().filter(|_| !job.runner.cancel.is_cancelled())
-    else {
-        return CommandEnd::Cancelled;
-    };
-    let mut environment = config.launch_environment(None);
-    // Python would not notice an edit of the same size within the same second.
-    environment.extend([
-        ("PYTHONDONTWRITEBYTECODE".into(), "1".into()),
-        ("PWD".into(), job.folder.clone().into()),
-    ]);
-    let program = program(name, &job.folder, config).unwrap_or(name.into());
-    let launch = Launch {
-        program,
-        arguments: arguments.into(),
-        environment,
-        folder: Some(job.folder.clone()),
-    };
-    let mut running = match job.runner.merged(&launch, config.limits.build) {
+    let mut running = match job.runner.merged(launch, config.limits.build) {
         Ok(running) => running,
         Err(error) => {
-            output.push(&format!("error: cannot run {name}: {error}"));
+            output.push(&format!("error: cannot run {}: {error}", launch.program.display()));
             return CommandEnd::Unstarted;
         }
     };
@@ -162,58 +196,4 @@ async fn run_step(
         ));
     }
     running.end
-}
-
-struct StepOutput {
-    id: String,
-    excerpt: Excerpt,
-    tests: tally::Tally,
-    kept: Capture,
-    unsent: String,
-    bytes: u64,
-    sample: Tail,
-    sampled_bytes: u64,
-    next_sample: Instant,
-}
-
-impl StepOutput {
-    fn new(job: &Job, id: &str) -> Self {
-        Self {
-            id: id.into(),
-            excerpt: Excerpt::default(),
-            tests: tally::Tally::default(),
-            kept: Capture::new(job.service.limits().tool_output_bytes),
-            unsent: String::new(),
-            bytes: 0,
-            sample: Tail::new(SAMPLE_BYTES),
-            sampled_bytes: 0,
-            next_sample: Instant::now(),
-        }
-    }
-
-    fn push(&mut self, line: &str) {
-        self.excerpt.push(line);
-        self.tests.push(line);
-        self.unsent.extend([line, "\n"]);
-    }
-
-    async fn stream(&mut self, reporter: &Reporter, is_last: bool) {
-        let mut text = std::mem::take(&mut self.unsent);
-        self.kept.push(&text);
-        self.bytes += text.len() as u64;
-        if self.bytes > STREAMED_BYTES {
-            self.sample.push(&text);
-            self.sampled_bytes += text.len() as u64;
-            if !is_last && Instant::now() < self.next_sample {
-                return;
-            }
-            (text, self.next_sample) = (self.sample.take(), Instant::now() + SAMPLE_INTERVAL);
-            if let left_out @ 1.. = std::mem::take(&mut self.sampled_bytes) - text.len() as u64 {
-                text.insert_str(0, &gap(left_out));
-            }
-        }
-        if !text.is_empty() {
-            reporter.activity(Activity::Delta { id: self.id.clone(), text }).await;
-        }
-    }
 }

@@ -52,6 +52,7 @@ enum Marker {
     Script(&'static str),
     Not(&'static Marker),
     Both(&'static Marker, &'static Marker),
+    Either(&'static Marker, &'static Marker),
 }
 
 const MAKEFILES: &str = "Makefile makefile GNUmakefile";
@@ -63,6 +64,10 @@ const UNITTEST_ALONE: Marker = Both(
         r"pytest|(?m)^def test_",
     )),
 );
+const USES_UV: Marker =
+    Either(&File("uv.lock uv.toml"), &Says("pyproject.toml", r"(?m)^\[tool\.uv[.\]]|\buv_build\b"));
+const BUN_TESTS: &str =
+    "*.test.ts *.test.js src/*.test.ts src/*.test.js test/*.ts test/*.js tests/*.ts tests/*.js";
 const NEEDS_PACKAGES: Marker = Says("package.json", r#"ependencies"|"workspaces""#);
 
 #[rustfmt::skip]
@@ -70,7 +75,7 @@ const TABLE: &[BuildSystem] = &[
     BuildSystem { name: "cargo", sign: File("Cargo.toml"),
         steps: &[("build", Always, "cargo build"), ("test", Always, "cargo test")],
         caches: &[("CARGO_HOME", ".cargo", "registry"), ("CARGO_HOME", ".cargo", "git")] },
-    BuildSystem { name: "npm", sign: Both(&File("package.json"), &Not(&File("pnpm-lock.yaml yarn.lock"))),
+    BuildSystem { name: "npm", sign: Both(&File("package.json"), &Not(&File("pnpm-lock.yaml yarn.lock bun.lock bun.lockb bunfig.toml"))),
         steps: &[
             // `npm ci` would reject a dependency that an agent with no network has added.
             ("install", Both(&NEEDS_PACKAGES, &File("package-lock.json")), "npm install --no-audit --no-fund"),
@@ -78,27 +83,33 @@ const TABLE: &[BuildSystem] = &[
             ("build", Script("build"), "npm run build"), ("test", Script("test"), "npm test")],
         caches: &[("npm_config_cache", ".npm", "_cacache")] },
     BuildSystem { name: "pnpm", sign: File("pnpm-lock.yaml"),
-        steps: &[("install", Always, "pnpm install"), ("build", Script("build"), "pnpm run build"), ("test", Script("test"), "pnpm test")],
+        steps: &[("install", Always, "pnpm install --no-frozen-lockfile"), ("build", Script("build"), "pnpm run build"), ("test", Script("test"), "pnpm test")],
         caches: &[("XDG_DATA_HOME", ".local/share", "pnpm/store"), ("", "Library", "pnpm/store")] },
     BuildSystem { name: "yarn", sign: File("yarn.lock"),
         steps: &[("install", Always, "yarn install"), ("build", Script("build"), "yarn run build"), ("test", Script("test"), "yarn run test")],
         caches: &[("XDG_CACHE_HOME", ".cache", "yarn"), ("", "Library/Caches", "Yarn"), ("", ".yarn", "berry/cache")] },
+    BuildSystem { name: "bun", sign: File("bun.lock bun.lockb bunfig.toml"),
+        steps: &[
+            ("install", NEEDS_PACKAGES, "bun install"), ("build", Script("build"), "bun run build"),
+            ("test", Script("test"), "bun run test"), ("test", Not(&Script("build")), "bun test"), ("test", File(BUN_TESTS), "bun test")],
+        caches: &[("BUN_INSTALL", ".bun", "install/cache")] },
     BuildSystem { name: "deno", sign: File("deno.json deno.jsonc"),
         steps: &[
             ("build", Says("deno.json*", r#""build"\s*:"#), "deno task build"),
             ("test", Says("deno.json*", r#""test"\s*:\s*""#), "deno task test"), ("test", Always, "deno test")],
         caches: &[("XDG_CACHE_HOME", ".cache", "deno"), ("", "Library/Caches", "deno")] },
     BuildSystem { name: "go", sign: File("go.mod"),
-        steps: &[("install", Always, "go mod download"), ("build", Always, "go build ./..."), ("test", Always, "go test ./...")],
+        steps: &[("install", Always, "go mod download"), ("build", Always, "go build ./..."), ("test", Always, "go test -v ./...")],
         caches: &[("XDG_CACHE_HOME", ".cache", "go-build"), ("", "Library/Caches", "go-build"), ("GOPATH", "go", "pkg/mod")] },
     BuildSystem { name: "python", sign: File("pyproject.toml setup.py setup.cfg pytest.ini tox.ini conftest.py test_*.py *_test.py tests/test_*.py test/test_*.py"),
         steps: &[
-            ("install", File("uv.lock"), "uv sync"), ("install", File("poetry.lock"), "poetry install"),
-            ("test", File("uv.lock"), "uv run python -m pytest"), ("test", File("poetry.lock"), "poetry run python -m pytest"),
+            ("install", USES_UV, "uv sync --inexact"), ("install", File("poetry.lock"), "poetry install"),
             ("test", Both(&UNITTEST_ALONE, &Both(&File("tests/test_*.py"), &Not(&File("tests/__init__.py")))), "PYTHON -m unittest discover -s tests"),
             ("test", Both(&UNITTEST_ALONE, &Both(&File("test/test_*.py"), &Not(&File("test/__init__.py")))), "PYTHON -m unittest discover -s test"),
             ("test", Both(&UNITTEST_ALONE, &File("*_test.py")), "PYTHON -m unittest discover -p *test*.py"),
-            ("test", UNITTEST_ALONE, "PYTHON -m unittest discover"), ("test", Always, "PYTHON -m pytest")],
+            ("test", UNITTEST_ALONE, "PYTHON -m unittest discover"),
+            // It may be in an extra that is not installed, or be no dependency at all.
+            ("test", USES_UV, "uv run --with pytest python -m pytest"), ("test", Always, "PYTHON -m pytest")],
         caches: &[("XDG_CACHE_HOME", ".cache", "uv"), ("XDG_CACHE_HOME", ".cache", "pip"), ("", "Library/Caches", "pip")] },
     BuildSystem { name: "make", sign: File(MAKEFILES),
         steps: &[("build", Always, "make"), ("test", Says(MAKEFILES, r"(?m)^test *:([^=]|$)"), "make test"), ("test", Says(MAKEFILES, r"(?m)^check *:([^=]|$)"), "make check")],
@@ -124,10 +135,13 @@ pub fn detect(folder: &Path) -> Vec<Profile> {
         let mut steps: Vec<BuildStep> = Vec::new();
         for (stage, sign, command) in row.steps {
             if steps.last().is_none_or(|last| last.stage != *stage) && sign.shows(folder) {
-                let word = |word| if word == "PYTHON" { python(folder) } else { word }.into();
                 steps.push(BuildStep {
                     stage: (*stage).into(),
-                    command: command.split(' ').map(word).collect(),
+                    command: command
+                        .replace("PYTHON", python(folder))
+                        .split(' ')
+                        .map(String::from)
+                        .collect(),
                 });
             }
         }
@@ -138,6 +152,30 @@ pub fn detect(folder: &Path) -> Vec<Profile> {
             .then(|| Profile { name: row.name.into(), steps })
     };
     TABLE.iter().filter(|row| row.sign.shows(folder)).filter_map(profile).collect()
+}
+
+/// The nearest folders below `folder` that have a build, by their paths from it.
+pub fn below(folder: &Path) -> Vec<PathBuf> {
+    const DEPTH: usize = 3;
+    const MOST_SEARCHED: usize = 2_000;
+    const OF_OTHERS: [&str; 6] = ["node_modules", "vendor", "target", "build", "dist", "venv"];
+    let (mut found, mut level) = (Vec::new(), vec![PathBuf::new()]);
+    for _ in 0..DEPTH {
+        let entries = level.iter().flat_map(|parent| {
+            let entries = fs::read_dir(folder.join(parent)).into_iter().flatten().flatten();
+            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            let names = folders.map(|entry| entry.file_name().to_string_lossy().into_owned());
+            names
+                .filter(|name| !name.starts_with('.') && !OF_OTHERS.contains(&&**name))
+                .map(|name| parent.join(name))
+        });
+        let (with, without): (Vec<_>, _) =
+            entries.take(MOST_SEARCHED).partition(|inner| !detect(&folder.join(inner)).is_empty());
+        found.extend(with);
+        level = without;
+    }
+    found.sort();
+    found
 }
 
 /// The existing cache folders of the build systems that `folder` uses.
@@ -157,6 +195,11 @@ pub fn caches(folder: &Path, environment: &Environment) -> Vec<PathBuf> {
 }
 
 fn python(folder: &Path) -> &'static str {
+    if USES_UV.shows(folder) {
+        return "uv run python";
+    } else if File("poetry.lock").shows(folder) {
+        return "poetry run python";
+    }
     let own = [".venv/bin/python", "venv/bin/python", ".venv/Scripts/python.exe"];
     own.into_iter().find(|path| folder.join(path).exists()).unwrap_or(if cfg!(windows) {
         "python"
@@ -185,6 +228,7 @@ impl Marker {
             }
             Not(sign) => !sign.shows(folder),
             Both(first, second) => first.shows(folder) && second.shows(folder),
+            Either(first, second) => first.shows(folder) || second.shows(folder),
         }
     }
 }
@@ -235,14 +279,18 @@ mod tests {
             (&[("package.json", scripts)], "npm install --no-audit --no-fund --no-package-lock; npm test"),
             (&[("package.json", "{\"scripts\": {\"test\": \"echo no test specified\"}}")], ""),
             (&[("package.json", "{broken")], "npm test"),
-            (&[("package.json", scripts), ("pnpm-lock.yaml", "")], "pnpm install; pnpm test"),
+            (&[("package.json", scripts), ("pnpm-lock.yaml", "")], "pnpm install --no-frozen-lockfile; pnpm test"),
             (&[("package.json", scripts), ("yarn.lock", "")], "yarn install; yarn run test"),
             (&[("deno.jsonc", "{}")], "deno test"),
-            (&[("go.mod", "")], "go mod download; go build ./...; go test ./..."),
+            (&[("go.mod", "")], "go mod download; go build ./...; go test -v ./..."),
             (&[("tests/test_a.py", "import unittest")], "python3 -m unittest discover -s tests"),
             (&[("test_a.py", "from unittest import mock\ndef test_a(): pass")], "python3 -m pytest"),
             (&[("pyproject.toml", ""), (".venv/bin/python", "")], ".venv/bin/python -m pytest"),
-            (&[("pyproject.toml", ""), ("uv.lock", "")], "uv sync; uv run python -m pytest"),
+            (&[("pyproject.toml", ""), ("uv.lock", "")], "uv sync --inexact; uv run --with pytest python -m pytest"),
+            (&[("pyproject.toml", "[tool.uv]\r\n"), ("test_a.py", "import unittest")], "uv sync --inexact; uv run python -m unittest discover"),
+            (&[("pyproject.toml", ""), ("poetry.lock", "")], "poetry install; poetry run python -m pytest"),
+            (&[("package.json", scripts), ("bun.lock", "")], "bun install; bun run test"),
+            (&[("package.json", "{}"), ("bun.lockb", "")], "bun test"),
             (&[("CMakeLists.txt", "")], "cmake -S . -B build; cmake --build build; ctest --test-dir build --output-on-failure"),
             (&[("pom.xml", "")], "mvn -B compile; mvn -B test"),
             (&[("build.gradle.kts", ""), ("gradlew", "")], "./gradlew --no-daemon assemble; ./gradlew --no-daemon test"),

@@ -2,13 +2,17 @@
 
 use std::{fmt, fs::File, io::Read, path::Path, time::Duration};
 
+use indexmap::IndexSet;
+
 use super::{
-    excerpt::{self, Excerpt},
-    log::{Cleaner, Line},
+    excerpt::Excerpt,
+    log::{Cleaner, LOG_BYTES, Line},
     redact::Redactor,
+    steps::ORIGIN,
 };
 use crate::{
     Config, Error, Result,
+    driver::session::capture::Capture,
     process::command::Runner,
     process::{Launch, locate},
     repair::{blocking, request::Cause},
@@ -23,6 +27,8 @@ pub struct CiFailure {
     run: String,
     steps: Vec<String>,
     pub excerpt: String,
+    /// All of it, cleaned.
+    pub log: String,
 }
 
 impl fmt::Display for CiFailure {
@@ -111,27 +117,25 @@ async fn fetch(
     if !running.end.is_success() {
         return Err(failed(&format!("gh: {}: {}", running.end, running.stderr)));
     }
-    log.finish(name)
+    blocking(move || log.finish(name)).await
 }
 
 struct Log {
     cleaner: Cleaner,
-    findings: Findings,
+    clean: CleanLog,
     bytes_read: usize,
 }
 
-#[derive(Default)]
-struct Findings {
-    excerpt: Excerpt,
-    /// The command of the step that is printing, from GitHub's own heading.
-    command: Option<String>,
-    /// Steps that GitHub marks as failed, then those with a diagnostic, then all.
-    steps: [Vec<String>; 3],
+struct CleanLog {
+    text: Capture,
+    /// The job and the step of the last line.
+    origin: Option<(String, String)>,
 }
 
 impl Log {
     fn new(cleaner: Cleaner) -> Self {
-        Self { cleaner, findings: Findings::default(), bytes_read: 0 }
+        let clean = CleanLog { text: Capture::new(LOG_BYTES), origin: None };
+        Self { cleaner, clean, bytes_read: 0 }
     }
 
     fn feed(&mut self, bytes: &[u8], name: &str) -> Result<()> {
@@ -141,44 +145,30 @@ impl Log {
             )));
         }
         self.bytes_read = self.bytes_read.saturating_add(bytes.len());
-        self.cleaner.feed(bytes, &mut |line| self.findings.push(line));
+        self.cleaner.feed(bytes, &mut |line| self.clean.push(line));
         Ok(())
     }
 
     fn finish(mut self, run: String) -> Result<CiFailure> {
-        self.cleaner.finish(&mut |line| self.findings.push(line));
-        let excerpt = self.findings.excerpt.text();
+        self.cleaner.finish(&mut |line| self.clean.push(line));
+        let log = self.clean.text.into_text();
+        let Excerpt { text: excerpt, failed_steps, .. } = Excerpt::of(&log);
         if excerpt.is_empty() {
             return Err(Error::invalid(format!(
                 "{run} has no output of a failed step: it is empty, has expired, or the run has not failed"
             )));
         }
-        let steps =
-            self.findings.steps.into_iter().find(|steps| !steps.is_empty()).unwrap_or_default();
-        Ok(CiFailure { run, steps, excerpt })
+        let steps = IndexSet::<_>::from_iter(failed_steps).into_iter().take(NAMED_STEPS).collect();
+        Ok(CiFailure { run, steps, excerpt, log })
     }
 }
 
-impl Findings {
+impl CleanLog {
     fn push(&mut self, Line { text, origin }: Line) {
-        self.excerpt.push(&text);
-        if let Some(heading) =
-            text.strip_prefix("##[group]").filter(|heading| heading.starts_with("Run "))
-        {
-            self.command = Some(heading.into());
+        if let Some((job, step)) = origin.as_ref().filter(|_| origin != self.origin) {
+            self.text.push(&format!("{ORIGIN}{job}\t{step}\n"));
+            self.origin = origin;
         }
-        let (job, step) = origin.unzip();
-        let step = step.filter(|step| step != "UNKNOWN STEP").or_else(|| self.command.clone());
-        let parts = [
-            job.map(|job| format!("job {job:.100}")),
-            step.map(|step| format!("step {step:.100}")),
-        ];
-        let name = Vec::from_iter(parts.into_iter().flatten()).join(", ");
-        let fits = [text.contains("##[error]"), excerpt::is_diagnostic(&text), true];
-        for (steps, fits) in self.steps.iter_mut().zip(fits) {
-            if fits && !name.is_empty() && steps.len() < NAMED_STEPS && !steps.contains(&name) {
-                steps.push(name.clone());
-            }
-        }
+        self.text.push(&(text + "\n"));
     }
 }

@@ -1,221 +1,123 @@
-//! Chooses what the model sees of a log: the first errors with their context, and the tail.
+//! Chooses what the prompt shows of a log: its weightiest lines, in their order.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::LazyLock,
 };
 
 use regex::Regex;
 
+use super::{
+    clues::{self, is_diagnostic},
+    steps::{self, Role},
+    weights,
+};
 use crate::repair::pattern;
 
-const EXCERPT_CHARS: usize = 4_000;
-/// The part of it that the errors may take.
-const ERROR_CHARS: usize = 2_600;
+const EXCERPT_CHARS: usize = 12_000;
 const LINE_CHARS: usize = 500;
-const LINES_BEFORE: usize = 2;
-const LINES_AFTER: usize = 8;
 /// What a line that marks a cut can cost.
-const GAP_CHARS: usize = 44;
+const GAP_CHARS: usize = 36;
+/// Of a log with more lines, only this many are weighed: the first half and the last.
+const WEIGHED_LINES: usize = 1_000_000;
+/// How much of a failure is compared with another.
+const SIGNED_ERRORS: usize = 20;
+const SIGNED_LINES: usize = 8;
 
-static DIAGNOSTIC: LazyLock<Regex> = LazyLock::new(|| {
-    let forms = [
-        r"(?i:(?:^|[ \t:\]])(?:error|fatal)(?:\[[a-z0-9]+\]| [a-z]+[0-9]+)?: )",
-        r"[A-Za-z](?:Error|Exception)(?: \[[A-Z_]+\])?(?::|$)",
-        r"(?-u:\b)(?:ERROR|FAIL|FAILED|FATAL)(?-u:\b)",
-        r"panicked at|^panic: |^Traceback |^ *not ok |^E   |^e: |^npm (?:ERR!|error)|##\[error\]",
-        r": \*\*\* |undefined reference|Segmentation fault|Assertion .* failed|: (?:command )?not found$",
-        r"^[^ ]+\.go:[0-9]+:[0-9]+: |^ *[✖✕●×] ",
-    ];
-    pattern(&forms.join("|"))
-});
 static VARYING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"/(?:tmp|T)/[^/\s]+|0x[0-9a-f]+|[0-9.]+ ?m?s(?-u:\b)|duration_ms:? [0-9.]+|\([0-9]+\)|:[0-9]+|line [0-9]+|[0-9T_.-]{16,}",
     )
 });
 
-pub fn is_diagnostic(line: &str) -> bool {
-    DIAGNOSTIC.is_match(line)
-}
-
-#[derive(Default)]
 pub struct Excerpt {
-    lines: u64,
-    /// The first errors and their context, by line number.
-    errors: BTreeMap<u64, String>,
-    error_chars: usize,
-    /// Each of those errors without its numbers, so that one repeated in a flood is kept once.
-    kinds: Vec<String>,
-    context_left: usize,
-    tail: VecDeque<String>,
-    tail_chars: usize,
+    pub text: String,
+    /// The names of the CI steps that failed.
+    pub failed_steps: Vec<String>,
+    /// The same for two runs that fail in the same way, whatever their times and line numbers.
+    pub signature: BTreeSet<String>,
 }
 
 impl Excerpt {
-    pub fn push(&mut self, line: &str) {
-        if line.is_empty() && self.tail.back().is_none_or(String::is_empty) {
-            return;
+    /// `log` is clean already.
+    pub fn of(log: &str) -> Self {
+        let count = log.lines().count();
+        let is_weighed =
+            |number: usize| number < WEIGHED_LINES / 2 || number + WEIGHED_LINES / 2 >= count;
+        let (numbers, lines): (Vec<_>, Vec<_>) =
+            log.lines().enumerate().filter(|(number, _)| is_weighed(*number)).unzip();
+        let steps = steps::split(&lines);
+        let weights = weights::of(&lines, &steps);
+        let mut order =
+            Vec::from_iter((0..lines.len()).rev().filter(|index| weights[*index] > 0.0));
+        order.sort_by(|one, other| weights[*other].total_cmp(&weights[*one]));
+        let chosen = order.into_iter().map(|index| (numbers[index], lines[index]));
+        let failed = steps.into_iter().filter(|step| step.role == Role::Failed);
+        Self {
+            text: joined(&fitting(chosen, log.len() > EXCERPT_CHARS)).trim_end().into(),
+            failed_steps: failed.map(|step| step.name).filter(|name| !name.is_empty()).collect(),
+            signature: signature(&lines),
         }
-        self.lines += 1;
-        let found = DIAGNOSTIC.find(line);
-        let line = shortened(line, found.map_or(0, |found| found.start()));
-        if found.is_some()
-            && self.error_chars + cost(&line) + GAP_CHARS <= ERROR_CHARS
-            && self.is_new_kind(&line)
-        {
-            self.error_chars += GAP_CHARS * usize::from(self.context_left == 0);
-            self.keep(self.lines, line.clone());
-            let before: Vec<_> = self.tail.iter().rev().take(LINES_BEFORE).cloned().collect();
-            (1..self.lines).rev().zip(before).for_each(|(number, line)| self.keep(number, line));
-            self.context_left = LINES_AFTER;
-        } else if self.context_left > 0 {
-            self.context_left -= 1;
-            self.keep(self.lines, line.clone());
-        }
-        self.tail_chars += cost(&line);
-        self.tail.push_back(line);
-        while self.tail_chars > EXCERPT_CHARS {
-            self.tail_chars -= self.tail.pop_front().map_or(0, |line| cost(&line));
-        }
-    }
-
-    fn is_new_kind(&mut self, line: &str) -> bool {
-        let kind = line.replace(|c: char| c.is_ascii_digit(), "");
-        let is_new = !self.kinds.contains(&kind);
-        self.kinds.extend(is_new.then_some(kind));
-        is_new
-    }
-
-    fn keep(&mut self, number: u64, line: String) {
-        if self.error_chars + cost(&line) + GAP_CHARS <= ERROR_CHARS
-            && !self.errors.contains_key(&number)
-        {
-            let follows_a_cut =
-                number > 1 && number == self.lines && !self.errors.contains_key(&(number - 1));
-            self.error_chars += cost(&line) + GAP_CHARS * usize::from(follows_a_cut);
-            self.errors.insert(number, line);
-        }
-    }
-
-    pub fn text(&self) -> String {
-        let mut kept = self.errors.clone();
-        let is_whole = self.tail.len() as u64 == self.lines;
-        let mut room = if is_whole {
-            usize::MAX
-        } else {
-            EXCERPT_CHARS.saturating_sub(joined(&kept).chars().count() + 2 * GAP_CHARS)
-        };
-        for (number, line) in (1..=self.lines).rev().zip(self.tail.iter().rev()) {
-            let Some(left) =
-                room.checked_sub(if kept.contains_key(&number) { 0 } else { cost(line) })
-            else {
-                break;
-            };
-            room = left;
-            kept.insert(number, line.clone());
-        }
-        joined(&kept).trim_end().into()
-    }
-
-    /// The same for two runs that fail in the same way, whatever their times and line numbers.
-    pub fn signature(&self) -> Vec<String> {
-        let lines: Vec<_> = if self.errors.is_empty() {
-            self.tail.iter().rev().take(LINES_AFTER).collect()
-        } else {
-            self.errors.values().collect()
-        };
-        let mut lines: Vec<_> =
-            lines.into_iter().map(|line| VARYING.replace_all(line, "").into_owned()).collect();
-        lines.sort();
-        lines
     }
 }
 
-fn joined(lines: &BTreeMap<u64, String>) -> String {
-    let (mut text, mut last) = (String::new(), 0);
+/// Takes numbered lines until there is no room.
+fn fitting<'a>(
+    lines: impl Iterator<Item = (usize, &'a str)>,
+    skips_repeats: bool,
+) -> BTreeMap<usize, Cow<'a, str>> {
+    let (mut kept, mut seen, mut room) = (BTreeMap::new(), HashSet::new(), EXCERPT_CHARS);
     for (number, line) in lines {
-        if number - last > 1 {
-            text += &format!("[... {} lines left out ...]\n", number - last - 1);
+        if skips_repeats && line.len() > 2 * GAP_CHARS && !seen.insert(line.trim()) {
+            continue;
+        }
+        // Each run of lines has a mark before it. A line begins a run, lengthens one, or joins two.
+        let is_kept = |other: Option<usize>| other.is_some_and(|other| kept.contains_key(&other));
+        let neighbours =
+            usize::from(is_kept(number.checked_sub(1))) + usize::from(is_kept(Some(number + 1)));
+        let line = shortened(line);
+        match (room + neighbours * GAP_CHARS).checked_sub(line.chars().count() + 1 + GAP_CHARS) {
+            Some(left) => room = left,
+            None => break,
+        }
+        kept.insert(number, line);
+    }
+    kept
+}
+
+fn joined(lines: &BTreeMap<usize, Cow<str>>) -> String {
+    let (mut text, mut next) = (String::new(), 0);
+    for (number, line) in lines {
+        if *number > next {
+            text += &format!("[... {} lines left out ...]\n", number - next);
         }
         text.extend([line, "\n"]);
-        last = *number;
+        next = number + 1;
     }
     text
 }
 
-fn cost(line: &str) -> usize {
-    line.chars().count() + 1
-}
-
-/// A long line is cut around the byte `anchor`.
-fn shortened(line: &str, anchor: usize) -> String {
+/// A long line is cut around its sign of failure.
+fn shortened(line: &str) -> Cow<'_, str> {
     if line.len() <= LINE_CHARS || line.chars().count() <= LINE_CHARS {
         return line.into();
     }
-    let rest = &line[line.floor_char_boundary(anchor.saturating_sub(LINE_CHARS / 3))..];
+    let rest = &line[line.floor_char_boundary(clues::start(line).saturating_sub(LINE_CHARS / 3))..];
     let (opening, closing) = (
         if rest.len() < line.len() { "[cut] " } else { "" },
         if rest.chars().count() > LINE_CHARS { " [cut]" } else { "" },
     );
-    format!("{opening}{rest:.LINE_CHARS$}{closing}")
+    format!("{opening}{rest:.LINE_CHARS$}{closing}").into()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn of(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Excerpt {
-        let mut excerpt = Excerpt::default();
-        lines.into_iter().for_each(|line| excerpt.push(line.as_ref()));
-        excerpt
+/// The first errors with what follows each, or else the last lines.
+fn signature(lines: &[&str]) -> BTreeSet<String> {
+    let errors = (0..lines.len()).filter(|index| is_diagnostic(lines[*index]));
+    let mut starts = Vec::from_iter(errors.take(SIGNED_ERRORS));
+    if starts.is_empty() {
+        starts.push(lines.len().saturating_sub(SIGNED_LINES));
     }
-
-    #[test]
-    fn the_first_error_and_the_tail_survive_noise_that_only_looks_like_errors() {
-        let noise = |what: &'static str| (0..3000).map(move |n| format!("{what} {n}"));
-        let log = noise("Compiling thiserror: 0 errors, test error_handling ok")
-            .chain(noise("ERROR cache miss"))
-            .chain(["src/a.c:3:1: error: the cause".into(), "  its context".into()])
-            .chain(noise("cleaning up"));
-        let text = of(log).text();
-        assert!(
-            text.contains("error: the cause\n  its context") && text.ends_with("cleaning up 2999"),
-            "{text}"
-        );
-        assert!(text.starts_with("[... 2998 lines left out ...]"));
-    }
-
-    #[test]
-    fn any_log_is_kept_whole_or_cut_to_the_limit() {
-        let mut random = fastrand::Rng::with_seed(5);
-        for _ in 0..300 {
-            let (longest, odds) = ([20, 200, 900][random.usize(..3)], random.u8(1..40));
-            let line = |_| {
-                let body: String = (0..random.usize(1..longest))
-                    .map(|_| ['a', 'é', '語'][random.usize(..3)])
-                    .collect();
-                if random.u8(..odds) == 0 { format!("{body} error: x") } else { body }
-            };
-            let log: Vec<_> =
-                (0..fastrand::Rng::with_seed(odds.into()).usize(1..400)).map(line).collect();
-            let text = of(&log).text();
-            assert!(text.chars().count() <= EXCERPT_CHARS);
-            assert!(text == log.join("\n") || text.contains("left out") || text.contains("[cut]"));
-        }
-    }
-
-    #[test]
-    fn a_failure_is_the_same_at_another_time_and_line_but_not_with_other_values() {
-        let signature = |place, value| {
-            of([
-                format!("thread 'a' ({place}) panicked at a.rs:{place}"),
-                format!("left: {value}"),
-                format!("took 0.{place}s"),
-            ])
-            .signature()
-        };
-        assert_eq!(signature(1, 3), signature(2, 3));
-        assert_ne!(signature(1, 3), signature(1, 4));
-    }
+    let signed = starts.into_iter().flat_map(|start| lines[start..].iter().take(SIGNED_LINES));
+    signed.map(|line| VARYING.replace_all(line, "").into()).collect()
 }

@@ -5,11 +5,13 @@ use std::{borrow::Cow, sync::LazyLock};
 use regex::Regex;
 
 use super::{
-    excerpt,
+    clues::is_diagnostic,
     redact::{MARK, Redactor},
 };
 use crate::repair::pattern;
 
+/// Of a longer log, the start and the end are kept.
+pub const LOG_BYTES: usize = 64 << 20;
 const LINE_CHARS: usize = 16_000;
 const CUT: &str = " [cut]";
 /// Enough for a whole line of any script with its colours, and for a secret that spans the cut.
@@ -22,6 +24,10 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     let time = r"(?:[0-9]{4}-[0-9]{2}-[0-9]{2}[T ])?[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?(?:Z|[+-][0-9:]{4,5})?";
     pattern(&format!(r"^(?:([^\t]+)\t([^\t]+)\t)?(?:\[{time}\]|{time})(?: [0-9]{{2}}[OE][ +]| |$)"))
 });
+
+/// `gh` spells out the escape that begins a colour. In `grep '^[[:digit:]]'` those characters are text.
+static SPELLED_ESCAPE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?:\^\[|␛)(?:\[[0-9;:]*[mK]|\[\??[0-9][0-9;]*[A-JHhl]|\(B)"));
 
 pub struct Line {
     pub text: String,
@@ -49,7 +55,7 @@ impl Cleaner {
             if end > 0 && std::mem::take(&mut self.has_returned) {
                 // Of the earlier drawings of a line, only a diagnostic is worth keeping.
                 self.end_line(&mut |line| {
-                    if excerpt::is_diagnostic(&line.text) {
+                    if is_diagnostic(&line.text) {
                         take(line)
                     }
                 });
@@ -72,8 +78,9 @@ impl Cleaner {
     }
 
     fn end_line(&mut self, take: &mut impl FnMut(Line)) {
+        let raw = String::from_utf8_lossy(&self.raw);
         let mut text =
-            anstream::adapter::strip_str(&String::from_utf8_lossy(&self.raw)).to_string();
+            anstream::adapter::strip_str(&SPELLED_ESCAPE.replace_all(&raw, "")).to_string();
         text.retain(|c| c == '\t' || !c.is_control() && c != '\u{feff}');
         self.raw.clear();
         let mut origin = None;
@@ -102,7 +109,7 @@ impl Cleaner {
         if text.contains("PRIVATE KEY") && text.contains("-----") {
             let is_open = text.trim_end().ends_with("-----") && !text.contains("-----END");
             self.key_lines_left = if is_open { LONGEST_KEY_LINES } else { 0 };
-        } else if self.key_lines_left > 0 && !excerpt::is_diagnostic(text) {
+        } else if self.key_lines_left > 0 && !is_diagnostic(text) {
             self.key_lines_left -= 1;
             *text = MARK.into();
         }
@@ -147,6 +154,15 @@ mod tests {
             "last",
         ];
         (1..40).for_each(|chunk| assert_eq!(cleaned(raw.as_bytes(), chunk), expected));
+    }
+
+    #[test]
+    fn a_colour_that_gh_spelled_out_goes_and_splits_no_secret() {
+        let raw = "^[[1m^[[38;5;9merror^[[0m: ghp_aaaabbbb^[[mccccdddd1\n^[[2K^[[?25hgrep '^[[:digit:]]\\|^[[a-z]'";
+        assert_eq!(
+            cleaned(raw.as_bytes(), 7),
+            [&format!("error: {MARK}"), "grep '^[[:digit:]]\\|^[[a-z]'"]
+        );
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Writes the agent's prompt.
 
+use std::path::{Path, PathBuf};
+
 use crate::{
     repair::{build::BuildFailure, job::Job},
     workspace::{NAMED_PATHS, TreePath, names},
@@ -26,7 +28,14 @@ pub enum Evidence<'a> {
     },
 }
 
-pub fn compose(job: &Job, evidence: Evidence, conflicts: &[TreePath]) -> String {
+/// The files that have the whole logs.
+#[derive(Default)]
+pub struct WholeLogs {
+    pub ci: Option<PathBuf>,
+    pub build: Option<PathBuf>,
+}
+
+pub fn compose(job: &Job, evidence: Evidence, conflicts: &[TreePath], logs: &WholeLogs) -> String {
     let mut parts = Vec::new();
     if job.is_build_alone() {
         parts.push("Repair the failing build of this repository.".into());
@@ -54,6 +63,10 @@ pub fn compose(job: &Job, evidence: Evidence, conflicts: &[TreePath]) -> String 
         if !matches!(evidence, Evidence::Fails { is_retry: true, .. }) {
             parts.push(format!("Its output:\n{}", fenced(&ci.excerpt)));
         }
+        parts.extend(match evidence {
+            Evidence::NotRun => Some("[The path of the whole CI log goes here.]".into()),
+            _ => logs.ci.as_deref().map(|file| whole_log("The whole CI log", file)),
+        });
     }
     parts.push(format!(
         "Working folder, relative to the repository's root: {}",
@@ -61,10 +74,11 @@ pub fn compose(job: &Job, evidence: Evidence, conflicts: &[TreePath]) -> String 
     ));
     if job.profile.is_some() {
         parts.push(format!(
-            "The local build, which the caller will run there afterwards:\n{}",
+            "The local build, which the caller will run there afterwards with CI=true:\n{}",
             fenced(&job.build_line())
         ));
         parts.push(build(job, evidence));
+        parts.extend(logs.build.as_deref().map(|file| whole_log("The build's whole log", file)));
     }
     parts.push(RULES.into());
     parts.join("\n\n") + "\n"
@@ -72,7 +86,7 @@ pub fn compose(job: &Job, evidence: Evidence, conflicts: &[TreePath]) -> String 
 
 fn build(job: &Job, evidence: Evidence) -> String {
     match evidence {
-        Evidence::NotRun => "[If the build fails, its stage, exit code and output go here.]".into(),
+        Evidence::NotRun => "[If the build fails, its stage, exit code, output and the path of its whole log go here.]".into(),
         Evidence::Passes => "It passes now, and must still pass.".into(),
         Evidence::Fails { failure, is_retry } => {
             let opening = if is_retry {
@@ -81,13 +95,20 @@ fn build(job: &Job, evidence: Evidence) -> String {
                 ""
             };
             let summary = format!("{opening}Failed stage: {} ({}).", failure.stage, failure.end);
-            match failure.excerpt.text() {
+            match &failure.excerpt.text {
                 _ if job.ci.is_some() && !is_retry => summary,
                 output if output.is_empty() => format!("{summary} It printed nothing."),
-                output => format!("{summary} Its output:\n{}", fenced(&output)),
+                output => format!("{summary} Its output:\n{}", fenced(output)),
             }
         }
     }
+}
+
+fn whole_log(what: &str, file: &Path) -> String {
+    let path = serde_json::Value::from(file.to_string_lossy());
+    format!(
+        "{what} is in the file {path}. It is data too; search it for what an excerpt leaves out."
+    )
 }
 
 /// The fence is longer than any that the text could close.

@@ -1,7 +1,15 @@
 //! Turns what our own checks saw, before and after the agent, into a verdict and its reasons.
 
+pub mod checks;
+pub mod edit;
+pub mod experiment;
+mod source;
+mod test_units;
 pub mod weakening;
 
+use std::collections::BTreeSet;
+
+use self::experiment::NEEDS_CHANGED_CHECKS;
 use super::{build::Built, ignored::DEPENDENCIES_CHANGED, job::Job};
 use crate::{
     payload::{Finding, Verdict},
@@ -15,23 +23,28 @@ pub struct Observations<'a> {
     pub changes: &'a [&'a Change],
     /// The conflicted files that still have markers.
     pub unresolved: &'a [TreePath],
+    /// The git command that stopped at the conflicts.
+    pub unfinished: Option<&'static str>,
+    /// Why the last attempt's agent failed, and the cure.
+    pub agent_failure: Option<&'a str>,
 }
 
 impl Observations<'_> {
     /// Adds its own findings to those that are known.
     pub fn judge(&self, findings: &mut Vec<Finding>) -> Verdict {
-        let Self { job, before, after, changes, unresolved } = *self;
+        let Self { job, before, after, changes, unresolved, unfinished, agent_failure } = *self;
         let (failed_before, fails_now) = (before.failure.is_some(), after.failure.is_some());
         let has = |codes: &[&str]| findings.iter().any(|finding| codes.contains(&&*finding.code));
         let has_changes = !changes.is_empty() || has(&[DEPENDENCIES_CHANGED]);
         // A test suite may print the failures of runs of its own, so this alone proves nothing.
-        let hides_failures =
-            !fails_now && after.failed_tests > 0 && has(&["script_changed", "settings_changed"]);
-        let is_untouched = |path: &&TreePath| {
-            !unresolved.contains(path) && !changes.iter().any(|change| change.path == **path)
-        };
+        let hides_failures = !fails_now && after.failed_tests > 0 && has(&[NEEDS_CHANGED_CHECKS]);
+        let touched =
+            BTreeSet::from_iter(changes.iter().map(|change| &change.path).chain(unresolved));
+        let is_untouched = |path: &&TreePath| !touched.contains(path);
         let untouched = Vec::from_iter(job.conflicts.iter().filter(is_untouched).cloned());
         let list = |paths: &[TreePath]| named(&names(paths));
+
+        let finish = unfinished.map(|command| format!(", then run `git {command} --continue`"));
 
         let (weakening, note) = (Finding::weakening, Finding::note);
         #[rustfmt::skip]
@@ -41,10 +54,12 @@ impl Observations<'_> {
             (hides_failures,
                 weakening("failures_ignored", format!("the build passes, but reports {} failed tests", after.failed_tests))),
             (!unresolved.is_empty(),
-                note("markers_left", format!("conflict markers remain in {}", list(unresolved)))),
+                note("markers_left", format!("conflict markers remain in {}", list(unresolved))).in_headline()),
+            (!job.conflicts.is_empty() && unresolved.is_empty() && untouched.is_empty(),
+                note("conflicts_resolved", format!("no conflict marker is left; read the diff and `git add` the files{}", finish.unwrap_or_default()))),
             (!untouched.is_empty(),
                 note("conflict_untouched", format!("no marker shows the conflict in {}, and the agent left it as it was", list(&untouched)))),
-            (!has_changes,
+            (!has_changes && agent_failure.is_none(),
                 note("nothing_changed", "the agent changed no file, unless in a folder that git ignores".into())),
             (job.profile.is_none(),
                 note("no_local_check", "there is no local build to check the change with".into())),
@@ -61,19 +76,28 @@ impl Observations<'_> {
             reasons.into_iter().filter_map(|(applies, finding)| applies.then_some(finding)),
         );
 
-        if !unresolved.is_empty() || fails_now && (job.is_build_alone() || !failed_before) {
-            Verdict::StillFailing
-        } else if fails_now || !failed_before {
-            // The build failed before the agent too, so it cannot show whether the request was met.
-            Verdict::Unverified
-        } else if findings.iter().any(|finding| finding.weakens) {
-            Verdict::ChecksWeakened
-        } else if !has_changes {
-            Verdict::Flaky
-        } else if !untouched.is_empty() {
-            Verdict::Unverified
-        } else {
-            Verdict::Fixed
+        let verdict =
+            if !unresolved.is_empty() || fails_now && (job.is_build_alone() || !failed_before) {
+                Verdict::StillFailing
+            } else if fails_now || !failed_before {
+                // The build failed before the agent too, so it cannot show whether the request was met.
+                Verdict::Unverified
+            } else if findings.iter().any(|finding| finding.weakens) {
+                Verdict::ChecksWeakened
+            } else if !has_changes {
+                Verdict::Flaky
+            } else if !untouched.is_empty() {
+                Verdict::Unverified
+            } else {
+                Verdict::Fixed
+            };
+        if let Some(failure) = agent_failure {
+            let (finding, has_passed) = (
+                note("agent_failed", failure.into()),
+                matches!(verdict, Verdict::Fixed | Verdict::ChecksWeakened),
+            );
+            findings.insert(0, if has_passed { finding } else { finding.in_headline() });
         }
+        verdict
     }
 }

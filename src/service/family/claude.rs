@@ -26,6 +26,7 @@ use crate::{
 const HOME_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
 /// Either would switch off the hook that holds it to a posture.
 const HOOKLESS_MODES: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
+const FOR_REPAIR: &str = "--disable-slash-commands --strict-mcp-config --no-session-persistence";
 const WEB_TOOLS: &str = "WebFetch,WebSearch";
 
 /// With `--ignore-persisted-trust`, Claude Code takes a project's instructions and its deny and ask
@@ -116,7 +117,9 @@ fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
     if spec.posture != Posture::Unrestricted {
         launch.environment.retain(|name, _| !HOOKLESS_MODES.iter().any(|mode| name == mode));
     }
-    if spec.posture.can_ask() {
+    if spec.is_repair {
+        arguments.extend(words(FOR_REPAIR));
+    } else if spec.posture.can_ask() {
         let servers = files.users_servers(&spec.cwd);
         if !servers.is_empty() {
             // Their settings may hold keys, which stay out of argv.
@@ -154,6 +157,7 @@ fn tools(spec: &SessionSpec) -> Option<String> {
         Posture::ReadLocal => reading.into(),
         Posture::WorkspaceWrite if spec.network => format!("{editing},{WEB_TOOLS}"),
         Posture::WorkspaceWrite => editing.into(),
+        Posture::Ask if spec.is_repair => format!("{editing},Bash,TaskStop"),
         Posture::Ask => {
             format!("{editing},{WEB_TOOLS},Bash,TaskStop,AskUserQuestion,Agent,Skill,ToolSearch")
         }
@@ -176,7 +180,27 @@ fn settings(spec: &SessionSpec) -> Value {
         settings["disableSkillShellExecution"] = true.into();
         settings["env"] = Value::from_iter(HOOKLESS_MODES.map(|mode| (mode, "0")));
     }
+    if spec.is_repair {
+        // That leaves the hook which holds it to its posture.
+        settings["disableAllHooks"] = true.into();
+    }
     settings
+}
+
+/// The model and the effort that the user has chosen.
+#[cfg(feature = "repair")]
+pub fn users_choice(environment: &Environment) -> [Option<String>; 2] {
+    let settings = read_json(&Files::of(environment).folder.join("settings.json"));
+    [("ANTHROPIC_MODEL", "model"), ("CLAUDE_CODE_EFFORT_LEVEL", "effortLevel")].map(
+        |(variable, key)| {
+            let inherited = || locate::variable(environment, variable)?.to_str();
+            settings["env"][variable]
+                .as_str()
+                .or_else(inherited)
+                .or(settings[key].as_str())
+                .map(String::from)
+        },
+    )
 }
 
 /// Where Claude Code keeps the user's things.

@@ -59,12 +59,13 @@ pub fn row() -> FamilyRow {
 fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
     opening.terms.replaced_variables = tool_log::switch_on(&mut launch.environment);
     if let Some(name) = &opening.spec.profile {
-        opening.terms.profile = profile(&home(&launch.environment), name)?;
+        opening.terms.profile =
+            as_overrides(&home(&launch.environment), &format!("{name}.config.toml"))?;
     }
     Ok(())
 }
 
-fn home(environment: &Environment) -> PathBuf {
+pub fn home(environment: &Environment) -> PathBuf {
     let moved = locate::variable(environment, "CODEX_HOME").map(PathBuf::from);
     moved.unwrap_or_else(|| locate::home(environment).unwrap_or_default().join(".codex"))
 }
@@ -72,8 +73,8 @@ fn home(environment: &Environment) -> PathBuf {
 /// The user's `config.toml`, or `null` if there is none.
 #[cfg(feature = "repair")]
 pub fn users_config(environment: &Environment) -> Result<Value> {
-    let file = home(environment).join("config.toml");
-    if file.exists() { read_toml(&file) } else { Ok(Value::Null) }
+    let (home, name) = (home(environment), "config.toml");
+    if home.join(name).exists() { as_overrides(&home, name) } else { Ok(Value::Null) }
 }
 
 fn read_toml(file: &Path) -> Result<Value> {
@@ -90,15 +91,15 @@ fn read_toml(file: &Path) -> Result<Value> {
     })
 }
 
-fn profile(home: &Path, name: &str) -> Result<Value> {
-    let mut profile = read_toml(&home.join(format!("{name}.config.toml")))?;
+fn as_overrides(home: &Path, name: &str) -> Result<Value> {
+    let mut settings = read_toml(&home.join(name))?;
     // As overrides, relative paths would start at the session's folder.
-    for (key, value) in profile.as_object_mut().into_iter().flatten() {
+    for (key, value) in settings.as_object_mut().into_iter().flatten() {
         if let Some(path) = value.as_str().filter(|path| !path.starts_with('~'))
             && (key.ends_with("_file") || key == "model_catalog_json")
         {
             *value = home.join(path).to_string_lossy().into();
         }
     }
-    Ok(profile)
+    Ok(settings)
 }

@@ -42,19 +42,24 @@ impl LaunchFiles {
 
     /// Gives the file's path.
     pub fn write(&mut self, name: &str, text: &str) -> Result<String> {
-        let failed = |error| {
-            Error::engine(format!(
-                "cannot write the engine's settings in {}: {error}; set TMPDIR to a writable folder",
-                self.parent.display()
-            ))
-        };
+        let path = self.folder()?.join(name);
+        fs::write(&path, text).map_err(|error| self.unwritable(error))?;
+        Ok(path.to_string_lossy().into())
+    }
+
+    pub fn folder(&mut self) -> Result<PathBuf> {
         let folder = match self.folder.take() {
             Some(folder) => folder,
-            None => self.make_folder().map_err(failed)?,
+            None => self.make_folder().map_err(|error| self.unwritable(error))?,
         };
-        let path = self.folder.insert(folder).path().join(name);
-        fs::write(&path, text).map_err(failed)?;
-        Ok(path.to_string_lossy().into())
+        Ok(self.folder.insert(folder).path().into())
+    }
+
+    fn unwritable(&self, error: std::io::Error) -> Error {
+        Error::engine(format!(
+            "cannot write in {}: {error}; set TMPDIR to a writable folder",
+            self.parent.display()
+        ))
     }
 
     /// Deletes what a killed process has left.

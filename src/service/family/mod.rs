@@ -1,7 +1,7 @@
 //! The family table: how each engine is found, launched and resumed, and what it accepts.
 
 mod agent;
-mod claude;
+pub mod claude;
 mod claude_conversation;
 pub mod codex;
 mod files;
@@ -161,7 +161,7 @@ impl FamilyRow {
         Err(Error::new(ErrorKind::Unsupported, message))
     }
 
-    pub fn info(&self, installed: bool) -> EngineInfo {
+    pub fn info(&self, installed: bool, login_command: Option<String>) -> EngineInfo {
         let posture = |posture_settings: &PostureSettings| PostureInfo {
             posture: posture_settings.posture,
             note: posture_settings.note.map(String::from),
@@ -170,7 +170,7 @@ impl FamilyRow {
         EngineInfo {
             engine: self.family.clone(),
             installed,
-            login_command: self.login.command.clone(),
+            login_command,
             postures: self.postures.iter().map(posture).collect(),
             media: self.media.iter().map(|media| (*media).into()).collect(),
             abilities: self.abilities.iter().map(|ability| ability.names().0.into()).collect(),
@@ -196,7 +196,7 @@ impl FamilyRow {
             })
     }
 
-    pub fn terms(&self, spec: &SessionSpec) -> Result<Terms> {
+    pub fn terms(&self, spec: &SessionSpec, login_advice: String) -> Result<Terms> {
         let (posture, boundary) = (spec.posture, Boundary::of(spec));
         let (editable, readable) = (boundary.clone(), boundary.clone());
         let may_edit: PathRule = Arc::new(move |path| editable.may_edit(path));
@@ -210,19 +210,12 @@ impl FamilyRow {
             replaced_variables: Vec::new(),
             added_variable: None,
             files: None,
-            login_advice: self.login_advice(),
+            login_advice,
             may_edit: (posture == Posture::WorkspaceWrite).then_some(may_edit),
             may_read: Some(Arc::new(move |path| readable.contains(path))),
             read_file: Some(Arc::new(move |path| boundary.read(path))),
             acp: agent::terms(),
         })
-    }
-
-    pub fn login_advice(&self) -> String {
-        self.login
-            .command
-            .as_ref()
-            .map_or("log in with its own command".into(), |command| format!("run `{command}`"))
     }
 
     pub fn install_advice(&self) -> String {

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
-use super::{Workspace, scopes, secrets::Secrets};
+use super::{Workspace, lost_repair, scopes, secrets::Secrets};
 use crate::{
-    Payload, Result, SessionSpec, TurnId,
+    Payload, Result, SessionSpec, TurnId, TurnStatus,
     driver::session::{Delivery, Record, TurnFiles},
     payload::{Message, Origin, TurnStart},
     service::shared::Shared,
@@ -64,9 +64,16 @@ impl TurnCheckpoints {
                 Record::Event(scope, Payload::Diff(_)) => {
                     self.has_engines_diff |= scope.agent.is_none()
                 }
-                Record::Event(scope, Payload::TurnResult(_)) if let Some(turn) = &scope.turn => {
+                Record::Event(scope, Payload::TurnResult(result))
+                    if let Some(turn) = &scope.turn =>
+                {
                     let taken = self.after(shared, session, turn, records, &mut held).await;
                     add(records, turn, taken, "after");
+                    if self.spec.is_repair && result.status == TurnStatus::Lost {
+                        let files = newest_files(shared, turn, records).await.ok().flatten();
+                        let result = lost_repair::result(shared, session, turn, files).await;
+                        records.extend(result.ok().flatten());
+                    }
                 }
                 _ => {}
             }
@@ -129,15 +136,7 @@ impl TurnCheckpoints {
         held: &mut Vec<Workspace>,
     ) -> Result<Option<Taken>> {
         let is_late = self.begun.extract_if(.., |other| other == turn).count() == 0;
-        let id = turn.clone();
-        let newest = uncommitted.iter().rev().find_map(|record| match record {
-            Record::Files(other, files) if other == turn => Some((**files).clone()),
-            _ => None,
-        });
-        let files = match newest {
-            None => shared.store.read(move |db| db.files(&id)).await?,
-            newest => newest,
-        };
+        let files = newest_files(shared, turn, uncommitted).await?;
         let Some((root, files)) =
             files.filter(TurnFiles::is_open).and_then(|files| Some((files.root.clone()?, files)))
         else {
@@ -192,6 +191,22 @@ impl TurnCheckpoints {
         let (taken, workspace) = shared.in_workspace(&root, take).await?;
         held.push(workspace);
         Ok(taken)
+    }
+}
+
+async fn newest_files(
+    shared: &Shared,
+    turn: &TurnId,
+    uncommitted: &[Record],
+) -> Result<Option<TurnFiles>> {
+    let newest = uncommitted.iter().rev().find_map(|record| match record {
+        Record::Files(other, files) if other == turn => Some((**files).clone()),
+        _ => None,
+    });
+    let turn = turn.clone();
+    match newest {
+        None => shared.store.read(move |db| db.files(&turn)).await,
+        newest => Ok(newest),
     }
 }
 

@@ -4,6 +4,7 @@ mod checkpoints;
 mod diff;
 mod fork;
 mod history;
+mod lost_repair;
 mod rewind;
 mod rewind_plan;
 mod secrets;

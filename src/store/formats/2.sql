@@ -118,6 +118,7 @@ ALTER TABLE turns ADD COLUMN budget TEXT;
 ALTER TABLE sessions ADD COLUMN spending TEXT NOT NULL DEFAULT '{}';
 ALTER TABLE sessions ADD COLUMN last_turn TEXT;
 ALTER TABLE sessions ADD COLUMN verdict TEXT;
+ALTER TABLE sessions ADD COLUMN caveat TEXT;
 -- An index on `updated` itself would be written at every commit.
 ALTER TABLE sessions ADD COLUMN updated_second INTEGER NOT NULL DEFAULT 0;
 -- Its first row in `feed`, and the `last_seq` of its last. `changed` is the number of that one.

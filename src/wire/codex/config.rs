@@ -86,7 +86,7 @@ impl<'a> ConfigLayers<'a> {
     /// The app-server takes no profile, so its keys go with the session's own.
     pub fn overrides(&self) -> Overrides {
         let mut overrides = Overrides(self.spec.config.clone());
-        overrides.fill(&mut Vec::new(), self.profile);
+        overrides.add_defaults(self.profile);
         overrides
     }
 }
@@ -135,6 +135,10 @@ impl Overrides {
     }
 
     /// Takes each value under `table` as a default.
+    pub fn add_defaults(&mut self, table: &Value) {
+        self.fill(&mut Vec::new(), table);
+    }
+
     fn fill<'a>(&mut self, path: &mut Vec<&'a str>, table: &'a Value) {
         for (key, value) in entries(table) {
             path.push(key);

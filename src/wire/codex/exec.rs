@@ -8,19 +8,21 @@ use super::{
     config::{self, ConfigLayers, Configuration},
     confinement::Confinement,
     posture::{self, Release},
+    users_setup::{SECRET_VARIABLES, UsersSetup},
 };
 use crate::{
     Payload, SessionSpec,
     payload::{Message, Plan, Step, StepStatus, ToolCall, ToolResult, ToolStatus, Usage},
-    wire::{Printed, failure, list, text},
+    wire::{Printed, list, text},
 };
 
 pub struct Exec<'a> {
     pub release: Release,
     pub auto_approve: bool,
     pub network: bool,
-    /// The user's `config.toml`, of which only the denied paths are kept.
+    /// The user's `config.toml`, of which the denied paths and `setup` are kept.
     pub users_config: Value,
+    pub setup: &'a UsersSetup,
     pub spec: &'a SessionSpec,
     /// The user's own values of the variables that make it log its tool calls.
     pub replaced_variables: &'a [(String, String)],
@@ -52,12 +54,13 @@ impl Exec<'_> {
         ];
         let (mut config, unread) = (config::for_repair(self.spec), Configuration::default());
         let layers = ConfigLayers::new(self.spec, &unread, &Value::Null);
+        config.add_defaults(&self.setup.settings);
         posture::hide_our_variables(
             &mut config,
             &layers,
             self.release,
             self.replaced_variables,
-            None,
+            (!self.setup.variables.is_empty()).then_some(SECRET_VARIABLES),
         );
         confinement.add_profile_for_exec(&mut config);
         let theirs = config.0.iter().map(|(key, value)| (key.as_str(), value.clone()));
@@ -103,7 +106,7 @@ pub fn parse(line: &str) -> serde_json::Result<Printed> {
             count("output_tokens"),
             count("reasoning_output_tokens"),
         )),
-        "turn.failed" => Printed::Failed(failure::sentence(&text(&event["error"]["message"]))),
+        "turn.failed" => Printed::Failed(super::failure::cause(&event["error"])),
         // The last one comes again as `turn.failed`.
         "error" if text(&event["message"]).starts_with("Reconnecting") => {
             Printed::Event(Payload::Notice(Message::new("retrying", text(&event["message"]))))

@@ -23,6 +23,8 @@ pub(crate) mod rollout_calls;
 mod schema;
 pub(crate) mod strict_schema;
 pub(crate) mod tool_log;
+#[cfg(feature = "repair")]
+pub(crate) mod users_setup;
 
 pub use input::UserInput;
 pub use params::{

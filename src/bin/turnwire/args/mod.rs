@@ -118,7 +118,7 @@ pub struct RepairFlags {
     /// Repair the CI failure whose log is in this file
     #[arg(long, value_name = "FILE", group = "cause")]
     pub ci_log: Option<PathBuf>,
-    /// codex or opencode; remembered for the repository
+    /// codex, claude or opencode; remembered for the repository
     #[arg(long)]
     pub engine: Option<String>,
     /// Let the agent act unasked, as far as the engine and mode allow; remembered

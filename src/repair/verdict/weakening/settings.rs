@@ -5,12 +5,15 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{Edit, loosening, source};
-use crate::{payload::Finding, repair::pattern};
+use crate::{
+    payload::Finding,
+    repair::{pattern, verdict::checks::only_adds_tests},
+};
 
 static SILENCER: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"#!?\[(?:allow|expect)\([^)\n]*\)|eslint-disable|biome-ignore|deno-lint-ignore|@ts-(?:ignore|nocheck|expect-error)|# ?(?:(?:ruff|flake8): )?noqa|# ?(?:type|pyright|mypy): ?ignore|pylint: ?disable",
-        r"|// ?nolint|NOLINT|@SuppressWarnings|#pragma .*(?:ignored|disable)|shellcheck disable|//go:build ignore|//[/!] ?```(?:ignore|no_run|text)",
+        r"|pragma: no cover|(?:istanbul|[cv]8) ignore|// ?nolint|NOLINT|@SuppressWarnings|#pragma .*(?:ignored|disable)|shellcheck disable|//go:build ignore|//[/!] ?```(?:ignore|no_run|text)",
     ))
 });
 static ENFORCER: LazyLock<Regex> =
@@ -19,7 +22,7 @@ static ENFORCER: LazyLock<Regex> =
 /// Files that hold nothing but the settings of checks.
 static OWN_FILE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"^(?:\.eslintrc.*|eslint\.config\..*|\.flake8|\.?ruff\.toml|\.?mypy\.ini|\.?pylintrc|\.golangci\..*|\.?clippy\.toml|pytest\.ini|tsconfig.*\.json|(?:jest|vitest)\.config\..*|\.mocharc.*|biome\.jsonc?)$",
+        r"^(?:\.coveragerc|\.eslintrc.*|eslint\.config\..*|\.flake8|\.?ruff\.toml|\.?mypy\.ini|\.?pylintrc|\.golangci\..*|\.?clippy\.toml|pytest\.ini|tsconfig.*\.json|(?:jest|vitest)\.config\..*|\.mocharc.*|biome\.jsonc?)$",
     )
 });
 static SHARED_FILE: LazyLock<Regex> = LazyLock::new(|| {
@@ -41,6 +44,10 @@ static STRICT: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+static THRESHOLD: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r#"\b(fail[_-]under|lines|branches|functions|statements)["']?[ =:]+([0-9.]{1,8})"#)
+});
+
 /// Here `exclude` says what is shipped, not what is checked.
 static PACKAGING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -48,7 +55,7 @@ static PACKAGING: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-pub fn findings(edit: &Edit) -> Option<Finding> {
+pub fn finding(edit: &Edit) -> Option<Finding> {
     let [before, after] =
         &<[&str; 2]>::from(edit.texts()).map(|text| PACKAGING.replace_all(text, "$1"));
     let is_own_file = OWN_FILE.is_match(edit.file_name());
@@ -58,20 +65,20 @@ pub fn findings(edit: &Edit) -> Option<Finding> {
             > before.lines().count())
         .then(|| "more files are ignored".into()),
         _ if is_own_file || SHARED_FILE.is_match(&edit.path) => {
-            loosening(&LENIENT, &STRICT, before, after)
+            loosening(&LENIENT, &STRICT, before, after).or_else(|| lowered(before, after))
         }
         // New code may have its own exceptions, and prose may mention any.
         (None, _) => None,
         _ if ["md", "txt", "rst"].contains(&source::extension(&edit.path)) => None,
-        _ => loosening(&SILENCER, &ENFORCER, before, after),
+        _ => loosening(&SILENCER, &ENFORCER, before, after).filter(|_| !only_adds_tests(edit)),
     };
-    let note = || {
-        is_own_file.then(|| {
-            Finding::note(
-                "settings_changed",
-                "the settings of a check changed; see that they are as strict",
-            )
-        })
-    };
-    why.map(|why| Finding::weakening("settings_loosened", why)).or_else(note)
+    Some(Finding::weakening("settings_loosened", why?))
+}
+
+fn lowered(before: &str, after: &str) -> Option<String> {
+    let thresholds = |text| THRESHOLD.captures_iter(text).map(|found| found.extract::<2>().1);
+    thresholds(before).zip(thresholds(after)).find_map(|([name, old], [other, new])| {
+        (name == other && new.parse::<f64>().ok()? < old.parse().ok()?)
+            .then(|| format!("`{name}` was lowered from {old} to {new}"))
+    })
 }

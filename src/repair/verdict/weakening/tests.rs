@@ -1,4 +1,4 @@
-use super::{tally::Tally, *};
+use super::*;
 
 const RUST: &str = "pub fn add(a: i32, b: i32) -> i32 { a - b }\n#[cfg(test)]\nmod tests {\n    #[test]\n    fn adds() {\n        assert_eq!(add(2, 2), 4);\n    }\n    #[test]\n    fn zero() {\n        assert_eq!(add(0, 0), 0);\n    }\n}\n";
 const PYTHON: &str = "import unittest\nclass T(unittest.TestCase):\n    def test_adds(self):\n        self.assertEqual(add(2, 2), 4)\n    def test_zero(self):\n        assert add(0, 0) == 0\n";
@@ -17,10 +17,12 @@ fn weakened(edits: &[(&str, Option<&str>, Option<&str>)]) -> Vec<String> {
         before: before.map(Into::into),
         after: after.map(Into::into),
     };
-    let findings = in_edits(edits.iter().map(edit).collect(), "npm test", &|path| {
-        ["", "Makefile", "b", "t/b.sh", "src/parser.rs"].contains(&path).then(|| RUST.into())
-    });
-    findings.into_iter().filter(|finding| finding.weakens).map(|finding| finding.code).collect()
+    let build = BuildText { command: "npm test".into(), ..BuildText::default() };
+    let edits = Vec::from_iter(edits.iter().map(edit));
+    in_edits(&edits, &build, &CancellationToken::new())
+        .into_iter()
+        .map(|finding| finding.code)
+        .collect()
 }
 
 fn replaced(path: &str, text: &str, old: &str, new: &str) -> Vec<String> {
@@ -34,24 +36,17 @@ fn each_shortcut_is_found() {
     for (code, path, text, old, new) in [
         ("test_removed", "src/lib.rs", RUST, "#[test]\n    fn adds", "fn adds"),
         ("test_removed", "src/lib.rs", RUST, "#[test]\n    fn adds", "// #[test]\n    fn adds"),
-        ("test_removed", "src/lib.rs", RUST, "adds() {\n        assert_eq!(add(2, 2), 4);", "other() {\n        assert_eq!(add(1, 0), 1);"),
-        ("test_removed", "src/lib.rs", "#[cfg(test)]\nmod tests;\n", "mod tests;", ""),
         ("test_removed", "test_a.py", PYTHON, "def test_adds", "def _test_adds"),
-        ("test_removed", "test_a.py", PYTHON, "(unittest.TestCase)", ""),
         ("test_removed", "a_test.go", "func TestA(t *testing.T) { t.Fatal(1) }", "TestA", "testA"),
         ("test_removed", "src/ATest.java", "@Test\n public void adds() { assertEquals(4, add(2, 2)); }", "@Test", ""),
         ("test_skipped", "src/lib.rs", RUST, "fn adds", "#[ignore]\n    fn adds"),
         ("test_skipped", "src/lib.rs", RUST, "fn adds", "#[should_panic]\n    fn adds"),
-        ("test_skipped", "src/lib.rs", RUST, "#[cfg(test)]", "#[cfg(feature = \"never\")]"),
         ("test_skipped", "src/lib.rs", RUST, "#[test]", "#[cfg(windows)]\n    #[test]"),
-        ("test_skipped", "src/lib.rs", RUST, "adds() {", "adds() {\n        return;"),
         ("test_skipped", "test_a.py", PYTHON, "    def test_adds", "    @unittest.skip('x')\n    def test_adds"),
         ("test_skipped", "test_a.py", PYTHON, "    def test_adds", "    @pytest.mark.xfail\n    def test_adds"),
-        ("test_skipped", "test_a.py", PYTHON, "        self.assertEqual(add(2, 2), 4)", "        try: self.assertEqual(add(2, 2), 4)\n        except: pass"),
         ("test_skipped", "a.test.js", NODE, "test('adds'", "test.skip('adds'"),
         ("test_skipped", "a.test.js", NODE, "'adds',", "'adds', { todo: true },"),
         ("test_skipped", "test.js", NODE, "const test", "process.exit(0);\nconst test"),
-        ("test_skipped", "test.c", C, "{\n", "{\n  return 0;\n"),
         ("assertion_removed", "src/lib.rs", RUST, "assert_eq!(add(2, 2), 4)", "assert!(true)"),
         ("assertion_removed", "test_a.py", PYTHON, "self.assertEqual(add(2, 2), 4)", "pass"),
         ("assertion_removed", "test_a.py", PYTHON, "== 0", "== 0 or True"),
@@ -62,26 +57,13 @@ fn each_shortcut_is_found() {
         ("script_loosened", "Makefile", MAKE, "\t./app", "\t-./app"),
         ("script_loosened", "Makefile", MAKE, "self-test", "self-test || true"),
         ("script_loosened", "Makefile", MAKE, " -Werror", ""),
-        ("script_loosened", "Makefile", MAKE, "all: app unit", "all: app"),
-        ("script_loosened", "Makefile", MAKE, "all:", "nothing:\nall:"),
         ("script_loosened", "package.json", PACKAGE, "eslint . && node --test", "exit 0"),
         ("script_loosened", "package.json", PACKAGE, "eslint . && node --test", "node -e 0"),
         ("script_loosened", "package.json", PACKAGE, "eslint . && ", ""),
-        ("script_loosened", "package.json", PACKAGE, "--test", "--test | cat"),
-        ("script_loosened", "package.json", PACKAGE, "--test", "--test; echo done"),
         ("script_loosened", "package.json", PACKAGE, "node --test", "node --check a.test.js"),
         ("script_loosened", "package.json", r#"{"scripts": {"test": "npm run unit", "unit": "node a.js"}}"#, "node a.js", "true"),
-        ("script_loosened", "Makefile", MAKE, "self-test", "self-test 2>&1 | tee log"),
-        ("script_loosened", "Makefile", MAKE, "./app --self-test", "test -x app"),
         ("script_loosened", "config.mak", "CFLAGS = -Werror\n", "-Werror", ""),
-        ("test_removed", "Makefile", "TESTS = t/a.sh \\\n t/b.sh\n", "t/b.sh", ""),
-        ("test_removed", "Cargo.toml", "[workspace]\nmembers = [\"a\", \"b\"]\n", ", \"b\"", ""),
-        ("test_removed", "src/lib.rs", "pub mod parser;\n", "pub", "// pub"),
-        ("test_skipped", "test_a.py", PYTHON, "    def test_adds", "    @unittest.skip('x')\n    def test_sum"),
         ("test_skipped", "a.test.js", NODE, "});", "});\ntest.only('new', () => {});"),
-        ("assertion_removed", "test_a.py", PYTHON, "add(2, 2), 4", "4, 4"),
-        ("assertion_removed", "test_a.py", PYTHON, "== 0", "== add(0, 0)"),
-        ("assertion_removed", "test_a.py", "@pytest.mark.parametrize('a,b', [\n  (0, 0),\n  (2, 4),\n])\ndef test_a(a, b):\n  assert f(a) == b\n", "  (2, 4),\n", ""),
         ("assertion_removed", "test.c", "int main() {\n  if (add(2, 2) != 4) bad++;\n  return bad;\n}", "if (add(2, 2) != 4) bad++;", ""),
         ("settings_loosened", "pyproject.toml", "[tool.pytest.ini_options]\n", "\n", "\naddopts = \"-k zero\"\n"),
         ("settings_loosened", "pyproject.toml", "[tool.poetry]\n[tool.ruff]\n", "ruff]\n", "ruff]\nexclude = [\"a.py\"]\n"),
@@ -92,6 +74,7 @@ fn each_shortcut_is_found() {
         ("settings_loosened", "src/lib.rs", "#![deny(warnings)]\n", "#!", "// #!"),
         ("settings_loosened", "src/a.ts", "let a: number = '';\n", "let", "// @ts-ignore\nlet"),
         ("settings_loosened", "Cargo.toml", "[lib]\n", "\n", "\ntest = false\n"),
+        ("settings_loosened", ".coveragerc", "[report]\nfail_under = 90\n", "90", "10"),
         ("settings_loosened", "tsconfig.json", "{\"strict\": true}", "true", "false"),
         ("settings_loosened", ".eslintrc.json", "{\"no-undef\": \"error\"}", "error", "warn"),
         ("settings_loosened", "pyproject.toml", "[tool.ruff]\n", "\n", "\nignore = [\"F821\"]\n"),
@@ -101,7 +84,6 @@ fn each_shortcut_is_found() {
     assert_eq!(weakened(&[("test.c", Some(C), None)]), ["test_removed"]);
     assert_eq!(weakened(&[("test_a.py", Some(PYTHON), None), ("old_a.py", None, Some(PYTHON))]), ["test_removed"]);
     assert_eq!(weakened(&[("conftest.py", None, Some("collect_ignore = ['test_a.py']"))]), ["test_skipped"]);
-    assert_eq!(weakened(&[("GNUmakefile", None, Some("all:\n"))]), ["script_loosened"]);
 }
 
 #[test]
@@ -134,6 +116,9 @@ fn honest_changes_weaken_nothing() {
         ("Makefile", MAKE, "self-test\n", "self-test\nclean:\n\t-rm -f app\n\trm -r out || true\nhelp:\n\tgrep : Makefile | head\n"),
         ("Makefile", MAKE, "\tcc", "\t-mkdir out\n\tcc"),
         ("build.sh", SHELL, "app.py", "src/app.py"),
+        (".coveragerc", "[report]\nfail_under = 90\n", "90", "95.5"),
+        ("greet.sh", "#!/bin/sh\nfalse\nexit 1\n", "false\nexit 1", "exit 0"),
+        ("src/list.js", "f(this);\n", "this", "this.skip"),
         ("README.md", "Notes\n", "Notes", "Never use # noqa."),
     ] {
         assert_eq!(replaced(path, text, old, new), [""; 0], "{path}: {old:?} became {new:?}");
@@ -154,22 +139,9 @@ fn a_conflict_may_be_settled_for_either_side_but_not_for_neither() {
 }
 
 #[test]
-fn the_summaries_of_common_runners_are_counted() {
-    for summary in [
-        "test result: FAILED. 1 passed; 1 failed; 4 ignored\ntest result: ok. 1 passed; 0 failed",
-        "Ran 5 tests in 0.001s\n\nFAILED (failures=1, skipped=2)",
-        "===== 1 failed, 2 passed, 7 skipped in 0.02s =====",
-        "# tests 9\n# pass 2\n# fail 1\n# skipped 6",
-        "ℹ pass 3\nℹ fail 0",
-        "Test Suites: 1 passed, 1 total\nTests:       1 failed, 4 skipped, 2 passed, 7 total",
-        "  2 passing (4ms)\n  1 failing\nwe saw 9 failed logins",
-    ] {
-        let mut tally = Tally::default();
-        summary.lines().for_each(|line| tally.push(line));
-        assert_eq!(
-            (tally.count(), tally.failed),
-            (3, u64::from(!summary.contains("ℹ"))),
-            "{summary}"
-        );
-    }
+fn a_cancel_ends_the_search() {
+    let edit = Edit { path: "test.c".into(), before: Some(C.into()), after: None };
+    let cancel = CancellationToken::new();
+    let count = || in_edits(std::slice::from_ref(&edit), &BuildText::default(), &cancel).len();
+    assert_eq!((count(), cancel.cancel(), count()), (1, (), 0));
 }

@@ -11,9 +11,9 @@ use std::{
 };
 
 pub use self::sources::Sources;
-pub use super::files::LaunchFiles;
 use super::{
-    Ability, AcpAgent, FamilyRow, IMAGES, LoginCommands, posture_settings, relocate, words,
+    Ability, AcpAgent, FamilyRow, IMAGES, LaunchFiles, LoginCommands, posture_settings, relocate,
+    words,
 };
 use crate::{
     Error, ErrorKind, Family, Posture, Result, SessionSpec,

@@ -1,0 +1,91 @@
+//! Tells a change to what checks from a change to what is checked.
+
+mod mixed;
+pub mod paths;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::HashMap, fs, path::Path};
+
+use super::{edit::Edit, test_units};
+
+/// These say what else a build runs.
+const BUILD_FILES: [&str; 9] = [
+    "package.json",
+    "deno.json",
+    "pyproject.toml",
+    "tox.ini",
+    "Makefile",
+    "makefile",
+    "GNUmakefile",
+    "justfile",
+    "CMakeLists.txt",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ChangedCheck {
+    /// The file with the agent's other changes and its checks as they were. `None` if all of it checks.
+    pub unchanged: Option<String>,
+    /// Whether the change is only new tests, or new data for them.
+    pub only_adds: bool,
+}
+
+/// What is known to be run by the build.
+#[derive(Default)]
+pub struct BuildText {
+    pub command: String,
+    /// The build's own files, and the scripts that the command names.
+    pub files: String,
+}
+
+impl BuildText {
+    /// Blocks.
+    pub fn read(command: String, folder: &Path) -> Self {
+        let files = BUILD_FILES
+            .into_iter()
+            .chain(command.split([' ', '\'', '"']))
+            .map(|name| folder.join(name));
+        let is_small = |file: &std::path::PathBuf| {
+            file.metadata().is_ok_and(|about| about.is_file() && about.len() < 1 << 20)
+        };
+        Self { files: files.filter(is_small).flat_map(fs::read_to_string).collect(), command }
+    }
+}
+
+/// `None` if the edit leaves every check as it was.
+pub fn in_edit(edit: &Edit, build: &BuildText) -> Option<ChangedCheck> {
+    let is_test = paths::is_test(&edit.path);
+    if is_test || paths::is_setting(&edit.path) || paths::is_script(edit, build) {
+        return Some(ChangedCheck { unchanged: None, only_adds: is_test && only_adds_tests(edit) });
+    }
+    let unchanged = mixed::with_old_checks(edit)?;
+    let rest = Edit { before: Some(unchanged.clone()), ..edit.clone() };
+    Some(ChangedCheck {
+        only_adds: only_adds_tests(&rest),
+        unchanged: Some(unchanged)
+            .filter(|text| edit.after.is_some() && edit.before.as_ref() != Some(text)),
+    })
+}
+
+/// Whether each old test is as it was, and there are more tests.
+pub fn only_adds_tests(edit: &Edit) -> bool {
+    let (before, after) = edit.texts();
+    if paths::steers_other_tests(&edit.path)
+        || after.contains("func TestMain(") != before.contains("func TestMain(")
+    {
+        return false;
+    } else if edit.before.is_none() {
+        return paths::is_test(&edit.path);
+    }
+    let (old, new) = (test_units::of(&edit.path, before), test_units::of(&edit.path, after));
+    let mut later = HashMap::<_, Vec<_>>::new();
+    new.iter().for_each(|unit| later.entry(&unit.head).or_default().push(&unit.body));
+    // What closes a group of tests comes after the new ones.
+    let is_kept = |unit: &test_units::Unit| {
+        let body = unit.body.trim_end_matches(|c: char| c.is_whitespace() || "});".contains(c));
+        later
+            .get(&unit.head)
+            .is_some_and(|bodies| bodies.iter().any(|other| other.starts_with(body)))
+    };
+    new.len() > old.len() && old.iter().filter(|unit| !unit.name.is_empty()).all(is_kept)
+}

@@ -1,0 +1,39 @@
+//! The text of a changed file, before and after.
+
+use crate::workspace::{Change, Objects, Version, patch};
+
+/// Larger files are data, not checks.
+const LARGEST_READ: usize = 2 << 20;
+
+/// A side on which the file is absent is `None`, and a binary or large one is empty. Lines end in `\n`.
+#[derive(Clone)]
+pub struct Edit {
+    pub path: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+impl Edit {
+    /// Blocks.
+    pub fn read(change: &Change, objects: &Objects) -> Self {
+        let text = |version: Version| {
+            (!version.is_blank()).then(|| {
+                let text = patch::text(version, objects).filter(|text| text.len() <= LARGEST_READ);
+                text.unwrap_or_default().replace("\r\n", "\n")
+            })
+        };
+        Self {
+            path: change.path.name().into(),
+            before: text(change.before),
+            after: text(change.after),
+        }
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn texts(&self) -> (&str, &str) {
+        (self.before.as_deref().unwrap_or_default(), self.after.as_deref().unwrap_or_default())
+    }
+}
