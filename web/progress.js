@@ -137,7 +137,7 @@ export class Progress {
     if (error) this.#outcome.append(h("p", { class: "note bad" }, error));
     if (this.result) this.#outcome.append(verdictCard(this.result));
     if (this.#diff) this.#outcome.append(diffView(this.#diff));
-    this.#setStage(error ? "Failed" : verdictName(this.result?.verdict ?? "cancelled"));
+    this.#setStage(error ? "Failed" : verdictName(this.result ?? { verdict: "cancelled", findings: [] }));
   }
 
   /** @param {string} stage */

@@ -7,7 +7,7 @@ import { hosts, placeFields } from "./hosts.js";
 import { panel } from "./panel.js";
 
 /** @type {Record<string, string>} */
-export const PROVIDERS = { codex: "Codex", opencode: "OpenCode" };
+export const PROVIDERS = { codex: "Codex", claude: "Claude Code", opencode: "OpenCode" };
 export const CAUSES = {
   build: "Fix a failed build",
   request: "Make a change on request",
@@ -106,6 +106,7 @@ export function composeRepair(cause, known = {}) {
       ["Build", build ? buildLine(build) : "None, so the outcome will be unverified"],
       ["Failed stage", known.failure],
       ["Provider", PROVIDERS[plan.engine]],
+      ["Model", plan.model],
       ["Auto-approve", `${plan.auto_approve ? "On" : "Off"}: ${plan.auto_approve_means}`],
       ["Note", plan.notes.join(" ")],
     ]);

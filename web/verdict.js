@@ -14,12 +14,30 @@ const VERDICTS = {
   cancelled: ["", "Cancelled", ""],
 };
 
-/** @param {string} verdict */
-export const verdictName = (verdict) => VERDICTS[verdict]?.[1] ?? verdict;
+/** What a finding that stands in the headline is called there. @type {Record<string, string>} */
+const CAVEATS = {
+  needs_changed_checks: "only with changed checks",
+  changed_checks_untried: "its changed checks are untried",
+  agent_failed: "the agent failed",
+  markers_left: "conflicts remain",
+  crashed: "the repair died",
+};
+
+/** @param {Pick<RepairResult, "verdict" | "findings">} result */
+export function verdictName({ verdict, findings }) {
+  const caveat = findings.find((finding) => finding.headline)?.code;
+  const name = VERDICTS[verdict]?.[1] ?? verdict;
+  if (!caveat) return name;
+  const words = CAVEATS[caveat] ?? caveat.replaceAll("_", " ");
+  return `${verdict === "still_failing" ? "Not repaired" : name}: ${words}`;
+}
 
 /** @param {RepairResult} result */
 export function verdictCard({ repair, verdict, changed, findings }) {
-  const [tone, name, meaning] = VERDICTS[verdict] ?? ["", verdict, ""];
+  const caveat = findings.find((finding) => finding.headline);
+  const [usualTone, , usualMeaning] = VERDICTS[verdict] ?? ["", "", ""];
+  const tone = caveat && usualTone === "good" ? "warn" : usualTone;
+  const meaning = caveat ? visible(caveat.message) : usualMeaning;
   const undoing = h("div", { class: "actions", role: "status" });
 
   /** @param {boolean} force */
@@ -55,13 +73,13 @@ export function verdictCard({ repair, verdict, changed, findings }) {
       ({ undone }) => offer(undone),
       () => offer(),
     );
-  const notes = findings.map(({ path, message, weakens }) =>
+  const notes = findings.filter((finding) => finding !== caveat).map(({ path, message, weakens }) =>
     h("li", { class: weakens && "warn" }, visible(path ? `${path}: ${message}` : message)),
   );
   return h(
     "section",
     { class: "card verdict" },
-    h("h3", { class: tone }, name),
+    h("h3", { class: tone }, verdictName({ verdict, findings })),
     meaning && h("p", {}, meaning),
     notes.length > 0 && fill(h("ul"), notes),
     undoing,
