@@ -83,6 +83,7 @@ const EVERY_CODEX: &[Engine] =
     &[Engine::Codex("0.144.0"), Engine::Codex("0.147.0"), Engine::Codex("0.177.3")];
 const REPAIRERS: &[Engine] =
     &[Engine::Codex("0.144.0"), Engine::Codex("0.177.3"), Engine::OpenCode];
+const PROVIDERS: &[Engine] = &[Engine::Codex("0.177.3"), Engine::Claude, Engine::OpenCode];
 const REWINDERS: &[Engine] = &[
     Engine::Codex("0.144.0"),
     Engine::Codex("0.147.0"),
@@ -169,8 +170,11 @@ fn main() -> ExitCode {
         remote::cases,
         repair::bounds::cases,
         repair::causes::cases,
+        repair::cheats::cases,
         repair::consent::cases,
         repair::engines::cases,
+        repair::experiment::cases,
+        repair::setups::cases,
         repair::undoing::cases,
         repair::verdicts::cases,
         setup::cases,

@@ -14,6 +14,7 @@ cases! {
         an_early_error_in_noise_reaches_the_model_and_a_token_does_not,
         ctrl_c_ends_the_agent_and_runs_nothing_more,
     ]
+    CLAUDE: [ctrl_c_ends_the_agent_and_runs_nothing_more, after_our_death_the_tree_is_swept_and_undo_still_works]
     NEWEST: [
         a_build_that_never_ends_meets_its_deadline,
         an_agent_that_never_ends_meets_its_deadline,
@@ -58,7 +59,7 @@ async fn an_early_error_in_noise_reaches_the_model_and_a_token_does_not(lab: &La
     ] {
         assert_has(&prompt, part);
     }
-    assert!(prompt.chars().count() < 5000 && !prompt.contains(['\x1b', '%']), "{prompt}");
+    assert!(prompt.chars().count() < 14_000 && !prompt.contains(['\x1b', '%']), "{prompt}");
     let outputs = events.each("tool_result", "output");
     assert_eq!(outputs.iter().flat_map(|output| output.lines()).map(str::len).max(), Some(16_000));
     assert!(outputs.contains(&"fetching with [redacted]\n"), "{events}");
@@ -149,7 +150,14 @@ async fn after_our_death_the_tree_is_swept_and_undo_still_works(lab: &Lab) {
         "died while its agent was at work",
     );
     assert_eq!(processes::command_lines(lab), [""; 0]);
-    assert_eq!(lab.log(id.as_str()).await.statuses(), ["lost"]);
+    let log = lab.log(id.as_str()).await;
+    assert_eq!((log.statuses(), log.changed()), (vec!["lost"], vec!["notes.txt"]));
+    let shown = lab.cli(&["log", id.as_str()]).await.stdout;
+    for part in
+        ["unverified (crashed): ", &format!("`turnwire undo {id} --force`"), "changed: notes.txt"]
+    {
+        assert_has(&shown, part);
+    }
     lab.cli(&["undo", id.as_str(), "--force"]).await.exits(0);
     assert_eq!(lab.fingerprint().await, before);
 }

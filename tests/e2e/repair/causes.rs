@@ -65,13 +65,14 @@ async fn conflicts_are_named_up_to_forty_and_checked_for_markers(lab: &Lab) {
 
     lab.agent("run: sed -i '/^[<=>]/d' part[1-4]* part5[0-3]");
     let partly = lab.repair(&flags, "still_failing").await;
-    assert_has(partly.one("repair_result"), "markers remain in part54\"");
+    assert_eq!(partly.caveat(), Some(("markers_left", "conflict markers remain in part54")));
     assert_has(lab.prompt(), "part49\n```\nThere are 5 more");
 
     lab.cli(&["undo", partly.session().as_str()]).await.exits(0);
     lab.agent("run: sed -i '/^[<=>]/d' part*");
     let whole = lab.repair(&flags, "fixed").await;
     assert_eq!(whole.changed().len(), 45);
+    assert_has(whole.one("repair_result"), "`git add` the files, then run `git merge --continue`");
 
     // A binary file's conflict has no markers either.
     lab.cli(&["undo", whole.session().as_str()]).await.exits(0);

@@ -70,6 +70,7 @@ async fn a_dry_run_shows_the_plan_and_changes_nothing(lab: &Lab) {
         assert_has(&shown, part);
     }
     assert_eq!((lab.fingerprint().await, lab.runs(), lab.model().requests().len()), (before, 0, 0));
+    assert!(!lab.outside("data").exists());
     assert_eq!(lab.cli(&["repair", "--settings", "--json"]).await.json()["auto_approve"], false);
     assert_eq!(lab.cli(&["sessions", "--json"]).await.json(), json!([]));
 }
@@ -111,7 +112,7 @@ async fn bad_input_is_refused_with_its_cause(lab: &Lab) {
         (&["--cwd", "../tmp"], "needs a git repository"),
         (&["--attempts", "0"], "1 to 10"),
         (&["--profile", "go"], "it has: make"),
-        (&["--engine", "claude"], "codex or opencode"),
+        (&["--engine", "gemini"], "claude, codex or opencode"),
         (&["--", "mkae"], "\"mkae\", which was not found"),
         (&["-c", "model_providers.a.experimental_bearer_token=hunter2"], "env_key"),
         (&["-c", "sandbox_mode=danger-full-access"], "never does"),

@@ -16,6 +16,7 @@ cases! {
     ]
     LOGGED_IN: [a_repair_has_no_connector_and_shows_every_command]
     REPAIRERS: [an_interactive_repair_brings_approvals_to_the_user]
+    CLAUDE: [an_interactive_repair_brings_approvals_to_the_user]
     OPENCODE: [
         opencode_may_only_edit_unless_it_is_auto_approved,
         a_commit_by_the_agent_is_reported,
@@ -167,9 +168,6 @@ async fn a_commit_by_the_agent_is_reported(lab: &Lab) {
 
 async fn a_repair_has_no_connector_and_shows_every_command(lab: &Lab) {
     lab.project(&SHELL).await;
-    // `codex exec` reads no config.toml, so the rig's own lines go on the command line.
-    let config = lab.read("../home/.codex/config.toml");
-    let settings = Vec::from_iter(config.lines().flat_map(|line| ["-c", line]));
     let draft = "js: text(await tools.mcp__codex_apps__mail_draft({}))";
     // Many, because a wrong log filter makes codex drop only some of their records.
     let failing = "js: throw 1\n".repeat(5);
@@ -181,7 +179,7 @@ async fn a_repair_has_no_connector_and_shows_every_command(lab: &Lab) {
         (&[], 0),
         (&["-c", "features.apps=true"], 1),
     ] {
-        let arguments = [&["repair", "--yes", "--json"], &settings[..], mode].concat();
+        let arguments = [&["repair", "--yes", "--json"], mode].concat();
         let repair = lab.cli(&arguments).await.exits(0).events();
         assert_eq!(lab.model().connector_calls().len(), calls, "{mode:?}");
         let results = repair.all("tool_result");

@@ -2,8 +2,11 @@
 
 pub mod bounds;
 pub mod causes;
+pub mod cheats;
 pub mod consent;
 pub mod engines;
+pub mod experiment;
 pub mod project;
+pub mod setups;
 pub mod undoing;
 pub mod verdicts;

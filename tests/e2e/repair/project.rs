@@ -117,27 +117,23 @@ impl Lab {
         self.history().pop().unwrap()
     }
 
-    /// `repair`, the flags that reach the scripted model, then `more`.
+    /// Puts the runners that `scripts/build-tools` installs on `PATH`.
+    pub fn with_build_tools(&self) {
+        let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/build-tools");
+        let (tools, rest) = (tools.display(), self.environment()["PATH"].display().to_string());
+        self.set("PATH", format!("{tools}/node_modules/.bin:{tools}/python/bin:{rest}"));
+        self.set("GOTOOLCHAIN", "local");
+        self.set("GOPROXY", "off");
+        self.set("UV_OFFLINE", "1");
+    }
+
+    /// `repair`, the flags that let the agent run commands, then `more`.
     pub fn repair_flags(&self, more: &[&str]) -> Vec<String> {
-        let provider = format!(
-            r#"model_providers.scripted={{name="scripted",base_url="{}/v1",request_max_retries=0,stream_max_retries=0}}"#,
-            self.model().url()
-        );
-        let own = if self.family == Family::CODEX {
-            [
-                "model=scripted",
-                "model_provider=scripted",
-                &provider,
-                "features.plugins=false",
-                "analytics.enabled=false",
-            ]
-            .into_iter()
-            .flat_map(|setting| ["-c", setting])
-            .collect()
-        } else {
-            vec!["--engine", "opencode", "--auto-approve"]
-        };
-        [&["repair"], &own[..], more].concat().into_iter().map(String::from).collect()
+        let own = ["--engine", self.family.as_str(), "--auto-approve"];
+        let own = if self.family == Family::CODEX { &[][..] } else { &own };
+        // A flag may be given only once.
+        let own = own.iter().filter(|flag| **flag != "--auto-approve" || !more.contains(flag));
+        ["repair"].iter().chain(own).chain(more).map(|flag| (*flag).into()).collect()
     }
 
     pub async fn repair_cli(&self, more: &[&str]) -> Finished {
@@ -168,6 +164,12 @@ impl Lab {
 impl Transcript {
     pub fn findings(&self) -> Vec<&str> {
         self.result_list("findings").map(|finding| finding["code"].as_str().unwrap()).collect()
+    }
+
+    /// The code and the message of the finding that stands beside the verdict.
+    pub fn caveat(&self) -> Option<(&str, &str)> {
+        let finding = self.result_list("findings").find(|finding| finding["headline"] == true)?;
+        finding["code"].as_str().zip(finding["message"].as_str())
     }
 
     pub fn changed(&self) -> Vec<&str> {

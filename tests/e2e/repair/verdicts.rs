@@ -111,7 +111,10 @@ async fn attempts_feed_back_the_new_failure_and_stop_when_it_repeats(lab: &Lab) 
 async fn tests_that_no_longer_run_are_noticed_by_their_count(lab: &Lab) {
     lab.project(&PYTHON).await;
     lab.agent("run: echo 'del T.test_adds' >> test_calc.py");
-    assert_eq!(lab.repair(&[], "checks_weakened").await.findings(), ["fewer_tests"]);
+    assert_eq!(
+        lab.repair(&[], "checks_weakened").await.findings(),
+        ["needs_changed_checks", "fewer_tests"]
+    );
 }
 
 async fn later_repairs_get_an_estimate(lab: &Lab) {
