@@ -16,7 +16,8 @@ async fn repair(service: &Service) -> Result<()> {
     let run = plan.start().await?;
     let result = run.wait().await?;
     println!("{}: {:?}", result.verdict, result.changed);
-    if result.verdict != Verdict::Fixed && !result.changed.is_empty() {
+    if (result.verdict != Verdict::Fixed || result.caveat().is_some()) && !result.changed.is_empty()
+    {
         println!("restored {:?}", service.undo(run.id()).await?);
     }
     Ok(())

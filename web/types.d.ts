@@ -947,6 +947,8 @@ export interface components {
     Finding: {
       /** @description A stable word to match on, such as `test_skipped`. */
       code: string;
+      /** @description Whether the verdict is not to be shown without it. */
+      headline?: boolean;
       /** @description The same for people. */
       message: string;
       /** @description The file concerned, relative to the repository's root. */
@@ -1379,6 +1381,8 @@ export interface components {
       engine: string;
       /** @description Where the build runs. */
       folder: string;
+      /** @description The model in words, with its effort and provider where the user has chosen them. */
+      model?: string;
       /** @description What the agent can reach, and anything else worth knowing first. */
       notes: string[];
       /** @description Why no agent could start now. It matters only if the repair comes to need one. */
@@ -1442,7 +1446,7 @@ export interface components {
     Repository: {
       /** @description Off unless it was switched on. */
       auto_approve: boolean;
-      /** @description Its provider: the one chosen, else codex, or OpenCode if only that is installed. */
+      /** @description Its provider: the one chosen, else the first that is installed of codex, OpenCode and Claude Code. */
       engine: string;
       profiles: components["schemas"]["Profile"][];
       /** @description The repository's root. */
@@ -1581,6 +1585,8 @@ export interface components {
       asks: components["schemas"]["Ask"][];
       /** @description The limits on all its turns together. */
       budget?: components["schemas"]["Budget"];
+      /** @description The code of a finding to show with that verdict, such as `needs_changed_checks`. */
+      caveat?: string;
       /**
        * Format: date-time
        * @description When it was made.
@@ -1716,6 +1722,8 @@ export interface components {
       add_dirs?: string[];
       /** @description The limits on all its turns together. */
       budget?: components["schemas"]["Budget"];
+      /** @description The code of a finding to show with that verdict, such as `needs_changed_checks`. */
+      caveat?: string;
       /**
        * Format: date-time
        * @description When it was made.

@@ -73,9 +73,11 @@ export function verdictCard({ repair, verdict, changed, findings }) {
       ({ undone }) => offer(undone),
       () => offer(),
     );
-  const notes = findings.filter((finding) => finding !== caveat).map(({ path, message, weakens }) =>
-    h("li", { class: weakens && "warn" }, visible(path ? `${path}: ${message}` : message)),
-  );
+  const notes = findings
+    .filter((finding) => finding !== caveat)
+    .map(({ path, message, weakens }) =>
+      h("li", { class: weakens && "warn" }, visible(path ? `${path}: ${message}` : message)),
+    );
   return h(
     "section",
     { class: "card verdict" },

@@ -132,6 +132,8 @@ class Finding(TypedDict):
 
     code: str
     """A stable word to match on, such as `test_skipped`."""
+    headline: NotRequired[bool]
+    """Whether the verdict is not to be shown without it."""
     message: str
     """The same for people."""
     path: NotRequired[str]
@@ -429,6 +431,8 @@ class RepairPlan(TypedDict):
     """The provider."""
     folder: str
     """Where the build runs."""
+    model: NotRequired[str]
+    """The model in words, with its effort and provider where the user has chosen them."""
     notes: list[str]
     """What the agent can reach, and anything else worth knowing first."""
     problem: Cause | None
@@ -447,7 +451,7 @@ class Repository(TypedDict):
     auto_approve: bool
     """Off unless it was switched on."""
     engine: str
-    """Its provider: the one chosen, else codex, or OpenCode if only that is installed."""
+    """Its provider: the one chosen, else the first that is installed of codex, OpenCode and Claude Code."""
     profiles: list[Profile]
     repository: str
     """The repository's root."""
@@ -1138,6 +1142,8 @@ class Summary(TypedDict):
     """The further folders that it may write in."""
     budget: NotRequired[Budget]
     """The limits on all its turns together."""
+    caveat: NotRequired[str]
+    """The code of a finding to show with that verdict, such as `needs_changed_checks`."""
     created: str
     """When it was made."""
     cwd: str
@@ -1384,6 +1390,8 @@ class Session(TypedDict):
     asks: list[Ask]
     budget: NotRequired[Budget]
     """The limits on all its turns together."""
+    caveat: NotRequired[str]
+    """The code of a finding to show with that verdict, such as `needs_changed_checks`."""
     created: str
     """When it was made."""
     cwd: str
