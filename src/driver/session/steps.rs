@@ -1,12 +1,14 @@
 //! Puts what the machine wants in the order that survives a crash: sweep, record, then send.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Record, SessionMachine};
 use crate::{Payload, TurnId, driver::protocol::Order, pace::Pace, vocabulary::Content};
 
 /// A longer delta fills much of a page by itself, so it gains nothing from sharing one.
 const LONGEST_STREAMED: usize = 1024;
+/// A `usage_update` waits this long to share a commit with the tool call or the turn's end that follows it.
+const USAGE_WAIT: Duration = Duration::from_millis(50);
 
 /// One thing for the session's owner to do. It must be finished before the next begins.
 pub enum Step {
@@ -38,18 +40,29 @@ pub struct Commits {
     pace: Pace,
     /// The last commit was quiet.
     owes_announcement: bool,
+    /// Set while the records are only updates of usage.
+    usage_due: Option<Instant>,
 }
 
 impl Commits {
     pub fn new(now: Instant) -> Self {
-        Self { pace: Pace::new(now), owes_announcement: false }
+        Self { pace: Pace::new(now), owes_announcement: false, usage_due: None }
+    }
+
+    fn wait_until(&self, now: Instant) -> Option<Instant> {
+        self.pace.wait_until(now).max(self.usage_due.filter(|due| *due > now))
     }
 }
 
 impl SessionMachine {
     /// In a flood, events wait for a later commit, unless something is to be sent after them.
     pub(super) fn take_steps(&mut self, now: Instant) -> Vec<Step> {
-        let may_wait = !self.out.is_urgent && self.commits.pace.wait_until(now).is_some();
+        let is_usage =
+            |record: &Record| matches!(record, Record::Event(_, Payload::UsageUpdate(_)));
+        let has_only_usage = !self.out.records.is_empty() && self.out.records.iter().all(is_usage);
+        self.commits.usage_due =
+            has_only_usage.then(|| self.commits.usage_due.unwrap_or(now + USAGE_WAIT));
+        let may_wait = !self.out.is_urgent && self.commits.wait_until(now).is_some();
         let kind = if self.is_finished() {
             Some(CommitKind::Last)
         } else if may_wait {
@@ -74,7 +87,8 @@ impl SessionMachine {
             if kind == CommitKind::Announced && self.has_only_streamed() {
                 kind = CommitKind::Streamed;
             }
-            self.commits.owes_announcement = kind == CommitKind::Quiet;
+            (self.commits.owes_announcement, self.commits.usage_due) =
+                (kind == CommitKind::Quiet, None);
             if kind != CommitKind::Quiet {
                 self.commits.pace.step(now);
             }
@@ -90,10 +104,10 @@ impl SessionMachine {
         steps
     }
 
-    /// When the records that a flood has held back are due.
+    /// When the records that are held back are due.
     pub(super) fn commit_deadline(&self) -> Option<Instant> {
         let now = self.now.instant;
-        self.has_backlog().then(|| self.commits.pace.wait_until(now).unwrap_or(now))
+        self.has_backlog().then(|| self.commits.wait_until(now).unwrap_or(now))
     }
 
     fn has_only_streamed(&self) -> bool {
