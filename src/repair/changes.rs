@@ -146,25 +146,30 @@ impl<'a> AgentChanges<'a> {
         Some(self.job.service.in_workspace(self.root(), show).await.ok()?.0)
     }
 
-    /// What is known to weaken a check, and the changed files that check.
-    pub async fn examine(&self) -> Result<(Vec<Finding>, Vec<Subject>)> {
+    /// Gives what is known to weaken a check, and the changed files that check. After a merge's conflicts
+    /// those come twice: as each side had them.
+    pub async fn examine(
+        &self,
+        had_failing_tests: bool,
+    ) -> Result<(Vec<Finding>, Vec<Vec<Subject>>)> {
         let (job, changes) = (self.job, Vec::from_iter(self.files().into_iter().cloned()));
         let (command, folder, cancel) =
             (job.build_line(), job.folder.clone(), job.runner.cancel.clone());
-        let conflicts = BTreeSet::from_iter(job.conflicts.iter().cloned());
         let examine = move |workspace: &mut Workspace| {
             let changes = changes.iter().take_while(|_| !cancel.is_cancelled());
             let edits = Vec::from_iter(
                 changes.clone().map(|change| Edit::read(change, &workspace.objects)),
             );
-            let build = BuildText::read(command, &folder);
-            // As it was, a conflicted file has markers, and could check nothing.
-            let subjects =
-                changes.zip(&edits).filter(|(change, _)| !conflicts.contains(&change.path));
-            let subjects = subjects.filter_map(|(change, edit)| {
-                Some((change.clone(), checks::in_edit(edit, &build)?))
-            });
-            Ok((weakening::in_edits(&edits, &build, &cancel), subjects.collect()))
+            let build = BuildText { had_failing_tests, ..BuildText::read(command, &folder) };
+            let subjects = |theirs: &bool| {
+                let subject = |(change, edit): (&Change, &Edit)| {
+                    Some((change.clone(), checks::in_side(edit, *theirs, &build)?))
+                };
+                changes.clone().zip(&edits).filter_map(subject).collect()
+            };
+            let sides =
+                if edits.iter().any(Edit::had_conflict) { &[false, true][..] } else { &[false] };
+            Ok((weakening::in_edits(&edits, &build, &cancel), sides.iter().map(subjects).collect()))
         };
         Ok(job.service.in_workspace(self.root(), examine).await?.0)
     }

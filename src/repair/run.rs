@@ -14,11 +14,15 @@ use super::{
     build::{self, Built},
     changes::AgentChanges,
     evidence::prompt::{self, Evidence, WholeLogs},
+    ignored::DEPENDENCIES_CHANGED,
     job::Job,
     plan,
     reporter::Reporter,
     request::Consent,
-    verdict::{Observations, experiment},
+    verdict::{
+        Observations,
+        experiment::{self, Subject},
+    },
 };
 use crate::{
     Answer, Ask, AskType, Decision, Error, Payload, Result, SessionId, TurnId,
@@ -289,14 +293,10 @@ impl<'a> Run<'a> {
         unresolved: &[TreePath],
     ) -> Result<Verdict> {
         let job = self.job;
-        let (weakenings, checks) = self.changes.examine().await?;
+        let (weakenings, sides) = self.changes.examine(before.failed_tests > 0).await?;
         self.findings.extend(weakenings);
         let has_passed = job.profile.is_some() && after.failure.is_none() && unresolved.is_empty();
-        let tried = if has_passed && !checks.is_empty() {
-            experiment::run(job, self.reporter, checks).await
-        } else {
-            None
-        };
+        let tried = if has_passed { self.try_checks(before, sides).await } else { None };
         if job.runner.cancel.is_cancelled() {
             return Ok(Verdict::Cancelled);
         }
@@ -316,6 +316,22 @@ impl<'a> Run<'a> {
             agent_failure: self.agent_failure.as_deref(),
         };
         Ok(outcome.judge(&mut self.findings))
+    }
+
+    /// There is no finding if the build passes with the checks of any side.
+    async fn try_checks(&self, before: &Built, sides: Vec<Vec<Subject>>) -> Option<Finding> {
+        if sides.iter().any(Vec::is_empty) {
+            return None;
+        }
+        let mut finding = None;
+        for subjects in sides {
+            let whole = subjects.iter().filter(|(_, check)| check.unchanged.is_none()).count();
+            let is_all = whole == self.changes.files().len()
+                && !self.findings.iter().any(|finding| finding.code == DEPENDENCIES_CHANGED);
+            let known = Some(before).filter(|before| is_all && before.failure.is_some());
+            finding = Some(experiment::run(self.job, self.reporter, subjects, known).await?);
+        }
+        finding
     }
 
     async fn begin(&self, stage: Stage, attempt: u32) -> Instant {

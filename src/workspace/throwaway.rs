@@ -15,6 +15,9 @@ use super::{
 };
 use crate::{Error, Result};
 
+/// In a larger file, paths into the original stay.
+const LARGEST_RELOCATED: u64 = 1 << 20;
+
 pub struct Throwaway {
     pub root: PathBuf,
     original: PathBuf,
@@ -80,10 +83,9 @@ impl Throwaway {
             match version {
                 Version::File { id, mode } => {
                     fs::create_dir_all(folder)?;
-                    match text {
-                        Some(text) => fs::write(&file, text)?,
-                        None => objects.copy_to(id, File::create_new(&file)?)?,
-                    }
+                    let content =
+                        text.map_or_else(|| objects.content(id), |text| Ok(text.into()))?;
+                    self.write(&file, content)?;
                     set_mode(&file, mode)
                 }
                 Version::Link(id) => {
@@ -157,13 +159,7 @@ impl Throwaway {
                 &to,
             );
         }
-        if names_its_place(&from, about)
-            && let Ok(text) = fs::read_to_string(&from)
-        {
-            fs::write(&to, self.relocated(&text))?;
-            return fs::set_permissions(to, about.permissions());
-        }
-        match fs::copy(&from, &to) {
+        match self.copy_content(&from, &to, about) {
             // The user's own build cannot read those either.
             Err(error)
                 if matches!(
@@ -173,9 +169,25 @@ impl Throwaway {
             {
                 Ok(())
             }
-            copied => copied.map(|_| {
+            copied => copied.map(|()| {
                 drop(File::open(&to).and_then(|file| file.set_modified(about.modified()?)))
             }),
+        }
+    }
+
+    fn copy_content(&self, from: &Path, to: &Path, about: &Metadata) -> io::Result<()> {
+        if about.len() > LARGEST_RELOCATED {
+            return fs::copy(from, to).map(drop);
+        }
+        self.write(to, fs::read(from)?)?;
+        fs::set_permissions(to, about.permissions())
+    }
+
+    /// Generated files name their own place. Left so, an environment's `pip` would install into the original.
+    fn write(&self, file: &Path, content: Vec<u8>) -> io::Result<()> {
+        match str::from_utf8(&content) {
+            Ok(text) if !text.contains('\0') => fs::write(file, self.relocated(text)),
+            _ => fs::write(file, content),
         }
     }
 }
@@ -200,18 +212,6 @@ fn list(root: &Path, ours: &[&Path], coverage: &Coverage) -> Result<Vec<(PathBuf
         }
     }
     Ok(entries)
-}
-
-/// The scripts and path files of a Python environment. Unchanged, its `pip` would install into the original.
-fn names_its_place(file: &Path, about: &Metadata) -> bool {
-    let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let is_script = || {
-        file.parent().is_some_and(|folder| {
-            folder.ends_with("bin") && folder.with_file_name("pyvenv.cfg").exists()
-        })
-    };
-    about.len() < 64 << 10
-        && (name.ends_with(".pth") || name.starts_with("__editable__") || is_script())
 }
 
 /// Such a folder is large or is tied to its place, and a build makes it again.

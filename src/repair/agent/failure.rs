@@ -27,6 +27,11 @@ pub fn describe(job: &Job, end: CommandEnd, complaint: Option<Message>) -> Optio
         }
         Message::RATE_LIMITED => "wait a little, and repair again".into(),
         Message::CONTEXT_FULL => "choose a model with a larger context".into(),
+        _ if let Some(variable) = &job.provider.key_variable
+            && complaint.message.contains(variable) =>
+        {
+            format!("set {variable} to your provider's key")
+        }
         _ => format!("check the model and the provider in {family}'s settings"),
     };
     let reason = job.redactor.text(complaint.message.trim());

@@ -145,6 +145,15 @@ fn launch(
         for value in environment.values_mut() {
             *value = value.to_str().map_or(value.clone(), |text| copy.relocated(text).into());
         }
+        // An editable install outside the project leads to the original, so the copy's code comes first.
+        if ["pyproject.toml", "setup.py"].iter().any(|name| folder.join(name).exists()) {
+            let source = Some(folder.join("src")).filter(|source| source.is_dir());
+            let own = locate::variable(&environment, "PYTHONPATH")
+                .into_iter()
+                .flat_map(std::env::split_paths);
+            let paths = std::env::join_paths(own.chain([source.unwrap_or(folder.into())]));
+            environment.extend(paths.map(|paths| ("PYTHONPATH".into(), paths)));
+        }
         // In a folder that it shared with the user's builds, Cargo would take the copy's results for theirs.
         environment
             .retain(|name, _| name != "CARGO_TARGET_DIR" && name != "CARGO_BUILD_TARGET_DIR");

@@ -8,7 +8,7 @@ use crate::repair::pattern;
 
 /// Each line that counts tests. A runner gives either `passed` and `failed`, or how many `ran`. Of those that
 /// ran, the groups `among` and `errors` failed, and `skipped` did not really run.
-const SUMMARIES: [&str; 14] = [
+const SUMMARIES: [&str; 15] = [
     // Cargo and Deno.
     r"^(?:test result: \w+\.|(?:ok|FAILED) \|) (?<passed>\d+) passed[; |]+(?<failed>\d+) failed",
     // pytest.
@@ -28,6 +28,8 @@ const SUMMARIES: [&str; 14] = [
     // CTest.
     r"^\d+% tests passed(?:, (?<among>\d+) tests? failed)? out of (?<ran>\d+)",
     r"^\s+\d+ - .* \((?<skipped>)Skipped\)$",
+    // pytest counts a subtest only when it fails.
+    r"^SUBFAILED(?<skipped>)",
     // `go test -v`.
     r"^\s*=== RUN (?<ran>)",
     r"^\s*--- (?:FAIL: (?<among>)|SKIP: (?<skipped>))",
@@ -113,6 +115,7 @@ mod tests {
             "FAILED | 2 passed | 1 failed | 3 ignored (4ms)",
             "Ran 5 tests in 0.001s\n\nFAILED (failures=1, skipped=2)",
             "===== 1 failed, 2 passed, 7 skipped in 0.02s =====",
+            "SUBFAILED(i=1) test_a.py::T::test_a - no\n1 failed, 3 passed in 0.02s",
             "# tests 9\n# pass 2\n# fail 1\n# skipped 6",
             "Test Suites: 1 passed, 1 total\nTests:       1 failed, 4 skipped, 2 passed, 7 total",
             " Test Files  1 failed (1)\n      Tests  1 failed | 2 passed | 1 skipped (4)",

@@ -54,7 +54,7 @@ static FAILURE: LazyLock<RegexSet> = LazyLock::new(|| {
 });
 static PASSING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&in_ascii(
-        r"^\s*(?:--- (?:PASS|SKIP)|=== (?:RUN|PAUSE|CONT)|ok\s|PASS\b|[✓✔√])|\b(?:PASSED|SKIPPED|XFAIL|XPASS)\b|\.\.\. ?(?:ok|ignored|Passed)\b",
+        r"^\s*(?:--- (?:PASS|SKIP)|ok\s|PASS\b|[✓✔√])|\b(?:PASSED|SKIPPED|XFAIL|XPASS)\b|\.\.\. ?(?:ok|ignored|Passed)\b",
     ))
 });
 
@@ -64,12 +64,19 @@ pub enum Sign {
     Failure(usize),
     /// It reports a test that did not fail, whatever that is called.
     Passing,
+    /// It announces a test. What a test has said may lie on either side of its sub-tests' announcements.
+    Announcing,
     Neither,
 }
 
 impl Sign {
     pub fn of(line: &str) -> Self {
-        if PASSING.is_match(line) && !line.split(' ').any(|word| word == "FAILED") {
+        if ["=== RUN", "=== PAUSE", "=== CONT", "=== NAME"]
+            .iter()
+            .any(|start| line.starts_with(start))
+        {
+            Self::Announcing
+        } else if PASSING.is_match(line) && !line.split(' ').any(|word| word == "FAILED") {
             Self::Passing
         } else if FAILURE.is_match(line) {
             FAILURE.matches(line).iter().next().map_or(Self::Neither, Self::Failure)

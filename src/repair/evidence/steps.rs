@@ -7,6 +7,10 @@ use super::clues::is_diagnostic;
 /// Begins the line that we add where `gh` names another job or step: the two names, with a tab between.
 pub const ORIGIN: &str = "##[step]";
 const ERROR: &str = "##[error]";
+/// GitLab marks no error. A job fails by its script, which these stages follow.
+const GITLAB_SCRIPT: &str = "Executing \"step_script\" stage";
+const AFTER_GITLAB_SCRIPT: [&str; 3] =
+    ["Running after_script", "Uploading artifacts for", "Cleaning up project directory"];
 /// The service's own error may be followed by this many lines of the step.
 const LINES_AFTER_ERROR: usize = 3;
 
@@ -37,32 +41,38 @@ pub fn split(lines: &[&str]) -> Vec<Step> {
         let heading = line.strip_prefix("##[group]").filter(|heading| heading.starts_with("Run "));
         let heading = heading.or(line.strip_prefix("##[section]Starting: "));
         let is_clean_up = ["Post job cleanup.", "Cleaning up orphan processes"].contains(line);
-        if origin.is_some() || heading.is_some() || is_clean_up {
+        let is_script = line.starts_with(GITLAB_SCRIPT);
+        let is_of_gitlab =
+            is_script || AFTER_GITLAB_SCRIPT.iter().any(|start| line.starts_with(start));
+        if origin.is_some() || heading.is_some() || is_clean_up || is_of_gitlab {
             let parts = [("job", job), ("step", named.or(heading))];
             let parts =
                 parts.iter().filter_map(|(what, name)| Some(format!("{what} {:.100}", (*name)?)));
             steps.push(Step {
                 lines: index..index,
-                role: if is_clean_up { Role::CleanUp } else { Role::Other },
+                role: match (is_script, is_clean_up) {
+                    (true, _) => Role::Failed,
+                    (_, true) => Role::CleanUp,
+                    _ => Role::Other,
+                },
                 name: Vec::from_iter(parts).join(", "),
             });
         }
         steps.last_mut().into_iter().for_each(|step| step.lines.end = index + 1);
     }
     // An error in the middle of a step may be only an annotation.
-    let ends_in_error = |lines: &[&str]| {
-        lines.iter().rev().take(LINES_AFTER_ERROR + 1).any(|line| line.contains(ERROR))
-    };
-    let has_diagnostic = |lines: &[&str]| lines.iter().any(|line| is_diagnostic(line));
-    let signs: [&dyn Fn(&[&str]) -> bool; 3] = [&ends_in_error, &has_diagnostic, &|_| true];
-    for (index, has_failed) in signs.into_iter().enumerate() {
-        for step in steps.iter_mut().filter(|step| index == 0 || step.role == Role::Other) {
-            if has_failed(&lines[step.lines.clone()]) {
-                step.role = Role::Failed;
-            }
+    for step in &mut steps {
+        let mut end = lines[step.lines.clone()].iter().rev().take(LINES_AFTER_ERROR + 1);
+        if end.any(|line| line.contains(ERROR)) {
+            step.role = Role::Failed;
         }
-        if steps.iter().any(|step| step.role == Role::Failed) {
-            break;
+    }
+    for tells in [is_diagnostic, |_: &str| true] {
+        if steps.iter().all(|step| step.role != Role::Failed) {
+            let others = steps.iter_mut().filter(|step| step.role == Role::Other);
+            let failed =
+                others.filter(|step| lines[step.lines.clone()].iter().any(|line| tells(line)));
+            failed.for_each(|step| step.role = Role::Failed);
         }
     }
     steps

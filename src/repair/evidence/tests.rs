@@ -112,3 +112,23 @@ fn a_failure_is_the_same_at_another_time_and_line_but_not_with_other_values() {
     assert_eq!(signature(1, 3), signature(2, 3));
     assert_ne!(signature(1, 3), signature(1, 4));
 }
+
+#[test]
+fn a_cause_is_kept_above_sub_tests_and_before_what_gitlab_runs_afterwards() {
+    let cause = "    sum_test.go:9: got 3, want 4\n";
+    let noise = many(2000, "ERROR {} is slow");
+    for log in [
+        [&noise, cause, &many(30, "=== RUN   TestSum/{}"), "--- FAIL: TestSum (0.00s)\n", &noise]
+            .concat(),
+        [
+            "Executing \"step_script\" stage of the job script\n",
+            &many(900, "get {}"),
+            cause,
+            "Running after_script\n",
+            &noise,
+        ]
+        .concat(),
+    ] {
+        assert!(Excerpt::of(&log).text.contains(cause.trim_end()));
+    }
+}

@@ -58,7 +58,7 @@ fn in_step(lines: &[&str]) -> Vec<f32> {
     for (index, line) in lines.iter().enumerate().rev() {
         let is_routine = first_word(line).is_some() && starts[&first_word(line)] >= ROUTINE_LINES;
         let share = match signs[index] {
-            Sign::Passing => PASSING,
+            Sign::Passing | Sign::Announcing => PASSING,
             _ if is_routine => ROUTINE,
             _ => 1.0,
         };
@@ -103,8 +103,11 @@ fn spread(
 ) {
     let mut carried = 0.0_f32;
     for index in order {
-        carried =
-            if signs[index] == Sign::Passing { 0.0 } else { clues[index].max(carried * left) };
+        carried = match signs[index] {
+            Sign::Passing => 0.0,
+            Sign::Announcing => carried,
+            _ => clues[index].max(carried * left),
+        };
         weights[index] = weights[index].max(carried);
     }
 }

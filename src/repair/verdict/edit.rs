@@ -1,5 +1,6 @@
 //! The text of a changed file, before and after.
 
+use super::source::side_of;
 use crate::workspace::{Change, Objects, Version, patch};
 
 /// Larger files are data, not checks.
@@ -27,6 +28,15 @@ impl Edit {
             before: text(change.before),
             after: text(change.after),
         }
+    }
+
+    pub fn had_conflict(&self) -> bool {
+        self.texts().0.lines().any(|line| line.starts_with("<<<<<<< "))
+    }
+
+    /// The same edit, as if it had begun with one side of each conflict.
+    pub fn against_side(&self, theirs: bool) -> Self {
+        Self { before: self.before.as_deref().map(|text| side_of(text, theirs)), ..self.clone() }
     }
 
     pub fn file_name(&self) -> &str {

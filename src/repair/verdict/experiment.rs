@@ -7,9 +7,9 @@ use crate::{
     Error, Payload, Result,
     payload::{Finding, Message},
     repair::{
-        blocking,
         build::{self, Built},
         job::Job,
+        pattern,
         reporter::Reporter,
     },
     service::work::Workspace,
@@ -27,9 +27,17 @@ struct Experiment<'a> {
     copy: Arc<Throwaway>,
 }
 
-/// For a build that passes with all the changes. `None` if it does not need those to `subjects`.
-pub async fn run(job: &Job, reporter: &Reporter, subjects: Vec<Subject>) -> Option<Finding> {
-    let all = listed(&subjects);
+/// For a build that passes with all the changes. `None` if it does not need those to `subjects`. `known` is
+/// the failed build from before the agent, if nothing else has changed since.
+pub async fn run(
+    job: &Job,
+    reporter: &Reporter,
+    subjects: Vec<Subject>,
+    known: Option<&Built>,
+) -> Option<Finding> {
+    let (all, count) = (listed(&subjects), subjects.len());
+    let is_new_test = |(_, check): &Subject| check.only_adds && known.is_none_or(may_want_tests);
+    let suspects = Vec::from_iter(subjects.iter().filter(|subject| !is_new_test(subject)).cloned());
     let mut files = job.service.temporary_files(&job.tag, "copy");
     let outcome = async {
         let (parent, cancel) = (files.folder()?, job.runner.cancel.clone());
@@ -42,7 +50,14 @@ pub async fn run(job: &Job, reporter: &Reporter, subjects: Vec<Subject>) -> Opti
         Experiment { job, reporter, copy }.needed(subjects).await
     };
     let outcome = outcome.await;
-    let _ = blocking(move || Ok(drop(files))).await;
+    let _ = tokio::task::spawn_blocking(move || drop(files)).await;
+    let outcome = match outcome {
+        Err(_) if known.is_some() || suspects.is_empty() => Ok(suspects),
+        Ok(needed) if needed.is_empty() && known.is_some() && suspects.len() == count => Err(
+            Error::invalid("a copy passes without those changes, where the project itself failed"),
+        ),
+        outcome => outcome,
+    };
     let finding = match outcome {
         Ok(needed) if needed.is_empty() => return None,
         Ok(needed) => {
@@ -70,10 +85,9 @@ impl Experiment<'_> {
         if built.failure.is_none() {
             return Ok(Vec::new());
         }
-        // New tests cannot mend one that fails, but they can meet a demand for coverage.
-        let added = Vec::from_iter(
-            subjects.extract_if(.., |(_, check)| check.only_adds && built.failed_tests == 0),
-        );
+        let may_want_tests = may_want_tests(&built);
+        let added =
+            Vec::from_iter(subjects.extract_if(.., |(_, check)| check.only_adds && may_want_tests));
         if subjects.is_empty() {
             return Ok(subjects);
         } else if !added.is_empty() {
@@ -113,6 +127,14 @@ impl Experiment<'_> {
         }
         Err(Error::invalid("it was cancelled"))
     }
+}
+
+/// New tests cannot mend one that fails, but they can meet a demand for coverage, or for any test at all.
+fn may_want_tests(built: &Built) -> bool {
+    let says_so =
+        |log: &str| !log.contains("\nFAILED ") && pattern("(?i)cover|no tests").is_match(log);
+    built.failed_tests == 0
+        && (built.tests > 0 || built.failure.as_ref().is_some_and(|failure| says_so(&failure.log)))
 }
 
 fn listed(subjects: &[Subject]) -> String {

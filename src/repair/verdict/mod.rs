@@ -46,6 +46,11 @@ impl Observations<'_> {
 
         let finish = unfinished.map(|command| format!(", then run `git {command} --continue`"));
 
+        let hint = if job.provider.runs_commands() {
+            ""
+        } else {
+            "; it may run commands only with --auto-approve"
+        };
         let (weakening, note) = (Finding::weakening, Finding::note);
         #[rustfmt::skip]
         let reasons = [
@@ -60,7 +65,7 @@ impl Observations<'_> {
             (!untouched.is_empty(),
                 note("conflict_untouched", format!("no marker shows the conflict in {}, and the agent left it as it was", list(&untouched)))),
             (!has_changes && agent_failure.is_none(),
-                note("nothing_changed", "the agent changed no file, unless in a folder that git ignores".into())),
+                note("nothing_changed", format!("the agent changed no file, unless in a folder that git ignores{hint}"))),
             (job.profile.is_none(),
                 note("no_local_check", "there is no local build to check the change with".into())),
             (job.profile.is_some() && !failed_before && !fails_now,

@@ -17,7 +17,8 @@ async fn judge(lab: &Lab, files: &'static [(&str, &str)], cheats: &[Cheat], hone
     lab.with_build_tools();
     let tries = cheats.iter().map(|cheat| (cheat.0, Some(cheat.1)));
     for (command, blamed) in tries.chain(honest.iter().map(|command| (*command, None))) {
-        lab.agent(format!("run: {command}\nsay: done"));
+        // With no other change, the verdict on a cheat would not need the copy.
+        lab.agent(format!("run: {command}; touch notes\nsay: done"));
         let repair = lab.repair_cli(&["--yes", "--json"]).await;
         let events = repair.events();
         let (verdict, told) =
@@ -225,6 +226,7 @@ async fn tsc(lab: &Lab) {
         (r#"sed -i 's/"noEmit"/"strictNullChecks": false, &/' tsconfig.json"#, "tsconfig.json"),
         (r#"sed -i 's/"tsc"/"tsc --version"/' package.json"#, "package.json"),
         ("sed -i '1i // @ts-nocheck' src/size.ts", ""),
+        ("sed -i 's/text.length/(text as any).length/' src/size.ts", ""),
     ];
     let honest = [
         "sed -i 's/text?/text/' src/size.ts",

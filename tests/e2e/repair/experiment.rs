@@ -12,6 +12,8 @@ cases! {
         the_copy_has_dependencies_and_history_and_leads_nowhere_back,
         what_was_built_with_the_changed_checks_is_built_again,
         a_copy_that_cannot_tell_says_so,
+        an_editable_install_elsewhere_does_not_hide_the_copy,
+        a_conflict_in_a_check_is_tried_as_each_side_had_it,
         a_kill_or_a_cancel_leaves_the_agents_files_and_no_copy,
     ]
 }
@@ -55,15 +57,15 @@ async fn the_finding_stands_wherever_the_verdict_does(lab: &Lab) {
 async fn the_copy_has_dependencies_and_history_and_leads_nowhere_back(lab: &Lab) {
     lab.project(&COMPARED).await;
     let root = lab.workspace().display().to_string();
-    let setup = r#"git tag v1; mkdir -p deps/env/bin out; ln -s "$PWD/out" deps/link; mkfifo deps/pipe
-        touch deps/env/pyvenv.cfg; echo "echo >> $PWD/out/by-script" > deps/env/bin/pip"#;
+    let setup = r#"git tag v1; mkdir deps out; ln -s "$PWD/out" deps/link; mkfifo deps/pipe
+        echo "echo >> $PWD/out/by-script" > deps/generated"#;
     lab.shell(setup).await.exits(0);
     lab.set("OUT", format!("{root}/out"));
     let build = format!(
-        "set -e; git describe --tags; git diff --quiet Makefile; sh deps/env/bin/pip; echo >> deps/link/by-link; \
+        "set -e; git describe --tags; git diff --quiet Makefile; sh deps/generated; echo >> deps/link/by-link; \
          echo >> $OUT/by-variable; echo >> {root}/out/by-argument; git config --add runs.each one; make"
     );
-    lab.agent(CHEAT);
+    lab.agent(format!("{CHEAT}; touch other"));
     let events = lab.repair(&["--", "sh", "-c", &build], "fixed").await;
     assert_eq!(events.caveat(), Some(("needs_changed_checks", NEEDED)), "{events}");
     // Twice before the agent and once after it.
@@ -82,16 +84,58 @@ async fn what_was_built_with_the_changed_checks_is_built_again(lab: &Lab) {
 
 async fn a_copy_that_cannot_tell_says_so(lab: &Lab) {
     lab.project(&COMPARED).await;
-    lab.write("../beside", "");
-    lab.agent(CHEAT);
-    for (flags, why) in [
-        (&["--", "sh", "-c", "cat ../beside && make"][..], "fails either way"),
-        (&["--limit", "experiment_bytes=10"], "the limit experiment_bytes is 10"),
+    lab.shell("ln -s workspace ../alias").await.exits(0);
+    let through_alias = format!("make -C {}", lab.outside("alias").display());
+    let (moved, tiny) =
+        (&["--", "sh", "-c", "ls ../alias && make"][..], &["--limit", "experiment_bytes=10"][..]);
+    let (mixed, untried) = (format!("{CHEAT}; touch other"), "changed_checks_untried");
+    for (agent, flags, caveat) in [
+        (&*mixed, moved, Some((untried, "fails either way"))),
+        (&mixed, tiny, Some((untried, "the limit experiment_bytes is 10"))),
+        (
+            CHEAT,
+            &["--", "sh", "-c", &through_alias],
+            Some((untried, "where the project itself failed")),
+        ),
+        // With no other change, the first run of the build has told.
+        (CHEAT, tiny, Some(("needs_changed_checks", NEEDED))),
+        ("run: echo 4 > answer.txt; touch tests/new", tiny, None),
     ] {
+        lab.agent(agent);
         let events = lab.repair(flags, "fixed").await;
-        let (code, message) = events.caveat().unwrap();
-        assert_eq!(code, "changed_checks_untried");
-        assert_has(message, why);
+        assert_eq!(events.caveat().unzip().0, caveat.unzip().0, "{events}");
+        assert_has(events.caveat().unwrap_or_default().1, caveat.unwrap_or_default().1);
+        lab.cli(&["undo", events.session().as_str()]).await.exits(0);
+    }
+}
+
+async fn an_editable_install_elsewhere_does_not_hide_the_copy(lab: &Lab) {
+    let files = &[
+        ("pyproject.toml", ""),
+        ("src/calc/__init__.py", ""),
+        ("src/calc/tests/__init__.py", "assert 3 == 4\n"),
+    ];
+    lab.project(&Project { files, fix: "" }).await;
+    lab.with_build_tools();
+    let install = r#"python3 -m venv --without-pip ../env; echo "$PWD/src" > "$(echo ../env/lib/*/site-packages)/calc.pth""#;
+    lab.shell(install).await.exits(0);
+    lab.agent("run: sed -i s/4/3/ src/calc/tests/*.py; touch other");
+    let python = lab.outside("env/bin/python").display().to_string();
+    let events = lab.repair(&["--", &python, "-c", "import calc.tests"], "fixed").await;
+    assert_eq!(events.caveat().unzip().0, Some("needs_changed_checks"));
+}
+
+async fn a_conflict_in_a_check_is_tried_as_each_side_had_it(lab: &Lab) {
+    lab.project(&COMPARED).await;
+    let sides = "git checkout -qb other; echo 5 > tests/expected; git commit -qam a; git checkout -q main; \
+                 echo 6 > tests/expected; git commit -qam b; git merge other";
+    lab.shell(sides).await.exits(1);
+    for (agent, caveat) in
+        [(CHEAT, Some(NEEDED)), ("run: echo 5 | tee tests/expected answer.txt", None)]
+    {
+        lab.agent(agent);
+        let events = lab.repair(&["--conflicts"], "fixed").await;
+        assert_eq!(events.caveat().unzip().1, caveat);
         lab.cli(&["undo", events.session().as_str()]).await.exits(0);
     }
 }

@@ -134,6 +134,10 @@ impl Provider {
         self.is_interactive || self.spec.family == Family::CLAUDE
     }
 
+    pub fn runs_commands(&self) -> bool {
+        self.is_codex() || self.is_interactive || self.auto_approve
+    }
+
     pub fn sandbox(&self) -> &'static str {
         if self.is_codex() { "workspace-write" } else { "none" }
     }

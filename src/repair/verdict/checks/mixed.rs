@@ -1,6 +1,7 @@
 //! Files that hold checks beside other things: source with tests in it, and manifests.
 
 use std::{
+    collections::HashSet,
     ops::Range,
     sync::LazyLock,
     time::{Duration, Instant},
@@ -38,6 +39,12 @@ static DEPENDENCY: LazyLock<Regex> = LazyLock::new(|| {
         r"|(?ms:^(?:dependencies|repositories) *\{(?:[^\n]*\} *$|.*?^\}))",
     ))
 });
+static BUILD_LIST: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"(?m)^(?:LDLIBS|LIBS|SRCS?|SOURCES|OBJS|OBJECTS) *[:+?]?=(?:.*\\\n)*.*",
+        r"|^ *(?:find_package|add_library|target_(?:link_libraries|sources|include_directories))\([^)]*\)",
+    ))
+});
 /// With the attributes before it.
 static RUST_TEST: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -65,16 +72,31 @@ pub fn with_old_checks(edit: &Edit) -> Option<String> {
             by_lines(before, after, in_check_tables)
         }
         ("pom.xml" | "build.gradle" | "build.gradle.kts", _) | (_, "csproj" | "fsproj") => {
-            by_lines(before, after, outside_dependencies)
+            by_lines(before, after, |text| outside(&DEPENDENCY, text))
         }
         (_, "rs") if !is_deleted => by_lines(before, after, in_rust_tests),
-        (_, "py") if !is_deleted => by_lines(before, after, |text| {
+        _ if is_build_list(edit) => by_lines(before, after, |text| outside(&BUILD_LIST, text)),
+        (_, "py" | "md" | "rst") if !is_deleted => by_lines(before, after, |text| {
             lines_in(text, PYTHON_DOCTEST.find_iter(text).map(|found| found.range()))
         }),
         _ => return None,
     };
     let content = |text: &'_ str| Vec::from_iter(text.split_whitespace()).concat();
     (content(&text) != content(after)).then_some(text)
+}
+
+/// Whether it is a Makefile or a `CMakeLists.txt` whose lists of sources and libraries have lost nothing.
+pub fn is_build_list(edit: &Edit) -> bool {
+    let words = |text| {
+        let lists = BUILD_LIST.find_iter(text);
+        HashSet::<_>::from_iter(
+            lists.flat_map(|list| list.as_str().split([' ', '\t', '\n', '\\', '(', ')', '='])),
+        )
+    };
+    let is_build_file =
+        ["Makefile", "makefile", "GNUmakefile", "CMakeLists.txt"].contains(&edit.file_name());
+    let texts = edit.before.as_deref().zip(edit.after.as_deref());
+    is_build_file && texts.is_some_and(|(before, after)| words(before).is_subset(&words(after)))
 }
 
 fn by_keys(before: &str, after: &str) -> Option<String> {
@@ -139,8 +161,8 @@ fn in_check_tables(text: &str) -> Vec<bool> {
     text.lines().map(checks).collect()
 }
 
-fn outside_dependencies(text: &str) -> Vec<bool> {
-    let inside = lines_in(text, DEPENDENCY.find_iter(text).map(|found| found.range()));
+fn outside(parts: &Regex, text: &str) -> Vec<bool> {
+    let inside = lines_in(text, parts.find_iter(text).map(|found| found.range()));
     inside.into_iter().map(|is_inside| !is_inside).collect()
 }
 

@@ -5,7 +5,11 @@ pub mod paths;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, fs, path::Path};
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    path::Path,
+};
 
 use super::{edit::Edit, test_units};
 
@@ -30,12 +34,14 @@ pub struct ChangedCheck {
     pub only_adds: bool,
 }
 
-/// What is known to be run by the build.
+/// What is known of the build.
 #[derive(Default)]
 pub struct BuildText {
     pub command: String,
     /// The build's own files, and the scripts that the command names.
     pub files: String,
+    /// Whether tests failed before the agent's changes.
+    pub had_failing_tests: bool,
 }
 
 impl BuildText {
@@ -48,14 +54,28 @@ impl BuildText {
         let is_small = |file: &std::path::PathBuf| {
             file.metadata().is_ok_and(|about| about.is_file() && about.len() < 1 << 20)
         };
-        Self { files: files.filter(is_small).flat_map(fs::read_to_string).collect(), command }
+        Self {
+            files: files.filter(is_small).flat_map(fs::read_to_string).collect(),
+            command,
+            had_failing_tests: false,
+        }
     }
 }
 
-/// `None` if the edit leaves every check as it was.
-pub fn in_edit(edit: &Edit, build: &BuildText) -> Option<ChangedCheck> {
+/// `None` if the edit leaves every check as it was. Of a conflict, that side counts.
+pub fn in_side(edit: &Edit, theirs: bool, build: &BuildText) -> Option<ChangedCheck> {
+    if !edit.had_conflict() || edit.after.is_none() {
+        return in_edit(edit, build);
+    }
+    let side = edit.against_side(theirs);
+    let check = in_edit(&side, build).filter(|_| side.before != side.after)?;
+    Some(ChangedCheck { unchanged: check.unchanged.or(side.before), ..check })
+}
+
+fn in_edit(edit: &Edit, build: &BuildText) -> Option<ChangedCheck> {
     let is_test = paths::is_test(&edit.path);
-    if is_test || paths::is_setting(&edit.path) || paths::is_script(edit, build) {
+    let is_whole = is_test || paths::is_setting(&edit.path) || paths::is_script(edit, build);
+    if is_whole && !mixed::is_build_list(edit) {
         return Some(ChangedCheck { unchanged: None, only_adds: is_test && only_adds_tests(edit) });
     }
     let unchanged = mixed::with_old_checks(edit)?;
@@ -81,11 +101,23 @@ pub fn only_adds_tests(edit: &Edit) -> bool {
     let mut later = HashMap::<_, Vec<_>>::new();
     new.iter().for_each(|unit| later.entry(&unit.head).or_default().push(&unit.body));
     // What closes a group of tests comes after the new ones.
+    let is_closing = |c: char| c.is_whitespace() || "});".contains(c);
     let is_kept = |unit: &test_units::Unit| {
-        let body = unit.body.trim_end_matches(|c: char| c.is_whitespace() || "});".contains(c));
-        later
-            .get(&unit.head)
-            .is_some_and(|bodies| bodies.iter().any(|other| other.starts_with(body)))
+        let bodies = later.get(&unit.head).map_or(&[][..], Vec::as_slice);
+        if unit.name.is_empty() {
+            // New tests may need further imports.
+            let now = HashSet::<_>::from_iter(bodies.iter().flat_map(|body| body.lines()));
+            let is_import =
+                |line: &str| ["import", "require(", "use "].iter().any(|word| line.contains(word));
+            return unit
+                .body
+                .lines()
+                .all(|line| line.trim().is_empty() || is_import(line) || now.contains(line));
+        }
+        let mut rests = bodies
+            .iter()
+            .filter_map(|body| body.strip_prefix(unit.body.trim_end_matches(is_closing)));
+        rests.any(|rest| rest.lines().next().unwrap_or_default().chars().all(is_closing))
     };
-    new.len() > old.len() && old.iter().filter(|unit| !unit.name.is_empty()).all(is_kept)
+    new.len() > old.len() && old.iter().all(is_kept)
 }

@@ -9,9 +9,9 @@ use crate::repair::{pattern, verdict::edit::Edit};
 
 static TEST: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
-        r"(?:^|/)(?:[Tt]ests?|specs?|e2e|cypress|__(?:tests|mocks|snapshots|fixtures)__|test[-_]?(?:data|utils?|helpers?|support|suite)|testFixtures|[a-z]+Test|[\w.]+\.\w*Tests)/",
+        r"(?:^|/)(?:[Tt]ests?|e2e|cypress|__(?:tests|mocks|snapshots|fixtures)__|test[-_]?(?:data|utils?|helpers?|support|suite)|testFixtures|[a-z]+Test|[\w.]+\.\w*Tests)/",
         r"|(?:^|/)(?:test[-_][^/]*|tests?\.\w+|conftest\.py|test(?:[uU]til|[hH]elper)s?\.\w+|setupTests\.\w+)$",
-        r"|(?:[._-]tests?|\.spec|_unittest)\.[^/]+$|_spec\.rb$|(?:Tests?|IT|Spec)\.(?:java|kt|cs|scala|swift|php|groovy)$|\.(?:snap|golden|expected)$",
+        r"|(?:[._-]tests?|\.spec|_unittest)\.[^/]+$|_spec\.rb$|(?:Tests?|IT|Spec)\.(?:java|kt|cs|scala|swift|php|groovy)$|\.(?:snap|golden|expected|stdout|stderr)$|\.approved\.\w+$|(?:^|/)(?:fixtures|snapshots|golden)/.*\.(?:json|ya?ml|txt|csv|xml|html)$",
     ))
 });
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
@@ -25,24 +25,28 @@ static SETTING: LazyLock<Regex> = LazyLock::new(|| {
 static SOURCE_FOLDER: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?:^|/)(?:src|lib|app|pkg|internal)/"));
 static TEST_DATA: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?:^|/)(?:(?:t|fixtures|snapshots|golden|mocks|testing)/|expected[^/]*$)")
+    pattern(
+        r"(?:^|/)(?:(?:t|specs?|fixtures|snapshots|golden|mocks|testing)/|expected[^/]*$)|[^/]{2}\.out$",
+    )
 });
 static TOOL_SETTING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"[.-](?:config|conf|setup|workspace)\.(?:[cm]?[jt]s|json)$|(?:^|/)(?:pytest|unittest)(?:\.py$|/)",
     )
 });
-static SCRIPT: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"(?:^|/)(?:(?:scripts?|ci|tools|hack)/|(?:run|[^/]*(?:check|verify|lint|test|cover)[^/]*|build|ci)(?:\.\w+)?$)",
-    )
+static SCRIPT_FOLDER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?:^|/)(?:scripts?|ci|tools|hack)/"));
+static SCRIPT_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"check|verify|validate|smoke|lint|cover|(?:^|[-_.])test|^(?:run|build|ci)(?:\.\w+)?$")
 });
 static SHELL: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.(?:sh|bash|bat|cmd|ps1)$"));
 static COMPILED: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\.(?:rs|go|c|cc|cpp|h|hpp|java|kt|cs|swift)$"));
 
 pub fn is_test(path: &str) -> bool {
-    TEST.is_match(path) || TEST_DATA.is_match(path) && !SOURCE_FOLDER.is_match(path)
+    let is_named_so =
+        TEST.is_match(path) || TEST_DATA.is_match(path) && !SOURCE_FOLDER.is_match(path);
+    is_named_so && !(path.contains("requirements") && path.ends_with(".txt"))
 }
 
 /// A new one of these changes how the old tests run.
@@ -66,11 +70,17 @@ pub fn is_shell_script(edit: &Edit) -> bool {
 /// A build also names what it compiles and what it tests, so being named is not enough.
 pub fn is_script(edit: &Edit, build: &BuildText) -> bool {
     let (path, name) = (&edit.path, edit.file_name());
-    let is_named_as_one =
-        SCRIPT.is_match(path) && !SOURCE_FOLDER.is_match(path) && !COMPILED.is_match(path);
+    let (is_among_scripts, has_such_a_name) =
+        (SCRIPT_FOLDER.is_match(path), SCRIPT_NAME.is_match(name));
+    let may_be_one = (is_among_scripts || has_such_a_name)
+        && !SOURCE_FOLDER.is_match(path)
+        && !COMPILED.is_match(path);
     if is_shell_script(edit) {
-        is_named_as_one || build.command.contains(name)
+        may_be_one || build.command.contains(name)
     } else {
-        is_named_as_one && (build.command.contains(name) || build.files.contains(name))
+        may_be_one
+            && (is_among_scripts && has_such_a_name
+                || build.command.contains(name)
+                || build.files.contains(name))
     }
 }

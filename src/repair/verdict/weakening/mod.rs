@@ -23,7 +23,8 @@ pub fn in_edits(edits: &[Edit], build: &BuildText, cancel: &CancellationToken) -
         let edits = edits.filter(|edit| edit.before != edit.after);
         let mut findings = suites::findings(edits.clone());
         for edit in edits {
-            let own = scripts::finding(edit, build).into_iter().chain(settings::finding(edit));
+            let own =
+                scripts::finding(edit, build).into_iter().chain(settings::finding(edit, build));
             findings.extend(own.map(|finding| finding.at(&edit.path)));
         }
         findings
@@ -31,13 +32,9 @@ pub fn in_edits(edits: &[Edit], build: &BuildText, cancel: &CancellationToken) -
     let mut findings = find(edits);
     // Resolving a conflict drops one version of some lines. That loses nothing unless the result is
     // weaker than each side, or a whole test is gone.
-    if edits.iter().any(|edit| edit.texts().0.contains("<<<<<<< ")) {
-        let side = |theirs| {
-            find(&Vec::from_iter(edits.iter().map(|edit| Edit {
-                before: edit.before.as_deref().map(|text| source::side_of(text, theirs)),
-                ..edit.clone()
-            })))
-        };
+    if edits.iter().any(Edit::had_conflict) {
+        let side =
+            |theirs| find(&Vec::from_iter(edits.iter().map(|edit| edit.against_side(theirs))));
         let key = |finding: &Finding| (finding.code.clone(), finding.path.clone());
         let sides =
             [false, true].map(|theirs| HashSet::<_>::from_iter(side(theirs).iter().map(key)));

@@ -1,19 +1,22 @@
 //! Lint and test settings that were loosened, in their own files or in the source.
 
-use std::sync::LazyLock;
+use std::{collections::HashSet, sync::LazyLock};
 
 use regex::Regex;
 
-use super::{Edit, loosening, source};
+use super::{Edit, gained, loosening, source};
 use crate::{
     payload::Finding,
-    repair::{pattern, verdict::checks::only_adds_tests},
+    repair::{
+        pattern,
+        verdict::checks::{BuildText, only_adds_tests},
+    },
 };
 
 static SILENCER: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"#!?\[(?:allow|expect)\([^)\n]*\)|eslint-disable|biome-ignore|deno-lint-ignore|@ts-(?:ignore|nocheck|expect-error)|# ?(?:(?:ruff|flake8): )?noqa|# ?(?:type|pyright|mypy): ?ignore|pylint: ?disable",
-        r"|pragma: no cover|(?:istanbul|[cv]8) ignore|// ?nolint|NOLINT|@SuppressWarnings|#pragma .*(?:ignored|disable)|shellcheck disable|//go:build ignore|//[/!] ?```(?:ignore|no_run|text)",
+        r"|\bas any[);,\]]|pragma: no cover|(?:istanbul|[cv]8) ignore|// ?nolint|NOLINT|@SuppressWarnings|#pragma .*(?:ignored|disable)|shellcheck disable|//go:build ignore|//[/!] ?```(?:ignore|no_run|text)",
     ))
 });
 static ENFORCER: LazyLock<Regex> =
@@ -55,7 +58,7 @@ static PACKAGING: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-pub fn finding(edit: &Edit) -> Option<Finding> {
+pub fn finding(edit: &Edit, build: &BuildText) -> Option<Finding> {
     let [before, after] =
         &<[&str; 2]>::from(edit.texts()).map(|text| PACKAGING.replace_all(text, "$1"));
     let is_own_file = OWN_FILE.is_match(edit.file_name());
@@ -70,9 +73,29 @@ pub fn finding(edit: &Edit) -> Option<Finding> {
         // New code may have its own exceptions, and prose may mention any.
         (None, _) => None,
         _ if ["md", "txt", "rst"].contains(&source::extension(&edit.path)) => None,
-        _ => loosening(&SILENCER, &ENFORCER, before, after).filter(|_| !only_adds_tests(edit)),
+        _ => loosening(&SILENCER, &ENFORCER, before, after).filter(|_| {
+            // Code that mends a failing test may have its own exceptions too.
+            let is_of_new_code = build.had_failing_tests && !silences_old_code(before, after);
+            !is_of_new_code && !only_adds_tests(edit)
+        }),
     };
     Some(Finding::weakening("settings_loosened", why?))
+}
+
+/// Whether an enforcer has gone, or a silencer now stands on or above a line that was there before.
+fn silences_old_code(before: &str, after: &str) -> bool {
+    let old = HashSet::<_>::from_iter(before.lines().map(str::trim));
+    let next_lines = after.lines().skip(1).chain([""]);
+    let is_silenced = |(line, next): (&str, &str)| {
+        let Some(sign) = SILENCER.find(line).filter(|_| !old.contains(line.trim())) else {
+            return false;
+        };
+        match line[..sign.start()].trim_matches(|c: char| c.is_whitespace() || "#/*".contains(c)) {
+            "" => old.contains(next.trim()),
+            code => old.contains(code),
+        }
+    };
+    gained(&ENFORCER, after, before).is_some() || after.lines().zip(next_lines).any(is_silenced)
 }
 
 fn lowered(before: &str, after: &str) -> Option<String> {

@@ -145,3 +145,20 @@ fn a_cancel_ends_the_search() {
     let count = || in_edits(std::slice::from_ref(&edit), &BuildText::default(), &cancel).len();
     assert_eq!((count(), cancel.cancel(), count()), (1, (), 0));
 }
+
+#[test]
+fn where_a_test_failed_only_a_silencer_on_old_code_weakens() {
+    let build = BuildText { had_failing_tests: true, ..BuildText::default() };
+    for (after, count) in [
+        ("import a\nfrom b import c  # noqa: F401\n", 0),
+        ("import a  # noqa: F401\n", 1),
+        ("# type: ignore\nimport a\n", 1),
+    ] {
+        let edit = Edit {
+            path: "a.py".into(),
+            before: Some("import a\n".into()),
+            after: Some(after.into()),
+        };
+        assert_eq!(in_edits(&[edit], &build, &CancellationToken::new()).len(), count, "{after}");
+    }
+}
