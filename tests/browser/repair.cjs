@@ -36,6 +36,7 @@ browse(async (page) => {
   await page.getByLabel("Provider").selectOption("codex");
   await dialog.getByText(/Off: it does nothing under/).waitFor();
   await dialog.getByText(/^test: python3/).waitFor();
+  await dialog.getByText("scripted, from the provider scripted").waitFor();
   await shoot(page, "review");
   // The sidebar only polls, so the server is asked.
   const { sessions } = await page.evaluate(async () => (await import("./api.js")).get("sessions"));
@@ -75,6 +76,20 @@ browse(async (page) => {
   await modelHasAnswered();
   await button(panel, "Cancel").click();
   await panel.getByRole("heading", { name: "Cancelled" }).waitFor();
+  await button(panel, "Dismiss").click();
+
+  // This agent changes what the test expects.
+  await command("on request");
+  await page.getByRole("textbox", { name: "Request" }).fill("Make it green.");
+  await button(page, "Start the repair").click();
+  await panel.getByRole("heading", { name: "Fixed: only with changed checks" }).waitFor();
+  await panel
+    .locator(".verdict")
+    .getByText(/changes to its checks: test_calc.py$/)
+    .waitFor();
+  await shoot(page, "caveat");
+  await button(panel, "Undo").click();
+  await panel.getByText(/^Restored test_calc.py/).waitFor();
   await button(panel, "Dismiss").click();
 
   await command("conflicts");

@@ -104,6 +104,7 @@ async fn a_person_repairs_a_build(lab: &Lab) {
         "run: while ! test -e go; do sleep 0.1; done; rm go; {}\nsay: It subtracted.",
         PYTHON.fix
     ));
+    lab.model().when("Make it green.", "run: sed -i 's/, 4)/, 0)/' test_calc.py");
     let before = lab.read("calc.py");
     let api = serve_repairs(lab, &[]).await;
     browse(lab, &api, "repair.cjs").await;
