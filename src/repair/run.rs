@@ -318,20 +318,21 @@ impl<'a> Run<'a> {
         Ok(outcome.judge(&mut self.findings))
     }
 
-    /// There is no finding if the build passes with the checks of any side.
+    /// After a conflict, the build must pass with each side's checks, unless the agent kept one side's whole.
     async fn try_checks(&self, before: &Built, sides: Vec<Vec<Subject>>) -> Option<Finding> {
         if sides.iter().any(Vec::is_empty) {
             return None;
         }
-        let mut finding = None;
         for subjects in sides {
             let whole = subjects.iter().filter(|(_, check)| check.unchanged.is_none()).count();
             let is_all = whole == self.changes.files().len()
                 && !self.findings.iter().any(|finding| finding.code == DEPENDENCIES_CHANGED);
             let known = Some(before).filter(|before| is_all && before.failure.is_some());
-            finding = Some(experiment::run(self.job, self.reporter, subjects, known).await?);
+            if let Some(finding) = experiment::run(self.job, self.reporter, subjects, known).await {
+                return Some(finding);
+            }
         }
-        finding
+        None
     }
 
     async fn begin(&self, stage: Stage, attempt: u32) -> Instant {

@@ -73,6 +73,9 @@ pub fn in_side(edit: &Edit, theirs: bool, build: &BuildText) -> Option<ChangedCh
 }
 
 fn in_edit(edit: &Edit, build: &BuildText) -> Option<ChangedCheck> {
+    if paths::lists_dependencies(&edit.path) {
+        return None;
+    }
     let is_test = paths::is_test(&edit.path);
     let is_whole = is_test || paths::is_setting(&edit.path) || paths::is_script(edit, build);
     if is_whole && !mixed::is_build_list(edit) {

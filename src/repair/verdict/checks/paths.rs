@@ -43,10 +43,13 @@ static SHELL: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.(?:sh|bash|bat|cmd|
 static COMPILED: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\.(?:rs|go|c|cc|cpp|h|hpp|java|kt|cs|swift)$"));
 
+/// Even one for tests alone.
+pub fn lists_dependencies(path: &str) -> bool {
+    path.contains("requirements") && path.ends_with(".txt")
+}
+
 pub fn is_test(path: &str) -> bool {
-    let is_named_so =
-        TEST.is_match(path) || TEST_DATA.is_match(path) && !SOURCE_FOLDER.is_match(path);
-    is_named_so && !(path.contains("requirements") && path.ends_with(".txt"))
+    TEST.is_match(path) || TEST_DATA.is_match(path) && !SOURCE_FOLDER.is_match(path)
 }
 
 /// A new one of these changes how the old tests run.
