@@ -40,7 +40,7 @@ pub struct Commits {
     pace: Pace,
     /// The last commit was quiet.
     owes_announcement: bool,
-    /// Set while the records are only updates of usage.
+    /// Set while the records are only updates of usage, and the total that is remembered with each.
     usage_due: Option<Instant>,
 }
 
@@ -57,8 +57,9 @@ impl Commits {
 impl SessionMachine {
     /// In a flood, events wait for a later commit, unless something is to be sent after them.
     pub(super) fn take_steps(&mut self, now: Instant) -> Vec<Step> {
-        let is_usage =
-            |record: &Record| matches!(record, Record::Event(_, Payload::UsageUpdate(_)));
+        let is_usage = |record: &Record| {
+            matches!(record, Record::Event(_, Payload::UsageUpdate(_)) | Record::Memory(_))
+        };
         let has_only_usage = !self.out.records.is_empty() && self.out.records.iter().all(is_usage);
         self.commits.usage_due =
             has_only_usage.then(|| self.commits.usage_due.unwrap_or(now + USAGE_WAIT));

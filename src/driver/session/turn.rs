@@ -181,8 +181,10 @@ impl SessionMachine {
     }
 
     fn used(&mut self, total: Usage, latest: Option<Box<Use>>) {
-        let before = self.memory.usage;
+        let (before, was_urgent) = (self.memory.usage, self.out.is_urgent);
         self.remember(|memory| memory.usage = Some(total));
+        // It is committed with the update that follows, whenever that is.
+        self.out.is_urgent = was_urgent;
         let Some(running) = &self.running else { return };
         let scope = Scope::from(&running.turn);
         if latest.is_some() {
