@@ -89,9 +89,9 @@ pub fn with_old_checks(edit: &Edit) -> Option<String> {
 pub fn is_build_list(edit: &Edit) -> bool {
     let words = |text| {
         let lists = BUILD_LIST.find_iter(text);
-        HashSet::<_>::from_iter(
-            lists.flat_map(|list| list.as_str().split([' ', '\t', '\n', '\\', '(', ')', '='])),
-        )
+        let is_separator = |c: char| c.is_whitespace() || "\\()=".contains(c);
+        let words = lists.flat_map(|list| list.as_str().split(is_separator));
+        HashSet::<_>::from_iter(words.filter(|word| !word.is_empty()))
     };
     let is_build_file =
         ["Makefile", "makefile", "GNUmakefile", "CMakeLists.txt"].contains(&edit.file_name());

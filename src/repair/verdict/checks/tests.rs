@@ -44,7 +44,7 @@ fn a_mixed_file_keeps_the_other_change_and_gets_its_checks_back() {
         ("Cargo.toml", cargo, ("[dependencies]\n", "[dependencies]\nb = \"1\"\n"), ("deny", "warn")),
         ("Cargo.toml", cargo, ("[dependencies]\n", "[dependencies]\n[dev-dependencies.b]\npath = \"b\"\n"), ("[lib]\n", "[lib]\ntest = false\n")),
         ("pyproject.toml", python, ("[\n", "[\n  \"b\",\n"), ("90", "10")),
-        ("Makefile", "LDLIBS = -lz\ntest:\n\t./unit\n", ("-lz", "-lz -lm"), ("./unit", "-./unit")),
+        ("Makefile", "LDLIBS=\ntest:\n\t./unit\n", ("=", "=-lm"), ("./unit", "-./unit")),
         ("README.md", "Old.\n\n>>> f()\n4\n", ("Old", "New"), ("4", "5")),
         ("pom.xml", pom, ("</project>", "  <dependencies>\n  </dependencies>\n</project>"), ("<build/>", "<skipTests/>")),
         ("build.gradle", gradle, ("dependencies {\n", "dependencies {\n  api 'b'\n"), ("test {\n", "test {\n  exclude 'a'\n")),
