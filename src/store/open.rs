@@ -146,8 +146,9 @@ fn configure(connection: &Connection) -> Result<()> {
     connection.execute_batch("PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")?;
     // What is pruned, moved or replaced must leave no copy that `forget` would miss.
     connection.execute_batch("PRAGMA secure_delete = ON")?;
-    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608")?;
+    connection
+        .execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216")?;
     // The log grows to that size between checkpoints, each of which writes the busiest pages again.
-    connection.execute_batch("PRAGMA wal_autocheckpoint = 2000")?;
+    connection.execute_batch("PRAGMA wal_autocheckpoint = 4000")?;
     Ok(())
 }
