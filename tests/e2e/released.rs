@@ -192,7 +192,7 @@ async fn its_repairs_can_be_undone_even_after_a_kill(lab: &Lab) {
     lab.agent(format!("run: {HALF_DONE_AGENT}"));
     let mut repair = lab
         .command(released())
-        .args(words(&lab.repair_flags(&[
+        .args(words(&lab.configured_repair_flags(&[
             "--yes",
             "--attempts",
             "2",
@@ -217,7 +217,7 @@ async fn its_repairs_lose_nothing_when_undone(lab: &Lab) {
         "echo data/ > .gitignore; mkdir data; echo rows > data/rows; head -c 70M /dev/zero > dump",
     )
     .await;
-    let flags = lab.repair_flags(&["--yes", "--json"]);
+    let flags = lab.configured_repair_flags(&["--yes", "--json"]);
     let repair =
         async || lab.released_cli(&words(&flags)).await.exits(0).events().session().to_string();
     lab.agent("run: touch mended");

@@ -20,7 +20,7 @@ cases! {
 
 /// A server whose repairs reach the scripted model.
 pub async fn serve_repairs(lab: &Lab, more: &[&str]) -> Serving {
-    let flags = lab.repair_flags(more);
+    let flags = lab.configured_repair_flags(more);
     let flags = words(&flags[1..])
         .into_iter()
         .map(|flag| if flag == "-c" { "--repair-config" } else { flag });

@@ -136,6 +136,14 @@ impl Lab {
         ["repair"].iter().chain(own).chain(more).map(|flag| (*flag).into()).collect()
     }
 
+    /// The same with codex's configuration as `-c` flags, which release 0.1 needs.
+    pub fn configured_repair_flags(&self, more: &[&str]) -> Vec<String> {
+        let config = self.read("../home/.codex/config.toml");
+        let settings = Vec::from_iter(config.lines().map(|line| line.replacen(" = ", "=", 1)));
+        let settings = Vec::from_iter(settings.iter().flat_map(|setting| ["-c", setting]));
+        self.repair_flags(&[&settings, more].concat())
+    }
+
     pub async fn repair_cli(&self, more: &[&str]) -> Finished {
         self.cli(&words(&self.repair_flags(more))).await
     }
