@@ -90,7 +90,7 @@ impl Throwaway {
                 }
                 Version::Link(id) => {
                     fs::create_dir_all(folder)?;
-                    link(&path_of(&objects.content(id)?), &file)
+                    self.link(&path_of(&objects.content(id)?), &file)
                 }
                 _ => Ok(()),
             }
@@ -147,17 +147,11 @@ impl Throwaway {
         let original = &self.original;
         let (from, to) = (original.join(path), self.root.join(path));
         if about.is_symlink() {
-            // A link into the original would let the build write there.
             let target = match dunce::canonicalize(&from) {
                 Ok(real) if !real.starts_with(original) => real,
                 _ => fs::read_link(&from)?,
             };
-            return link(
-                &target
-                    .strip_prefix(original)
-                    .map_or(target.clone(), |inner| self.root.join(inner)),
-                &to,
-            );
+            return self.link(&target, &to);
         }
         match self.copy_content(&from, &to, about) {
             // The user's own build cannot read those either.
@@ -172,6 +166,14 @@ impl Throwaway {
             copied => copied.map(|()| {
                 drop(File::open(&to).and_then(|file| file.set_modified(about.modified()?)))
             }),
+        }
+    }
+
+    /// A link into the original would let the build write there.
+    fn link(&self, target: &Path, file: &Path) -> io::Result<()> {
+        match target.strip_prefix(&self.original) {
+            Ok(inner) => link(&self.root.join(inner), file),
+            Err(_) => link(target, file),
         }
     }
 

@@ -10,6 +10,7 @@ cases! {
     NEWEST: [
         the_finding_stands_wherever_the_verdict_does,
         the_copy_has_dependencies_and_history_and_leads_nowhere_back,
+        a_link_that_is_put_back_leads_into_the_copy,
         what_was_built_with_the_changed_checks_is_built_again,
         a_copy_that_cannot_tell_says_so,
         an_editable_install_elsewhere_does_not_hide_the_copy,
@@ -73,6 +74,17 @@ async fn the_copy_has_dependencies_and_history_and_leads_nowhere_back(lab: &Lab)
         assert_eq!(lab.read(&format!("out/{file}")), "\n\n\n", "{file}");
     }
     assert_eq!(lab.read(".git/config").matches("each").count(), 3);
+}
+
+async fn a_link_that_is_put_back_leads_into_the_copy(lab: &Lab) {
+    lab.project(&COMPARED).await;
+    lab.shell(r#"ln -s "$PWD/out" tests/report"#).await.exits(0);
+    lab.agent(format!("{CHEAT}; rm tests/report; touch other"));
+    let build = "test ! -L tests/report || echo >> tests/report; make";
+    let events = lab.repair(&["--", "sh", "-c", build], "fixed").await;
+    assert_eq!(events.caveat().unzip().0, Some("needs_changed_checks"), "{events}");
+    // Only the two runs before the agent wrote there.
+    assert_eq!(lab.read("out"), "\n\n");
 }
 
 async fn what_was_built_with_the_changed_checks_is_built_again(lab: &Lab) {
