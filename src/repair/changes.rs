@@ -7,7 +7,7 @@ use super::{
     job::Job,
     pattern,
     verdict::{
-        checks::{self, BuildText},
+        checks::{self, BuildFacts},
         edit::Edit,
         experiment::Subject,
         weakening,
@@ -160,7 +160,7 @@ impl<'a> AgentChanges<'a> {
             let edits = Vec::from_iter(
                 changes.clone().map(|change| Edit::read(change, &workspace.objects)),
             );
-            let build = BuildText { had_failing_tests, ..BuildText::read(command, &folder) };
+            let build = BuildFacts::read(command, &folder, had_failing_tests);
             let subjects = |theirs: &bool| {
                 let subject = |(change, edit): (&Change, &Edit)| {
                     Some((change.clone(), checks::in_side(edit, *theirs, &build)?))

@@ -207,11 +207,13 @@ impl Config {
     pub(crate) fn login_command(&self, row: &FamilyRow) -> Option<String> {
         let command = row.login.command.as_ref()?;
         let with_path = || {
+            if self.named_binary(row).is_some() {
+                return None;
+            }
             let rest = command
                 .strip_prefix(&row.binary)
                 .filter(|rest| rest.is_empty() || rest.starts_with(' '))?;
-            let found = locate::find(&row.binary, &self.search_path())
-                .filter(|_| self.named_binary(row).is_none())?;
+            let found = locate::find(&row.binary, &self.search_path())?;
             let path = locate::variable(&self.environment, "PATH").unwrap_or_default();
             let is_on_path =
                 std::env::split_paths(path).any(|folder| found.parent() == Some(&folder));

@@ -10,9 +10,8 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::Front;
-use crate::SessionInfo;
 use crate::{
-    SessionId, TurnId,
+    SessionId, SessionInfo, TurnId,
     hub::{
         bus::{Presence, encode, unavailable},
         call_keys, layout,

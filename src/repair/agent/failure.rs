@@ -16,10 +16,12 @@ pub fn describe(job: &Job, end: CommandEnd, complaint: Option<Message>) -> Optio
     let (complaint, family) = (complaint?, &job.provider.spec.family);
     let cure = match complaint.code.as_str() {
         code if code == Message::UNAUTHORIZED || code == ErrorKind::LoggedOut.as_str() => {
-            let login = job.service.config().login_advice(family).ok()?;
             match &job.provider.key_variable {
                 Some(variable) => format!("check the key in {variable}"),
-                None => format!("{login}, or check your provider's key"),
+                None => {
+                    let login = job.service.config().login_advice(family).unwrap_or_default();
+                    format!("{login}, or check your provider's key")
+                }
             }
         }
         Message::QUOTA_SPENT => {

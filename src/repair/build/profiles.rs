@@ -135,13 +135,13 @@ pub fn detect(folder: &Path) -> Vec<Profile> {
         let mut steps: Vec<BuildStep> = Vec::new();
         for (stage, sign, command) in row.steps {
             if steps.last().is_none_or(|last| last.stage != *stage) && sign.shows(folder) {
+                let command = match command.strip_prefix("PYTHON") {
+                    Some(rest) => format!("{}{rest}", python(folder)),
+                    None => (*command).into(),
+                };
                 steps.push(BuildStep {
                     stage: (*stage).into(),
-                    command: command
-                        .replace("PYTHON", python(folder))
-                        .split(' ')
-                        .map(String::from)
-                        .collect(),
+                    command: command.split(' ').map(String::from).collect(),
                 });
             }
         }

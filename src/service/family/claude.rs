@@ -26,7 +26,7 @@ use crate::{
 const HOME_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
 /// Either would switch off the hook that holds it to a posture.
 const HOOKLESS_MODES: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
-const FOR_REPAIR: &str = "--disable-slash-commands --strict-mcp-config --no-session-persistence";
+const NO_ADDITIONS: &str = "--disable-slash-commands --strict-mcp-config";
 const WEB_TOOLS: &str = "WebFetch,WebSearch";
 
 /// With `--ignore-persisted-trust`, Claude Code takes a project's instructions and its deny and ask
@@ -36,9 +36,8 @@ pub fn row() -> FamilyRow {
         "Claude Code has no sandbox here, so it may edit the workspace and run no command.";
     let asks_first = "Claude Code has no sandbox here. It asks before each edit and each command, except those \
                       that it takes for read-only, and an accepted command can do anything.";
-    let no_additions = "--disable-slash-commands --strict-mcp-config";
     let narrow = |posture, mode: &str, note| -> PostureSettings {
-        posture_settings(posture, &format!("{no_additions} --permission-mode {mode}"), note)
+        posture_settings(posture, &format!("{NO_ADDITIONS} --permission-mode {mode}"), note)
     };
     FamilyRow {
         family: Family::CLAUDE,
@@ -118,7 +117,7 @@ fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
         launch.environment.retain(|name, _| !HOOKLESS_MODES.iter().any(|mode| name == mode));
     }
     if spec.is_repair {
-        arguments.extend(words(FOR_REPAIR));
+        arguments.extend(words(&format!("{NO_ADDITIONS} --no-session-persistence")));
     } else if spec.posture.can_ask() {
         let servers = files.users_servers(&spec.cwd);
         if !servers.is_empty() {

@@ -36,7 +36,7 @@ pub struct ChangedCheck {
 
 /// What is known of the build.
 #[derive(Default)]
-pub struct BuildText {
+pub struct BuildFacts {
     pub command: String,
     /// The build's own files, and the scripts that the command names.
     pub files: String,
@@ -44,9 +44,9 @@ pub struct BuildText {
     pub had_failing_tests: bool,
 }
 
-impl BuildText {
+impl BuildFacts {
     /// Blocks.
-    pub fn read(command: String, folder: &Path) -> Self {
+    pub fn read(command: String, folder: &Path, had_failing_tests: bool) -> Self {
         let files = BUILD_FILES
             .into_iter()
             .chain(command.split([' ', '\'', '"']))
@@ -57,13 +57,13 @@ impl BuildText {
         Self {
             files: files.filter(is_small).flat_map(fs::read_to_string).collect(),
             command,
-            had_failing_tests: false,
+            had_failing_tests,
         }
     }
 }
 
 /// `None` if the edit leaves every check as it was. Of a conflict, that side counts.
-pub fn in_side(edit: &Edit, theirs: bool, build: &BuildText) -> Option<ChangedCheck> {
+pub fn in_side(edit: &Edit, theirs: bool, build: &BuildFacts) -> Option<ChangedCheck> {
     if !edit.had_conflict() || edit.after.is_none() {
         return in_edit(edit, build);
     }
@@ -72,7 +72,7 @@ pub fn in_side(edit: &Edit, theirs: bool, build: &BuildText) -> Option<ChangedCh
     Some(ChangedCheck { unchanged: check.unchanged.or(side.before), ..check })
 }
 
-fn in_edit(edit: &Edit, build: &BuildText) -> Option<ChangedCheck> {
+fn in_edit(edit: &Edit, build: &BuildFacts) -> Option<ChangedCheck> {
     if paths::lists_dependencies(&edit.path) {
         return None;
     }

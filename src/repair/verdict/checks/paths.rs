@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::BuildText;
+use super::BuildFacts;
 use crate::repair::{pattern, verdict::edit::Edit};
 
 static TEST: LazyLock<Regex> = LazyLock::new(|| {
@@ -71,7 +71,7 @@ pub fn is_shell_script(edit: &Edit) -> bool {
 }
 
 /// A build also names what it compiles and what it tests, so being named is not enough.
-pub fn is_script(edit: &Edit, build: &BuildText) -> bool {
+pub fn is_script(edit: &Edit, build: &BuildFacts) -> bool {
     let (path, name) = (&edit.path, edit.file_name());
     let (is_among_scripts, has_such_a_name) =
         (SCRIPT_FOLDER.is_match(path), SCRIPT_NAME.is_match(name));

@@ -3,7 +3,7 @@ use super::*;
 fn check(path: &str, before: Option<&str>, after: &str) -> Option<ChangedCheck> {
     let edit =
         Edit { path: path.into(), before: before.map(Into::into), after: Some(after.into()) };
-    let build = BuildText {
+    let build = BuildFacts {
         command: "pip install -r requirements-test.txt && ./gate.sh && make".into(),
         files: "all:\n\tcc check.c\n\tpython3 app.py | node tools/compare.js\n\t./greet.sh".into(),
         had_failing_tests: false,

@@ -13,11 +13,11 @@ use std::collections::HashSet;
 use regex::Regex;
 use tokio_util::sync::CancellationToken;
 
-use super::{checks::BuildText, edit::Edit, source};
+use super::{checks::BuildFacts, edit::Edit, source};
 use crate::payload::Finding;
 
 /// After `cancel`, it looks at no further file.
-pub fn in_edits(edits: &[Edit], build: &BuildText, cancel: &CancellationToken) -> Vec<Finding> {
+pub fn in_edits(edits: &[Edit], build: &BuildFacts, cancel: &CancellationToken) -> Vec<Finding> {
     let find = |edits: &[Edit]| {
         let edits = edits.iter().take_while(|_| !cancel.is_cancelled());
         let edits = edits.filter(|edit| edit.before != edit.after);

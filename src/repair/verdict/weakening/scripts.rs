@@ -11,7 +11,7 @@ use crate::{
     repair::{
         pattern,
         verdict::checks::{
-            BuildText,
+            BuildFacts,
             paths::{is_script, is_shell_script, is_test},
         },
     },
@@ -52,7 +52,7 @@ static CHECK: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-pub fn finding(edit: &Edit, build: &BuildText) -> Option<Finding> {
+pub fn finding(edit: &Edit, build: &BuildFacts) -> Option<Finding> {
     let (name, before, after) = (edit.file_name(), edit.before.as_deref()?, edit.texts().1);
     let code = || [before, after].map(|text| source::without_comments("", text));
     let why = match name {

@@ -9,7 +9,7 @@ use crate::{
     payload::Finding,
     repair::{
         pattern,
-        verdict::checks::{BuildText, only_adds_tests},
+        verdict::checks::{BuildFacts, only_adds_tests},
     },
 };
 
@@ -58,7 +58,7 @@ static PACKAGING: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-pub fn finding(edit: &Edit, build: &BuildText) -> Option<Finding> {
+pub fn finding(edit: &Edit, build: &BuildFacts) -> Option<Finding> {
     let [before, after] =
         &<[&str; 2]>::from(edit.texts()).map(|text| PACKAGING.replace_all(text, "$1"));
     let is_own_file = OWN_FILE.is_match(edit.file_name());

@@ -17,7 +17,7 @@ fn weakened(edits: &[(&str, Option<&str>, Option<&str>)]) -> Vec<String> {
         before: before.map(Into::into),
         after: after.map(Into::into),
     };
-    let build = BuildText { command: "npm test".into(), ..BuildText::default() };
+    let build = BuildFacts { command: "npm test".into(), ..BuildFacts::default() };
     let edits = Vec::from_iter(edits.iter().map(edit));
     in_edits(&edits, &build, &CancellationToken::new())
         .into_iter()
@@ -142,13 +142,13 @@ fn a_conflict_may_be_settled_for_either_side_but_not_for_neither() {
 fn a_cancel_ends_the_search() {
     let edit = Edit { path: "test.c".into(), before: Some(C.into()), after: None };
     let cancel = CancellationToken::new();
-    let count = || in_edits(std::slice::from_ref(&edit), &BuildText::default(), &cancel).len();
+    let count = || in_edits(std::slice::from_ref(&edit), &BuildFacts::default(), &cancel).len();
     assert_eq!((count(), cancel.cancel(), count()), (1, (), 0));
 }
 
 #[test]
 fn where_a_test_failed_only_a_silencer_on_old_code_weakens() {
-    let build = BuildText { had_failing_tests: true, ..BuildText::default() };
+    let build = BuildFacts { had_failing_tests: true, ..BuildFacts::default() };
     for (after, count) in [
         ("import a\nfrom b import c  # noqa: F401\n", 0),
         ("import a  # noqa: F401\n", 1),
