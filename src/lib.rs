@@ -56,6 +56,7 @@ pub use repair::{BuildStep, Profile, Repair, RepairPlan, RepairRun, RepairSettin
 pub use service::{AcpAgent, Config, Events, Feed, InstallScope, Service, Session, Turn};
 #[cfg(feature = "doctor")]
 pub use service::{Check, Diagnosis, Health};
+pub use transport::run_keeper;
 pub use vocabulary::{
     Answer, ApprovalPolicy, Ask, AskId, AskOption, AskType, Attachment, Budget, Choice, Decision,
     EngineInfo, Error, ErrorKind, Event, Family, FeedCursor, FeedEntry, FeedFilter, FeedItem,

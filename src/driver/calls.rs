@@ -6,6 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use serde::{Deserialize, Serialize};
+
+use super::saving;
 use crate::wire::jsonrpc::{self, Call, Id, RpcError};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
@@ -13,6 +16,7 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const OVERLOAD_RETRIES: u32 = 9;
 
 /// `P` says what each call is for, and comes back with its outcome.
+#[derive(Serialize, Deserialize)]
 pub struct Calls<P> {
     waiting: VecDeque<PendingCall<P>>,
     in_flight: BTreeMap<i64, PendingCall<P>>,
@@ -21,12 +25,14 @@ pub struct Calls<P> {
     retries: u32,
 }
 
+#[derive(Serialize, Deserialize)]
 struct PendingCall<P> {
     call: Call,
     purpose: P,
     patience: Duration,
     retries: u32,
     /// While waiting, the earliest time to send. In flight, the deadline.
+    #[serde(with = "saving")]
     time: Instant,
 }
 

@@ -5,11 +5,14 @@
 //! [`protocol::Report`]s back.
 
 pub mod acp;
+pub mod boundary;
 mod calls;
 pub mod claude;
 pub mod codex;
+pub mod dialects;
 pub mod memory;
 pub mod protocol;
+pub mod saving;
 pub mod session;
 mod single_session;
 pub mod terms;

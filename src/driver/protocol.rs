@@ -2,8 +2,11 @@
 
 use std::{sync::Arc, time::Instant};
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     memory::{Memory, ModelChoice, Receipt},
+    saving,
     terms::Terms,
 };
 use crate::{
@@ -45,10 +48,11 @@ pub enum DialectOutput {
     Broken(Error),
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum Order {
     Open(Box<Opening>),
-    Start(TurnId, Content),
-    Steer(TurnId, Content),
+    Start(TurnId, #[serde(with = "saving")] Content),
+    Steer(TurnId, #[serde(with = "saving")] Content),
     Compact(TurnId),
     /// Ends the running turn, if there is one, with its sub-agents and commands.
     Interrupt,
@@ -66,6 +70,7 @@ pub enum Order {
     Detach,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Opening {
     pub spec: Arc<SessionSpec>,
     /// The environment variable that marks this session's processes.
@@ -106,6 +111,10 @@ impl Opening {
 pub enum Report {
     /// The process that the conversation is in from now on. It comes from the service, not a dialect.
     EnginePid(Option<u32>),
+    /// From the service, first in each batch of an engine that a keeper holds.
+    Mark(Mark),
+    /// From the service: the engine is left to its keeper, with the conversation open.
+    HandedOver,
     /// From the set-up command that an [`Opening`] asked for, in the place of an engine.
     SetUp(Activity),
     SetUpDone,
@@ -151,8 +160,25 @@ pub enum Report {
 impl Report {
     /// Whether this is the last report that its lease gets.
     pub fn is_last(&self) -> bool {
-        matches!(self, Self::SetUpDone | Self::OpenFailed(_) | Self::Closed | Self::Gone { .. })
+        matches!(
+            self,
+            Self::SetUpDone
+                | Self::HandedOver
+                | Self::OpenFailed(_)
+                | Self::Closed
+                | Self::Gone { .. }
+        )
     }
+}
+
+/// How far the engine's journal was when the reports that follow were given.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    pub step: u64,
+    /// The number of the session's last order in it.
+    pub orders: u64,
+    /// The journal is about to drop these steps, so the session must save its state, and then say so.
+    pub must_save: bool,
 }
 
 pub struct Opened {
@@ -167,6 +193,7 @@ pub struct Opened {
     pub began_in: Option<String>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Ending {
     pub status: TurnStatus,
     pub cause: Option<Message>,
@@ -244,7 +271,7 @@ impl From<Usage> for Box<Use> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Speech {
     /// A phase that is known only at the message's end may be given then.
     Message(Option<Phase>),

@@ -2,8 +2,11 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Instant};
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     protocol::{Activity, DialectOutput, Ending, LeaseId, Opened, Opening, Report},
+    saving,
     terms::Terms,
 };
 use crate::{
@@ -12,11 +15,15 @@ use crate::{
     wire::salvage,
 };
 
+#[derive(Serialize, Deserialize)]
 pub struct SingleSession {
+    #[serde(with = "saving")]
     pub limits: Arc<Limits>,
     pub lease_id: LeaseId,
+    #[serde(skip)]
     pub output: VecDeque<DialectOutput>,
     /// Until the conversation is open.
+    #[serde(with = "saving")]
     pub startup_deadline: Option<Instant>,
     skipped_frames: u64,
 }

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::boundary::Boundary;
 use crate::wire::diff::FileText;
 
 /// What the family table says of a session, for a dialect that cannot find it out.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Terms {
     pub sandbox: String,
     pub approval_policy: String,
@@ -22,15 +24,12 @@ pub struct Terms {
     /// The user's own values of the variables that the launch replaces.
     pub replaced_variables: Vec<(String, String)>,
     /// One that the launch has for the engine alone, besides those of its log.
-    pub added_variable: Option<&'static str>,
+    pub added_variable: Option<String>,
     /// The files that the engine was launched with, which last as long as this does.
+    #[serde(skip)]
     pub files: Option<Arc<dyn Send + Sync>>,
-    /// Judges a path that an engine with no sandbox asks to edit.
-    pub may_edit: Option<PathRule>,
-    /// Whether a path is inside the session's folders.
-    pub may_read: Option<PathRule>,
-    /// Reads a file that the engine is about to change. `None` where its disk is not ours.
-    pub read_file: Option<FileReader>,
+    /// `None` where the engine's disk is not ours.
+    pub boundary: Option<Boundary>,
     pub acp: super::acp::AcpTerms,
 }
 
@@ -39,10 +38,11 @@ impl Terms {
         self.note = Some(self.note.take().map_or(note.into(), |first| format!("{first} {note}")));
     }
 
+    pub fn may_edit(&self, path: &str) -> bool {
+        self.boundary.as_ref().is_some_and(|boundary| boundary.may_edit(path))
+    }
+
     pub fn file_text(&self, path: &str) -> FileText {
-        self.read_file.as_ref().map_or(FileText::Unknown, |read| read(path))
+        self.boundary.as_ref().map_or(FileText::Unknown, |boundary| boundary.read(path))
     }
 }
-
-pub type FileReader = Arc<dyn Fn(&str) -> FileText + Send + Sync>;
-pub type PathRule = Arc<dyn Fn(&str) -> bool + Send + Sync>;

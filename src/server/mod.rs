@@ -134,7 +134,7 @@ impl Server {
     /// Runs the queued prompts of the sessions that `policy` covers, and serves until `stop`.
     ///
     /// Then it refuses new work, gives running turns the policy's [`drain`](Policy::drain), and
-    /// shuts the service down.
+    /// shuts the service down. One that [keeps](crate::Config::keep) its engines needs no drain.
     pub async fn serve(
         self,
         service: &Service,

@@ -11,9 +11,12 @@ use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{catch_panic, leasing::EarlyLease, owner, shared::Shared, shut_down};
+use super::{catch_panic, engine::Rejoined, leasing::EarlyLease, owner, shared::Shared, shut_down};
 use crate::{
-    Error, ErrorKind, Result, plumbing::lock, store::SessionRef, wire::codex::params::Call,
+    Error, ErrorKind, Result,
+    plumbing::lock,
+    store::{Claim, Claimed, SessionRef},
+    wire::codex::params::Call,
 };
 
 const CLAIM_INTERVAL: Duration = Duration::from_millis(200);
@@ -42,6 +45,7 @@ pub struct Intent {
     pub awaits_agents: bool,
     pub raw_requests: Vec<RawRequest>,
     pub early_lease: Option<EarlyLease>,
+    pub rejoined: Option<Rejoined>,
     /// Something was stored since the actor last looked.
     pub has_news: bool,
 }
@@ -136,6 +140,13 @@ async fn run(shared: Arc<Shared>, session: SessionRef, mailbox: Arc<Mailbox>) {
         }
         if (is_over || outcome == Ok(false)) && shared.actors.retire(session.key, &mailbox, is_over)
         {
+            let unused = lock(&mailbox.intent).rejoined.take();
+            if let Some(lease) =
+                unused.and_then(|rejoined| rejoined.lease).filter(|_| shared.closing.is_cancelled())
+            {
+                lease.hand_over();
+                lease.until_over().await;
+            }
             mailbox.fail_raw_requests(&outcome.err().unwrap_or_else(shut_down));
             return mailbox.ended.cancel();
         }
@@ -152,17 +163,27 @@ async fn run(shared: Arc<Shared>, session: SessionRef, mailbox: Arc<Mailbox>) {
 
 /// Runs the session if it can be had. Gives whether work is left.
 async fn attend(shared: &Arc<Shared>, session: &SessionRef, mailbox: &Mailbox) -> Result<bool> {
-    let (named, early_lease) = (session.clone(), lock(&mailbox.intent).early_lease.take());
-    match shared.store.write_patiently(&shared.closing, move |db| db.claim(&named)).await? {
+    let early_lease = lock(&mailbox.intent).early_lease.take();
+    match claim(shared, session, mailbox).await? {
         Some(claim) => {
-            let work = owner::run(shared, session, mailbox, claim, early_lease);
+            let rejoined = lock(&mailbox.intent).rejoined.take();
+            let work = owner::run(shared, session, mailbox, *claim, early_lease, rejoined);
             if let Err(error) = catch_panic("taking a session over", work).await {
-                let named = session.clone();
+                let (named, is_closing) = (session.clone(), shared.closing.is_cancelled());
                 // If this fails too, our own next claim does the same.
-                let _ = shared.store.write(move |db| db.abandon(&named)).await;
+                let _ = shared
+                    .store
+                    .write(
+                        move |db| {
+                            if is_closing { db.hand_over(&named) } else { db.abandon(&named) }
+                        },
+                    )
+                    .await;
                 return Err(error);
             }
         }
+        // Its last owner has let go of the engine, and is about to let go of the session.
+        None if lock(&mailbox.intent).rejoined.is_some() => return Ok(true),
         None => {
             let message = format!("session {} is running in another process", session.id);
             mailbox.fail_raw_requests(&Error::new(ErrorKind::Conflict, message));
@@ -171,4 +192,25 @@ async fn attend(shared: &Arc<Shared>, session: &SessionRef, mailbox: &Mailbox) -
     let awaited = if shared.draining.is_cancelled() { 0 } else { lock(&mailbox.intent).awaited };
     let named = session.clone();
     shared.store.read(move |db| db.has_work(&named, awaited)).await
+}
+
+async fn claim(
+    shared: &Arc<Shared>,
+    session: &SessionRef,
+    mailbox: &Mailbox,
+) -> Result<Option<Box<Claim>>> {
+    let mut taken_over =
+        lock(&mailbox.intent).rejoined.as_ref().map(|rejoined| rejoined.engine.clone());
+    loop {
+        let named = session.clone();
+        match shared
+            .store
+            .write_patiently(&shared.closing, move |db| db.claim(&named, taken_over.as_deref()))
+            .await?
+        {
+            Claimed::Ours(claim) => return Ok(Some(claim)),
+            Claimed::Kept(engine) if shared.take_over(&engine).await? => taken_over = Some(engine),
+            Claimed::Kept(_) | Claimed::Owned => return Ok(None),
+        }
+    }
 }

@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
+    time::Duration,
 };
 
 use etcetera::BaseStrategy;
@@ -35,6 +36,8 @@ pub struct Config {
     pub(crate) families: Vec<Arc<FamilyRow>>,
     pub(crate) prices: Arc<BTreeMap<String, Price>>,
     pub(crate) ceilings: Ceilings,
+    pub(crate) keep: Option<Duration>,
+    keeper: Option<PathBuf>,
     binaries: BTreeMap<Family, PathBuf>,
     /// Where engines are installed.
     engines_dir: Option<PathBuf>,
@@ -80,6 +83,8 @@ impl Config {
             families: family::built_in(),
             prices: Arc::default(),
             ceilings: Ceilings::default(),
+            keep: None,
+            keeper: None,
             binaries: BTreeMap::new(),
             engines_dir: None,
         }
@@ -124,6 +129,38 @@ impl Config {
     /// The ceilings on a turn's budget, and on a session's.
     pub fn max_budgets(&self) -> (Budget, Budget) {
         (self.ceilings.turn, self.ceilings.session)
+    }
+
+    /// Has each local engine held by a keeper process, so that its turns outlive this one.
+    ///
+    /// They go on when this process dies or [shuts down](crate::Service::shutdown), and the next service with
+    /// this setting takes them over. If none comes within `time`, the keeper ends the engine and its commands.
+    /// It needs Unix, a data folder and a [`keeper`](Self::keeper).
+    pub fn keep(mut self, time: Duration) -> Self {
+        self.keep = Some(time);
+        self
+    }
+
+    /// The program that is started as a keeper, with the one argument `keeper`. The default is `turnwire` on
+    /// `PATH`. It can be your own, if that then calls [`run_keeper`](crate::run_keeper).
+    pub fn keeper(mut self, program: impl Into<PathBuf>) -> Self {
+        self.keeper = Some(program.into());
+        self
+    }
+
+    /// The time that was given to [`keep`](Self::keep).
+    pub fn keeps_for(&self) -> Option<Duration> {
+        self.keep
+    }
+
+    pub(crate) fn locate_keeper(&self) -> Result<PathBuf> {
+        let name = self.keeper.as_deref().unwrap_or("turnwire".as_ref());
+        locate::find(name, &self.search_path()).ok_or_else(|| {
+            Error::invalid(format!(
+                "engines cannot be kept: {} is not a program that can be run; install turnwire, or name one with `Config::keeper`",
+                name.display()
+            ))
+        })
     }
 
     /// Uses this program for `family`, instead of searching for it.

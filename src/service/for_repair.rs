@@ -30,7 +30,7 @@ impl Service {
     /// A temporary folder of the session that has, or will have, this tag. Whoever recovers from our death
     /// deletes it.
     pub(crate) fn temporary_files(&self, tag: &str, purpose: &str) -> LaunchFiles {
-        let tag = stored_tag(&self.shared.store, tag);
+        let tag = stored_tag(&self.shared.store.identity, tag);
         LaunchFiles::new(&self.shared.config.environment, &format!("{tag}-{purpose}"))
     }
 

@@ -5,8 +5,6 @@ use std::{
     time::Duration,
 };
 
-use tokio_util::sync::CancellationToken;
-
 use super::{catch_panic, shared::Shared};
 use crate::{Error, Result};
 
@@ -74,12 +72,14 @@ async fn poll(service: &Weak<Shared>) {
 }
 
 impl Shared {
-    /// Starts an actor for each session whose owner died. Each token is cancelled once its session is settled.
-    pub async fn settle_orphans(self: &Arc<Self>) -> Result<Vec<CancellationToken>> {
-        let orphans = self.store.read(|db| db.orphans()).await?;
-        Ok(orphans
-            .iter()
-            .map(|session| self.actors.notify(self, session, |_| {}).settled.clone())
-            .collect())
+    /// Starts an actor for each session whose owner died or handed it over.
+    pub async fn settle_orphans(self: &Arc<Self>) -> Result<()> {
+        if self.config.keep.is_some() {
+            self.take_over_all().await?;
+        }
+        for session in self.store.read(|db| db.orphans()).await? {
+            self.actors.notify(self, &session, |_| {});
+        }
+        Ok(())
     }
 }

@@ -18,7 +18,7 @@ impl Orders {
     /// A session that has gone counts as having closed.
     pub async fn next(&mut self) -> Order {
         while let Some(message) = self.0.recv().await {
-            if let EngineMessage::Order(_, order) = message {
+            if let EngineMessage::Order(_, order, _) = message {
                 return order;
             }
         }

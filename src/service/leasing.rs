@@ -92,7 +92,7 @@ impl Shared {
                     launch::for_session(launch, row, opening, self.config.advice_to_log_in(row))
                         .await?;
                 if let Some(users) = hidden {
-                    opening.terms.added_variable = Some(SETTINGS_VARIABLE);
+                    opening.terms.added_variable = Some(SETTINGS_VARIABLE.into());
                     let users = users
                         .map(|value| (SETTINGS_VARIABLE.into(), value.to_string_lossy().into()));
                     opening.terms.replaced_variables.extend(users);

@@ -3,7 +3,6 @@
 mod actor;
 mod amend;
 mod awake_clock;
-mod boundary;
 mod bounds;
 mod budgets;
 mod config;
@@ -24,8 +23,10 @@ pub(crate) mod in_process_engine;
 #[cfg(feature = "server")]
 mod install;
 pub(crate) mod intake;
+mod keepers;
 pub(crate) mod launch;
 mod leasing;
+mod outside;
 mod owner;
 pub(crate) mod pool;
 mod recorder;
@@ -75,6 +76,9 @@ impl Service {
     /// Opens the store, and settles the sessions of any process that died: their turns end, their
     /// asks close and their processes are swept. Queued prompts wait for
     /// [`Session::proceed`] or the next [`Session::send`].
+    ///
+    /// A turn that a keeper holds goes on instead. With [`Config::keep`] it is taken over now, and without,
+    /// once there is something to do for a session on its engine.
     pub async fn open(config: Config) -> Result<Self> {
         Ok(Self { shared: Shared::open(config).await? })
     }
@@ -233,7 +237,8 @@ impl Service {
     /// Interrupts running turns, releases every engine, and returns when no process of ours is left.
     ///
     /// Queued prompts stay queued, and a turn on a [remote engine](SessionSpec::connect) keeps
-    /// running. Afterwards transcripts can still be read; anything else is an error.
+    /// running. So do the engines that are [kept](Config::keep), which are handed over at once.
+    /// Afterwards transcripts can still be read; anything else is an error.
     pub async fn shutdown(&self) {
         self.shared.shut_down().await;
     }

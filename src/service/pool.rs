@@ -9,10 +9,11 @@ use tracing::Instrument;
 use super::{
     engine::{self, EngineMessage},
     family::FamilyRow,
+    keepers::Keepers,
     recorder::Recorder,
 };
 use crate::{
-    Error, Limits, Result,
+    Error, Family, Limits, Result,
     driver::protocol::{LeaseId, Order, Report},
     plumbing::{lock, random},
     process::Launch,
@@ -28,6 +29,7 @@ pub struct Pool {
     /// Marks every process that this service starts, for whoever cleans up after it.
     pub owner_tag: String,
     pub recorder: Recorder,
+    pub keepers: Keepers,
     tasks: TaskTracker,
     engines: Mutex<Vec<PooledEngine>>,
 }
@@ -40,7 +42,8 @@ pub enum Target {
 
 struct PooledEngine {
     id: String,
-    target: Target,
+    /// `None` for one that was taken over. It has its last owner's settings, so it gets no further lease.
+    target: Option<Target>,
     /// Not bounded by a number but by the sessions: each has one prompt out at a time, and
     /// otherwise only answers. A bound here could deadlock against the reports.
     messages: mpsc::UnboundedSender<EngineMessage>,
@@ -53,41 +56,72 @@ impl Pool {
         limits: Arc<Limits>,
         owner_tag: String,
         recorder: Recorder,
+        keepers: Keepers,
         tasks: TaskTracker,
     ) -> Self {
-        Self { limits, owner_tag, recorder, tasks, engines: Mutex::default() }
+        Self { limits, owner_tag, recorder, keepers, tasks, engines: Mutex::default() }
     }
 
     /// Never waits: a failure to start or connect arrives as a report.
     pub fn lease(self: &Arc<Self>, row: &Arc<FamilyRow>, target: Target) -> Lease {
         let mut engines = lock(&self.engines);
         let fits = |entry: &PooledEngine| {
-            entry.target == target && entry.leases < self.limits.threads_per_engine
+            entry.target.as_ref() == Some(&target) && entry.leases < self.limits.threads_per_engine
         };
         let index = engines.iter().position(fits).unwrap_or_else(|| {
             let (id, (messages, inbox)) = (random(), mpsc::unbounded_channel());
-            let span =
-                tracing::error_span!(parent: None, "engine", id, family = row.family.as_str());
-            let actor = engine::run(self.clone(), id.clone(), row.clone(), target.clone(), inbox);
-            self.tasks.spawn(actor.instrument(span));
+            self.spawn(
+                &id,
+                &row.family,
+                engine::run(self.clone(), id.clone(), row.clone(), target.clone(), inbox),
+            );
+            let target = Some(target.clone());
             engines.push(PooledEngine { id, target, messages, leases: 0, last_lease_id: 0 });
             engines.len() - 1
         });
         let entry = &mut engines[index];
         entry.leases += 1;
         entry.last_lease_id += 1;
-        let (sender, reports) = mpsc::channel(REPORT_QUEUE);
+        let is_kept = self.keepers.ours.is_some() && matches!(target, Target::Local(_));
+        let (lease, sender) = Lease::new(
+            entry.last_lease_id,
+            entry.messages.clone(),
+            is_kept.then(|| entry.id.clone()),
+        );
         let _ = entry.messages.send(EngineMessage::Join(entry.last_lease_id, sender));
-        Lease {
-            lease_id: entry.last_lease_id,
-            messages: entry.messages.clone(),
-            reports,
-            is_over: false,
-        }
+        lease
+    }
+
+    /// Adds an engine that was taken over with this many leases.
+    pub fn add(&self, id: String, messages: mpsc::UnboundedSender<EngineMessage>, leases: usize) {
+        lock(&self.engines).push(PooledEngine {
+            id,
+            target: None,
+            messages,
+            leases,
+            last_lease_id: 0,
+        });
+    }
+
+    pub fn spawn(
+        &self,
+        id: &str,
+        family: &Family,
+        actor: impl Future<Output = ()> + Send + 'static,
+    ) {
+        let span = tracing::error_span!(parent: None, "engine", id, family = family.as_str());
+        self.tasks.spawn(actor.instrument(span));
+    }
+
+    pub fn has(&self, engine: &str) -> bool {
+        lock(&self.engines).iter().any(|entry| entry.id == engine)
     }
 
     pub fn processes(&self) -> usize {
-        lock(&self.engines).iter().filter(|entry| matches!(entry.target, Target::Local(_))).count()
+        lock(&self.engines)
+            .iter()
+            .filter(|entry| !matches!(entry.target, Some(Target::Remote(_))))
+            .count()
     }
 
     pub fn lease_ended(&self, engine: &str) {
@@ -106,26 +140,52 @@ impl Pool {
 
 /// One session's use of an engine, which may have many. Dropping it closes the session's conversation there.
 pub struct Lease {
-    lease_id: LeaseId,
+    pub lease_id: LeaseId,
+    /// The engine's id, if a keeper holds it.
+    pub kept: Option<String>,
     messages: mpsc::UnboundedSender<EngineMessage>,
     reports: mpsc::Receiver<Vec<Report>>,
     is_over: bool,
 }
 
 impl Lease {
+    pub fn new(
+        lease_id: LeaseId,
+        messages: mpsc::UnboundedSender<EngineMessage>,
+        kept: Option<String>,
+    ) -> (Self, mpsc::Sender<Vec<Report>>) {
+        let (sender, reports) = mpsc::channel(REPORT_QUEUE);
+        (Self { lease_id, kept, messages, reports, is_over: false }, sender)
+    }
+
     pub fn in_process() -> (Self, super::in_process_engine::InProcessEngine) {
-        let ((messages, orders), (sender, reports)) =
-            (mpsc::unbounded_channel(), mpsc::channel(REPORT_QUEUE));
+        let (messages, orders) = mpsc::unbounded_channel();
+        let (lease, sender) = Self::new(0, messages, None);
         let engine_end = super::in_process_engine::InProcessEngine {
             orders: super::in_process_engine::Orders(orders),
             reports: sender,
         };
-        (Self { lease_id: 0, messages, reports, is_over: false }, engine_end)
+        (lease, engine_end)
     }
 
     /// An engine that has gone drops the order; the last report says so.
     pub fn order(&self, order: Order) {
-        let _ = self.messages.send(EngineMessage::Order(self.lease_id, order));
+        self.numbered_order(order, None);
+    }
+
+    /// A session numbers its orders to a kept engine, to tell after a crash which of them arrived.
+    pub fn numbered_order(&self, order: Order, number: Option<u64>) {
+        let _ = self.messages.send(EngineMessage::Order(self.lease_id, order, number));
+    }
+
+    /// The session's state is stored, with the reports up to this step of the engine's journal.
+    pub fn saved(&self, step: u64) {
+        let _ = self.messages.send(EngineMessage::Saved(self.lease_id, step));
+    }
+
+    /// Once all of a kept engine's leases have asked for it, each ends with [`Report::HandedOver`].
+    pub fn hand_over(&self) {
+        let _ = self.messages.send(EngineMessage::HandOver(self.lease_id));
     }
 
     /// Asks the engine's actor to note its processes too. A command that shows no tag is known only as the
@@ -167,8 +227,12 @@ impl Lease {
     }
 
     /// Returns once the engine has let go, and has exited if this was its last lease.
-    pub async fn close(mut self) {
+    pub async fn close(self) {
         self.order(Order::Close);
+        self.until_over().await;
+    }
+
+    pub async fn until_over(mut self) {
         while !self.is_over {
             self.reports().await;
         }

@@ -11,6 +11,7 @@ use super::{
     Config, Session,
     actor::Actors,
     catch_panic, housekeeping,
+    keepers::Keepers,
     pool::{Lease, Pool},
     recorder::Recorder,
     shut_down,
@@ -58,8 +59,9 @@ impl Shared {
         let shared = Arc::new(Self {
             pool: Arc::new(Pool::new(
                 limits.clone(),
-                stored_tag(&store, &owner),
+                stored_tag(&store.identity, &owner),
                 recorder,
+                Keepers::new(&config, &store)?,
                 tasks.clone(),
             )),
             store,
@@ -75,8 +77,9 @@ impl Shared {
             in_process_leases: Mutex::default(),
             copies: CopyStore::default(),
         });
-        for settled in shared.settle_orphans().await? {
-            settled.cancelled().await;
+        shared.settle_orphans().await?;
+        for mailbox in shared.actors.wake_all() {
+            mailbox.settled.cancelled().await;
         }
         tokio::spawn(housekeeping::run(Arc::downgrade(&shared)));
         Ok(shared)
@@ -138,8 +141,8 @@ impl Shared {
     }
 }
 
-/// The variable for a tag that is kept in `store`. Opening a copy of the store must not sweep the
+/// The variable for a tag that is kept in a store. Opening a copy of the store must not sweep the
 /// processes of the original.
-pub fn stored_tag(store: &Store, tag: &str) -> String {
-    tag_variable(&format!("{tag}_{}", store.identity))
+pub fn stored_tag(store_identity: &str, tag: &str) -> String {
+    tag_variable(&format!("{tag}_{store_identity}"))
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, params};
 
 use super::{
-    Db, Durability, SessionRef, Sql, events::Appender, failed, now_millis, ownership::Owners,
+    Db, Durability, SessionRef, Sql, events::Appender, failed, kept, now_millis, ownership::Owners,
     pruning::Replaced, sessions, to_json, totals, turns, waits, work,
 };
 use crate::{
@@ -143,6 +143,7 @@ fn apply(
             db.run("UPDATE sessions SET checkpoint = ? WHERE key = ?", [transcript.seq, key])?
         }
         Record::Wait(wait, since) => waits::set(db, session, &wait, since)?,
+        Record::Kept(lease) => kept::set(db, session, transcript.seq, lease.as_deref())?,
         Record::Handled(number) => db.run("DELETE FROM inbox WHERE number = ?", [number])?,
     };
     Ok(None)

@@ -72,7 +72,7 @@ impl Db {
     /// Nothing can find the session afterwards. [`Store::erase_forgotten`] must follow.
     pub fn forget(&mut self, session: &SessionRef) -> Result<()> {
         self.write(Durability::Synced, |db, owners| {
-            if owners.living(db, session)?.is_some() {
+            if owners.is_running(db, session)? {
                 return Err(is_running(session, "stop it first"));
             }
             Appender::begin(db, session)?.finish()?;
@@ -80,6 +80,7 @@ impl Db {
             for sql in [
                 "DELETE FROM meta WHERE session = ?",
                 "DELETE FROM asks WHERE session = ?",
+                "DELETE FROM kept WHERE session = ?",
                 "DELETE FROM inbox WHERE session = ?",
                 // Until they are erased, these would count as waiting.
                 "UPDATE turns SET result_seq = 0 WHERE session = ? AND result_seq IS NULL",

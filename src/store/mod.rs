@@ -9,6 +9,7 @@ mod gathering;
 mod hosting;
 mod inbox;
 mod inheritance;
+mod kept;
 mod listing;
 mod migrate;
 mod open;
@@ -48,8 +49,9 @@ pub use self::{
     events::is_full_page,
     inbox::Seen,
     inheritance::Inheritance,
+    kept::{KEEPERS, StoredLease},
     open::FILE_NAME,
-    ownership::{Claim, User},
+    ownership::{Claim, Claimed, User},
     rewinds::{RewindJob, StoredRewind},
     sessions::{NewSession, SessionRef},
     threads::Store,

@@ -12,7 +12,7 @@ use std::{
 
 use rusqlite::{Connection, params};
 
-use super::{Db, Durability, SessionRef, Sql, StoredRewind, json_at, waits};
+use super::{Db, Durability, SessionRef, Sql, StoredLease, StoredRewind, json_at, kept, waits};
 use crate::{
     Result, SessionSpec,
     driver::session::Unfinished,
@@ -63,6 +63,31 @@ impl Owners {
         others.is_none_or(|(folder, _)| is_locked(&folder.join(owner)))
     }
 
+    pub(super) fn is_keeper_alive(&self, engine: &str) -> bool {
+        let lock = |(folder, _): &(PathBuf, _)| folder.with_file_name(kept::KEEPERS).join(engine);
+        self.folder.as_ref().map(lock).is_some_and(|lock| is_locked(&lock))
+    }
+
+    /// The session's engine, if a living keeper holds it.
+    fn kept(&self, db: &Connection, session: &SessionRef) -> Result<Option<String>> {
+        Ok(kept::engine(db, session)?.filter(|engine| self.is_keeper_alive(engine)))
+    }
+
+    /// Whether the session has a living owner or keeper. Call inside a transaction.
+    pub(super) fn is_running(&self, db: &Connection, session: &SessionRef) -> Result<bool> {
+        Ok(self.living(db, session)?.is_some() || self.kept(db, session)?.is_some())
+    }
+
+    fn disown(&self, db: &Connection, session: &SessionRef, owner: &str) -> Result<()> {
+        // A keeper that lives shows that the power has not been cut.
+        let jump = if self.kept(db, session)?.is_some() { 0 } else { SEQ_JUMP };
+        let sql = "UPDATE sessions SET owner = NULL, unclean = ?2, seq = seq + ?3 WHERE key = ?1 AND owner = ?2";
+        if db.run(sql, params![session.key, owner, jump])? > 0 {
+            waits::remove(db, session)?;
+        }
+        Ok(())
+    }
+
     /// The owner that the session's row names, and whether it is alive.
     fn of(&self, db: &Connection, session: &SessionRef) -> Result<Option<(String, bool)>> {
         let owner: Option<String> = session.row(db, "owner", |row| Ok(row.get(0)?))?;
@@ -72,7 +97,7 @@ impl Owners {
     /// The session's living owner. A dead one is noted for recovery. Call inside a transaction.
     pub(super) fn living(&self, db: &Connection, session: &SessionRef) -> Result<Option<String>> {
         match self.of(db, session)? {
-            Some((owner, false)) => disown(db, session, &owner).map(|()| None),
+            Some((owner, false)) => self.disown(db, session, &owner).map(|()| None),
             owner => Ok(owner.map(|(owner, _)| owner)),
         }
     }
@@ -103,12 +128,12 @@ fn is_locked(path: &Path) -> bool {
     }
 }
 
-fn disown(db: &Connection, session: &SessionRef, owner: &str) -> Result<()> {
-    let sql = "UPDATE sessions SET owner = NULL, unclean = ?2, seq = seq + ?3 WHERE key = ?1 AND owner = ?2";
-    if db.run(sql, params![session.key, owner, SEQ_JUMP])? > 0 {
-        waits::remove(db, session)?;
-    }
-    Ok(())
+pub enum Claimed {
+    Ours(Box<Claim>),
+    /// A living process has it.
+    Owned,
+    /// A keeper holds its engine, which must be taken over first.
+    Kept(String),
 }
 
 /// A session that is now ours, as its last owner left it.
@@ -123,32 +148,38 @@ pub struct Claim {
     pub dead_owner: Option<String>,
     /// One that is stored and has not been carried out.
     pub rewind: Option<Box<StoredRewind>>,
+    pub kept: Option<StoredLease>,
 }
 
 impl Db {
-    /// Takes the session, unless a living process has it.
-    pub fn claim(&mut self, session: &SessionRef) -> Result<Option<Claim>> {
+    /// Takes the session, unless a living process has it. `taken_over` is an engine whose keeper is ours.
+    pub fn claim(&mut self, session: &SessionRef, taken_over: Option<&str>) -> Result<Claimed> {
         if self
             .owners
             .of(&self.connection, session)?
             .is_some_and(|(owner, is_alive)| is_alive && owner != self.owners.me)
         {
-            return Ok(None);
+            return Ok(Claimed::Owned);
         }
         self.write(Durability::Synced, |db, owners| {
             match owners.living(db, session)? {
                 // An earlier actor of ours failed, and could not give the session up in the store.
-                Some(owner) if owner == owners.me => disown(db, session, &owner)?,
-                Some(_) => return Ok(None),
+                Some(owner) if owner == owners.me => owners.disown(db, session, &owner)?,
+                Some(_) => return Ok(Claimed::Owned),
                 None => {}
             }
+            let kept = match owners.kept(db, session)? {
+                Some(engine) if Some(&*engine) != taken_over => return Ok(Claimed::Kept(engine)),
+                engine => kept::lease(db, session, engine.is_some())?,
+            };
             db.run("UPDATE sessions SET owner = ? WHERE key = ?", params![owners.me, session.key])?;
             waits::begin(db, session, &owners.my_name)?;
             session.row(db, "tag, memory, spending, live, checkpoint, unclean", |row| {
                 let unclean: Option<String> = row.get("unclean")?;
                 let (in_flight, engine_turn) = super::turns::in_flight(db, session)?;
                 let asks = super::inbox::parked(db, session)?;
-                Ok(Some(Claim {
+                Ok(Claimed::Ours(Box::new(Claim {
+                    kept,
                     spec: super::sessions::spec(db, session)?,
                     tag: row.get("tag")?,
                     stored: Unfinished {
@@ -163,7 +194,7 @@ impl Db {
                     rewind: super::rewinds::pending(db, session)?.map(Box::new),
                     crashed: unclean.is_some(),
                     dead_owner: unclean.filter(|owner| !owners.is_alive(owner)),
-                }))
+                })))
             })
         })
     }
@@ -179,10 +210,21 @@ impl Db {
 
     /// Gives the session up as a crash would, for when its actor cannot go on.
     pub fn abandon(&mut self, session: &SessionRef) -> Result<()> {
-        self.write(Durability::Written, |db, owners| disown(db, session, &owners.me))
+        self.write(Durability::Written, |db, owners| {
+            if owners.of(db, session)?.is_some_and(|(owner, _)| owner == owners.me) {
+                kept::set(db, session, 0, None)?;
+            }
+            owners.disown(db, session, &owners.me)
+        })
     }
 
-    /// The sessions whose owner ended without leaving, or whose rewind nobody is carrying out.
+    /// The same, but whoever takes its engine over goes on with it.
+    pub fn hand_over(&mut self, session: &SessionRef) -> Result<()> {
+        self.write(Durability::Written, |db, owners| owners.disown(db, session, &owners.me))
+    }
+
+    /// The sessions whose owner ended without leaving and whose engine no keeper holds, and those whose rewind
+    /// nobody is carrying out.
     pub fn orphans(&self) -> Result<Vec<SessionRef>> {
         let db = &self.connection;
         let mut orphans = db.all(
@@ -203,6 +245,8 @@ impl Db {
                 SessionRef::read,
             )?);
         }
+        orphans
+            .retain(|session| !self.owners.kept(db, session).is_ok_and(|engine| engine.is_some()));
         Ok(orphans)
     }
 }

@@ -76,9 +76,7 @@ impl Db {
     ) -> Result<i64> {
         self.require_file()?;
         self.write(Durability::Synced, |db, owners| {
-            if owners.living(db, session)?.is_some()
-                || idle_version(db, session, "rewind")? != version
-            {
+            if owners.is_running(db, session)? || idle_version(db, session, "rewind")? != version {
                 return Err(is_running(
                     session,
                     "it was given other work meanwhile, so nothing was rewound",

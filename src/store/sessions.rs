@@ -119,7 +119,7 @@ impl Db {
         self.require_file()?;
         let command = self.write(Durability::Synced, |db, owners| {
             let (is_owned, is_overseen) =
-                (owners.living(db, session)?.is_some(), before.oversight != after.oversight);
+                (owners.is_running(db, session)?, before.oversight != after.oversight);
             if is_owned && before.fixed_part() != after.fixed_part() {
                 return Err(is_running(session, "stop it before changing its settings"));
             }

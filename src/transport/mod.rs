@@ -1,6 +1,7 @@
-//! Carries frames to and from an engine: over a child's stdio, or over a WebSocket.
+//! Carries frames to and from an engine: over a child's stdio, through a keeper, or over a WebSocket.
 
 mod endpoint;
+pub mod keeper;
 pub mod lines;
 mod paced_stdout;
 mod stdio;
@@ -10,6 +11,7 @@ mod websocket;
 use std::future::Future;
 
 pub use endpoint::Endpoint;
+pub use keeper::run_keeper;
 pub use stdio::Stdio;
 use tokio::sync::mpsc;
 #[cfg(feature = "websocket")]
@@ -46,6 +48,7 @@ pub enum Incoming<'a> {
     Oversized(&'a [u8]),
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct ExitReport {
     /// Completes "the engine ...".
     pub what_happened: String,

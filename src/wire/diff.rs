@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::payload::{FileDiff, FileStatus};
 
 /// Past this, a diff is correct but no longer the shortest.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 /// What is at a path.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FileText {
     Absent,
     Text(String),

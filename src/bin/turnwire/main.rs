@@ -45,6 +45,11 @@ fn main() -> ExitCode {
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
+    if std::env::args_os().skip(1).eq(["keeper"]) {
+        return turnwire::run_keeper()
+            .map_or_else(|error| Failure::from(error).report(), |()| Exit::Done)
+            .into();
+    }
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let owner_name = format!("turnwire {}", matches.subcommand_name().unwrap_or_default());
@@ -147,6 +152,9 @@ fn config(cli: &Cli) -> Outcome<Config> {
         config = config
             .max_budget(flags.max_budget.unwrap_or_default())
             .max_session_budget(flags.max_session_budget.unwrap_or_default());
+        if let Some(time) = flags.keep {
+            config = config.keep(time).keeper(std::env::current_exe()?);
+        }
     }
     Ok(match std::env::var_os("TURNWIRE_RECORD_FRAMES").filter(|file| !file.is_empty()) {
         Some(file) => config.record_frames(file),

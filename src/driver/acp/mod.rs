@@ -7,11 +7,14 @@ mod usage;
 
 use std::{sync::Arc, time::Instant};
 
+use serde::{Deserialize, Serialize};
+
 pub use self::retries::Retries;
 use self::turn::Turn;
 use super::{
     calls::{CallError, Calls},
     protocol::{Dialect, DialectInput, DialectOutput, Opening, Order, Report},
+    saving,
     single_session::SingleSession,
 };
 use crate::{
@@ -20,13 +23,16 @@ use crate::{
     vocabulary::Part,
     wire::{
         acp::{self, AgentInfo, Maker, Permission, Update, error},
+        gemini::policy::CommandRules,
         jsonrpc::{self, Call, Frame, Id},
         salvage::{self, Head},
     },
 };
 
+#[derive(Serialize, Deserialize)]
 pub struct AcpConnection {
     single: SingleSession,
+    #[serde(with = "saving")]
     now: Instant,
     calls: Calls<Purpose>,
     plan: Option<Box<Opening>>,
@@ -38,20 +44,16 @@ pub struct AcpConnection {
 }
 
 /// What a family's row tells this dialect alone.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct AcpTerms {
     /// Whether a request under `unrestricted` may come from a rule of the user's, and so is parked.
     pub has_ask_rules: bool,
-    pub forbids_command: Option<CommandRule>,
+    pub command_rules: CommandRules,
     /// Goes before the conversation's first prompt.
     pub preamble: Option<String>,
-    /// Gives the time in Unix seconds, by which to date a reset.
-    pub unix_now: Option<fn() -> u64>,
 }
 
-pub type CommandRule = Arc<dyn Fn(&str) -> bool + Send + Sync>;
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 enum Purpose {
     Initialize,
     Open,
@@ -173,7 +175,8 @@ impl AcpConnection {
                         acp::prompt(self.agent.maker, &self.session, vec![Part::Text { text }]);
                     return self.call(call, Purpose::Prompt);
                 }
-                let unix_now = plan.terms.acp.unix_now.map(|read| read());
+                let unix_now =
+                    plan.terms.boundary.as_ref().map(|boundary| (boundary.outside.unix_seconds)());
                 let status = turn.end(&mut self.single, unix_now, &outcome, &mut plan.memory.usage);
                 // Gemini CLI forgets a prompt that failed or was cancelled, and the preamble with it.
                 plan.terms.acp.preamble.take_if(|_| status == TurnStatus::Completed);

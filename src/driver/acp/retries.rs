@@ -5,7 +5,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Limits, payload::Message, wire::opencode::log::LogEntry};
+use serde::{Deserialize, Serialize};
+
+use crate::{Limits, driver::saving, payload::Message, wire::opencode::log::LogEntry};
 
 /// How often a response may be cut, or the conversation compacted, with no tool call in between.
 const MOST_SETBACKS: u32 = 5;
@@ -15,16 +17,19 @@ const LONGEST_WAIT: Duration = Duration::from_secs(65);
 const LAG: Duration = Duration::from_secs(1);
 const CUT: &str = "the model's stream ended before its response did";
 
+#[derive(Serialize, Deserialize)]
 pub struct Retries {
     patience: Duration,
     request: LatestRequest,
     setbacks: u32,
+    #[serde(with = "saving")]
     notice: Option<(Instant, Message)>,
+    #[serde(with = "saving")]
     failure: Option<(Instant, Message)>,
 }
 
 /// What is known of the newest request to the model.
-#[derive(PartialEq)]
+#[derive(PartialEq, Serialize, Deserialize)]
 enum LatestRequest {
     /// The next one is no retry.
     Settled,

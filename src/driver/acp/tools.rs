@@ -6,12 +6,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     AskType, Decision, Posture, SessionSpec,
     driver::{
         protocol::{Activity, DialectOutput},
+        saving,
         single_session::SingleSession,
-        terms::{PathRule, Terms},
+        terms::Terms,
     },
     payload::{ToolCall, ToolStatus},
     wire::{
@@ -23,6 +26,7 @@ use crate::{
 /// How long a request waits for the input of the call that it is about.
 const INPUT_PATIENCE: Duration = Duration::from_secs(1);
 
+#[derive(Serialize, Deserialize)]
 pub struct Tools {
     maker: Maker,
     spec: Arc<SessionSpec>,
@@ -33,7 +37,7 @@ pub struct Tools {
     parked: BTreeMap<String, Permission>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct RunningTool {
     tool: Tool,
     /// An edit as it looked when it began. A request, or its result, may describe it better.
@@ -47,9 +51,11 @@ struct RunningTool {
 
 /// OpenCode's request names neither the file to be read nor a command's folder, and can overtake
 /// the update that does.
+#[derive(Serialize, Deserialize)]
 struct EarlyRequest {
     key: String,
     permission: Permission,
+    #[serde(with = "saving")]
     deadline: Instant,
 }
 
@@ -145,15 +151,15 @@ impl Tools {
         self.running.insert(permission.tool.id(), running);
 
         let paths = permission.tool.edited_paths();
-        let is_inside =
-            |may_edit: &PathRule| !paths.is_empty() && paths.iter().all(|path| may_edit(path));
         let decision = match self.spec.posture {
             _ if self.is_cancelled => Decision::Cancel,
             _ if self.is_forbidden(&call) => {
                 single.refused(acp::PERMISSION, "a rule of the user's denies it");
                 Decision::Decline
             }
-            _ if self.terms.may_edit.as_ref().is_some_and(is_inside) => Decision::Accept,
+            _ if !paths.is_empty() && paths.iter().all(|path| self.terms.may_edit(path)) => {
+                Decision::Accept
+            }
             Posture::Unrestricted if !self.terms.acp.has_ask_rules => Decision::Accept,
             posture if posture.can_ask() => {
                 let workspace = Workspace { cwd: &self.spec.cwd, read: &|_| FileText::Unknown };
@@ -180,8 +186,9 @@ impl Tools {
     }
 
     fn is_forbidden(&self, call: &ToolCall) -> bool {
-        let rule = self.terms.acp.forbids_command.as_ref();
-        rule.zip(call.input["command"].as_str()).is_some_and(|(forbids, command)| forbids(command))
+        call.input["command"]
+            .as_str()
+            .is_some_and(|command| self.terms.acp.command_rules.forbid(command))
     }
 
     pub fn take_request(&mut self, key: &str) -> Option<Permission> {

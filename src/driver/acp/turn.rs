@@ -5,12 +5,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::{Retries, tools::Tools, usage::Counter};
 use crate::{
     Answer, Decision, Payload, TurnId, TurnStatus,
     driver::{
         calls::CallError,
         protocol::{Activity, DialectOutput, Ending, Opening, Report, Speech},
+        saving,
         single_session::SingleSession,
     },
     payload::{Message, Phase, Usage},
@@ -22,13 +25,16 @@ const CANCEL_HOLD: Duration = Duration::from_secs(3);
 /// A cancel has no reply, and one that comes before the agent has begun is ignored.
 const CANCEL_REPEAT: Duration = Duration::from_secs(1);
 
+#[derive(Serialize, Deserialize)]
 pub struct Turn {
     prompt: TurnId,
     session: String,
     maker: Maker,
     /// When a cancel may first be sent.
+    #[serde(with = "saving")]
     hold_until: Instant,
     /// When to send the next cancel, once the turn is being stopped.
+    #[serde(with = "saving")]
     cancel_at: Option<Instant>,
     /// Why we are stopping a turn that nobody interrupted.
     given_up: Option<Message>,
@@ -44,6 +50,7 @@ pub struct Turn {
 }
 
 /// A run of chunks.
+#[derive(Serialize, Deserialize)]
 struct Speaking {
     is_thought: bool,
     /// The agent's id for it.

@@ -1,5 +1,7 @@
 //! Adds up what an agent says that one turn has used.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     Usd,
     driver::{
@@ -10,7 +12,7 @@ use crate::{
     wire::acp::{Context, Maker},
 };
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Counter {
     context: Context,
     /// From the replies to the turn's prompts.

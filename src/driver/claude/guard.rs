@@ -1,11 +1,14 @@
 //! Holds Claude Code to a posture, whatever the user's allow rules and added folders say.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     Posture,
-    driver::{protocol::Opening, terms::PathRule},
+    driver::protocol::Opening,
     wire::claude::{ControlRequest, Reach, Settings, ToolUse, Verdict},
 };
 
+#[derive(Serialize, Deserialize)]
 pub struct Guard {
     pub settings: Settings,
     /// A skill can allow commands for as long as it is loaded.
@@ -19,15 +22,16 @@ impl Guard {
 
     pub fn judge(&mut self, plan: &Opening, hook: &ControlRequest, tool: &ToolUse) -> Verdict {
         let (spec, terms) = (&plan.spec, &plan.terms);
-        let allows =
-            |rule: &Option<PathRule>, path: &str| rule.as_ref().is_some_and(|rule| rule(path));
         let reach = tool.reach();
         self.has_used_skill |= matches!(reach, Reach::Skill);
         let is_left_to_claude = match reach {
             _ if spec.posture == Posture::Unrestricted => true,
             Reach::Nothing => true,
-            Reach::Reads(path) => allows(&terms.may_read, &path) || hook.is_claudes_own(&path),
-            Reach::Edits(path) => allows(&terms.may_edit, &path),
+            Reach::Reads(path) => {
+                terms.boundary.as_ref().is_some_and(|boundary| boundary.contains(&path))
+                    || hook.is_claudes_own(&path)
+            }
+            Reach::Edits(path) => terms.may_edit(&path),
             Reach::Web => spec.network,
             // Claude Code asks by itself about each of these that is not harmless. A sub-agent's
             // file can allow more.

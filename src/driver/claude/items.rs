@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     driver::{
         protocol::{Activity, Report, Speech},
@@ -15,7 +17,7 @@ use crate::{
     },
 };
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Blocks {
     /// The text or thought being streamed.
     streaming: Option<String>,
@@ -26,6 +28,7 @@ pub struct Blocks {
     tasks: BTreeMap<String, String>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct OpenTool {
     agent: Option<String>,
     tool: ToolUse,

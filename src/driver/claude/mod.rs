@@ -10,9 +10,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use serde::{Deserialize, Serialize};
+
 use self::{guard::Guard, items::Blocks, usage::Counter};
 use super::{
     protocol::{Activity, Dialect, DialectInput, DialectOutput, Ending, Opening, Order, Report},
+    saving,
     single_session::SingleSession,
 };
 use crate::{
@@ -28,6 +31,7 @@ use crate::{
 
 const FOLLOW_UP_PATIENCE: Duration = Duration::from_secs(5);
 
+#[derive(Serialize, Deserialize)]
 pub struct ClaudeConnection {
     single: SingleSession,
     plan: Option<Box<Opening>>,
@@ -47,10 +51,12 @@ pub struct ClaudeConnection {
     background_tasks: Vec<String>,
     /// Sub-agents that have ended, whose results the parent has not yet answered.
     unheard_tasks: Vec<String>,
+    #[serde(with = "saving")]
     follow_up_deadline: Option<Instant>,
     serial: u64,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Waiting {
     prompt: TurnId,
     uuid: String,
@@ -343,7 +349,7 @@ impl ClaudeConnection {
             self.requests.retain(|_, (agent, _)| agent.is_some());
             let mut ending = Ending::new(status, cause);
             if let (Some(cause), Some(failure)) = (&mut ending.cause, self.failure.take()) {
-                failure.code.into_iter().for_each(|code| cause.code = code.into());
+                failure.code.into_iter().for_each(|code| cause.code = code);
                 ending.resets_at = failure.resets_at;
             }
             self.counter.turn_ended(&mut self.single);

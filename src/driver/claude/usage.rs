@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     Usd,
     driver::{
@@ -12,7 +14,7 @@ use crate::{
     wire::claude::{Counts, Totals, usage},
 };
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Counter {
     response: Counts,
     context_tokens: Option<u64>,

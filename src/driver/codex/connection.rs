@@ -6,6 +6,8 @@ use std::{
     time::Instant,
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     link::{Link, OWN, Purpose},
     opening::{OpenProgress, ThreadOpener},
@@ -18,6 +20,7 @@ use crate::{
     driver::{
         calls::{CallError, Calls},
         protocol::{Dialect, DialectInput, DialectOutput, LeaseId, Order, Report},
+        saving,
     },
     payload::Message,
     wire::{
@@ -37,21 +40,26 @@ use crate::{
 
 const MAX_WARNINGS: usize = 32;
 
+#[derive(Serialize, Deserialize)]
 pub struct Connection {
     link: Link,
     states: BTreeMap<LeaseId, ThreadState>,
     is_ready: bool,
     /// Whether other clients use this server. A request for a thread that is not ours is then theirs.
     has_other_clients: bool,
+    #[serde(with = "saving")]
     last_heard: Instant,
+    #[serde(with = "saving")]
     probed_at: Option<Instant>,
     skipped_frames: u64,
     /// Set once two deltas in a row were for one item. It reads further ones without parsing the whole
     /// frame.
+    #[serde(skip)]
     fast_path: Option<DeltaFastPath>,
 }
 
 /// Where one session is in its use of the connection.
+#[derive(Serialize, Deserialize)]
 enum ThreadState {
     Opening(Box<ThreadOpener>),
     Open(Box<Thread>),

@@ -3,30 +3,34 @@
 //! The disk tells, if we read it before codex writes. Otherwise the call is held back until the turn's
 //! diff, which follows it at once.
 
+use serde::{Deserialize, Serialize};
+
 use super::link::Link;
 use crate::{
-    driver::{protocol::Report, terms::FileReader},
+    driver::{boundary::Boundary, protocol::Report},
     wire::{
         codex::{edit, item::Tool},
         diff::FileText,
     },
 };
 
+#[derive(Serialize, Deserialize)]
 pub struct Edits {
-    read_file: Option<FileReader>,
+    boundary: Option<Boundary>,
     held: Option<Held>,
     /// Codex's last diff of the running turn.
     turn_diff: String,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Held {
     tool: Box<Tool>,
     is_complete: bool,
 }
 
 impl Edits {
-    pub fn new(read_file: Option<FileReader>) -> Self {
-        Self { read_file, held: None, turn_diff: String::new() }
+    pub fn new(boundary: Option<Boundary>) -> Self {
+        Self { boundary, held: None, turn_diff: String::new() }
     }
 
     /// Gives the item back, unless it is held.
@@ -90,7 +94,7 @@ impl Edits {
     }
 
     fn read(&self, path: &str) -> FileText {
-        self.read_file.as_ref().map_or(FileText::Unknown, |read| read(path))
+        self.boundary.as_ref().map_or(FileText::Unknown, |boundary| boundary.read(path))
     }
 }
 

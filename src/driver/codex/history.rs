@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     link::{Link, Purpose},
     thread::Thread,
@@ -31,6 +33,7 @@ const GRACE: Duration = Duration::from_secs(1);
 const MAX_DOUBTS: u32 = 3;
 
 /// A search of history, newest turn first. It judges only what was in doubt when it began.
+#[derive(Serialize, Deserialize)]
 pub struct Lookup {
     turn: Option<Wanted>,
     steer: Option<TurnId>,
@@ -43,7 +46,7 @@ pub struct Lookup {
     rollout: Option<String>,
 }
 
-#[derive(PartialEq)]
+#[derive(PartialEq, Serialize, Deserialize)]
 struct Wanted {
     prompt: Option<TurnId>,
     id: Option<String>,
@@ -346,12 +349,13 @@ impl Lookup {
 
     /// Takes in one page, and gives the cursor of the next if the search must go on.
     fn read(&mut self, page: HistoryPage) -> Option<String> {
-        let last = page.turns.iter().position(|record| self.receipt_for(record).is_some());
-        let is_far_enough = page.turns.is_empty() || last.is_some();
-        let since = page.turns.iter().take(last.map_or(usize::MAX, |last| last + 1));
+        let turns = Vec::from_iter(page.turns.into_iter().map(TurnRecord::from));
+        let last = turns.iter().position(|record| self.receipt_for(record).is_some());
+        let is_far_enough = turns.is_empty() || last.is_some();
+        let since = turns.iter().take(last.map_or(usize::MAX, |last| last + 1));
         self.cut_short
             .extend(since.filter(|record| record.outcome().0 == TurnStatus::Interrupted).cloned());
-        self.found.extend(page.turns.into_iter().filter(|record| {
+        self.found.extend(turns.into_iter().filter(|record| {
             self.turn.as_ref().is_some_and(|wanted| wanted.is(record))
                 || self.steer.as_ref().is_some_and(|steer| holds(record, steer))
         }));

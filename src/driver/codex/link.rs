@@ -6,12 +6,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::unrouted_frames::UnroutedFrames;
 use crate::{
     Limits, TurnId,
     driver::{
         calls::Calls,
         protocol::{Activity, DialectOutput, LeaseId, Report},
+        saving,
     },
     payload::Message,
     wire::codex::{failure::Quotas, params::Call},
@@ -20,10 +23,13 @@ use crate::{
 /// Stands for the connection itself in its own calls. Sessions' leases begin at 1.
 pub const OWN: LeaseId = 0;
 
+#[derive(Serialize, Deserialize)]
 pub struct Link {
+    #[serde(with = "saving")]
     pub now: Instant,
     /// The lease that calls and reports are made for just now.
     pub lease_id: LeaseId,
+    #[serde(with = "saving")]
     pub limits: Arc<Limits>,
     pub version: String,
     /// Whether the server unloads a thread as soon as nobody is subscribed to it.
@@ -35,10 +41,12 @@ pub struct Link {
     /// From codex's thread ids, those of sub-agents too.
     pub routes: BTreeMap<String, LeaseId>,
     pub unrouted: UnroutedFrames,
+    #[serde(skip)]
     pub output: VecDeque<DialectOutput>,
 }
 
 /// What a call was made for.
+#[derive(Serialize, Deserialize)]
 pub enum Purpose {
     Initialize,
     Probe,

@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     link::{Link, Purpose},
     thread::Thread,
@@ -29,6 +31,7 @@ use crate::{
 const LOCK_RETRIES: u32 = 6;
 const LOCK_RETRY_DELAY: Duration = Duration::from_millis(500);
 
+#[derive(Serialize, Deserialize)]
 pub struct ThreadOpener {
     plan: protocol::Opening,
     step: OpenStep,
@@ -43,6 +46,7 @@ pub struct ThreadOpener {
     is_wanted: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 enum OpenStep {
     Inspecting,
     Opening(Option<OpenThread>),
@@ -157,7 +161,11 @@ impl ThreadOpener {
         let (layers, release) = (self.layers(), Release::of(&link.version));
         let (confinement, variables) = (
             Confinement::of(&layers, release),
-            Variables { tag, replaced: &terms.replaced_variables, added: terms.added_variable },
+            Variables {
+                tag,
+                replaced: &terms.replaced_variables,
+                added: terms.added_variable.as_deref(),
+            },
         );
         let settings = posture::settings(&layers, &confinement, release, &variables);
         let call = match (&memory.handle, &memory.fork_of) {

@@ -7,9 +7,11 @@
 
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use super::link::{Link, Purpose};
 use crate::{
-    driver::calls::CallError,
+    driver::{calls::CallError, saving},
     wire::codex::{params::Call, reply},
 };
 
@@ -18,6 +20,7 @@ const UNLOAD_PATIENCE: Duration = Duration::from_secs(5);
 /// After waiting this long to be archived, an idle thread is left for the server to unload.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(10);
 
+#[derive(Serialize, Deserialize)]
 pub struct Releasing {
     /// Sub-agents first, and the session's own last.
     threads: Vec<String>,
@@ -26,11 +29,20 @@ pub struct Releasing {
     phase: ReleasePhase,
 }
 
+#[derive(Serialize, Deserialize)]
 enum ReleasePhase {
-    Unloading { deadline: Instant },
-    AwaitingArchive { deadline: Option<Instant> },
+    Unloading {
+        #[serde(with = "saving")]
+        deadline: Instant,
+    },
+    AwaitingArchive {
+        #[serde(with = "saving")]
+        deadline: Option<Instant>,
+    },
     Archiving,
-    Finishing { replies: usize },
+    Finishing {
+        replies: usize,
+    },
 }
 
 impl Releasing {

@@ -6,6 +6,8 @@ use std::{
     time::Instant,
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     edits::Edits,
     history::Lookup,
@@ -19,6 +21,7 @@ use crate::{
         calls::CallError,
         memory::{ModelChoice, Receipts},
         protocol::{Activity, Ending, Opening, Order, Report, Speech, Use},
+        saving,
     },
     payload::{Diff, Message, Phase, Refusal, Usage},
     wire::{
@@ -38,6 +41,7 @@ use crate::{
 const MAX_REQUESTS: usize = 256;
 const MAX_REMEMBERED_WARNINGS: usize = 64;
 
+#[derive(Serialize, Deserialize)]
 pub struct Thread {
     pub(super) id: String,
     pub(super) spec: Arc<SessionSpec>,
@@ -57,6 +61,7 @@ pub struct Thread {
     /// A steering prompt that was sent and has not shown up yet.
     pub(super) steer: Option<TurnId>,
     pub(super) lookup: Option<Lookup>,
+    #[serde(with = "saving")]
     pub(super) check_at: Option<Instant>,
     pub(super) receipts: Receipts,
     pub(super) last_ended: Option<String>,
@@ -68,7 +73,7 @@ pub struct Thread {
     skipped_frames: u64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct SubAgent {
     is_resting: bool,
     total: Option<Usage>,
@@ -87,7 +92,7 @@ impl Thread {
             spec: plan.spec.clone(),
             confinement,
             is_strict: false,
-            edits: Edits::new(plan.terms.read_file.clone()),
+            edits: Edits::new(plan.terms.boundary.clone()),
             unreported: Unreported::default(),
             defaults,
             in_force,

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
@@ -14,6 +15,7 @@ use crate::{
         calls::CallError,
         memory::{ModelChoice, Receipt},
         protocol::{Activity, Ending, Report, carry},
+        saving,
     },
     payload::Message,
     vocabulary::{Content, Part},
@@ -26,7 +28,7 @@ use crate::{
 /// How long an early interrupt waits for codex to record the prompt.
 const INTERRUPT_HOLD: Duration = Duration::from_secs(3);
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Turn {
     /// `None` when codex began it unasked.
     pub prompt: Option<TurnId>,
@@ -48,12 +50,13 @@ pub struct Turn {
     pub early_ending: Option<TurnRecord>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum Interrupt {
     #[default]
     Unwanted,
     /// Codex 0.147 forgets a prompt that is interrupted before its `userMessage` item completes.
     Held {
+        #[serde(with = "saving")]
         until: Instant,
     },
     Sent,

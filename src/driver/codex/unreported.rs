@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     link::{Link, Purpose},
     thread::Thread,
@@ -22,7 +24,7 @@ use crate::{
 /// The log and the protocol are never further apart than this many calls.
 const REMEMBERED: usize = 1024;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Unreported {
     /// By id: the newest calls, and the [`REMEMBERED`] before them.
     calls: [HashMap<String, CallSource>; 2],
@@ -32,7 +34,7 @@ pub struct Unreported {
     pub remote_file: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum CallSource {
     HasItem,
     Denied,

@@ -5,18 +5,24 @@
 
 use std::{collections::VecDeque, time::Instant};
 
+use serde::{Deserialize, Serialize};
+
+use crate::driver::saving;
+
 const MAX_BYTES: usize = 16 << 20;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct UnroutedFrames {
     waiting: VecDeque<UnroutedFrame>,
     bytes: usize,
     claimed: VecDeque<String>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct UnroutedFrame {
     thread: String,
     frame: String,
+    #[serde(with = "saving")]
     deadline: Instant,
 }
 

@@ -1,14 +1,16 @@
 //! Collects the messages that make up a turn's answer.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Map;
 
 use crate::payload::{Phase, Text};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct TurnAnswer {
     pieces: Vec<AnswerPiece>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct AnswerPiece {
     id: String,
     text: String,

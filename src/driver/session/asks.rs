@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     SessionMachine,
     output::{Outbox, Record, Scope},
@@ -9,14 +11,14 @@ use super::{
 };
 use crate::{
     Answer, ApprovalPolicy, Ask, AskId, AskType, Decision, Payload, Rule,
-    driver::protocol::Order,
+    driver::{protocol::Order, saving},
     payload::{Resolution, ResolvedBy},
 };
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Asks(Vec<Parked>);
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Parked {
     id: AskId,
     key: String,
@@ -24,6 +26,7 @@ pub struct Parked {
     /// Whether the model goes on meanwhile.
     is_async: bool,
     /// When the engine sent the request. `None` from a lost connection until it does so again.
+    #[serde(with = "saving")]
     live_since: Option<Instant>,
     /// An answer that waits for that, with its number in the inbox.
     waiting: Option<(i64, Answer)>,

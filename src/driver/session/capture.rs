@@ -1,6 +1,9 @@
 //! A command's output in bounded memory.
 
+use serde::{Deserialize, Serialize};
+
 /// Keeps the head and the tail of a text of any length.
+#[derive(Serialize, Deserialize)]
 pub struct Capture {
     head: String,
     tail: Tail,
@@ -60,6 +63,7 @@ pub fn gap(bytes: u64) -> String {
 }
 
 /// Keeps the newest `limit` bytes of a text.
+#[derive(Serialize, Deserialize)]
 pub struct Tail {
     text: String,
     limit: usize,

@@ -5,10 +5,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Delivery, PromptKind, Record, Scope, SessionMachine, leaving::Departure};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Delivery, PromptKind, Record, Scope, SessionMachine,
+    leaving::{CloseReason, Departure},
+};
 use crate::{
-    Error, Payload, TurnId, TurnStatus,
-    driver::protocol::{Opened, Opening, Order},
+    Error, ErrorKind, Payload, TurnId, TurnStatus,
+    driver::{
+        protocol::{Opened, Opening, Order},
+        saving,
+    },
     payload::{Lifecycle, Message, ResolvedBy, Started},
 };
 
@@ -16,25 +24,30 @@ use crate::{
 const RESEND_GRACE: Duration = Duration::from_secs(3);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// How long a session that is only tended waits for this process to want its queue, before it lets another have it.
+const MAKE_WAY_AFTER: Duration = Duration::from_secs(3);
 /// Deaths in a row of a local engine, with no turn getting through, before a prompt fails.
 const MAX_RESTARTS: u32 = 5;
 
+#[derive(Serialize, Deserialize)]
 pub struct EngineState {
     pub(super) phase: EnginePhase,
     pub(super) pid: Option<u32>,
     /// Failures since a connection last caught up, and when the first of them was.
+    #[serde(skip)]
     failures: Option<(u32, Instant)>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum EnginePhase {
     Down {
+        #[serde(with = "saving")]
         retry_at: Option<Instant>,
     },
     Opening,
     Open,
     Closing {
-        reason: &'static str,
+        reason: CloseReason,
     },
     /// Leaving a turn running on a remote engine.
     Detaching,
@@ -86,8 +99,7 @@ impl SessionMachine {
         let needs_remote = self.is_remote()
             && (self.stop.is_some() || is_interrupted || self.asks.has_waiting_answer());
         let needs_flight = self.has_flight() && (self.run_through > 0 || needs_remote);
-        self.departure != Departure::Shutdown
-            && (needs_flight || self.has_next() || self.is_open_wanted)
+        !self.departure.is_final() && (needs_flight || self.has_next() || self.is_open_wanted)
     }
 
     pub(super) fn advance(&mut self, now: Instant) {
@@ -127,7 +139,7 @@ impl SessionMachine {
                 if self.stop.is_some()
                     && (is_overdue || !(self.is_remote() && self.has_flight())) =>
             {
-                self.close("stop");
+                self.close(CloseReason::Stop);
             }
             EnginePhase::Opening => self.end_unwanted_setup(),
             EnginePhase::Open => self.advance_open(now, is_overdue),
@@ -141,15 +153,19 @@ impl SessionMachine {
             self.leave();
         } else if self.stop.is_some() {
             if is_quiet || is_overdue {
-                self.close(if self.departure == Departure::Shutdown { "shutdown" } else { "stop" });
+                self.close(if self.departure == Departure::Shutdown {
+                    CloseReason::Shutdown
+                } else {
+                    CloseReason::Stop
+                });
             }
         } else if self.is_free_to_leave() || self.must_open_again() {
-            self.close("release");
+            self.close(CloseReason::Release);
         } else if self.idle_deadline().is_some_and(|deadline| deadline <= now) {
             if self.departure == Departure::AfterAgents && !self.agents.is_empty() {
                 self.give_up_on_agents("it did nothing for as long as the limit `idle` allows");
             }
-            self.close("idle");
+            self.close(CloseReason::Idle);
         } else {
             self.dispatch(now);
         }
@@ -164,7 +180,7 @@ impl SessionMachine {
         let may_leave = match self.departure {
             Departure::Release => true,
             Departure::AfterAgents => self.agents.is_empty(),
-            Departure::Stay | Departure::Shutdown => false,
+            Departure::Stay | Departure::Tend | Departure::HandOver | Departure::Shutdown => false,
         };
         may_leave && !self.has_flight() && !self.has_next()
     }
@@ -179,7 +195,12 @@ impl SessionMachine {
             && !self.has_next()
             && self.asks.is_empty()
             && !self.items.scopes().any(is_agent_at_work);
-        is_idle.then(|| self.last_activity + self.setup.limits.idle)
+        let is_in_the_way = self.departure == Departure::Tend
+            && !self.queue.is_empty()
+            && self.memory.hold.is_none();
+        is_idle.then(|| {
+            self.last_activity + if is_in_the_way { MAKE_WAY_AFTER } else { self.setup.limits.idle }
+        })
     }
 
     pub(super) fn engine_deadline(&self) -> Option<Instant> {
@@ -286,6 +307,10 @@ impl SessionMachine {
     pub(super) fn open_failed(&mut self, now: Instant, error: Error, transient: bool) {
         if self.engine.phase != EnginePhase::Opening {
             return self.closed();
+        } else if error.kind() == ErrorKind::ShutDown {
+            // The prompt stays for the next process.
+            self.engine = EngineState::down();
+            return self.shut_down(now);
         }
         let (failures, since) = self.count_failure(now);
         let may_retry = if self.is_remote() {

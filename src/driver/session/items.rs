@@ -1,11 +1,13 @@
 //! Messages and tool calls in progress: throttles their deltas and gives each one final event.
 
 use std::{
-    collections::{HashSet, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
     time::Instant,
 };
+
+use serde::{Deserialize, Serialize};
 
 use super::{
     Moment,
@@ -15,7 +17,7 @@ use super::{
 };
 use crate::{
     Ask, AskType, Limits, Payload,
-    driver::protocol::Speech,
+    driver::{protocol::Speech, saving},
     pace::next_beat,
     payload::{Delta, Phase, Text, ToolCall, ToolResult, ToolStatus},
 };
@@ -23,7 +25,9 @@ use crate::{
 /// Past this, the oldest open item is cut to make room.
 const MAX_OPEN: usize = 1024;
 
+#[derive(Serialize, Deserialize)]
 pub struct Items {
+    #[serde(with = "saving")]
     limits: Arc<Limits>,
     open: Vec<OpenItem>,
     /// Fingerprints of the ids and texts that have had their final event, in this turn and the last.
@@ -34,8 +38,12 @@ pub struct Items {
     superseded: VecDeque<(Speech, Scope, String)>,
     pub answer: TurnAnswer,
     pub tools_begun: u64,
+    /// During a take-over: how far the transcript already has each item's deltas, by its agent and id.
+    #[serde(skip)]
+    in_transcript: HashMap<(Option<String>, String), u64>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct OpenItem {
     id: String,
     scope: Scope,
@@ -44,17 +52,20 @@ struct OpenItem {
     heard: u64,
     published: u64,
     /// When what is not yet published will be.
+    #[serde(with = "saving")]
     due: Option<Instant>,
     /// Deltas were missed, so later ones have no known offset.
     has_gap: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 enum ItemBody {
     Speech(Speech, String),
     Tool { tool: String, about: Box<AboutTool>, output: Capture, unpublished: Tail },
 }
 
 /// What an ask about the call may leave out.
+#[derive(Serialize, Deserialize)]
 struct AboutTool {
     diff: Option<String>,
     paths: Vec<String>,
@@ -70,6 +81,7 @@ impl Items {
             superseded: VecDeque::new(),
             answer: TurnAnswer::default(),
             tools_begun: 0,
+            in_transcript: HashMap::new(),
         }
     }
 
@@ -119,7 +131,9 @@ impl Items {
         let item = &mut self.open[index];
         if !item.has_gap {
             item.hear(text);
-            if item.published == 0 || self.limits.delta_interval.is_zero() {
+            if item.is_within(&self.in_transcript) {
+                item.publish(&mut Outbox::default());
+            } else if item.published == 0 || self.limits.delta_interval.is_zero() {
                 item.publish(out);
             } else {
                 item.due.get_or_insert_with(|| {
@@ -322,6 +336,18 @@ impl Items {
         item.publish(&mut Outbox::default());
     }
 
+    /// Notes a delta that was stored after these items were saved, so that it is not published again.
+    pub fn already_stored(&mut self, agent: Option<String>, delta: Delta) {
+        self.in_transcript.insert((agent, delta.id), delta.offset + delta.text.len() as u64);
+        for item in self.open.iter_mut().filter(|item| item.is_within(&self.in_transcript)) {
+            item.publish(&mut Outbox::default());
+        }
+    }
+
+    pub fn caught_up(&mut self) {
+        self.in_transcript.clear();
+    }
+
     pub fn is_empty(&self) -> bool {
         self.open.is_empty()
     }
@@ -369,6 +395,13 @@ impl OpenItem {
             ItemBody::Tool { tool, .. } => Some(tool),
             ItemBody::Speech(..) => None,
         }
+    }
+
+    fn is_within(&self, ends: &HashMap<(Option<String>, String), u64>) -> bool {
+        !ends.is_empty()
+            && ends
+                .get(&(self.scope.agent.clone(), self.id.clone()))
+                .is_some_and(|end| self.heard <= *end)
     }
 
     fn hear(&mut self, text: &str) {

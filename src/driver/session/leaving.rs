@@ -22,7 +22,27 @@ pub enum Departure {
     Release,
     /// The same, once no sub-agent is at work.
     AfterAgents,
+    /// The session came with an engine that was taken over, and this process has not asked for its queue.
+    Tend,
+    /// The engine is about to be left to its keeper.
+    HandOver,
     Shutdown,
+}
+
+impl Departure {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::HandOver | Self::Shutdown)
+    }
+}
+
+words! {
+    CloseReason, "a reason to close" {
+        Stop = "stop",
+        Shutdown = "shutdown",
+        Release = "release",
+        Idle = "idle",
+        Unresponsive = "unresponsive",
+    }
 }
 
 pub struct Stop {
@@ -33,7 +53,7 @@ pub struct Stop {
 }
 
 impl SessionMachine {
-    pub(super) fn close(&mut self, reason: &'static str) {
+    pub(super) fn close(&mut self, reason: CloseReason) {
         // A turn of the engine's own, or a sub-agent, may still be at work.
         if self.is_open() && (self.running.is_some() || !self.agents.is_empty()) {
             self.out.order(Order::Interrupt);
@@ -47,7 +67,7 @@ impl SessionMachine {
             self.engine.phase = EnginePhase::Detaching;
             self.out.order(Order::Detach);
         } else {
-            self.close("shutdown");
+            self.close(CloseReason::Shutdown);
         }
     }
 
@@ -68,11 +88,11 @@ impl SessionMachine {
                 TurnStatus::Interrupted,
                 None,
                 ResolvedBy::TurnEnd,
-                if reason == "shutdown" { InDoubt::Keep } else { InDoubt::End },
+                if reason == CloseReason::Shutdown { InDoubt::Keep } else { InDoubt::End },
             );
         }
-        let expected = reason != "unresponsive";
-        self.record_stopped(Lifecycle::Stopped { expected, reason: reason.into() });
+        let expected = reason != CloseReason::Unresponsive;
+        self.record_stopped(Lifecycle::Stopped { expected, reason: reason.to_string() });
     }
 
     pub(super) fn interrupt_ignored(&mut self) {
@@ -84,7 +104,7 @@ impl SessionMachine {
             self.current_scope(),
             Payload::Error(Error::new(ErrorKind::Timeout, message).into()),
         );
-        self.close("unresponsive");
+        self.close(CloseReason::Unresponsive);
     }
 
     pub(super) fn begin_stop(&mut self, now: Instant, command: i64, through: i64) {
@@ -104,8 +124,8 @@ impl SessionMachine {
         })
     }
 
-    pub(super) fn release(&mut self, through: i64, departure: Departure) {
-        if self.departure != Departure::Shutdown {
+    pub(super) fn run_until(&mut self, through: i64, departure: Departure) {
+        if !self.departure.is_final() {
             (self.run_through, self.departure) = (through, departure);
         }
     }

@@ -4,7 +4,7 @@
 //! `approval_resolved`. Its methods are spread by subject: `queue` and `hold` (what to send next),
 //! `turn` (what the engine reports), `engine_state` (having an engine, and losing it), `leaving`
 //! (giving it up), `set_up` (a new worktree), `spending` (usage and budgets), `wait` (what it is waiting
-//! for) and `steps` (the order in which things are recorded and sent).
+//! for), `steps` (the order in which things are recorded and sent) and `take_over` (going on in another process).
 
 mod answer;
 mod asks;
@@ -19,6 +19,7 @@ mod rules;
 mod set_up;
 mod spending;
 mod steps;
+mod take_over;
 mod turn;
 mod wait;
 
@@ -32,10 +33,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 pub use asks::Parked;
-pub use output::{Delivery, Record, Scope, TurnFiles};
+pub use output::{Delivery, KeptLease, Record, Scope, TurnFiles};
 pub use queue::{Pending, PromptKind};
 pub use spending::Spending;
 pub use steps::{CommitKind, Step};
+pub use take_over::SavedSession;
 pub use wait::Wait;
 
 use self::{
@@ -156,6 +158,12 @@ pub enum SessionInput {
     Release(i64),
     /// The same, but waits for sub-agents that outlive their turns.
     ReleaseAfterAgents(i64),
+    /// Keeps the engine that it was taken over with, and sends no prompt.
+    Tend,
+    /// The same for good, since the engine is about to be left to its keeper.
+    HandOver,
+    /// Commits what is held back.
+    Flush,
     /// Leaves at once.
     Shutdown,
     /// Opens the conversation and commits what is held back, for a raw request.
@@ -246,13 +254,13 @@ impl SessionMachine {
                 SessionInput::Oversight(oversight) => self.oversee(*oversight),
                 SessionInput::Queued(prompt) => self.enqueue(prompt),
                 SessionInput::Command(number, command) => self.command(now, number, command),
-                SessionInput::Drive if self.departure == Departure::Shutdown => {}
-                SessionInput::Drive => {
-                    (self.run_through, self.departure) = (i64::MAX, Departure::Stay)
-                }
-                SessionInput::Release(through) => self.release(through, Departure::Release),
+                SessionInput::Drive => self.run_until(i64::MAX, Departure::Stay),
+                SessionInput::Tend => self.run_until(0, Departure::Tend),
+                SessionInput::HandOver => self.run_until(0, Departure::HandOver),
+                SessionInput::Flush => self.out.is_urgent = true,
+                SessionInput::Release(through) => self.run_until(through, Departure::Release),
                 SessionInput::ReleaseAfterAgents(through) => {
-                    self.release(through, Departure::AfterAgents)
+                    self.run_until(through, Departure::AfterAgents)
                 }
                 SessionInput::Shutdown => self.shut_down(now),
                 SessionInput::OpenNow => {

@@ -11,7 +11,10 @@ use super::{
 };
 use crate::{
     AskId, Payload, Rule, TurnId,
-    driver::{memory::Memory, protocol::Order},
+    driver::{
+        memory::Memory,
+        protocol::{LeaseId, Order},
+    },
     payload::Message,
 };
 
@@ -38,6 +41,16 @@ pub enum Record {
     Wait(Wait, SystemTime),
     /// The command with this number in the inbox has been carried out.
     Handled(i64),
+    /// The owner adds this while a keeper holds the session's engine, and `None` when that is over.
+    Kept(Option<Box<KeptLease>>),
+}
+
+/// What another process needs to go on with a session whose engine a keeper holds.
+pub struct KeptLease {
+    pub engine: String,
+    pub lease_id: LeaseId,
+    /// As JSON.
+    pub state: String,
 }
 
 /// The ids of a turn's checkpoints and of its changes, where it has them. This is a stored format.
@@ -59,7 +72,7 @@ impl TurnFiles {
 }
 
 /// How far a prompt has got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Delivery {
     Queued,
     /// It may or may not have reached the engine. Synced to disk before it is written.

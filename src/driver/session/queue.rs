@@ -2,7 +2,9 @@
 
 use std::time::Instant;
 
-use super::{Delivery, Record, SessionMachine};
+use serde::{Deserialize, Serialize};
+
+use super::{Delivery, Record, SessionMachine, steps::PromptOrder};
 use crate::{
     ApprovalPolicy, Budget, Payload, TurnId, TurnResult, TurnStatus, driver::protocol::Order,
     payload::Message,
@@ -12,7 +14,7 @@ use crate::{
 const MAX_TRIES: u32 = 5;
 
 /// An unfinished entry of the queue. Its content stays in the store until it is sent.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pending {
     pub turn: TurnId,
     /// Its place in the queue. Places begin at 1 and only rise.
@@ -27,7 +29,7 @@ pub struct Pending {
     tries: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PromptKind {
     Prompt,
     Steer,
@@ -52,8 +54,13 @@ impl Pending {
 
 impl SessionMachine {
     pub(super) fn enqueue(&mut self, prompt: Pending) {
-        self.queue.push_back(prompt);
+        self.put_in_place(prompt);
         self.explain_hold();
+    }
+
+    fn put_in_place(&mut self, prompt: Pending) {
+        let place = self.queue.partition_point(|other| other.position < prompt.position);
+        self.queue.insert(place, prompt);
     }
 
     /// Whether the head of the queue is this process's to send.
@@ -79,7 +86,7 @@ impl SessionMachine {
             }
             steer.delivery = Delivery::Steered;
             self.out.record(Record::Delivery(steer.turn.clone(), steer.delivery));
-            self.out.send_prompt(&steer.turn, Order::Steer);
+            self.out.send_prompt(&steer.turn, PromptOrder::Steer);
             self.steer = Some(steer);
         }
         if self.running.is_some() || self.has_flight() || !self.has_next() {
@@ -95,7 +102,7 @@ impl SessionMachine {
         match next.kind {
             PromptKind::Compact => self.out.order(Order::Compact(next.turn.clone())),
             PromptKind::Prompt | PromptKind::Steer => {
-                self.out.send_prompt(&next.turn, Order::Start)
+                self.out.send_prompt(&next.turn, PromptOrder::Start)
             }
         }
         let is_interrupted = next.is_interrupted;
@@ -152,8 +159,7 @@ impl SessionMachine {
         }
         prompt.delivery = Delivery::Queued;
         self.out.record(Record::Delivery(turn.clone(), prompt.delivery));
-        let place = self.queue.partition_point(|other| other.position < prompt.position);
-        self.queue.insert(place, prompt);
+        self.put_in_place(prompt);
         if let Some(through) = self.stop.as_ref().map(|stop| stop.through) {
             self.cancel(|prompt| prompt.position <= through);
         }

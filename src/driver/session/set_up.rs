@@ -1,6 +1,6 @@
 //! A new worktree's set-up command, which must succeed before the first prompt is sent.
 
-use super::{Scope, SessionMachine, engine_state::EngineState};
+use super::{Scope, SessionMachine, engine_state::EngineState, leaving::CloseReason};
 use crate::driver::protocol::Activity;
 
 impl SessionMachine {
@@ -36,7 +36,7 @@ impl SessionMachine {
         if self.due_setup().is_some() && self.queue.front().is_some_and(|next| next.is_interrupted)
         {
             self.cancel(|prompt| prompt.is_interrupted);
-            self.close("stop");
+            self.close(CloseReason::Stop);
         }
     }
 }

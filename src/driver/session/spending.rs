@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Record, Scope, SessionMachine};
 use crate::{
     Budget, Payload, TurnId, Usd,
-    driver::protocol::Use,
+    driver::{protocol::Use, saving},
     payload::{Message, Usage, UsageUpdate},
 };
 
@@ -37,10 +37,12 @@ pub struct Tally {
     micros: u64,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Meter {
     spending: Spending,
     is_recorded: bool,
     unrecorded_time: Duration,
+    #[serde(with = "saving")]
     working_since: Option<Instant>,
     /// The model's last output was a message, so its turn may be over.
     may_be_done: bool,

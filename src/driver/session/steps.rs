@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Record, SessionMachine};
 use crate::{Payload, TurnId, driver::protocol::Order, pace::Pace, vocabulary::Content};
 
@@ -11,9 +13,11 @@ const LONGEST_STREAMED: usize = 1024;
 const USAGE_WAIT: Duration = Duration::from_millis(50);
 
 /// One thing for the session's owner to do. It must be finished before the next begins.
+#[derive(Serialize, Deserialize)]
 pub enum Step {
     /// Ends every process of the session.
     Sweep,
+    #[serde(skip)]
     Commit(Vec<Record>, CommitKind),
     /// Loads the prompt from the store, and gives it to the connection.
     SendPrompt(TurnId, PromptOrder),
@@ -21,8 +25,20 @@ pub enum Step {
     Order(Order),
 }
 
-/// [`Order::Start`] or [`Order::Steer`].
-pub type PromptOrder = fn(TurnId, Content) -> Order;
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum PromptOrder {
+    Start,
+    Steer,
+}
+
+impl PromptOrder {
+    pub fn with(self, turn: TurnId, content: Content) -> Order {
+        match self {
+            Self::Start => Order::Start(turn, content),
+            Self::Steer => Order::Steer(turn, content),
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum CommitKind {
@@ -39,7 +55,7 @@ pub enum CommitKind {
 pub struct Commits {
     pace: Pace,
     /// The last commit was quiet.
-    owes_announcement: bool,
+    pub(super) owes_announcement: bool,
     /// Set while the records are only updates of usage, and the total that is remembered with each.
     usage_due: Option<Instant>,
 }

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Delivery, PromptKind, Record, Scope, SessionMachine, leaving::Departure};
 use crate::{
     Payload, TurnId, TurnResult, TurnStatus,
@@ -12,6 +14,7 @@ use crate::{
     payload::{Message, Origin, ResolvedBy, TurnStart, Usage},
 };
 
+#[derive(Serialize, Deserialize)]
 pub struct RunningTurn {
     pub turn: TurnId,
     /// Whether this connection has confirmed it. One restored from the store has not been.
@@ -64,7 +67,7 @@ impl SessionMachine {
             }
             Report::AgentEnded(agent) => self.agent_ended(&agent),
             Report::Usage { total, latest } => self.used(total, latest),
-            Report::Reply(..) => {}
+            Report::Reply(..) | Report::Mark(_) | Report::HandedOver => {}
         }
     }
 

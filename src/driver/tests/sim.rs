@@ -17,7 +17,7 @@ use crate::{
         session::{Moment, PromptKind, Record, Scope, SessionInput, SessionMachine, Setup, Step},
     },
     payload,
-    store::{Db, NewSession, NewTurn, Seen, SessionRef, User},
+    store::{Claimed, Db, NewSession, NewTurn, Seen, SessionRef, User},
     vocabulary::{Content, Part},
 };
 
@@ -208,7 +208,7 @@ impl Sim {
             }
             Step::SendPrompt(turn, order) => {
                 let content = self.db.content(&turn, usize::MAX).unwrap();
-                self.orders.push_back(order(turn, content));
+                self.orders.push_back(order.with(turn, content));
             }
             Step::Order(order @ Order::Open(_)) => {
                 self.connection = Some(Connection::new(self.now.instant, Arc::default()));
@@ -295,7 +295,7 @@ impl Sim {
 }
 
 fn claim(db: &mut Db, session: &SessionRef, now: Moment, owner: u32) -> SessionMachine {
-    let claim = db.claim(session).unwrap().unwrap();
+    let Ok(Claimed::Ours(claim)) = db.claim(session, None) else { panic!("it is not free") };
     let setup = Setup {
         spec: Arc::new(claim.spec),
         limits: Arc::new(Limits::default()),

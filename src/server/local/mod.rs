@@ -77,7 +77,9 @@ impl Local {
     }
 
     pub async fn drain(&self) {
-        let _ = tokio::time::timeout(self.policy.drain, self.service.drain()).await;
+        if self.service.config().keeps_for().is_none() {
+            let _ = tokio::time::timeout(self.policy.drain, self.service.drain()).await;
+        }
     }
 
     async fn recover(&self, info: &SessionInfo) -> Reply<()> {

@@ -1,11 +1,11 @@
 //! The row of an ACP agent that a user adds.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
 use super::{AUDIO, FamilyRow, IMAGES, LoginCommands, Protocol, posture_settings};
-use crate::{Family, Posture, driver::acp::AcpTerms};
+use crate::{Family, Posture};
 
 /// Describes an agent that speaks the Agent Client Protocol on stdio, for
 /// [`Config::agent`](crate::Config::agent). It deserializes from `command`, `args`, `env`, `npm`
@@ -55,11 +55,6 @@ impl AcpAgent {
         self.login = Some(command.into());
         self
     }
-}
-
-pub fn terms() -> AcpTerms {
-    let unix_now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    AcpTerms { unix_now: Some(unix_now), ..AcpTerms::default() }
 }
 
 impl FamilyRow {

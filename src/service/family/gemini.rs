@@ -108,8 +108,7 @@ fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
             .push(list_flag("policy", &files.write(&format!("{number}.toml"), policy)?)?);
     }
     terms.acp.has_ask_rules = policies.has_ask_rules;
-    let commands = policies.commands;
-    terms.acp.forbids_command = Some(Arc::new(move |command| commands.forbid(command)));
+    terms.acp.command_rules = policies.commands;
     terms.files = Some(Arc::new(files));
     for folder in &spec.add_dirs {
         launch.arguments.push(list_flag("include-directories", &folder.to_string_lossy())?);

@@ -14,14 +14,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 use futures::future::BoxFuture;
 
 pub use self::{agent::AcpAgent, files::LaunchFiles};
-use super::boundary::Boundary;
+use super::outside::OUTSIDE;
 use crate::{
     EngineInfo, Error, ErrorKind, Family, Limits, Posture, PostureInfo, Result, SessionSpec,
     driver::{
-        self,
-        memory::Memory,
-        protocol::{Dialect, Opening},
-        terms::{PathRule, Terms},
+        self, boundary::Boundary, dialects::AnyDialect, memory::Memory, protocol::Opening,
+        terms::Terms,
     },
     process::Launch,
     vocabulary::Environment,
@@ -197,24 +195,14 @@ impl FamilyRow {
     }
 
     pub fn terms(&self, spec: &SessionSpec, login_advice: String) -> Result<Terms> {
-        let (posture, boundary) = (spec.posture, Boundary::of(spec));
-        let (editable, readable) = (boundary.clone(), boundary.clone());
-        let may_edit: PathRule = Arc::new(move |path| editable.may_edit(path));
+        let posture = spec.posture;
         Ok(Terms {
             sandbox: "none".into(),
             approval_policy: if posture == Posture::Ask { "on-request" } else { "never" }.into(),
             note: self.posture_settings(posture)?.note.map(String::from),
-            mode: None,
-            began_in: None,
-            profile: Default::default(),
-            replaced_variables: Vec::new(),
-            added_variable: None,
-            files: None,
             login_advice,
-            may_edit: (posture == Posture::WorkspaceWrite).then_some(may_edit),
-            may_read: Some(Arc::new(move |path| readable.contains(path))),
-            read_file: Some(Arc::new(move |path| boundary.read(path))),
-            acp: agent::terms(),
+            boundary: Some(Boundary::of(spec, OUTSIDE)),
+            ..Terms::default()
         })
     }
 
@@ -226,11 +214,15 @@ impl FamilyRow {
         format!("{install}, or set {} to its path", self.binary_variable())
     }
 
-    pub fn dialect(&self, now: Instant, limits: Arc<Limits>) -> Box<dyn Dialect> {
+    pub fn dialect(&self, now: Instant, limits: Arc<Limits>) -> AnyDialect {
         match self.protocol {
-            Protocol::AppServer => Box::new(driver::codex::Connection::new(now, limits)),
-            Protocol::StreamJson => Box::new(driver::claude::ClaudeConnection::new(now, limits)),
-            Protocol::Acp => Box::new(driver::acp::AcpConnection::new(now, limits)),
+            Protocol::AppServer => {
+                AnyDialect::Codex(driver::codex::Connection::new(now, limits).into())
+            }
+            Protocol::StreamJson => {
+                AnyDialect::Claude(driver::claude::ClaudeConnection::new(now, limits).into())
+            }
+            Protocol::Acp => AnyDialect::Acp(driver::acp::AcpConnection::new(now, limits).into()),
         }
     }
 }

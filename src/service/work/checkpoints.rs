@@ -1,6 +1,13 @@
 //! Takes a checkpoint as each turn begins and ends, and adds what it finds to the commit that records that.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
 
 use super::{Workspace, lost_repair, scopes, secrets::Secrets};
 use crate::{
@@ -22,12 +29,19 @@ const AFTERMATH: Duration = Duration::from_secs(10);
 
 pub struct TurnCheckpoints {
     spec: Arc<SessionSpec>,
-    /// The running turns that began under this owner.
+    pub turns: TurnsInProgress,
+    /// When the engine ended the running turn, if that was while no process was listening.
+    pub ended_at: Option<SystemTime>,
+    /// Read when they are first needed.
+    secrets: Option<Secrets>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct TurnsInProgress {
+    /// Those that began under this owner, or under one that it took the session over from.
     begun: Vec<TurnId>,
     /// Whether the engine has given a diff of its own for the running turn.
     has_engines_diff: bool,
-    /// Read when they are first needed.
-    secrets: Option<Secrets>,
 }
 
 /// What one checkpoint adds to a commit.
@@ -41,8 +55,8 @@ impl TurnCheckpoints {
     pub fn of(spec: &Arc<SessionSpec>) -> Option<Box<Self>> {
         let checkpoints = || Self {
             spec: spec.clone(),
-            begun: Vec::new(),
-            has_engines_diff: false,
+            turns: TurnsInProgress::default(),
+            ended_at: None,
             secrets: None,
         };
         spec.posture.can_write().then(|| Box::new(checkpoints()))
@@ -59,10 +73,10 @@ impl TurnCheckpoints {
         for record in std::mem::take(records) {
             match &record {
                 Record::Delivery(turn, Delivery::Queued) => {
-                    self.begun.retain(|other| other != turn)
+                    self.turns.begun.retain(|other| other != turn)
                 }
                 Record::Event(scope, Payload::Diff(_)) => {
-                    self.has_engines_diff |= scope.agent.is_none()
+                    self.turns.has_engines_diff |= scope.agent.is_none()
                 }
                 Record::Event(scope, Payload::TurnResult(result))
                     if let Some(turn) = &scope.turn =>
@@ -84,12 +98,12 @@ impl TurnCheckpoints {
                 }
                 _ => None,
             };
-            let begins = begins.filter(|turn| !self.begun.contains(turn)).cloned();
+            let begins = begins.filter(|turn| !self.turns.begun.contains(turn)).cloned();
             records.push(record);
             if let Some(turn) = begins {
                 records.push(Record::Files(turn.clone(), Box::default()));
                 add(records, &turn, self.before(shared, session, &mut held).await, "before");
-                self.begun.push(turn);
+                self.turns.begun.push(turn);
             }
         }
         held
@@ -108,7 +122,9 @@ impl TurnCheckpoints {
         else {
             return Ok(None);
         };
-        let (session, closing) = (session.clone(), shared.closing.clone());
+        // A turn that is handed over goes on, and needs its checkpoint.
+        let closing = if shared.config.keep.is_some() { &shared.closed } else { &shared.closing };
+        let (session, closing) = (session.clone(), closing.clone());
         let last = shared.store.read(move |db| db.last_files(&session)).await?;
         let take = move |workspace: &mut Workspace| {
             workspace.coverage.cancel = closing;
@@ -135,7 +151,7 @@ impl TurnCheckpoints {
         uncommitted: &[Record],
         held: &mut Vec<Workspace>,
     ) -> Result<Option<Taken>> {
-        let is_late = self.begun.extract_if(.., |other| other == turn).count() == 0;
+        let is_late = self.turns.begun.extract_if(.., |other| other == turn).count() == 0;
         let files = newest_files(shared, turn, uncommitted).await?;
         let Some((root, files)) =
             files.filter(TurnFiles::is_open).and_then(|files| Some((files.root.clone()?, files)))
@@ -151,9 +167,9 @@ impl TurnCheckpoints {
         let last_heard = if is_late {
             shared.store.read(move |db| db.last_heard(&session, &id)).await?
         } else {
-            None
+            self.ended_at.take()
         };
-        let has_engines_diff = std::mem::take(&mut self.has_engines_diff);
+        let has_engines_diff = std::mem::take(&mut self.turns.has_engines_diff);
         // Only the repair itself knows the secrets to keep out of its transcript.
         let limit = if self.spec.is_repair { 0 } else { shared.limits.tool_output_bytes };
         let take = move |workspace: &mut Workspace| {
@@ -161,8 +177,11 @@ impl TurnCheckpoints {
             let later = BTreeSet::from_iter(
                 last_heard.iter().flat_map(|time| scan.written_after(*time + AFTERMATH)),
             );
-            for change in &mut found.changes.changes {
-                change.has_others_edit |= later.contains(&change.path);
+            let mut is_late = is_late;
+            for change in
+                found.changes.changes.iter_mut().filter(|change| later.contains(&change.path))
+            {
+                (change.has_others_edit, is_late) = (true, true);
             }
             let before = files.before.as_deref().map(|id| workspace.checkpoint(id)).transpose()?;
             let mut events =

@@ -22,7 +22,10 @@ use tokio_util::sync::CancellationToken;
 
 #[cfg(feature = "repair")]
 pub(super) use self::worktrees::StartingFiles;
-pub(super) use self::{checkpoints::TurnCheckpoints, rewind::finish_rewind};
+pub(super) use self::{
+    checkpoints::{TurnCheckpoints, TurnsInProgress},
+    rewind::finish_rewind,
+};
 use super::{shared::Shared, shut_down};
 use crate::{
     Error, ErrorKind, Result, SessionSpec,

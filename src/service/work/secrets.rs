@@ -27,7 +27,7 @@ impl Secrets {
         let (spec, environment) = (intake::in_force(spec.clone()), config.launch_environment(own));
         let rules = opencode::readable_files(&spec, &environment, launch);
         Self(Some(match tokio::time::timeout(shared.limits.startup, rules).await {
-            Ok(Ok(is_readable)) => Arc::new(is_readable),
+            Ok(Ok(readable)) => Arc::new(move |path| readable.allows(path)),
             _ => Arc::new(|_| false),
         }))
     }

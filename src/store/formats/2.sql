@@ -184,3 +184,13 @@ CREATE TABLE indexed (
     seq INTEGER NOT NULL,
     title TEXT NOT NULL
 ) STRICT;
+
+-- One row for each session whose engine a keeper holds.
+CREATE TABLE kept (
+    session INTEGER PRIMARY KEY,
+    engine TEXT NOT NULL,                  -- names a lock file under keepers/
+    lease INTEGER NOT NULL,
+    seq INTEGER NOT NULL,                  -- only deltas have been stored after this one
+    saved INTEGER NOT NULL,
+    state TEXT NOT NULL
+) STRICT;

@@ -30,7 +30,7 @@ impl Speaker {
             inheritance: None,
         };
         let session = db.create(new).unwrap();
-        db.claim(&session).unwrap().unwrap();
+        assert!(matches!(db.claim(&session, None), Ok(crate::store::Claimed::Ours(_))));
         Self { session, said: Vec::new(), messages: 0 }
     }
 

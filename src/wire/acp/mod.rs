@@ -5,6 +5,7 @@ pub mod error;
 mod tool;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::tool::{Permission, Tool, Workspace};
@@ -79,7 +80,7 @@ pub fn cancel(session: &str) -> String {
 }
 
 /// What an agent says of itself in the handshake.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct AgentInfo {
     pub maker: Maker,
     pub version: String,
@@ -88,7 +89,7 @@ pub struct AgentInfo {
 }
 
 /// The agents whose departures from the protocol we know, under whatever name a user adds them.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum Maker {
     OpenCode,
     Gemini,
@@ -155,7 +156,7 @@ pub fn model_used(result: &str) -> Option<String> {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Context {
     pub tokens: Option<u64>,
     pub window: Option<u64>,

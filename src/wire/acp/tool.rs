@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use indexmap::IndexSet;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Maker, edit};
@@ -13,7 +14,7 @@ use crate::{
 };
 
 /// A tool call, or the fields of it that have changed.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Tool(pub(super) Value);
 
 /// Where a call is made.
@@ -175,6 +176,7 @@ fn overlay(object: &mut Value, change: Value) {
 }
 
 /// A `session/request_permission`.
+#[derive(Serialize, Deserialize)]
 pub struct Permission {
     id: jsonrpc::Id,
     pub tool: Tool,

@@ -8,6 +8,7 @@ pub mod usage;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::{
@@ -90,9 +91,10 @@ pub enum Block {
     Result(ToolResult),
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct ApiFailure {
     /// `None` where the result's status and text say as much.
-    pub code: Option<&'static str>,
+    pub code: Option<String>,
     /// In Unix seconds.
     pub resets_at: Option<u64>,
 }
@@ -274,7 +276,7 @@ fn model_failure(frame: &Value) -> ApiFailure {
         _ => None,
     };
     ApiFailure {
-        code,
+        code: code.map(String::from),
         resets_at: frame["api_error_params"]["rate_limit_info"]["resetsAt"].as_u64(),
     }
 }

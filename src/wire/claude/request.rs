@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path};
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Reach, ToolUse};
@@ -23,6 +24,7 @@ pub enum Verdict {
 }
 
 /// A control request from Claude Code.
+#[derive(Serialize, Deserialize)]
 pub struct ControlRequest {
     pub id: String,
     pub(super) body: Value,

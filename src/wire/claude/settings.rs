@@ -1,10 +1,12 @@
 //! The settings that Claude Code says it has loaded.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ToolUse;
 use crate::wire::{list, text};
 
+#[derive(Serialize, Deserialize)]
 pub struct Settings {
     /// The allow rules that count. `None` if Claude Code did not show them.
     allowed: Option<Vec<String>>,

@@ -1,5 +1,6 @@
 //! A use of one of Claude Code's tools, and what it would do.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
     },
 };
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ToolUse {
     pub id: String,
     pub(super) name: String,

@@ -1,5 +1,6 @@
 //! What Claude Code says of tokens and their cost.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{Usd, payload::Usage};
@@ -7,7 +8,7 @@ use crate::{Usd, payload::Usage};
 pub(super) const REQUEST: &str = "usage";
 
 /// The counts of one response. A later frame may give only those that have changed.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Counts(pub(super) Value);
 
 impl Counts {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
 };
 
 /// What codex's own configuration says for one folder.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Configuration {
     /// `null` if codex did not show it.
     pub files: Value,

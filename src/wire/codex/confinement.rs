@@ -5,6 +5,7 @@
 
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -25,6 +26,7 @@ const WORKSPACE: &str = ":workspace_roots";
 /// How many profiles may extend one another.
 const LONGEST_CHAIN: usize = 16;
 
+#[derive(Serialize, Deserialize)]
 pub struct Confinement {
     pub sandbox: SandboxMode,
     pub approval_policy: AskForApproval,

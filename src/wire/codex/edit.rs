@@ -2,12 +2,12 @@
 //!
 //! A patch may "add" a file that exists. Codex then shows only the new content.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::wire::diff::{self, FileText};
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FileChange {
     pub path: String,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::config::entries;
@@ -33,8 +34,8 @@ pub fn cause(error: &Value) -> Message {
 }
 
 /// The reset time of each spent window of each limit. An update leaves out what it has no news of.
-#[derive(Default)]
-pub struct Quotas(BTreeMap<(String, &'static str), u64>);
+#[derive(Default, Serialize, Deserialize)]
+pub struct Quotas(BTreeMap<String, u64>);
 
 impl Quotas {
     /// More limits than this are ignored.
@@ -46,8 +47,10 @@ impl Quotas {
         for limit in by_id.chain([&params["rateLimits"]]) {
             for name in ["primary", "secondary"].into_iter().filter(|name| limit[name].is_object())
             {
-                let (window, key) =
-                    (&limit[name], (limit["limitId"].as_str().unwrap_or("codex").into(), name));
+                let (window, key) = (
+                    &limit[name],
+                    format!("{name} {}", limit["limitId"].as_str().unwrap_or("codex")),
+                );
                 self.0.remove(&key);
                 if let Some(time) = window["resetsAt"].as_u64()
                     && window["usedPercent"].as_f64() >= Some(100.0)

@@ -1,6 +1,6 @@
 //! The items of a turn: messages, thoughts and tool calls.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
@@ -14,8 +14,7 @@ use crate::{
 };
 
 /// An item as it stands when it starts or completes.
-#[derive(Clone, Deserialize)]
-#[serde(from = "ItemFields")]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Item {
     UserMessage {
         client_id: Option<String>,
@@ -39,7 +38,7 @@ pub enum Item {
     Other,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Tool {
     pub call: ToolCall,
     /// Meaningful once the item has completed.
@@ -52,9 +51,10 @@ pub struct Tool {
 }
 
 /// The fields of every type of item at once, so that one pass reads any of them.
+/// An item as codex writes it.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct ItemFields {
+pub struct ItemFields {
     #[serde(rename = "type")]
     kind: String,
     id: String,

@@ -2,10 +2,14 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Deserializer, de::DeserializeSeed};
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeSeed};
 use serde_json::Value;
 
-use super::{failure, item::Item, lenient};
+use super::{
+    failure,
+    item::{Item, ItemFields},
+    lenient,
+};
 use crate::{
     TurnStatus,
     payload::{Message, Plan, Step, StepStatus, Usage},
@@ -91,10 +95,10 @@ impl ParamsReader {
             "account/rateLimits/updated" => return Some(Self::Quota),
             "configWarning" | "deprecationNotice" => return Some(Self::Warning),
             "turn/started" => |p| Some(Update::TurnStarted { turn: p.turn?.id }),
-            "turn/completed" => |p| p.turn.map(Update::TurnCompleted),
-            "item/started" => |p| p.item.map(Update::ItemStarted),
+            "turn/completed" => |p| Some(Update::TurnCompleted(p.turn?.into())),
+            "item/started" => |p| Some(Update::ItemStarted(p.item?.into())),
             "item/completed" => |p| {
-                Some(match p.item? {
+                Some(match p.item?.into() {
                     Item::UserMessage { client_id: Some(client_id) } => {
                         let turn = Some(p.turn_id).filter(|id| !id.is_empty());
                         Update::MessageRecorded { client_id, turn }
@@ -191,8 +195,8 @@ struct NotificationFields {
     thread_id: Option<String>,
     #[serde(deserialize_with = "lenient")]
     turn_id: String,
-    turn: Option<TurnRecord>,
-    item: Option<Item>,
+    turn: Option<TurnFields>,
+    item: Option<ItemFields>,
     request_id: Option<Id>,
     #[serde(deserialize_with = "lenient")]
     plan: Vec<Value>,
@@ -216,15 +220,30 @@ struct NotificationFields {
 }
 
 /// A turn as `turn/completed` and the history describe it.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct TurnRecord {
     pub id: String,
+    status: String,
+    error: Value,
+    pub items: Vec<Item>,
+}
+
+/// The same as codex writes it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct TurnFields {
+    id: String,
     #[serde(deserialize_with = "lenient")]
     status: String,
     error: Value,
     #[serde(deserialize_with = "lenient")]
-    pub items: Vec<Item>,
+    items: Vec<ItemFields>,
+}
+
+impl From<TurnFields> for TurnRecord {
+    fn from(TurnFields { id, status, error, items }: TurnFields) -> Self {
+        Self { id, status, error, items: items.into_iter().map(Item::from).collect() }
+    }
 }
 
 impl TurnRecord {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
@@ -36,7 +37,7 @@ const OLDER_NAMES: [(&str, &str); 3] =
     [("apps", "connectors"), ("multi_agent", "collab"), ("image_generation", "imagegenext")];
 
 /// A codex release, as far as behaviour depends on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Release {
     minor: u32,
 }
@@ -215,7 +216,7 @@ pub fn may_have_plugin_servers(layers: &ConfigLayers) -> bool {
 }
 
 /// What codex loads besides its configuration.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Loaded {
     pub rule_files: Vec<String>,
     /// The names of its MCP servers, where it was asked.

@@ -1,9 +1,9 @@
 //! What we read from the replies to our requests.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{SandboxMode, notification::TurnRecord};
+use super::{SandboxMode, notification::TurnFields};
 use crate::{
     Model,
     wire::{jsonrpc::RpcError, list, tree},
@@ -20,7 +20,7 @@ pub fn version(result: &str) -> String {
     version.unwrap_or("unknown").into()
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LoginState {
     NotNeeded,
     Missing,
@@ -57,6 +57,7 @@ pub fn was_not_loaded(result: &str) -> bool {
 }
 
 /// The reply to `thread/start`, `thread/resume` and `thread/fork`.
+#[derive(Serialize, Deserialize)]
 pub struct OpenThread {
     pub id: String,
     pub is_active: bool,
@@ -96,7 +97,7 @@ pub fn started_turn(result: &str) -> String {
 #[serde(rename_all = "camelCase")]
 pub struct HistoryPage {
     #[serde(rename = "data")]
-    pub turns: Vec<TurnRecord>,
+    pub turns: Vec<TurnFields>,
     pub next_cursor: Option<String>,
 }
 

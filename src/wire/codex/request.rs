@@ -1,5 +1,6 @@
 //! The requests that codex sends us, and each one's own answer and refusal.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -23,7 +24,7 @@ pub(super) const HOST_TOOL: &str = "item/tool/call";
 /// assert_eq!(request.class(), RequestClass::Url);
 /// assert_eq!(request.refusal(), Some(json!({"action": "decline"})));
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ServerRequest {
     method: String,
     params: Value,

@@ -4,6 +4,7 @@
 //! above all others would lift the user's deny rules. So only our denials come on top, and each rule
 //! of the user's is restated at its own priority, no wider than the posture.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::settings::Settings;
@@ -46,7 +47,7 @@ pub struct Policies {
 ///
 /// Over ACP, Gemini CLI 0.72 asks about some commands, such as a build after a build file was edited,
 /// without looking at its policies.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct CommandRules(Vec<(String, u64, bool)>);
 
 impl CommandRules {

@@ -1,6 +1,10 @@
 //! OpenCode's permission rules. The last that matches wins, so a list cannot be narrowed by adding
 //! another to its end: the two are combined into one that gives the stricter verdict everywhere.
 
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
 use super::{Setting, pattern};
 use crate::{Error, Result};
 
@@ -8,7 +12,7 @@ use crate::{Error, Result};
 const MOST_PATTERNS: usize = 2000;
 
 /// The strictest comes first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Action {
     Deny,
     Ask,
@@ -32,8 +36,36 @@ impl Action {
 pub struct Rules(Vec<(String, String, Action)>);
 
 /// The rules for one permission. The first pattern is `*`.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Patterns(Vec<(String, Action)>);
+
+/// The rules for a permission that is used on files.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AllowedPaths {
+    pub patterns: Patterns,
+    pub root: PathBuf,
+}
+
+impl AllowedPaths {
+    pub fn allows(&self, path: &Path) -> bool {
+        self.patterns.allows(&relative(&self.root, path))
+    }
+}
+
+/// The path that OpenCode matches its rules against.
+fn relative(root: &Path, path: &Path) -> String {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            part => plain.push(part),
+        }
+    }
+    let from = |(climbed, base): (usize, &Path)| {
+        Some("../".repeat(climbed) + &plain.strip_prefix(base).ok()?.to_string_lossy())
+    };
+    root.ancestors().enumerate().find_map(from).unwrap_or_else(|| plain.to_string_lossy().into())
+}
 
 impl Rules {
     pub fn add(&mut self, permissions: &str, pattern: &str, action: Action) -> &mut Self {

@@ -123,4 +123,7 @@ pub struct PolicyFlags {
     /// How long running turns get to end after a signal [default: 5s]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub drain: Option<Duration>,
+    /// Let turns outlive this process by this long, for the next one to take over; there is then no drain
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub keep: Option<Duration>,
 }

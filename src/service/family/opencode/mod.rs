@@ -21,10 +21,7 @@ use crate::{
     plumbing::random,
     process::{Launch, locate},
     vocabulary::Environment,
-    wire::{
-        diff::FileText,
-        opencode::{self, Ceiling, ProjectFiles, Setting},
-    },
+    wire::opencode::{self, Ceiling, ProjectFiles, Setting},
 };
 
 pub fn row() -> FamilyRow {
@@ -69,7 +66,7 @@ pub async fn readable_files(
     spec: &SessionSpec,
     environment: &Environment,
     launch: Option<Launch>,
-) -> Result<impl Fn(&Path) -> bool + use<>> {
+) -> Result<opencode::rules::AllowedPaths> {
     let served = match launch {
         Some(launch) => served::settings(&launch, &random()).await?,
         None => Setting::default(),
@@ -92,19 +89,16 @@ fn confine(launch: &mut Launch, opening: &mut Opening, served: &Setting) -> Resu
         ceiling = ceiling.with_skills(&sources.layers);
     }
     let terms = &mut opening.terms;
-    if spec.posture == Posture::Unrestricted {
-        // We make it ask about every edit, and accept those that its rules allow.
-        let is_allowed = sources.allowed("edit", &ceiling)?;
-        terms.may_edit = Some(Arc::new(move |path| is_allowed(path.as_ref())));
-        terms.acp.has_ask_rules = true;
-    }
-    // An edit that nobody is asked about must not bring a file that may not be read into the transcript.
-    if let Some(read) = terms.read_file.take_if(|_| spec.posture != Posture::Ask) {
-        let is_readable = sources.allowed("read", &ceiling)?;
-        terms.read_file = Some(Arc::new(move |path| match read(path) {
-            FileText::Text(_) if !is_readable(path.as_ref()) => FileText::Unknown,
-            text => text,
-        }));
+    if let Some(boundary) = &mut terms.boundary {
+        if spec.posture == Posture::Unrestricted {
+            // We make it ask about every edit, and accept those that its rules allow.
+            boundary.editable = Some(sources.allowed("edit", &ceiling)?);
+            terms.acp.has_ask_rules = true;
+        }
+        // An edit that nobody is asked about must not bring a file that may not be read into the transcript.
+        if spec.posture != Posture::Ask {
+            boundary.readable = Some(sources.allowed("read", &ceiling)?);
+        }
     }
     if let Some(withheld) = sources.withheld() {
         terms.add_note(&withheld);

@@ -4,7 +4,7 @@
 
 use std::{
     ffi::OsStr,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
     rc::Rc,
 };
 
@@ -15,7 +15,7 @@ use crate::{
     process::locate,
     service::family::files,
     vocabulary::Environment,
-    wire::opencode::{self, AgentRules, Ceiling, Layers, Setting},
+    wire::opencode::{self, AgentRules, Ceiling, Layers, Setting, rules::AllowedPaths},
 };
 
 const FILES: [&str; 2] = ["opencode.json", "opencode.jsonc"];
@@ -66,25 +66,20 @@ impl Sources {
     /// rules are read first. `served` is from [`settings`](super::served::settings).
     pub fn read(spec: &SessionSpec, environment: &Environment, served: &Setting) -> Result<Self> {
         let first = Self::sharing(spec, environment, served, Rc::new(|_| false))?;
-        let is_readable = first.allowed("read", &Ceiling::of(spec))?;
+        let readable = first.allowed("read", &Ceiling::of(spec))?;
         let top = first.root.parent().map_or(spec.cwd.clone(), |_| first.root.clone());
         let shared = move |file: &Path| {
-            is_readable(file)
+            readable.allows(file)
                 && dunce::canonicalize(file)
-                    .is_ok_and(|real| real.starts_with(&top) && is_readable(&real))
+                    .is_ok_and(|real| real.starts_with(&top) && readable.allows(&real))
         };
         Self::sharing(spec, environment, served, Rc::new(shared))
     }
 
     /// Whether the user's and the project's rules allow a permission on a path, unasked.
-    pub fn allowed(
-        &self,
-        permission: &str,
-        ceiling: &Ceiling,
-    ) -> Result<impl Fn(&Path) -> bool + use<>> {
+    pub fn allowed(&self, permission: &str, ceiling: &Ceiling) -> Result<AllowedPaths> {
         let patterns = AgentRules::of(&self.layers, None, ceiling)?.patterns(permission)?;
-        let root = self.root.clone();
-        Ok(move |path: &Path| patterns.allows(&relative(&root, path)))
+        Ok(AllowedPaths { patterns, root: self.root.clone() })
     }
 
     fn sharing(
@@ -307,21 +302,6 @@ impl LayerReader<'_> {
             quoted[1..quoted.len() - 1].into()
         })
     }
-}
-
-/// The path that OpenCode matches its rules against.
-fn relative(root: &Path, path: &Path) -> String {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(plain.pop()),
-            part => plain.push(part),
-        }
-    }
-    let from = |(climbed, base): (usize, &Path)| {
-        Some("../".repeat(climbed) + &plain.strip_prefix(base).ok()?.to_string_lossy())
-    };
-    root.ancestors().enumerate().find_map(from).unwrap_or_else(|| plain.to_string_lossy().into())
 }
 
 /// The paths under `folder` that fit a glob.

@@ -1,6 +1,10 @@
 //! The actor of one connection: moves frames between a transport and a dialect, and reports to
 //! the sessions on it.
 
+mod journal;
+mod kept;
+mod take_over;
+
 use std::{
     collections::BTreeMap,
     fs::{File, TryLockError},
@@ -11,6 +15,8 @@ use std::{
 
 use tokio::{sync::mpsc, time::sleep};
 
+use self::kept::Saving;
+pub use self::take_over::{Missed, Rejoined, TakenOver};
 use super::{
     awake_clock::AwakeClock,
     catch_panic,
@@ -19,8 +25,8 @@ use super::{
     pool::{Pool, Target},
 };
 use crate::{
-    Error,
-    driver::protocol::{Dialect, DialectInput, DialectOutput, LeaseId, Order, Report},
+    Error, Family,
+    driver::protocol::{Dialect, DialectInput, DialectOutput, LeaseId, Mark, Order, Report},
     process::{Launch, StderrLines, locate, sweep::tag_variable},
     transport::{Endpoint, ExitReport, Incoming, Stdio, Transport},
     wire::{acp, codex::tool_log},
@@ -31,14 +37,17 @@ const GATE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub enum EngineMessage {
     Join(LeaseId, mpsc::Sender<Vec<Report>>),
-    Order(LeaseId, Order),
+    /// With its number, if it is a session's to a kept engine.
+    Order(LeaseId, Order, Option<u64>),
     Survey,
+    Saved(LeaseId, u64),
+    HandOver(LeaseId),
 }
 
 struct EngineActor {
     pool: Arc<Pool>,
     id: String,
-    row: Arc<FamilyRow>,
+    family: Family,
     /// `None` for a remote engine, and until a local one has started.
     pid: Option<u32>,
     inbox: mpsc::UnboundedReceiver<EngineMessage>,
@@ -56,6 +65,7 @@ struct LeaseHolder {
     reports: Vec<Report>,
     is_leaving: bool,
     streaming: Streaming,
+    saving: Saving,
 }
 
 #[derive(Clone)]
@@ -71,9 +81,11 @@ impl From<Error> for EngineFailure {
     }
 }
 
+#[derive(Clone)]
 enum RelayEnd {
     Drained,
     Disconnected,
+    HandedOver,
 }
 
 pub async fn run(
@@ -83,32 +95,48 @@ pub async fn run(
     target: Target,
     inbox: mpsc::UnboundedReceiver<EngineMessage>,
 ) {
-    let mut engine = EngineActor {
-        pool,
-        id,
-        row,
-        pid: None,
-        inbox,
-        holders: BTreeMap::new(),
-        held_until: None,
-        clock: AwakeClock::default(),
-        start_gate: None,
-        has_shaken_hands: false,
-        stderr_lines: StderrLines::none(),
-    };
+    let mut engine = EngineActor::new(pool, id, row.family.clone(), inbox);
     let work = async {
         match target {
-            Target::Local(launch) => engine.run_local(&launch).await,
-            Target::Remote(endpoint) => engine.run_remote(&endpoint).await,
+            Target::Local(launch) => engine.run_local(&row, &launch).await,
+            Target::Remote(endpoint) => engine.run_remote(&row, &endpoint).await,
         }
     };
     let outcome = catch_panic("starting or ending an engine", work).await;
-    engine.finish(outcome.err()).await;
+    engine.finish(outcome).await;
 }
 
 impl EngineActor {
-    async fn run_local(&mut self, launch: &Launch) -> Result<(), EngineFailure> {
-        self.start_gate = start_gate(launch, &self.row).await;
+    fn new(
+        pool: Arc<Pool>,
+        id: String,
+        family: Family,
+        inbox: mpsc::UnboundedReceiver<EngineMessage>,
+    ) -> Self {
+        Self {
+            pool,
+            id,
+            family,
+            pid: None,
+            inbox,
+            holders: BTreeMap::new(),
+            held_until: None,
+            clock: AwakeClock::default(),
+            start_gate: None,
+            has_shaken_hands: false,
+            stderr_lines: StderrLines::none(),
+        }
+    }
+
+    async fn run_local(
+        &mut self,
+        row: &FamilyRow,
+        launch: &Launch,
+    ) -> Result<RelayEnd, EngineFailure> {
+        self.start_gate = start_gate(launch, row).await;
+        if let Some((keeper, keep)) = self.pool.keepers.ours.clone() {
+            return Box::pin(self.run_kept(row, launch, (&keeper, keep))).await;
+        }
         let stdio = Stdio::spawn(
             launch,
             &tag_variable(&self.id),
@@ -121,11 +149,15 @@ impl EngineActor {
             Error::engine(error)
         })?;
         (self.pid, self.stderr_lines) = (stdio.pid(), stderr_lines);
-        self.serve(stdio).await
+        self.serve(row, stdio).await
     }
 
     #[cfg(feature = "websocket")]
-    async fn run_remote(&mut self, endpoint: &Endpoint) -> Result<(), EngineFailure> {
+    async fn run_remote(
+        &mut self,
+        row: &FamilyRow,
+        endpoint: &Endpoint,
+    ) -> Result<RelayEnd, EngineFailure> {
         let limits = &self.pool.limits;
         match tokio::time::timeout(
             limits.startup,
@@ -133,7 +165,7 @@ impl EngineActor {
         )
         .await
         {
-            Ok(Ok(socket)) => self.serve(socket).await,
+            Ok(Ok(socket)) => self.serve(row, socket).await,
             Ok(Err(exit)) => Err(self.failure(None, exit)),
             Err(_) => {
                 tracing::warn!(exit = "did not answer", "engine lost");
@@ -147,24 +179,31 @@ impl EngineActor {
     }
 
     #[cfg(not(feature = "websocket"))]
-    async fn run_remote(&mut self, endpoint: &Endpoint) -> Result<(), EngineFailure> {
-        Endpoint::scheme(&endpoint.url).map(drop).map_err(EngineFailure::from)
+    async fn run_remote(
+        &mut self,
+        _: &FamilyRow,
+        endpoint: &Endpoint,
+    ) -> Result<RelayEnd, EngineFailure> {
+        Endpoint::scheme(&endpoint.url).map(|_| RelayEnd::Drained).map_err(EngineFailure::from)
     }
 
-    async fn serve(&mut self, mut transport: impl Transport) -> Result<(), EngineFailure> {
-        let mut dialect = self.row.dialect(self.clock.now(), self.pool.limits.clone());
+    async fn serve(
+        &mut self,
+        row: &FamilyRow,
+        mut transport: impl Transport,
+    ) -> Result<RelayEnd, EngineFailure> {
+        let mut dialect = row.dialect(self.clock.now(), self.pool.limits.clone());
         let relayed =
-            catch_panic("talking to an engine", self.relay(&mut transport, &mut *dialect)).await;
+            catch_panic("talking to an engine", self.relay(&mut transport, dialect.get())).await;
         // Nobody reads them from here on, and unread lines would stall the engine's exit.
         self.stderr_lines = StderrLines::none();
         let cause = match relayed {
             Ok(RelayEnd::Drained) => {
                 transport.close().await;
                 tracing::info!(pid = self.pid, "engine ended");
-                return Ok(());
+                return Ok(RelayEnd::Drained);
             }
-            Ok(RelayEnd::Disconnected) => None,
-            Err(error) => Some(error),
+            other => other.err(),
         };
         self.pool.retire(&self.id, usize::MAX);
         let exit = transport.abort().await;
@@ -213,22 +252,34 @@ impl EngineActor {
         match message {
             EngineMessage::Survey => transport.survey().await,
             EngineMessage::Join(lease_id, sender) => self.join(lease_id, sender),
-            EngineMessage::Order(lease_id, order) => {
-                let Some(holder) = self.holders.get_mut(&lease_id) else { return };
-                // Exiting frees a local engine's conversations faster than closing them does.
-                holder.is_leaving |= self.pid.is_some() && matches!(order, Order::Close);
-                if !self.is_drained() {
+            EngineMessage::Order(lease_id, order, _) => {
+                if self.takes(lease_id, &order) {
                     dialect.handle(self.clock.now(), DialectInput::Order(lease_id, order));
                 }
             }
+            EngineMessage::Saved(..) | EngineMessage::HandOver(_) => {}
         }
+    }
+
+    /// Whether the dialect is to get this order.
+    fn takes(&mut self, lease_id: LeaseId, order: &Order) -> bool {
+        let Some(holder) = self.holders.get_mut(&lease_id) else { return false };
+        // Exiting frees a local engine's conversations faster than closing them does.
+        holder.is_leaving |= self.pid.is_some() && matches!(order, Order::Close);
+        !self.is_drained()
     }
 
     fn join(&mut self, lease_id: LeaseId, sender: mpsc::Sender<Vec<Report>>) {
         let reports = Vec::from_iter(self.pid.map(|pid| Report::EnginePid(Some(pid))));
         self.holders.insert(
             lease_id,
-            LeaseHolder { sender, reports, is_leaving: false, streaming: Streaming::default() },
+            LeaseHolder {
+                sender,
+                reports,
+                is_leaving: false,
+                streaming: Streaming::default(),
+                saving: Saving::default(),
+            },
         );
     }
 
@@ -256,29 +307,35 @@ impl EngineActor {
         dialect: &mut dyn Dialect,
     ) -> Result<(), Error> {
         while let Some(output) = dialect.poll_output() {
-            match output {
-                DialectOutput::Write(frame) => {
-                    self.pool.recorder.record(&self.id, '>', frame.as_bytes());
-                    if !transport.write(frame) {
-                        return Err(Error::engine(format!(
-                            "{} has stopped reading its input",
-                            self.row.family
-                        )));
-                    }
+            if let Some(frame) = self.route(output)? {
+                self.pool.recorder.record(&self.id, '>', frame.as_bytes());
+                if !transport.write(frame) {
+                    return Err(Error::engine(format!(
+                        "{} has stopped reading its input",
+                        self.family
+                    )));
                 }
-                DialectOutput::Report(lease_id, report) => {
-                    if let Some(holder) =
-                        self.holders.get_mut(&lease_id).filter(|holder| !holder.has_left())
-                    {
-                        holder.is_leaving |= report.is_last();
-                        holder.reports.push(report);
-                    }
-                }
-                DialectOutput::Ready => (self.start_gate, self.has_shaken_hands) = (None, true),
-                DialectOutput::Broken(error) => return Err(error),
             }
         }
         Ok(())
+    }
+
+    /// Gives a frame back, to be written.
+    fn route(&mut self, output: DialectOutput) -> Result<Option<String>, Error> {
+        match output {
+            DialectOutput::Write(frame) => return Ok(Some(frame)),
+            DialectOutput::Report(lease_id, report) => {
+                if let Some(holder) =
+                    self.holders.get_mut(&lease_id).filter(|holder| !holder.has_left())
+                {
+                    holder.is_leaving |= report.is_last();
+                    holder.reports.push(report);
+                }
+            }
+            DialectOutput::Ready => (self.start_gate, self.has_shaken_hands) = (None, true),
+            DialectOutput::Broken(error) => return Err(error),
+        }
+        Ok(None)
     }
 
     /// True once nobody needs the engine and the pool will send it nobody else.
@@ -288,29 +345,46 @@ impl EngineActor {
     }
 
     async fn deliver(&mut self) {
-        let (mut left, now) = (Vec::new(), self.clock.now());
-        let is_due = self.held_until.take_if(|time| *time <= now).is_some();
-        for (lease_id, holder) in
-            self.holders.iter_mut().filter(|(_, holder)| !holder.reports.is_empty())
-        {
-            if !is_due && holder.streaming.may_hold(&holder.reports) {
-                let interval = self.pool.limits.delta_interval;
-                self.held_until.get_or_insert_with(|| held_deltas::due(now, interval));
-                continue;
-            }
-            holder.streaming.handed_over(&holder.reports);
-            if holder.has_left() {
-                left.push(*lease_id);
-                self.pool.lease_ended(&self.id);
-            }
-            // A session that has gone has sent its `Close`.
-            let _ = holder.sender.send(std::mem::take(&mut holder.reports)).await;
+        for lease_id in self.due_leases() {
+            self.deliver_to(lease_id, None).await;
         }
-        left.iter().for_each(|lease_id| drop(self.holders.remove(lease_id)));
     }
 
-    /// Every lease gets its last report only now, when the process is gone.
-    async fn finish(mut self, failure: Option<EngineFailure>) {
+    /// Those whose reports are not to be held back.
+    fn due_leases(&mut self) -> Vec<LeaseId> {
+        let (mut due, now) = (Vec::new(), self.clock.now());
+        let is_due = self.held_until.take_if(|time| *time <= now).is_some();
+        for (lease_id, holder) in
+            self.holders.iter().filter(|(_, holder)| !holder.reports.is_empty())
+        {
+            if is_due || !holder.streaming.may_hold(&holder.reports) {
+                due.push(*lease_id);
+            } else {
+                let interval = self.pool.limits.delta_interval;
+                self.held_until.get_or_insert_with(|| held_deltas::due(now, interval));
+            }
+        }
+        due
+    }
+
+    async fn deliver_to(&mut self, lease_id: LeaseId, mark: Option<Mark>) {
+        let Some(holder) = self.holders.get_mut(&lease_id) else { return };
+        holder.streaming.handed_over(&holder.reports);
+        let has_left = holder.has_left();
+        if has_left {
+            self.pool.lease_ended(&self.id);
+        }
+        let mut reports = std::mem::take(&mut holder.reports);
+        reports.splice(..0, mark.map(Report::Mark));
+        // A session that has gone has sent its `Close`.
+        let _ = holder.sender.send(reports).await;
+        if has_left {
+            self.holders.remove(&lease_id);
+        }
+    }
+
+    /// Every lease gets its last report only now, when the process is gone or left to its keeper.
+    async fn finish(mut self, outcome: Result<RelayEnd, EngineFailure>) {
         self.start_gate = None;
         self.pool.retire(&self.id, usize::MAX);
         while let Ok(message) = self.inbox.try_recv() {
@@ -319,10 +393,11 @@ impl EngineActor {
             }
         }
         for holder in self.holders.values_mut().filter(|holder| !holder.has_left()) {
-            holder.reports.push(failure.clone().map_or(
-                Report::Closed,
-                |EngineFailure { error, transient }| Report::Gone { error, transient },
-            ));
+            holder.reports.push(match outcome.clone() {
+                Ok(RelayEnd::HandedOver) => Report::HandedOver,
+                Ok(_) => Report::Closed,
+                Err(EngineFailure { error, transient }) => Report::Gone { error, transient },
+            });
         }
         self.deliver().await;
     }
@@ -337,8 +412,8 @@ impl EngineActor {
         tracing::warn!(pid = self.pid, exit = what_happened, given_up_for = code, "engine lost");
         // An engine that we gave up on after it had worked is worth replacing.
         let transient = transient || cause.is_some() && self.has_shaken_hands;
-        let cause = cause
-            .unwrap_or_else(|| Error::new(kind, format!("{} {what_happened}", self.row.family)));
+        let cause =
+            cause.unwrap_or_else(|| Error::new(kind, format!("{} {what_happened}", self.family)));
         let stderr = tool_log::without_records(&acp::error::without_routine(&stderr));
         let stderr =
             if stderr.is_empty() { stderr } else { format!("; its stderr ends with:\n{stderr}") };

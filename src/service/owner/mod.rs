@@ -1,5 +1,8 @@
 //! Runs a session that this process owns: feeds its machine, and carries out the steps that it gives.
 
+mod keeping;
+mod kept_session;
+
 use std::{
     collections::HashMap,
     sync::Arc,
@@ -8,10 +11,12 @@ use std::{
 
 use tokio::sync::oneshot;
 
+use self::kept_session::KeptSession;
 use super::{
     actor::{Mailbox, RawRequest, Role},
     awake_clock::AwakeClock,
     catch_panic,
+    engine::Rejoined,
     family::LaunchFiles,
     leasing::EarlyLease,
     pool::Lease,
@@ -22,7 +27,7 @@ use super::{
 use crate::{
     Error, ErrorKind, Event, Payload, Result, TurnStatus,
     driver::{
-        protocol::{Order, Report},
+        protocol::{Opening, Order, Report},
         session::{CommitKind, Moment, Record, Scope, SessionInput, SessionMachine, Setup, Step},
     },
     payload::Message,
@@ -53,6 +58,12 @@ struct OwnedSession<'a> {
     log: SessionLog,
     lease: Option<Lease>,
     early_lease: Option<EarlyLease>,
+    /// While a keeper holds its engine.
+    kept: Option<KeptSession>,
+    /// The state in the store must be replaced or removed by the next commit, and before any order.
+    is_state_outdated: bool,
+    is_handed_over: bool,
+    launch_files: LaunchFiles,
     inputs: Vec<SessionInput>,
     seen: Seen,
     raw_requests: Vec<RawRequest>,
@@ -68,23 +79,26 @@ pub async fn run(
     mailbox: &Mailbox,
     mut claim: Claim,
     early_lease: Option<EarlyLease>,
+    rejoined: Option<Rejoined>,
 ) -> Result<()> {
     if claim.rewind.is_some() {
         Box::pin(finish_rewind(shared, session, &mut claim)).await?;
     }
-    let Claim { spec, tag, stored, replay_after, crashed, dead_owner, .. } = claim;
+    let Claim { spec, tag, stored, replay_after, crashed, dead_owner, kept, .. } = claim;
     tracing::info!(engine = spec.family.as_str(), after_crash = crashed, "session claimed");
-    if let Some(dead_owner) = dead_owner {
-        // The session's own sweep follows, and reports a failure.
-        let _ =
-            ProcessTree::tagged(&stored_tag(&shared.store, &dead_owner)).end(ORPHAN_PATIENCE).await;
+    // The session's own sweep follows these, and reports a failure.
+    if let Some(dead_owner) = dead_owner.filter(|_| kept.is_none()) {
+        let _ = ProcessTree::tagged(&stored_tag(&shared.store.identity, &dead_owner))
+            .end(ORPHAN_PATIENCE)
+            .await;
     }
-    let (tag, is_remote) = (stored_tag(&shared.store, &tag), spec.connect.is_some());
+    if let Some(kept) = kept.as_ref().filter(|kept| !kept.is_keeper_alive) {
+        shared.pool.keepers.end(&kept.lease.engine, ORPHAN_PATIENCE).await;
+    }
+    let (tag, is_remote) = (stored_tag(&shared.store.identity, &tag), spec.connect.is_some());
     let tree = ProcessTree::tagged(&tag);
-    if crashed {
-        let own = shared.with_environment(session, spec.clone()).environment;
-        LaunchFiles::new(&shared.config.launch_environment(own.as_ref()), &tag).clear();
-    }
+    let own = shared.with_environment(session, spec.clone()).environment;
+    let launch_files = LaunchFiles::new(own.as_ref().unwrap_or(&shared.config.environment), &tag);
     let setup = Setup {
         transport: spec
             .connect
@@ -92,7 +106,7 @@ pub async fn run(
             .map_or("stdio", |url| Endpoint::scheme(url).unwrap_or("ws")),
         ceilings: if spec.is_repair { Default::default() } else { shared.config.ceilings },
         prices: shared.config.prices.clone(),
-        resolve: super::boundary::resolve,
+        resolve: super::outside::OUTSIDE.resolve,
         spec: Arc::new(spec),
         limits: shared.limits.clone(),
         tag,
@@ -112,16 +126,27 @@ pub async fn run(
         log,
         lease: None,
         early_lease,
+        kept: None,
+        is_state_outdated: false,
+        is_handed_over: false,
+        launch_files,
         inputs: Vec::new(),
         seen: Seen::default(),
         raw_requests: Vec::new(),
         replies: HashMap::new(),
-        tickets: 0,
+        // A reply to the last owner's request must not fit one of ours.
+        tickets: uuid::Uuid::new_v4().as_u64_pair().1 >> 16,
     };
-    let outcome = catch_panic("running a session", owner.serve(replay_after, crashed)).await;
+    let work = async {
+        if !Box::pin(owner.rejoin(kept, rejoined)).await? {
+            owner.recover(replay_after, crashed).await?;
+        }
+        owner.serve().await
+    };
+    let outcome = catch_panic("running a session", work).await;
     match &outcome {
         Ok(()) => {
-            tracing::info!("session released");
+            tracing::info!(handed_over = owner.is_handed_over.then_some(true), "session released");
             owner.fail_raw_requests(&Error::engine("the session was stopped"));
         }
         Err(error) => owner.abandon(error).await,
@@ -130,20 +155,37 @@ pub async fn run(
 }
 
 impl OwnedSession<'_> {
-    async fn serve(&mut self, replay_after: u64, crashed: bool) -> Result<()> {
-        self.replay(replay_after).await?;
+    async fn recover(&mut self, replay_after: u64, crashed: bool) -> Result<()> {
+        if crashed {
+            self.launch_files.clear();
+        }
+        self.replay(replay_after, SessionMachine::replay).await?;
         self.machine.recover(crashed);
+        Ok(())
+    }
+
+    async fn serve(&mut self) -> Result<()> {
         self.read_inbox().await?;
         let mut is_closing = false;
         loop {
             if !is_closing && self.shared.closing.is_cancelled() {
                 is_closing = true;
-                self.inputs.push(SessionInput::Shutdown);
+                let input = if self.ask_for_hand_over() {
+                    SessionInput::HandOver
+                } else {
+                    SessionInput::Shutdown
+                };
+                self.inputs.push(input);
             }
-            for step in self.machine.handle(now(&mut self.clock), self.inputs.drain(..)) {
-                self.carry_out(step).await?;
+            let steps = self.machine.handle(now(&mut self.clock), self.inputs.drain(..));
+            for (step, number) in self.number(steps)? {
+                self.carry_out(step, number).await?;
             }
-            if self.machine.is_finished() {
+            self.store_state_if_due().await?;
+            if self.is_handed_over {
+                let session = self.session.clone();
+                return self.shared.store.write(move |db| db.hand_over(&session)).await;
+            } else if self.machine.is_finished() {
                 return Ok(());
             }
             self.mailbox.settled.cancel();
@@ -185,7 +227,11 @@ impl OwnedSession<'_> {
         self.lease.iter().for_each(Lease::survey);
     }
 
-    async fn replay(&mut self, mut after: u64) -> Result<()> {
+    async fn replay(
+        &mut self,
+        mut after: u64,
+        feed: fn(&mut SessionMachine, Scope, Payload),
+    ) -> Result<()> {
         loop {
             let session = self.session.clone();
             let events =
@@ -193,7 +239,7 @@ impl OwnedSession<'_> {
             let Some(last) = events.last() else { return Ok(()) };
             after = last.seq();
             for Event { turn, agent, kind, raw, .. } in events {
-                self.machine.replay(Scope { turn, agent }, Payload::decode(&kind, raw.get()));
+                feed(&mut self.machine, Scope { turn, agent }, Payload::decode(&kind, raw.get()));
             }
         }
     }
@@ -212,6 +258,9 @@ impl OwnedSession<'_> {
             Role::Drive => SessionInput::Drive,
             Role::Release if intent.awaits_agents => {
                 SessionInput::ReleaseAfterAgents(intent.awaited)
+            }
+            Role::Settle if self.kept.as_ref().is_some_and(|kept| kept.was_taken_over) => {
+                SessionInput::Tend
             }
             Role::Settle | Role::Release => SessionInput::Release(intent.awaited),
         });
@@ -237,9 +286,11 @@ impl OwnedSession<'_> {
     }
 
     fn hear(&mut self, reports: Vec<Report>) {
-        self.lease.take_if(|lease| lease.is_over());
+        let is_over = self.lease.take_if(|lease| lease.is_over()).is_some();
         for report in reports {
             match report {
+                Report::Mark(mark) => self.marked(mark),
+                Report::HandedOver => self.is_handed_over = true,
                 Report::Reply(ticket, reply) => {
                     drop(self.replies.remove(&ticket).map(|waiting| waiting.send(reply)))
                 }
@@ -251,9 +302,16 @@ impl OwnedSession<'_> {
                 }
             }
         }
+        if is_over {
+            self.lease_ended();
+        }
     }
 
-    async fn carry_out(&mut self, step: Step) -> Result<()> {
+    /// `number` is that of an order to a kept engine.
+    async fn carry_out(&mut self, step: Step, number: Option<u64>) -> Result<()> {
+        if number.is_some() {
+            self.store_state_if_due().await?;
+        }
         match step {
             Step::Sweep => {
                 if let Err(why) = self.tree.end(Duration::ZERO).await {
@@ -272,7 +330,7 @@ impl OwnedSession<'_> {
                     Ok(mut content) => {
                         let note = self.machine.note().map(|note| Part::Text { text: note.into() });
                         content.parts.splice(..0, note);
-                        self.order(order(turn, content)).await
+                        self.order(order.with(turn, content), number).await
                     }
                     // A prompt that cannot be read fails alone, or it would stop its queue for ever.
                     Err(error) => {
@@ -280,7 +338,8 @@ impl OwnedSession<'_> {
                     }
                 }
             }
-            Step::Order(order) => self.order(order).await,
+            Step::Order(Order::Open(opening)) => self.open(opening).await?,
+            Step::Order(order) => self.order(order, number).await,
         }
         Ok(())
     }
@@ -296,6 +355,7 @@ impl OwnedSession<'_> {
             }
             None => Vec::new(),
         };
+        records.extend(self.take_state()?);
         let lines = self.log.lines(&records);
         let commit = move |db: &mut Db| db.commit(&session, &mut records, kind);
         self.shared.store.write_patiently(&self.shared.closing, commit).await?;
@@ -303,30 +363,34 @@ impl OwnedSession<'_> {
         Ok(())
     }
 
-    async fn order(&mut self, mut order: Order) {
-        match &mut order {
-            Order::Open(opening) => {
-                let spec = self.shared.with_environment(self.session, (*opening.spec).clone());
-                let lease = if spec.is_repair {
-                    lock(&self.shared.in_process_leases).remove(&self.session.key).ok_or_else(
-                        || Error::engine("a repair runs only in the process that started it"),
-                    )
-                } else if let Some(command) = &opening.setup {
-                    self.shared.lease_for_setup(&spec, command, &opening.tag)
-                } else {
-                    self.shared.lease_unless_taken(&spec, opening, self.early_lease.take()).await
-                };
-                match lease {
-                    Ok(lease) => self.lease = Some(lease),
-                    Err(error) => self.hear(vec![Report::OpenFailed(error)]),
-                }
+    async fn open(&mut self, mut opening: Box<Opening>) -> Result<()> {
+        let spec = self.shared.with_environment(self.session, (*opening.spec).clone());
+        let lease = if spec.is_repair {
+            lock(&self.shared.in_process_leases)
+                .remove(&self.session.key)
+                .ok_or_else(|| Error::engine("a repair runs only in the process that started it"))
+        } else if let Some(command) = &opening.setup {
+            self.shared.lease_for_setup(&spec, command, &opening.tag)
+        } else {
+            self.shared.lease_unless_taken(&spec, &mut opening, self.early_lease.take()).await
+        };
+        match lease {
+            Ok(lease) => {
+                let number = self.begin_lease(lease).await?;
+                self.order(Order::Open(opening), number).await;
             }
-            // Both end commands. Their children lose their parent then, so they are noted first.
-            Order::Interrupt | Order::Close => self.tree.survey().await,
-            _ => {}
+            Err(error) => self.hear(vec![Report::OpenFailed(error)]),
+        }
+        Ok(())
+    }
+
+    async fn order(&mut self, order: Order, number: Option<u64>) {
+        // Both end commands. Their children lose their parent then, so they are noted first.
+        if matches!(order, Order::Interrupt | Order::Close) {
+            self.tree.survey().await;
         }
         if let Some(lease) = &self.lease {
-            lease.order(order);
+            lease.numbered_order(order, number);
         }
     }
 
@@ -357,7 +421,14 @@ impl OwnedSession<'_> {
     async fn abandon(mut self, error: &Error) {
         self.shared.store.watchers.fail(self.session.key, error.clone());
         self.fail_raw_requests(error);
-        self.order(if self.is_remote { Order::Detach } else { Order::Interrupt }).await;
+        if self.shared.closing.is_cancelled() && self.ask_for_hand_over() || self.is_handed_over {
+            // The next process goes on from what has been stored.
+            if let Some(lease) = self.lease.take() {
+                lease.until_over().await;
+            }
+            return;
+        }
+        self.order(if self.is_remote { Order::Detach } else { Order::Interrupt }, None).await;
         if let Some(lease) = self.lease.take() {
             lease.close().await;
         }

@@ -1,0 +1,198 @@
+//! A dialect whose every step is noted with a keeper, so that another process can take the same steps again.
+//!
+//! A step is one input, with its time and with what the dialect found out about this machine. A saved state
+//! makes the steps before it needless.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{
+    Family, Limits,
+    driver::{
+        dialects::AnyDialect,
+        protocol::{DialectInput, DialectOutput, LeaseId, Order},
+        saving::Context,
+    },
+    service::outside::{Answers, OUTSIDE, with_answers},
+    transport::keeper::Line,
+};
+
+/// The state is saved after this many bytes of steps, or after as many as it has itself.
+const SAVE_AFTER: usize = 512 << 10;
+
+pub struct Journal {
+    pub state: State,
+    context: Context,
+    /// The dialect's clock stands still while it has no process, so it differs from ours by this.
+    ahead: Duration,
+    unsaved_bytes: usize,
+    state_bytes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    pub family: Family,
+    dialect: AnyDialect,
+    /// The numbers of the last step and the last output, and the time of that step.
+    pub step: u64,
+    output: u64,
+    time: Duration,
+    pub leases: BTreeMap<LeaseId, LeaseState>,
+    pub has_shaken_hands: bool,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct LeaseState {
+    /// The number of its last order. It is 0 for a lease that is no session's.
+    pub orders: u64,
+    pub is_closing: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Input {
+    /// The keeper's output of this number.
+    Output(u64),
+    Order(LeaseId, Order, Option<u64>),
+    Tick,
+}
+
+/// A step as the keeper holds it.
+#[derive(Serialize, Deserialize)]
+pub struct Note<I = Input> {
+    time: Duration,
+    pub at: SystemTime,
+    pub input: I,
+    answers: Answers,
+}
+
+pub struct Snapshot {
+    pub step: u64,
+    pub output: u64,
+    pub state: String,
+}
+
+impl Journal {
+    pub fn new(now: Instant, limits: Arc<Limits>, family: Family, dialect: AnyDialect) -> Self {
+        let (time, leases) = Default::default();
+        let state =
+            State { family, dialect, step: 0, output: 0, time, leases, has_shaken_hands: false };
+        Self::of(state, Context { origin: now, limits, outside: OUTSIDE })
+    }
+
+    pub fn restore(now: Instant, limits: Arc<Limits>, saved: &[u8]) -> io::Result<Self> {
+        let context = Context { origin: now, limits, outside: OUTSIDE };
+        Ok(Self::of(context.restore(saved)?, context))
+    }
+
+    fn of(state: State, context: Context) -> Self {
+        Self { ahead: state.time, state, context, unsaved_bytes: 0, state_bytes: 0 }
+    }
+
+    pub fn read_note(&self, note: &[u8]) -> io::Result<Note> {
+        Ok(self.context.restore(note)?)
+    }
+
+    /// Takes a noted step again. Its frames have been written already.
+    pub fn replay(
+        &mut self,
+        Note { time, input, answers, .. }: Note,
+        lines: &[u8],
+    ) -> Vec<DialectOutput> {
+        self.ahead = time;
+        self.take(time, input, lines, answers).0
+    }
+
+    /// Takes a new step, and gives its note too. `at` is when the engine gave the lines, if there are any.
+    pub fn step(
+        &mut self,
+        now: Instant,
+        at: SystemTime,
+        input: Input,
+        lines: &[u8],
+    ) -> io::Result<(Vec<DialectOutput>, String)> {
+        let time = now.saturating_duration_since(self.context.origin) + self.ahead;
+        // The step uses the input up, and only then are the answers known.
+        let noted = self.context.save(&input)?;
+        let (outputs, answers) = self.take(time, input, lines, Answers::new());
+        let note = serde_json::to_string(&Note {
+            time,
+            at,
+            input: RawValue::from_string(noted)?,
+            answers,
+        })?;
+        self.unsaved_bytes += note.len();
+        Ok((outputs, note))
+    }
+
+    fn take(
+        &mut self,
+        time: Duration,
+        input: Input,
+        lines: &[u8],
+        known: Answers,
+    ) -> (Vec<DialectOutput>, Answers) {
+        let (state, now, mut outputs) = (&mut self.state, self.context.origin + time, Vec::new());
+        (state.step, state.time) = (state.step + 1, time);
+        self.unsaved_bytes += lines.len();
+        let dialect = state.dialect.get();
+        let answers = with_answers(known, || {
+            match input {
+                Input::Output(number) => {
+                    state.output = number;
+                    for line in Line::all(lines) {
+                        match line {
+                            Line::Frame(frame) => dialect.handle(now, DialectInput::Frame(frame)),
+                            Line::Oversized(start) => {
+                                dialect.handle(now, DialectInput::Oversized(start))
+                            }
+                            Line::Stderr(text) => dialect.log(now, &String::from_utf8_lossy(text)),
+                        }
+                    }
+                }
+                Input::Order(lease_id, order, number) => {
+                    let lease = state.leases.entry(lease_id).or_default();
+                    lease.orders = number.unwrap_or(lease.orders);
+                    lease.is_closing |= matches!(order, Order::Close);
+                    dialect.handle(now, DialectInput::Order(lease_id, order));
+                }
+                Input::Tick => dialect.handle(now, DialectInput::Tick),
+            }
+            outputs.extend(std::iter::from_fn(|| dialect.poll_output()));
+        });
+        for output in &outputs {
+            match output {
+                DialectOutput::Report(lease_id, report) if report.is_last() => {
+                    _ = state.leases.remove(lease_id)
+                }
+                DialectOutput::Ready => state.has_shaken_hands = true,
+                _ => {}
+            }
+        }
+        (outputs, answers)
+    }
+
+    /// On our clock.
+    pub fn poll_timeout(&mut self) -> Option<Instant> {
+        let time =
+            self.state.dialect.get().poll_timeout()?.saturating_duration_since(self.context.origin);
+        Some(self.context.origin + time.saturating_sub(self.ahead))
+    }
+
+    /// How many times over the steps since the last snapshot are worth another.
+    pub fn snapshots_due(&self) -> usize {
+        self.unsaved_bytes / SAVE_AFTER.max(self.state_bytes)
+    }
+
+    pub fn snapshot(&mut self) -> io::Result<Snapshot> {
+        let state = self.context.save(&self.state)?;
+        (self.unsaved_bytes, self.state_bytes) = (0, state.len());
+        Ok(Snapshot { step: self.state.step, output: self.state.output, state })
+    }
+}
