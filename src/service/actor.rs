@@ -46,6 +46,8 @@ pub struct Intent {
     pub raw_requests: Vec<RawRequest>,
     pub early_lease: Option<EarlyLease>,
     pub rejoined: Option<Rejoined>,
+    /// The session came with an engine that goes back to its keeper when this process shuts down.
+    pub is_borrowed: bool,
     /// Something was stored since the actor last looked.
     pub has_news: bool,
 }

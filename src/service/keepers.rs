@@ -100,7 +100,9 @@ impl Shared {
         let mut leases = taken.run();
         for (session, lease_id) in sessions {
             let rejoined = leases.remove(&lease_id);
-            self.actors.notify(self, &session, |intent| intent.rejoined = rejoined);
+            self.actors.notify(self, &session, |intent| {
+                (intent.rejoined, intent.is_borrowed) = (rejoined, keepers.ours.is_none())
+            });
         }
         Ok(true)
     }

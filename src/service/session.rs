@@ -200,11 +200,15 @@ impl Session {
     }
 
     fn leave(&self, change: fn(&mut Intent)) -> impl Future<Output = ()> + Send + use<> {
-        let mailbox = self.shared.actors.find(self.session.key).inspect(|mailbox| {
+        let mailbox = self.shared.actors.find(self.session.key).filter(|mailbox| {
             let mut intent = lock(&mailbox.intent);
+            if intent.is_borrowed && intent.role == Role::Settle {
+                return false;
+            }
             intent.role = Role::Release;
             change(&mut intent);
             mailbox.wake.notify_one();
+            true
         });
         async move {
             if let Some(mailbox) = mailbox {

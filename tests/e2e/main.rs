@@ -38,6 +38,7 @@ mod hidden_processes;
 mod http;
 mod hub;
 mod interrupts;
+mod keeping;
 mod layers;
 mod local_model;
 mod model_failures;
@@ -95,6 +96,8 @@ const COUNTERS: &[Engine] =
     &[Engine::Codex("0.147.0"), Engine::LoggedIn("0.177.3"), Engine::Claude, Engine::Gemini];
 const DELEGATORS: &[Engine] = &[Engine::Codex("0.177.3"), Engine::Claude];
 const FORKERS: &[Engine] = &[Engine::Codex("0.177.3"), Engine::Claude, Engine::OpenCode];
+const ONE_OF_EACH: &[Engine] =
+    &[Engine::Codex("0.177.3"), Engine::Claude, Engine::OpenCode, Engine::Gemini];
 const CLAUDE: &[Engine] = &[Engine::Claude];
 const OPENCODE: &[Engine] = &[Engine::OpenCode];
 const GEMINI: &[Engine] = &[Engine::Gemini];
@@ -155,6 +158,10 @@ fn main() -> ExitCode {
         hub::security::cases,
         hub::sessions::cases,
         interrupts::cases,
+        keeping::chaos::cases,
+        keeping::endings::cases,
+        keeping::limits::cases,
+        keeping::turns::cases,
         layers::cases,
         local_model::cases,
         model_failures::cases,

@@ -70,6 +70,11 @@ impl SavedSession {
 }
 
 impl SessionMachine {
+    pub fn is_ending_work(&self) -> bool {
+        self.interrupt_deadline.is_some()
+            || matches!(self.engine.phase, EnginePhase::Closing { .. })
+    }
+
     pub fn already_stored(&mut self, scope: Scope, payload: Payload) {
         if let Payload::TextDelta(delta) | Payload::ToolDelta(delta) = payload {
             self.items.already_stored(scope.agent, delta);

@@ -163,6 +163,11 @@ impl OwnedSession<'_> {
         Ok(())
     }
 
+    /// Nobody may come after a service that keeps no engines, so it sees an interrupt through first.
+    pub(super) fn may_leave(&self) -> bool {
+        self.kept.is_none() || self.shared.config.keep.is_some() || !self.machine.is_ending_work()
+    }
+
     /// A service that keeps no engines gives back only the sessions that it never ran a prompt of.
     pub(super) fn ask_for_hand_over(&self) -> bool {
         let is_wanted =

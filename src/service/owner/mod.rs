@@ -168,7 +168,7 @@ impl OwnedSession<'_> {
         self.read_inbox().await?;
         let mut is_closing = false;
         loop {
-            if !is_closing && self.shared.closing.is_cancelled() {
+            if !is_closing && self.may_leave() && self.shared.closing.is_cancelled() {
                 is_closing = true;
                 let input = if self.ask_for_hand_over() {
                     SessionInput::HandOver
@@ -204,7 +204,7 @@ impl OwnedSession<'_> {
                     self.check_admitted(&reports)?;
                     self.hear(reports);
                 }
-                () = self.shared.closing.cancelled(), if !is_closing => {}
+                () = self.shared.closing.cancelled(), if !is_closing && self.may_leave() => {}
                 () = self.clock.sleep_until(deadline) => {}
             }
         }

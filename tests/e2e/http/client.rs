@@ -137,6 +137,17 @@ impl Api {
         self.post(&format!("{session}/approvals/{}", text(&ask["id"])), answer).await
     }
 
+    /// Follows, from its start, the turn that `earlier` was following.
+    pub async fn follow_again(&self, earlier: &Stream) -> Stream {
+        let first = &earlier.seen.0[0];
+        self.follow(&format!(
+            "/v1/sessions/{}/events?turn={}",
+            text(&first["session"]),
+            text(&first["turn"])
+        ))
+        .await
+    }
+
     pub async fn follow(&self, path: &str) -> Stream {
         let response =
             self.with("accept", "text/event-stream").open("GET", path, Vec::new()).await.unwrap();

@@ -138,6 +138,11 @@ impl Serving {
         Finished { stderr: stderr + &hub.stderr, ..hub }
     }
 
+    /// With whatever status. It is for `serve` alone.
+    pub async fn owner_exited(self) {
+        self.server.exited().await;
+    }
+
     pub async fn stop(self) -> Finished {
         self.signal(Signal::Term);
         self.exited().await

@@ -18,7 +18,7 @@ use crate::{
 };
 
 cases! {
-    NEWEST: [no_prompt_is_lost_or_doubled_across_a_cluster]
+    NEWEST: [no_prompt_is_lost_or_doubled_across_a_cluster, with_keepers_no_turn_is_lost]
 }
 
 const HOSTS: [&str; 3] = ["a", "b", "c"];
@@ -32,6 +32,16 @@ struct Load {
 }
 
 async fn no_prompt_is_lost_or_doubled_across_a_cluster(lab: &Lab) {
+    chaos(lab, &[]).await;
+}
+
+async fn with_keepers_no_turn_is_lost(lab: &Lab) {
+    let endings = chaos(lab, &["--keep", "10m"]).await;
+    assert_eq!(Vec::from_iter(endings.keys()), ["completed"]);
+}
+
+/// Gives how many turns ended with each status.
+async fn chaos(lab: &Lab, host_flags: &[&str]) -> BTreeMap<String, usize> {
     let setting =
         |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let (count, rounds) =
@@ -39,7 +49,7 @@ async fn no_prompt_is_lost_or_doubled_across_a_cluster(lab: &Lab) {
     let cluster = NatsServer::cluster(lab).await;
     let url = Vec::from_iter(cluster.iter().map(NatsServer::url)).join(",");
     let mut hubs = vec![lab.hub(&url, &["--replicas", "3"]).await, lab.hub(&url, &[]).await];
-    let mut hosts = join_all(HOSTS.map(|name| lab.host(&url, name, &[]))).await;
+    let mut hosts = join_all(HOSTS.map(|name| lab.host(&url, name, host_flags))).await;
     let mut sessions = Vec::new();
     for index in 0..count {
         let made = hubs[index % 2]
@@ -77,7 +87,7 @@ async fn no_prompt_is_lost_or_doubled_across_a_cluster(lab: &Lab) {
 
             hosts.remove(0).kill().await;
             load.progress().await;
-            hosts.push(lab.host(&url, HOSTS[round % 3], &[]).await);
+            hosts.push(lab.host(&url, HOSTS[round % 3], host_flags).await);
         }
         load.progress().await;
         load.is_over.set(true);
@@ -124,9 +134,16 @@ async fn no_prompt_is_lost_or_doubled_across_a_cluster(lab: &Lab) {
             *endings.entry(status).or_default() += 1;
         }
     }
-    println!("\nchaos on a cluster, {count} sessions, {} kills: {endings:?}", 3 * rounds);
+    println!(
+        "\nchaos on a cluster, {count} sessions, {} kills, {host_flags:?}: {endings:?}",
+        3 * rounds
+    );
+    for (session, _) in &sessions {
+        load.call("POST", &format!("{session}/stop"), json!({})).await;
+    }
     join_all(hosts.into_iter().map(|host| host.stop())).await;
     join_all(hubs.into_iter().map(|hub| hub.stop())).await;
+    endings
 }
 
 async fn leader_of(cluster: &[NatsServer], stream: &str) -> usize {

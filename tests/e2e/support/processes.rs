@@ -64,6 +64,14 @@ pub fn engines(lab: &Lab) -> Vec<u32> {
         .collect()
 }
 
+pub fn keepers(lab: &Lab) -> Vec<u32> {
+    all(lab)
+        .into_iter()
+        .filter(|process| process.1.ends_with("turnwire keeper"))
+        .map(|process| process.0)
+        .collect()
+}
+
 /// Says whether the process was there to get it.
 pub fn signal(id: u32, signal: Signal) -> bool {
     let (mut system, id) = (System::new(), Pid::from_u32(id));
