@@ -5,6 +5,7 @@ mod fleet;
 mod floods;
 mod history;
 mod hub;
+mod keeper;
 mod latency;
 mod meter;
 mod paced;
@@ -19,8 +20,9 @@ use crate::programs::Programs;
 
 type Part = fn(&Programs) -> Result<()>;
 
-const PARTS: [(&str, Part); 11] = [
+const PARTS: [(&str, Part); 12] = [
     ("paced", paced::paced),
+    ("keeper", keeper::keeper),
     ("floods", floods::floods),
     ("store", history::growth),
     ("first-delta", latency::first_delta),

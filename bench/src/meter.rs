@@ -82,7 +82,7 @@ pub fn bytes_written(pid: u32) -> Result<u64> {
         .parse()?)
 }
 
-fn children(pid: u32) -> Result<Vec<u32>> {
+pub fn children(pid: u32) -> Result<Vec<u32>> {
     let mut children = Vec::new();
     for task in fs::read_dir(format!("/proc/{pid}/task"))? {
         // A thread may end meanwhile.

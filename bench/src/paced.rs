@@ -9,10 +9,11 @@ use crate::{
     meter::{self, bytes_written, children_cpu_seconds},
     programs::{Programs, command},
     report::at_most,
+    server::Server,
 };
 
-const DELTAS: usize = 500;
-const PROMPT: &str = "stream: 500 0.02";
+pub const DELTAS: usize = 500;
+pub const PROMPT: &str = "stream: 500 0.02";
 /// On one app-server. The floor's client does not retry, and 200 turns at once never all end.
 const FLOOR_THREADS: usize = 50;
 
@@ -51,16 +52,20 @@ pub fn paced(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
-/// Each session has had a turn, so opening its conversation is not counted.
-fn ours(programs: &Programs, sessions: usize, nats_servers: usize) -> Result<Figures> {
-    let setup = Setup::start(programs, programs.real_rig()?, nats_servers)?;
-    let (server, owner) = (&setup.server, setup.owner_pid());
+/// Each has had a turn, so opening its conversation is not counted.
+pub fn open_sessions(server: &Server, count: usize) -> Result<Vec<String>> {
     let open = |_| {
         server
             .session()
             .and_then(|session| server.complete(&session, "say: hello").map(|_| session))
     };
-    let sessions = (0..sessions).map(open).collect::<Result<Vec<_>>>()?;
+    (0..count).map(open).collect()
+}
+
+fn ours(programs: &Programs, sessions: usize, nats_servers: usize) -> Result<Figures> {
+    let setup = Setup::start(programs, programs.real_rig()?, nats_servers)?;
+    let (server, owner) = (&setup.server, setup.owner_pid());
+    let sessions = open_sessions(server, sessions)?;
     let (codex_before, written_before) = (children_cpu_seconds(owner)?, bytes_written(owner)?);
     let (events, cpu) =
         setup.cost(|| in_parallel(&sessions, |session| server.complete(session, PROMPT)))?;

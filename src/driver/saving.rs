@@ -1,7 +1,7 @@
 //! Saves the state of a machine as JSON, for another process to go on from.
 //!
 //! That state is a stored format, since the other process may be a later version: a new field needs a default,
-//! and a renamed one an alias.
+//! and a renamed one an alias. JSON cannot tell `Some(None)` from `None`, so no field may need to.
 
 use std::{
     cell::RefCell,

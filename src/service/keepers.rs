@@ -85,17 +85,17 @@ impl Shared {
         if self.closing.is_cancelled() || self.pool.has(engine) {
             return Ok(!self.closing.is_cancelled());
         }
-        let taken = match engine::TakenOver::attach(&self.pool, engine).await {
+        let (taken, id) = (engine::TakenOver::attach(&self.pool, engine).await, engine.to_owned());
+        let (sessions, is_attended) = self.store.read(move |db| db.sessions_on(&id)).await?;
+        let taken = match taken {
             Ok(Some(taken)) => taken,
-            Ok(None) => return Ok(false),
-            Err(error) => {
+            Err(error) if !is_attended => {
                 tracing::warn!(engine, %error, "engine not taken over, and ended");
                 keepers.end(engine, Duration::ZERO).await;
                 return Ok(true);
             }
+            Ok(None) | Err(_) => return Ok(false),
         };
-        let id = engine.to_owned();
-        let sessions = self.store.read(move |db| db.sessions_on(&id)).await?;
         // A lease that is no session's is dropped, which closes it.
         let mut leases = taken.run();
         for (session, lease_id) in sessions {

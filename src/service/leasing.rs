@@ -38,17 +38,18 @@ impl Shared {
     /// The same for the conversation of `opening`, whose terms it completes.
     #[cfg(any(feature = "doctor", feature = "repair"))]
     pub async fn lease_for(&self, spec: &SessionSpec, opening: &mut Opening) -> Result<Lease> {
-        self.lease_unless_taken(spec, opening, None).await
+        let target = self.target_for(spec, opening).await?;
+        Ok(self.pool.lease(self.config.row(&spec.family)?, target))
     }
 
-    /// The same, but it gives `early` if that still fits.
-    pub async fn lease_unless_taken(
+    /// The same for a session, whose engine may be kept. It gives `early` if that still fits.
+    pub async fn lease_for_session(
         &self,
         spec: &SessionSpec,
         opening: &mut Opening,
         early: Option<EarlyLease>,
     ) -> Result<Lease> {
-        let target = self.target_for(spec, opening).await?;
+        let target = self.kept_if_wanted(self.target_for(spec, opening).await?);
         Ok(match early {
             Some(early) if early.target == target => early.lease,
             _ => self.pool.lease(self.config.row(&spec.family)?, target),
@@ -67,8 +68,16 @@ impl Shared {
             return None;
         }
         let mut opening = Opening::fresh(spec.clone(), String::new());
-        let target = self.target_for(spec, &mut opening).await.ok()?;
+        let target = self.kept_if_wanted(self.target_for(spec, &mut opening).await.ok()?);
         Some(EarlyLease { lease: self.pool.lease(row, target.clone()), target })
+    }
+
+    /// Only a session can be taken over. A repair's agent must end with us.
+    fn kept_if_wanted(&self, target: Target) -> Target {
+        match target {
+            Target::Local(launch) if self.config.keep.is_some() => Target::Kept(launch),
+            target => target,
+        }
     }
 
     async fn target_for(&self, spec: &SessionSpec, opening: &mut Opening) -> Result<Target> {

@@ -37,6 +37,8 @@ pub struct Pool {
 #[derive(Clone, PartialEq)]
 pub enum Target {
     Local(Launch),
+    /// The same, held by a keeper.
+    Kept(Launch),
     Remote(Endpoint),
 }
 
@@ -82,7 +84,7 @@ impl Pool {
         let entry = &mut engines[index];
         entry.leases += 1;
         entry.last_lease_id += 1;
-        let is_kept = self.keepers.ours.is_some() && matches!(target, Target::Local(_));
+        let is_kept = matches!(target, Target::Kept(_));
         let (lease, sender) = Lease::new(
             entry.last_lease_id,
             entry.messages.clone(),

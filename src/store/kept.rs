@@ -57,12 +57,18 @@ pub fn lease(
 }
 
 impl Db {
-    pub fn sessions_on(&self, engine: &str) -> Result<Vec<(SessionRef, LeaseId)>> {
-        let sql =
-            "SELECT key, id, lease FROM kept CROSS JOIN sessions ON key = session WHERE engine = ?";
-        self.connection.all(sql, [engine], |row| {
+    /// Also gives whether any of them has a living owner.
+    pub fn sessions_on(&self, engine: &str) -> Result<(Vec<(SessionRef, LeaseId)>, bool)> {
+        let sql = "SELECT key, id, lease, owner FROM kept CROSS JOIN sessions ON key = session WHERE engine = ?";
+        let mut is_attended = false;
+        let sessions = self.connection.all(sql, [engine], |row| {
+            is_attended = is_attended
+                || row
+                    .get::<_, Option<String>>("owner")?
+                    .is_some_and(|owner| self.is_alive(&owner));
             Ok((SessionRef::read(row)?, row.get::<_, i64>("lease")? as LeaseId))
-        })
+        })?;
+        Ok((sessions, is_attended))
     }
 
     pub fn is_keeper_alive(&self, engine: &str) -> bool {

@@ -204,8 +204,11 @@ impl Db {
         self.owners.is_alive(user)
     }
 
+    /// By a living process, or by a keeper.
     pub fn is_owned(&self, session: &SessionRef) -> Result<bool> {
-        Ok(self.owners.of(&self.connection, session)?.is_some_and(|(_, is_alive)| is_alive))
+        let db = &self.connection;
+        Ok(self.owners.of(db, session)?.is_some_and(|(_, is_alive)| is_alive)
+            || self.owners.kept(db, session)?.is_some())
     }
 
     /// Gives the session up as a crash would, for when its actor cannot go on.

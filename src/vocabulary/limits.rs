@@ -44,6 +44,11 @@ macro_rules! limits {
                 Ok(())
             }
 
+            /// Each name with a value that [`set`](Self::set) takes.
+            pub(crate) fn entries(&self) -> Vec<(String, String)> {
+                vec![$((stringify!($name).into(), self.$name.text()),)*]
+            }
+
             pub(crate) fn clamped(self) -> Self {
                 Self { $($name: self.$name.clamped(),)* }
             }
@@ -102,12 +107,17 @@ limits! {
 
 trait Limit: Sized {
     fn parse(text: &str) -> Result<Self, String>;
+    fn text(&self) -> String;
     fn clamped(self) -> Self;
 }
 
 impl Limit for usize {
     fn parse(text: &str) -> Result<Self, String> {
         text.parse().ok().filter(|count| *count > 0).ok_or("expected a whole number above 0".into())
+    }
+
+    fn text(&self) -> String {
+        self.to_string()
     }
 
     fn clamped(self) -> Self {
@@ -118,6 +128,10 @@ impl Limit for usize {
 impl Limit for Duration {
     fn parse(text: &str) -> Result<Self, String> {
         humantime::parse_duration(text).map_err(|error| error.to_string())
+    }
+
+    fn text(&self) -> String {
+        humantime::format_duration(*self).to_string()
     }
 
     fn clamped(self) -> Self {

@@ -37,8 +37,7 @@ pub struct ClaudeConnection {
     plan: Option<Box<Opening>>,
     /// A prompt that Claude Code has been given and has not begun.
     waiting: Option<Waiting>,
-    /// The running turn, with its prompt's uuid unless Claude Code began it unasked.
-    running: Option<Option<String>>,
+    running: Option<Running>,
     /// Its version, from the handshake until its settings have come too.
     version: Option<String>,
     guard: Guard,
@@ -61,6 +60,12 @@ struct Waiting {
     prompt: TurnId,
     uuid: String,
     is_interrupted: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Running {
+    /// That of its prompt, unless Claude Code began the turn unasked.
+    uuid: Option<String>,
 }
 
 impl ClaudeConnection {
@@ -148,7 +153,7 @@ impl ClaudeConnection {
             ClaudeFrame::TurnBegins { prompts, failed_servers } => {
                 self.prompts_began(&prompts);
                 if self.running.is_none() {
-                    self.running = Some(None);
+                    self.running = Some(Running { uuid: None });
                     self.single.report(Report::TurnStarted(None));
                 }
                 for name in failed_servers {
@@ -297,7 +302,7 @@ impl ClaudeConnection {
         };
         // Our prompt has joined a turn that Claude Code began unasked. The rest of that turn belongs to our
         // prompt.
-        if self.running.replace(Some(uuid)).is_some() {
+        if self.running.replace(Running { uuid: Some(uuid) }).is_some() {
             self.items.label(&mut self.single, None);
             self.counter.turn_split();
             self.single.turn_ended(Ending::new(TurnStatus::Completed, None));
@@ -339,7 +344,7 @@ impl ClaudeConnection {
         self.counter.result(usage, totals);
         if self
             .running
-            .take_if(|ours| ours.as_ref().is_none_or(|uuid| prompts.contains(uuid)))
+            .take_if(|ours| ours.uuid.as_ref().is_none_or(|uuid| prompts.contains(uuid)))
             .is_some()
         {
             self.items.turn_ended(

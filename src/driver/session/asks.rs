@@ -79,6 +79,9 @@ impl SessionMachine {
             judge.deciding(&self.oversight.rules).filter(|_| !self.meter.is_tripped()).cloned();
         let policy = if self.meter.is_tripped() { ApprovalPolicy::Decline } else { policy };
         let decision = rule.as_ref().map(|rule| rule.decision).or(by_policy(policy, ask.kind));
+        // A turn that is being stopped starts nothing more. Its end closes the ask.
+        let decision = decision
+            .filter(|decision| *decision != Decision::Accept || self.interrupt_deadline.is_none());
         let session_rules = if decision.is_none() { judge.for_session() } else { Vec::new() };
         if !session_rules.is_empty() {
             ask.offer_for_session();

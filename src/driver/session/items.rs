@@ -447,7 +447,7 @@ impl OpenItem {
     }
 }
 
-fn fingerprint(what: &impl Hash) -> u64 {
+pub fn fingerprint(what: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     what.hash(&mut hasher);
     hasher.finish()

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// How long a stop waits for the engine to end the turn, before it closes the conversation anyway.
-const STOP_GRACE: Duration = Duration::from_secs(4);
+pub const STOP_GRACE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Departure {

@@ -120,7 +120,7 @@ pub struct Setup {
 }
 
 /// No budget is higher than these.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Ceilings {
     pub turn: Budget,
     pub session: Budget,
@@ -249,33 +249,36 @@ impl SessionMachine {
         self.now = moment;
         let now = moment.instant;
         self.count_time();
-        for input in inputs {
-            match input {
-                SessionInput::Oversight(oversight) => self.oversee(*oversight),
-                SessionInput::Queued(prompt) => self.enqueue(prompt),
-                SessionInput::Command(number, command) => self.command(now, number, command),
-                SessionInput::Drive => self.run_until(i64::MAX, Departure::Stay),
-                SessionInput::Tend => self.run_until(0, Departure::Tend),
-                SessionInput::HandOver => self.run_until(0, Departure::HandOver),
-                SessionInput::Flush => self.out.is_urgent = true,
-                SessionInput::Release(through) => self.run_until(through, Departure::Release),
-                SessionInput::ReleaseAfterAgents(through) => {
-                    self.run_until(through, Departure::AfterAgents)
-                }
-                SessionInput::Shutdown => self.shut_down(now),
-                SessionInput::OpenNow => {
-                    (self.is_open_wanted, self.last_activity) = (!self.is_open(), now);
-                    self.out.is_urgent = true;
-                }
-                SessionInput::Report(report) => self.report(now, report),
-            }
-        }
+        inputs.into_iter().for_each(|input| self.take(input));
         self.tick(now);
         self.hold_for_budget();
         self.advance(now);
         self.count_time();
         self.update_wait();
         self.take_steps(now)
+    }
+
+    fn take(&mut self, input: SessionInput) {
+        let now = self.now.instant;
+        match input {
+            SessionInput::Oversight(oversight) => self.oversee(*oversight),
+            SessionInput::Queued(prompt) => self.enqueue(prompt),
+            SessionInput::Command(number, command) => self.command(now, number, command),
+            SessionInput::Drive => self.run_until(i64::MAX, Departure::Stay),
+            SessionInput::Tend => self.run_until(0, Departure::Tend),
+            SessionInput::HandOver => self.run_until(0, Departure::HandOver),
+            SessionInput::Flush => self.out.is_urgent = true,
+            SessionInput::Release(through) => self.run_until(through, Departure::Release),
+            SessionInput::ReleaseAfterAgents(through) => {
+                self.run_until(through, Departure::AfterAgents)
+            }
+            SessionInput::Shutdown => self.shut_down(now),
+            SessionInput::OpenNow => {
+                (self.is_open_wanted, self.last_activity) = (!self.is_open(), now);
+                self.out.is_urgent = true;
+            }
+            SessionInput::Report(report) => self.report(now, report),
+        }
     }
 
     fn oversee(&mut self, oversight: Oversight) {

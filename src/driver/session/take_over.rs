@@ -1,7 +1,7 @@
 //! Goes on with a session whose engine has outlived its last owner.
 //!
 //! Call [`restore`](SessionMachine::restore) in the place of `replay` and `recover`. Then give the machine the
-//! deltas that were stored after it was saved, and the reports that it has not had, and call
+//! deltas that were stored after it was saved, its inputs, and the reports that it has not had, and call
 //! [`resume`](SessionMachine::resume).
 
 use std::collections::BTreeMap;
@@ -9,10 +9,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Moment, Pending, Scope, SessionMachine,
+    Ceilings, InboxCommand, Moment, Pending, Scope, SessionInput, SessionMachine,
     asks::Asks,
     engine_state::{EnginePhase, EngineState},
     items::Items,
+    leaving::STOP_GRACE,
     spending::Meter,
     turn::RunningTurn,
 };
@@ -25,6 +26,7 @@ macro_rules! saved_fields {
         pub struct SavedSession {
             $($name: $kind,)*
             is_interrupting: bool,
+            pub ceilings: Ceilings,
         }
 
         impl SessionMachine {
@@ -34,8 +36,10 @@ macro_rules! saved_fields {
                 struct Borrowed<'a> {
                     $($name: &'a $kind,)*
                     is_interrupting: bool,
+                    ceilings: Ceilings,
                 }
-                Borrowed { $($name: &self.$name,)* is_interrupting: self.interrupt_deadline.is_some() }
+                let (is_interrupting, ceilings) = (self.interrupt_deadline.is_some(), self.setup.ceilings);
+                Borrowed { $($name: &self.$name,)* is_interrupting, ceilings }
             }
 
             /// `then` is when it was saved.
@@ -81,6 +85,23 @@ impl SessionMachine {
         }
     }
 
+    /// For a process that only stands in for the one that set these.
+    pub fn also_obey(&mut self, ceilings: Ceilings) {
+        let Ceilings { turn, session } = self.setup.ceilings;
+        self.setup.ceilings = Ceilings {
+            turn: turn.within(ceilings.turn),
+            session: session.within(ceilings.session),
+        };
+    }
+
+    /// Takes the inputs that the missed reports must find in place: the queue, and any stop or interrupt. An
+    /// answer is left, since its ask may have been withdrawn.
+    pub fn prepare_to_catch_up(&mut self, inputs: &mut Vec<SessionInput>) {
+        let goes_first =
+            |input: &mut _| !matches!(input, SessionInput::Command(_, InboxCommand::Answer { .. }));
+        inputs.extract_if(.., goes_first).for_each(|input| self.take(input));
+    }
+
     /// Reports count from the moment at which the engine gave them, so a turn that ended or asked long ago
     /// has not been using its budget since.
     pub fn catch_up(&mut self, then: Moment, reports: Vec<Report>) {
@@ -98,6 +119,7 @@ impl SessionMachine {
         self.last_activity = now.instant;
         self.interrupt_deadline =
             self.interrupt_deadline.map(|_| now.instant + self.setup.limits.interrupt);
+        self.stop.iter_mut().for_each(|stop| stop.deadline = now.instant + STOP_GRACE);
         // The last owner's last commit may have been a quiet one.
         (self.commits.owes_announcement, self.out.is_urgent) = (true, true);
     }

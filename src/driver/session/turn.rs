@@ -4,7 +4,9 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Delivery, PromptKind, Record, Scope, SessionMachine, leaving::Departure};
+use super::{
+    Delivery, PromptKind, Record, Scope, SessionMachine, items::fingerprint, leaving::Departure,
+};
 use crate::{
     Payload, TurnId, TurnResult, TurnStatus,
     driver::{
@@ -19,12 +21,13 @@ pub struct RunningTurn {
     pub turn: TurnId,
     /// Whether this connection has confirmed it. One restored from the store has not been.
     pub is_heard: bool,
-    last_diff: String,
+    /// Its fingerprint.
+    last_diff: Option<u64>,
 }
 
 impl RunningTurn {
     pub fn new(turn: TurnId) -> Self {
-        Self { turn, is_heard: false, last_diff: String::new() }
+        Self { turn, is_heard: false, last_diff: None }
     }
 }
 
@@ -175,8 +178,14 @@ impl SessionMachine {
         match (&mut self.running, &payload) {
             _ if scope.agent.is_some() => {}
             // Codex sends the same diff again after every response.
-            (Some(running), Payload::Diff(diff)) if running.last_diff == diff.diff => return,
-            (Some(running), Payload::Diff(diff)) => running.last_diff.clone_from(&diff.diff),
+            (Some(running), Payload::Diff(diff))
+                if running.last_diff == Some(fingerprint(&diff.diff)) =>
+            {
+                return;
+            }
+            (Some(running), Payload::Diff(diff)) => {
+                running.last_diff = Some(fingerprint(&diff.diff))
+            }
             (Some(_), _) => {}
             (None, _) => scope.turn = self.sent.as_ref().map(|sent| sent.turn.clone()),
         }

@@ -68,6 +68,14 @@ impl Local {
                 .filter(|info| info.last_seq > 0)
                 .for_each(|info| self.written_folders.note(info));
         }
+        // A session that was taken over has its engine and its background commands, even if it is idle.
+        for live in self.service.live_sessions().await? {
+            if live.owner.is_some_and(|owner| owner.pid == std::process::id()) {
+                let _ = self
+                    .claim_folder(&self.service.session(&live.session).await?.info().await?)
+                    .await;
+            }
+        }
         for info in self.service.sessions(self.listing(usize::MAX).unfinished()).await? {
             if let Err(problem) = self.recover(&info).await {
                 tracing::warn!(session = %info.id, code = problem.code, "queue not resumed");

@@ -39,6 +39,8 @@ pub struct Journal {
 #[derive(Serialize, Deserialize)]
 pub struct State {
     pub family: Family,
+    /// The dialect keeps them for life. With others, the same steps would have other effects.
+    limits: Vec<(String, String)>,
     dialect: AnyDialect,
     /// The numbers of the last step and the last output, and the time of that step.
     pub step: u64,
@@ -81,13 +83,30 @@ pub struct Snapshot {
 impl Journal {
     pub fn new(now: Instant, limits: Arc<Limits>, family: Family, dialect: AnyDialect) -> Self {
         let (time, leases) = Default::default();
-        let state =
-            State { family, dialect, step: 0, output: 0, time, leases, has_shaken_hands: false };
+        let state = State {
+            family,
+            limits: limits.entries(),
+            dialect,
+            step: 0,
+            output: 0,
+            time,
+            leases,
+            has_shaken_hands: false,
+        };
         Self::of(state, Context { origin: now, limits, outside: OUTSIDE })
     }
 
-    pub fn restore(now: Instant, limits: Arc<Limits>, saved: &[u8]) -> io::Result<Self> {
-        let context = Context { origin: now, limits, outside: OUTSIDE };
+    pub fn restore(now: Instant, saved: &[u8]) -> io::Result<Self> {
+        #[derive(Deserialize)]
+        struct OnlyLimits {
+            limits: Vec<(String, String)>,
+        }
+        let mut limits = Limits::default();
+        for (name, value) in serde_json::from_slice::<OnlyLimits>(saved)?.limits {
+            // One that this version does not know is of no use to it.
+            let _ = limits.set(&name, &value);
+        }
+        let context = Context { origin: now, limits: Arc::new(limits), outside: OUTSIDE };
         Ok(Self::of(context.restore(saved)?, context))
     }
 
@@ -194,5 +213,75 @@ impl Journal {
         let state = self.context.save(&self.state)?;
         (self.unsaved_bytes, self.state_bytes) = (0, state.len());
         Ok(Snapshot { step: self.state.step, output: self.state.output, state })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Answer, driver::protocol::Report};
+
+    /// Each was saved with this ask open on this lease.
+    const SAVED: [(&str, LeaseId, &str); 4] = [
+        ("codex", 2, "0 be6e406c-ac0d-4293-b8d0-e7345f6d8bd5 be6e406c_1"),
+        ("claude", 1, "e0883da2-5356-429d-a45b-3f2206e411a8"),
+        ("opencode", 1, "0"),
+        ("gemini", 1, "0"),
+    ];
+
+    fn restore(name: &str) -> Journal {
+        let saved =
+            std::fs::read(format!("{}/fixtures/kept/{name}.json", env!("CARGO_MANIFEST_DIR")));
+        Journal::restore(Instant::now(), &saved.unwrap()).unwrap()
+    }
+
+    fn frames(outputs: Vec<DialectOutput>) -> Vec<String> {
+        let frame = |output| match output {
+            DialectOutput::Write(frame) => Some(frame),
+            DialectOutput::Report(_, Report::Gone { error, .. }) | DialectOutput::Broken(error) => {
+                panic!("{error}")
+            }
+            _ => None,
+        };
+        outputs.into_iter().filter_map(frame).collect()
+    }
+
+    #[test]
+    fn a_state_that_a_release_saved_can_be_answered_and_its_step_replayed() {
+        for (name, lease_id, key) in SAVED {
+            let (mut first, mut second) = (restore(name), restore(name));
+            let answer = Input::Order(
+                lease_id,
+                Order::Answer { key: key.into(), answer: Answer::accept() },
+                Some(9),
+            );
+            let (outputs, note) =
+                first.step(Instant::now(), SystemTime::now(), answer, &[]).unwrap();
+            let written = frames(outputs);
+            assert!(
+                written.len() == 1
+                    && ["accept", "allow", "once"].iter().any(|word| written[0].contains(word)),
+                "{written:?}"
+            );
+            assert_eq!(
+                frames(second.replay(second.read_note(note.as_bytes()).unwrap(), &[])),
+                written
+            );
+            assert_eq!(
+                (second.state.step, second.state.leases[&lease_id].orders),
+                (first.state.step, 9)
+            );
+        }
+    }
+
+    #[test]
+    fn an_engine_keeps_the_limits_that_it_was_started_with() {
+        let (now, mut limits) = (Instant::now(), Limits::default());
+        limits.set("liveness", "1s 500ms").unwrap();
+        let dialect =
+            AnyDialect::Codex(crate::driver::codex::Connection::new(now, Arc::default()).into());
+        let saved =
+            Journal::new(now, limits.clone().into(), Family::CODEX, dialect).snapshot().unwrap();
+        assert_eq!(*Journal::restore(now, saved.state.as_bytes()).unwrap().context.limits, limits);
     }
 }

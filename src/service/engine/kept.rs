@@ -5,7 +5,6 @@
 
 use std::{
     io,
-    path::Path,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
@@ -91,18 +90,26 @@ impl EngineActor {
         &mut self,
         row: &FamilyRow,
         launch: &Launch,
-        keeper: (&Path, Duration),
     ) -> Result<RelayEnd, EngineFailure> {
+        self.start_gate = super::start_gate(launch, row).await;
         let (now, limits, keepers) = (self.clock.now(), &self.pool.limits, &self.pool.keepers);
+        let (program, keep) = keepers.ours.clone().unwrap_or_default();
         let mut journal =
             Journal::new(now, limits.clone(), row.family.clone(), row.dialect(now, limits.clone()));
         let start = async {
             let (files, tag, first) =
                 (keepers.files(&self.id), keepers.tag(&self.id), journal.snapshot()?);
-            KeeperLink::start(files, keeper, (launch, &tag), limits.frame_bytes, &first.state).await
+            KeeperLink::start(
+                files,
+                (&program, keep),
+                (launch, &tag),
+                limits.frame_bytes,
+                &first.state,
+            )
+            .await
         };
         let link = start.await.map_err(|error| {
-            let error = format!("cannot start {} as a keeper: {error}", keeper.0.display());
+            let error = format!("cannot start {} as a keeper: {error}", program.display());
             tracing::warn!(error, "engine not started");
             Error::engine(error)
         })?;
@@ -144,28 +151,39 @@ impl EngineActor {
             }
             let is_parting = self.holders.values().all(|holder| holder.saving.wants_hand_over)
                 && self.pool.retire(&self.id, self.holders.len());
-            let must_save =
-                is_parting || kept.snapshot.is_none() && kept.journal.snapshots_due() > 0;
-            if self.share(kept, must_save).await.is_err() {
-                return Ok(RelayEnd::Disconnected);
-            } else if is_parting {
-                let _ = tokio::time::timeout(PARTING_PATIENCE, self.finish_saving(kept)).await;
+            if is_parting {
+                self.part(kept).await;
                 return Ok(RelayEnd::HandedOver);
             }
-            // What a slow session has not saved stays in the keeper, so the engine waits for it.
-            let is_free = kept.snapshot.is_none() || kept.journal.snapshots_due() < 2;
-            let tick = kept.journal.poll_timeout().filter(|_| is_free);
+            let must_save = kept.snapshot.is_none() && kept.journal.snapshots_due() > 0;
+            if self.share(kept, must_save).await.is_err() {
+                return Ok(RelayEnd::Disconnected);
+            }
+            // What a slow session has not saved stays in the keeper, so the engine waits for it. The clock
+            // counts this as a stall.
+            if kept.snapshot.is_some()
+                && kept.journal.snapshots_due() > 1
+                && let Some(message) = self.inbox.recv().await
+            {
+                self.receive_kept(message, kept).await?;
+                continue;
+            }
+            let tick = kept.journal.poll_timeout();
             tokio::select! {
                            biased;
                            Some(message) = self.inbox.recv() => self.receive_kept(message, kept).await?,
-                           output = kept.link.next(), if is_free => {
-                               let Some(output) = output else { return Ok(RelayEnd::Disconnected) };
+                           output = kept.link.next() => {
+                               let Some(output) = output else {
+                        // The keeper is about to be ended, and may have the only copy of a turn's end.
+                        self.part(kept).await;
+                        return Ok(RelayEnd::Disconnected);
+                    };
                                let outputs = kept.read(self.clock.now(), output, (&self.pool.recorder, &self.id));
             kept.outputs.extend(outputs.map_err(unnoted)?);
                            }
                            () = self.clock.sleep_until(tick.into_iter().chain(self.held_until).min()) => {}
                        }
-            if is_free && kept.journal.poll_timeout().is_some_and(|time| time <= self.clock.now()) {
+            if kept.journal.poll_timeout().is_some_and(|time| time <= self.clock.now()) {
                 self.step(kept, Input::Tick)?;
             }
         }
@@ -254,17 +272,26 @@ impl EngineActor {
         }
     }
 
-    /// Orders are dropped from here on. Their sessions have stored them, for the next process to send.
-    async fn finish_saving(&mut self, kept: &mut KeptEngine) -> io::Result<()> {
-        while kept.snapshot.is_some()
-            && let Some(message) = self.inbox.recv().await
-        {
-            if let EngineMessage::Saved(lease_id, step) = message {
-                self.saved(lease_id, step);
+    /// Has the sessions save, and then the keeper. Orders are dropped from here on: their sessions have stored
+    /// them, for the next process to send.
+    async fn part(&mut self, kept: &mut KeptEngine) {
+        if self.share(kept, true).await.is_err() {
+            return;
+        }
+        let save = async {
+            while kept.snapshot.is_some()
+                && let Some(message) = self.inbox.recv().await
+            {
+                match message {
+                    EngineMessage::Saved(lease_id, step) => self.saved(lease_id, step),
+                    EngineMessage::Join(lease_id, sender) => self.join(lease_id, sender),
+                    _ => {}
+                }
                 self.save_if_ready(kept).await?;
             }
-        }
-        Ok(())
+            io::Result::Ok(())
+        };
+        let _ = tokio::time::timeout(PARTING_PATIENCE, save).await;
     }
 
     fn saved(&mut self, lease_id: LeaseId, step: u64) {

@@ -99,6 +99,7 @@ pub async fn run(
     let work = async {
         match target {
             Target::Local(launch) => engine.run_local(&row, &launch).await,
+            Target::Kept(launch) => Box::pin(engine.run_kept(&row, &launch)).await,
             Target::Remote(endpoint) => engine.run_remote(&row, &endpoint).await,
         }
     };
@@ -134,9 +135,6 @@ impl EngineActor {
         launch: &Launch,
     ) -> Result<RelayEnd, EngineFailure> {
         self.start_gate = start_gate(launch, row).await;
-        if let Some((keeper, keep)) = self.pool.keepers.ours.clone() {
-            return Box::pin(self.run_kept(row, launch, (&keeper, keep))).await;
-        }
         let stdio = Stdio::spawn(
             launch,
             &tag_variable(&self.id),

@@ -59,7 +59,7 @@ impl TakenOver {
             return Ok(None);
         };
         let catch_up = async {
-            let journal = Journal::restore(Instant::now(), pool.limits.clone(), &backlog.state)?;
+            let journal = Journal::restore(Instant::now(), &backlog.state)?;
             let mut taken = Self {
                 pool: pool.clone(),
                 id: id.into(),

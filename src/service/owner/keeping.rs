@@ -56,12 +56,17 @@ impl OwnedSession<'_> {
                 return Ok(false);
             }
         };
-        let mut kept = KeptSession::taken_over(stored, saved.progress);
+        let kept = KeptSession::taken_over(stored, saved.progress);
         let (heard, lost_orders) = (kept.progress.heard, kept.lost_orders(orders)?);
+        if self.shared.config.keep.is_none() {
+            self.machine.also_obey(saved.machine.ceilings);
+        }
         self.machine.restore(then, saved.machine);
         self.checkpoints.iter_mut().for_each(|checkpoints| checkpoints.turns = saved.turns.clone());
-        self.lease = lease;
+        (self.lease, self.kept) = (lease, Some(kept));
         self.replay(seq, SessionMachine::already_stored).await?;
+        self.read_inbox().await?;
+        self.machine.prepare_to_catch_up(&mut self.inputs);
         for Missed { step, at, reports } in missed.into_iter().filter(|missed| missed.step > heard)
         {
             if let Some(checkpoints) = &mut self.checkpoints
@@ -69,11 +74,10 @@ impl OwnedSession<'_> {
             {
                 checkpoints.ended_at = Some(at);
             }
-            kept.progress.heard = step;
+            self.kept.iter_mut().for_each(|kept| kept.progress.heard = step);
             self.machine.catch_up(moment_of(at, back_at), reports);
         }
         self.machine.resume(back_at);
-        self.kept = Some(kept);
         if self.lease.is_none() {
             self.lease_ended();
             return Ok(true);

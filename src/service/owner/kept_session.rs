@@ -121,3 +121,39 @@ pub fn moment_of(wall: SystemTime, now: Moment) -> Moment {
 fn unusable(error: serde_json::Error) -> Error {
     Error::engine(format!("the state of a kept session is unusable at column {}", error.column()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::service::outside::OUTSIDE;
+
+    #[test]
+    fn a_state_that_a_release_stored_can_be_read() {
+        let stored =
+            std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/kept/session.json"))
+                .unwrap();
+        let context = Context {
+            origin: std::time::Instant::now(),
+            limits: Default::default(),
+            outside: OUTSIDE,
+        };
+        assert_eq!(context.restore::<Saved>(&stored).unwrap().progress.heard, 623);
+    }
+
+    #[test]
+    fn only_the_orders_that_did_not_arrive_are_sent_again() {
+        let mut kept = KeptSession::opening("engine".into(), 1);
+        let answer = Order::Answer { key: "7".into(), answer: crate::Answer::accept() };
+        let numbers = [Order::WatchCost, answer, Order::Interrupt]
+            .map(|order| kept.number(&Step::Order(order)).unwrap());
+        assert_eq!(numbers, [2, 3, 4].map(Some));
+        kept.marked(Mark { step: 5, orders: 2, must_save: false });
+        assert!(
+            matches!(&kept.lost_orders(2).unwrap()[..], [(Step::Order(Order::Answer { key, .. }), Some(3)), _] if key == "7")
+        );
+        assert!(matches!(
+            kept.lost_orders(3).unwrap()[..],
+            [(Step::Order(Order::Interrupt), Some(4))]
+        ));
+    }
+}

@@ -372,7 +372,7 @@ impl OwnedSession<'_> {
         } else if let Some(command) = &opening.setup {
             self.shared.lease_for_setup(&spec, command, &opening.tag)
         } else {
-            self.shared.lease_unless_taken(&spec, &mut opening, self.early_lease.take()).await
+            self.shared.lease_for_session(&spec, &mut opening, self.early_lease.take()).await
         };
         match lease {
             Ok(lease) => {

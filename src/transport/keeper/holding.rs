@@ -144,7 +144,7 @@ impl Keeper {
                 Happening::Told(Err(_)) if self.state.is_none() => return Ok(()),
                 Happening::Told(Err(_)) => {
                     if let Some(keep) = client.take().and_then(|client| client.keep) {
-                        self.deadline = Instant::now() + keep.min(Limits::NEVER);
+                        self.wait_for(keep);
                     }
                     self.sent = 0;
                     self.waiting_bytes = self.outputs.iter().map(Output::cost).sum();
@@ -158,6 +158,8 @@ impl Keeper {
                     *client = Some(self.welcome(next)?)
                 }
                 Happening::Admitted(mut next) => {
+                    // It will try again, so the engine must outlast the client that is in its way.
+                    next.keep.into_iter().for_each(|keep| self.wait_for(keep));
                     let mut refusal = Outbound::default();
                     refusal.push(&FromKeeper::Busy, &[])?;
                     let _ = refusal.flush(&mut next.socket).await;
@@ -175,6 +177,10 @@ impl Keeper {
                 }
             }
         }
+    }
+
+    fn wait_for(&mut self, keep: Duration) {
+        self.deadline = Instant::now() + keep.min(Limits::NEVER);
     }
 
     fn welcome(&self, Admitted { socket, keep, will_start }: Admitted) -> io::Result<Client> {
@@ -259,9 +265,10 @@ impl Keeper {
             ToKeeper::Save { step, output } => {
                 self.state = Some(body);
                 self.notes.retain(|(through, _)| *through > step);
-                while self.sent > 0
-                    && self.outputs.pop_front_if(|oldest| oldest.number <= output).is_some()
-                {
+                // No state says that the engine has ended.
+                let is_needless =
+                    |oldest: &mut Output| oldest.number <= output && !oldest.body.is_empty();
+                while self.sent > 0 && self.outputs.pop_front_if(is_needless).is_some() {
                     self.sent -= 1;
                 }
             }

@@ -316,7 +316,10 @@ fn errors(result: &Value) -> String {
 
 /// Asks for our hook before each tool. The instructions go here to stay out of argv.
 pub fn initialize(instructions: Option<&str>) -> String {
-    let mut request = json!({"subtype": "initialize", "hooks": {"PreToolUse": [{"hookCallbackIds": ["posture"]}]}});
+    /// It must wait for us while we are suspended or restarting. This is near the most that a timer of its takes.
+    const HOOK_SECONDS: u64 = 2_000_000;
+    let hook = json!({"hookCallbackIds": ["posture"], "timeout": HOOK_SECONDS});
+    let mut request = json!({"subtype": "initialize", "hooks": {"PreToolUse": [hook]}});
     if let Some(instructions) = instructions {
         request["appendSystemPrompt"] = instructions.into();
     }

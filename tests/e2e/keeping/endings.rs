@@ -25,6 +25,10 @@ cases! {
         a_server_without_the_flag_finishes_the_turns_and_keeps_nothing,
         a_state_that_cannot_be_read_loses_the_turn_and_leaves_nothing,
         a_program_keeps_its_engines_by_its_config,
+        a_stop_accepts_nothing_that_was_asked_meanwhile,
+        a_visitor_that_outstays_the_time_leaves_the_engine_to_a_waiting_server,
+        a_repairs_agent_is_not_kept,
+        an_idle_kept_session_can_be_rewound,
     ]
     STAND_IN: [keeping_is_refused_where_it_cannot_work, an_engine_that_cannot_start_is_named]
 }
@@ -216,4 +220,62 @@ async fn an_engine_that_cannot_start_is_named(lab: &Lab) {
         .keeper(TURNWIRE);
     let (_, turn) = lab.open(config).await.start(lab.spec(), "hello").await.unwrap();
     assert_has(Transcript::of_turn(&turn).await.one("turn_result"), "no licence");
+}
+
+async fn a_stop_accepts_nothing_that_was_asked_meanwhile(lab: &Lab) {
+    let api = lab.keeping().await;
+    let session = lab.asking_session(&api, json!({})).await;
+    let prompt = json!({"text": "stream: 10 0.05\nrun-escalated: touch ran", "approve": "accept"});
+    api.prompt_with(&session, prompt).await.until("text_delta").await;
+    api.kill().await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    lab.cli(&["stop", id_of(&session)]).await.exits(0);
+    assert_eq!(lab.log(id_of(&session)).await.one("approval_resolved")["decision"], "cancel");
+    assert!(!lab.inside("ran").exists());
+}
+
+async fn a_visitor_that_outstays_the_time_leaves_the_engine_to_a_waiting_server(lab: &Lab) {
+    let api = lab.serve(&["--keep", "4s"]).await;
+    let session = run_endlessly(lab, &api).await;
+    let visitor = lab.service().await;
+    api.kill().await;
+    let handle = visitor.session(&id_of(&session).parse().unwrap()).await.unwrap();
+    handle.amend(|spec| spec.ask_timeout(Duration::from_secs(3600))).await.unwrap();
+    let api = lab.serve(&["--keep", "4s"]).await;
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    visitor.shutdown().await;
+    let is_servers = async || {
+        let live = lab.cli(&["status", "--json"]).await.exits(0).stdout;
+        live.contains("turnwire serve")
+    };
+    eventually("the server has the session", is_servers).await;
+    assert!(
+        api.transcript(&session).await.statuses().is_empty()
+            && processes::is_running(lab, "sleep 600")
+    );
+    lab.end_keeping(api, &[&session]).await;
+}
+
+async fn a_repairs_agent_is_not_kept(lab: &Lab) {
+    lab.project(&crate::repair::project::SHELL).await;
+    lab.agent("run: sleep 600");
+    let api = crate::http::repairs::serve_repairs(lab, &["--keep", "10m"]).await;
+    let repair = api
+        .post("/v1/repairs", json!({"cwd": ".", "detached": true, "interactive": true}))
+        .await
+        .is(201);
+    eventually("the agent works", async || processes::is_running(lab, "sleep 600")).await;
+    assert!(!lab.sent("thread/start").is_empty() && processes::keepers(lab).is_empty());
+    api.kill().await;
+    assert_eq!(lab.log(&text(&repair["session"])).await.statuses(), ["lost"]);
+}
+
+async fn an_idle_kept_session_can_be_rewound(lab: &Lab) {
+    lab.clean_project().await;
+    let api = lab.keeping().await;
+    let session = lab.asking_session(&api, json!({})).await;
+    api.prompt(&session, "patch: made").await.rest().await;
+    api.stop().await;
+    lab.cli(&["rewind", id_of(&session), "last"]).await.exits(0);
+    assert!(!lab.inside("made").exists());
 }

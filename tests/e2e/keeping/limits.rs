@@ -12,6 +12,8 @@ cases! {
     NEWEST: [
         a_budget_or_timeout_that_passed_takes_effect_on_return,
         a_full_buffer_loses_nothing_of_the_real_codex,
+        a_login_that_expired_meanwhile_holds_the_queue,
+        nested_folders_still_take_turns,
         a_sandboxed_command_cannot_become_the_keepers_client,
     ]
     STAND_IN: [a_full_buffer_pauses_the_engine, large_frames_and_floods_pass_through_a_keeper]
@@ -182,4 +184,42 @@ async fn a_sandboxed_command_cannot_become_the_keepers_client(lab: &Lab) {
     assert_eq!(lab.outside("data/keepers").metadata().unwrap().permissions().mode() & 0o777, 0o700);
 
     lab.end_keeping(lab.keeping().await, &[&session]).await;
+}
+
+async fn a_login_that_expired_meanwhile_holds_the_queue(lab: &Lab) {
+    let api = lab.keeping().await;
+    let session = lab.asking_session(&api, json!({})).await;
+    api.prompt(&session, &format!("run: {GATE}\nfail: 401")).await;
+    let queued = api.prompt(&session, "say: later").await;
+    lab.until_at_gate().await;
+    api.kill().await;
+    drop(queued);
+    lab.open_gate();
+    eventually("the model refuses", async || lab.calls() > 1).await;
+    sleep(Duration::from_secs(3)).await;
+
+    let api = lab.keeping().await;
+    eventually("the queue is held", async || !api.get(&session).await.is(200)["held"].is_null())
+        .await;
+    assert!(!lab.model_saw("say: later"));
+    lab.end_keeping(api, &[&session]).await;
+}
+
+async fn nested_folders_still_take_turns(lab: &Lab) {
+    let flags = ["--keep", "10m", "--max-posture", "workspace-write"];
+    let api = lab.serve(&flags).await;
+    lab.write("inner/file", "");
+    let outer = api.session("workspace-write").await;
+    api.prompt(&outer, "hello").await.rest().await;
+    api.stop().await;
+
+    let api = lab.serve(&flags).await;
+    let made = api
+        .post("/v1/sessions", json!({"cwd": "inner", "posture": "workspace-write"}))
+        .await
+        .is(201);
+    let inner = format!("/v1/sessions/{}", made["id"].as_str().unwrap());
+    api.prompt(&inner, "hello").await.rest().await;
+    assert_eq!(api.transcript(&outer).await.each("lifecycle", "reason"), ["release"]);
+    lab.end_keeping(api, &[&inner]).await;
 }

@@ -19,6 +19,7 @@ cases! {
     ONE_OF_EACH: [an_answer_that_was_stored_is_sent_by_the_next_server, edits_made_while_away_have_their_diff]
     CODEX: [a_queue_a_steer_and_a_sub_agent_go_on]
     NEWEST: [a_host_hands_over_too, a_later_edit_of_the_users_is_not_rewound_unasked]
+    CLAUDE: [a_background_sub_agent_and_the_turn_that_it_starts_go_on]
     OPENCODE: [the_files_of_a_launch_last_as_long_as_its_engine]
 }
 
@@ -223,4 +224,28 @@ async fn the_files_of_a_launch_last_as_long_as_its_engine(lab: &Lab) {
     assert_has(lab.model().requests().last().unwrap().body(), "Always mention mauve.");
     lab.end_keeping(api, &[&session]).await;
     assert_eq!(files(), 0);
+}
+
+async fn a_background_sub_agent_and_the_turn_that_it_starts_go_on(lab: &Lab) {
+    lab.put(
+        "home/.claude/agents/behind.md",
+        "---\nname: behind\ndescription: Works behind\nbackground: true\n---\nWork.",
+    );
+    let mut api = lab.keeping().await;
+    let session = lab.asking_session(&api, json!({})).await;
+    let agent = json!({"description": "d", "prompt": "stream: 50 0.1", "subagent_type": "behind", "run_in_background": true});
+    let mut events = api.follow(&format!("{session}/events")).await;
+    api.prompt(&session, &format!("call: Agent {agent}\nstream: 20 0.1")).await;
+    for (kind, count) in [("turn_result", 1), ("turn_start", 2)] {
+        while events.seen.all(kind).len() < count {
+            events.next().await.unwrap();
+        }
+        api.stop().await;
+        api = lab.keeping().await;
+        events = api.follow(&format!("{session}/events")).await;
+    }
+    events.until("turn_result").await;
+    events.until("turn_result").await;
+    assert_eq!(events.seen.statuses(), ["completed"; 2]);
+    lab.end_keeping(api, &[&session]).await;
 }
