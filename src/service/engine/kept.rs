@@ -17,7 +17,7 @@ use crate::{
     Error,
     driver::protocol::{DialectOutput, LeaseId, Mark, Order},
     process::Launch,
-    service::{catch_panic, family::FamilyRow, recorder::Recorder},
+    service::{catch_panic, family::FamilyRow, pool::Pool},
     transport::keeper::{KeeperLink, Line, Output},
 };
 
@@ -25,6 +25,8 @@ use crate::{
 const PARTING_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct KeptEngine {
+    pub pool: Arc<Pool>,
+    pub id: String,
     pub link: KeeperLink,
     pub journal: Journal,
     /// From steps whose outputs have not been routed yet.
@@ -46,42 +48,32 @@ pub struct Saving {
 }
 
 impl KeptEngine {
-    pub fn new(link: KeeperLink, journal: Journal) -> Self {
-        Self { link, journal, outputs: Vec::new(), snapshot: None, files: Vec::new() }
+    pub fn new(pool: Arc<Pool>, id: String, link: KeeperLink, journal: Journal) -> Self {
+        Self { pool, id, link, journal, outputs: Vec::new(), snapshot: None, files: Vec::new() }
     }
 
-    pub fn read(
-        &mut self,
-        now: Instant,
-        output: Output,
-        log: (&Recorder, &str),
-    ) -> io::Result<Vec<DialectOutput>> {
-        for line in Line::all(&output.lines).take_while(|_| log.0.is_on()) {
+    pub fn read(&mut self, now: Instant, output: Output) -> io::Result<()> {
+        for line in Line::all(&output.lines).take_while(|_| self.pool.recorder.is_on()) {
             if let Line::Frame(frame) | Line::Oversized(frame) = line {
-                log.0.record(log.1, '<', frame);
+                self.pool.recorder.record(&self.id, '<', frame);
             }
         }
-        self.step(now, output.at, Input::Output(output.number), &output.lines, log)
+        self.step(now, output.at, Input::Output(output.number), &output.lines)
     }
 
-    /// Gives the step's outputs, but for its frames.
-    fn step(
-        &mut self,
-        now: Instant,
-        at: SystemTime,
-        input: Input,
-        lines: &[u8],
-        (recorder, id): (&Recorder, &str),
-    ) -> io::Result<Vec<DialectOutput>> {
-        let (mut outputs, note) = self.journal.step(now, at, input, lines)?;
+    fn step(&mut self, now: Instant, at: SystemTime, input: Input, lines: &[u8]) -> io::Result<()> {
+        let (outputs, note) = self.journal.step(now, at, input, lines)?;
         self.link.note(self.journal.state.step, &note);
-        outputs.retain(|output| {
-            let DialectOutput::Write(frame) = output else { return true };
-            recorder.record(id, '>', frame.as_bytes());
-            self.link.write(frame);
-            false
-        });
-        Ok(outputs)
+        for output in outputs {
+            match output {
+                DialectOutput::Write(frame) => {
+                    self.pool.recorder.record(&self.id, '>', frame.as_bytes());
+                    self.link.write(&frame);
+                }
+                output => self.outputs.push(output),
+            }
+        }
+        Ok(())
     }
 }
 
@@ -115,7 +107,7 @@ impl EngineActor {
         })?;
         self.pid = link.pid;
         tracing::info!(pid = self.pid, "engine started");
-        self.serve_kept(KeptEngine::new(link, journal)).await
+        self.serve_kept(KeptEngine::new(self.pool.clone(), self.id.clone(), link, journal)).await
     }
 
     pub(super) async fn serve_kept(
@@ -170,19 +162,18 @@ impl EngineActor {
             }
             let tick = kept.journal.poll_timeout();
             tokio::select! {
-                           biased;
-                           Some(message) = self.inbox.recv() => self.receive_kept(message, kept).await?,
-                           output = kept.link.next() => {
-                               let Some(output) = output else {
+                biased;
+                Some(message) = self.inbox.recv() => self.receive_kept(message, kept).await?,
+                output = kept.link.next() => match output {
+                    Some(output) => kept.read(self.clock.now(), output).map_err(unnoted)?,
+                    None => {
                         // The keeper is about to be ended, and may have the only copy of a turn's end.
                         self.part(kept).await;
                         return Ok(RelayEnd::Disconnected);
-                    };
-                               let outputs = kept.read(self.clock.now(), output, (&self.pool.recorder, &self.id));
-            kept.outputs.extend(outputs.map_err(unnoted)?);
-                           }
-                           () = self.clock.sleep_until(tick.into_iter().chain(self.held_until).min()) => {}
-                       }
+                    }
+                },
+                () = self.clock.sleep_until(tick.into_iter().chain(self.held_until).min()) => {}
+            }
             if kept.journal.poll_timeout().is_some_and(|time| time <= self.clock.now()) {
                 self.step(kept, Input::Tick)?;
             }
@@ -190,15 +181,7 @@ impl EngineActor {
     }
 
     fn step(&mut self, kept: &mut KeptEngine, input: Input) -> Result<(), Error> {
-        let outputs = kept.step(
-            self.clock.now(),
-            SystemTime::now(),
-            input,
-            &[],
-            (&self.pool.recorder, &self.id),
-        );
-        kept.outputs.extend(outputs.map_err(unnoted)?);
-        Ok(())
+        kept.step(self.clock.now(), SystemTime::now(), input, &[]).map_err(unnoted)
     }
 
     async fn receive_kept(

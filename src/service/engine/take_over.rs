@@ -26,9 +26,9 @@ use crate::{
 
 /// Dropping it leaves the engine with its keeper.
 pub struct TakenOver {
-    pool: Arc<Pool>,
-    id: String,
     kept: KeptEngine,
+    /// The outputs that are for the actor, and not for a session.
+    others: Vec<DialectOutput>,
     missed: BTreeMap<LeaseId, Vec<Missed>>,
 }
 
@@ -60,12 +60,8 @@ impl TakenOver {
         };
         let catch_up = async {
             let journal = Journal::restore(Instant::now(), &backlog.state)?;
-            let mut taken = Self {
-                pool: pool.clone(),
-                id: id.into(),
-                kept: KeptEngine::new(link, journal),
-                missed: BTreeMap::new(),
-            };
+            let kept = KeptEngine::new(pool.clone(), id.into(), link, journal);
+            let mut taken = Self { kept, others: Vec::new(), missed: BTreeMap::new() };
             taken.catch_up(backlog)?;
             taken.kept.link.flush().await?;
             Ok(Some(taken))
@@ -101,13 +97,14 @@ impl TakenOver {
         let now = Instant::now();
         for output in unread {
             let at = output.at;
-            let outputs = self.kept.read(now, output, (&self.pool.recorder, &self.id))?;
+            self.kept.read(now, output)?;
+            let outputs = std::mem::take(&mut self.kept.outputs);
             self.sort(at, outputs);
         }
         Ok(())
     }
 
-    /// Files the reports of the last step under their leases, and leaves the rest for the actor.
+    /// Files the reports of the last step under their leases.
     fn sort(&mut self, at: SystemTime, outputs: Vec<DialectOutput>) {
         let step = self.kept.journal.state.step;
         for output in outputs {
@@ -121,14 +118,16 @@ impl TakenOver {
                     }
                 }
                 DialectOutput::Write(_) => {}
-                output => self.kept.outputs.push(output),
+                output => self.others.push(output),
             }
         }
     }
 
     /// Starts the engine's actor.
     pub fn run(self) -> BTreeMap<LeaseId, Rejoined> {
-        let Self { pool, id, kept, missed } = self;
+        let Self { mut kept, others, missed } = self;
+        kept.outputs = others;
+        let (pool, id) = (kept.pool.clone(), kept.id.clone());
         let (state, (messages, inbox)) = (&kept.journal.state, mpsc::unbounded_channel());
         let mut engine = EngineActor::new(pool.clone(), id.clone(), state.family.clone(), inbox);
         (engine.pid, engine.has_shaken_hands) = (kept.link.pid, state.has_shaken_hands);
