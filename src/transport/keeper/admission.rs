@@ -26,8 +26,9 @@ const LONGEST_REQUEST: u64 = 4096;
 
 pub struct Admitted {
     pub socket: UnixStream,
+    /// With what it has sent after its request.
+    pub inbound: Inbound,
     pub keep: Option<Duration>,
-    pub will_start: bool,
 }
 
 pub async fn run(listener: UnixListener, files: KeeperFiles, admitted: mpsc::Sender<Admitted>) {
@@ -37,9 +38,9 @@ pub async fn run(listener: UnixListener, files: KeeperFiles, admitted: mpsc::Sen
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (proof, admitted) = (Proof(files.lock.with_extension(random())), admitted.clone());
+        let (files, admitted) = (files.clone(), admitted.clone());
         waiting.push_back(tokio::spawn(async move {
-            if let Ok(Ok(client)) = timeout(PATIENCE, examine(socket, proof)).await {
+            if let Ok(Ok(client)) = timeout(PATIENCE, examine(socket, &files)).await {
                 let _ = admitted.send(client).await;
             }
         }));
@@ -57,14 +58,16 @@ impl Drop for Proof {
     }
 }
 
-async fn examine(mut socket: UnixStream, proof: Proof) -> io::Result<Admitted> {
+pub async fn examine(mut socket: UnixStream, files: &KeeperFiles) -> io::Result<Admitted> {
+    let proof = Proof(files.lock.with_extension(random()));
     let name = proof.0.file_name().unwrap_or_default().to_string_lossy().into();
     let mut outbound = Outbound::default();
     outbound.push(&FromKeeper::Hello { version: VERSION, proof: name }, &[])?;
     outbound.flush(&mut socket).await?;
-    match Inbound::default().next(&mut (&mut socket).take(LONGEST_REQUEST)).await? {
-        (ToKeeper::Attach { keep, will_start }, _) if proof.0.exists() => {
-            Ok(Admitted { socket, keep, will_start })
+    let mut inbound = Inbound::default();
+    match inbound.next(&mut (&mut socket).take(LONGEST_REQUEST)).await? {
+        (ToKeeper::Attach { keep }, _) if proof.0.exists() => {
+            Ok(Admitted { socket, inbound, keep })
         }
         _ => Err(io::ErrorKind::PermissionDenied.into()),
     }

@@ -53,20 +53,27 @@ impl KeeperFiles {
         self.lock.with_extension("sock")
     }
 
-    /// Both files are made here and passed on, so the keeper counts as alive and reachable from the start.
+    /// Both files are made here and passed on, so the keeper counts as alive from the start. This gives its
+    /// first connection, without which it exits at once.
     #[cfg(unix)]
-    pub(super) fn spawn(&self, keeper: &Path, launch: &Launch, tag: &str) -> io::Result<()> {
-        use std::os::{fd::OwnedFd, unix::net::UnixListener};
+    pub(super) fn spawn(&self, keeper: &Path, launch: &Launch, tag: &str) -> io::Result<Socket> {
+        use std::os::{
+            fd::OwnedFd,
+            unix::net::{UnixListener, UnixStream},
+        };
 
         use crate::plumbing::{create_private_folder, private_file};
 
         self.lock.parent().map(create_private_folder).transpose()?;
+        let listener = OwnedFd::from(UnixListener::bind(self.socket())?);
+        let first = UnixStream::connect(self.socket())?;
+        first.set_nonblocking(true)?;
         let lock = private_file().open(&self.lock)?;
         lock.lock()?;
-        let listener = OwnedFd::from(UnixListener::bind(self.socket())?);
         let mut command = tokio::process::Command::new(keeper);
         command.arg("keeper").env_clear().envs(&launch.environment).env(tag, "1").current_dir("/");
-        command.stdin(listener).stdout(lock).stderr(std::process::Stdio::null()).spawn().map(drop)
+        command.stdin(listener).stdout(lock).stderr(std::process::Stdio::null()).spawn()?;
+        Socket::from_std(first)
     }
 
     #[cfg(unix)]
@@ -75,7 +82,7 @@ impl KeeperFiles {
     }
 
     #[cfg(not(unix))]
-    pub(super) fn spawn(&self, _: &Path, _: &Launch, _: &str) -> io::Result<()> {
+    pub(super) fn spawn(&self, _: &Path, _: &Launch, _: &str) -> io::Result<Socket> {
         Err(io::ErrorKind::Unsupported.into())
     }
 

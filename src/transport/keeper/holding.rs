@@ -31,8 +31,6 @@ use crate::{
 const WAITING_BYTES: usize = 2 << 20;
 /// What an output costs besides its body.
 const OUTPUT_OVERHEAD: usize = 192;
-/// For the process that has started us.
-const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 
 struct Keeper {
     engine: Option<Stdio>,
@@ -87,8 +85,6 @@ pub fn run() -> io::Result<()> {
     rustix::process::setsid()?;
     listener.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (admit, admitted) = mpsc::channel(1);
-        tokio::spawn(admission::run(UnixListener::from_std(listener)?, files.clone(), admit));
         let mut keeper = Keeper {
             engine: None,
             stderr: StderrLines::none(),
@@ -99,11 +95,11 @@ pub fn run() -> io::Result<()> {
             last_number: 0,
             sent: 0,
             waiting_bytes: 0,
-            deadline: Instant::now() + FIRST_PATIENCE,
+            deadline: Instant::now(),
         };
         // The client learns from the end of its connection that all is over.
         let mut client = None;
-        let outcome = keeper.serve(admitted, &mut client).await;
+        let outcome = keeper.serve(UnixListener::from_std(listener)?, &files, &mut client).await;
         keeper.stderr = StderrLines::none();
         if let Some(engine) = keeper.engine {
             engine.close().await;
@@ -116,9 +112,14 @@ pub fn run() -> io::Result<()> {
 impl Keeper {
     async fn serve(
         &mut self,
-        mut admitted: mpsc::Receiver<Admitted>,
+        listener: UnixListener,
+        files: &KeeperFiles,
         client: &mut Option<Client>,
     ) -> io::Result<()> {
+        let starter = admission::examine(listener.accept().await?.0, files).await?;
+        *client = Some(Client::new(starter));
+        let (admit, mut admitted) = mpsc::channel(1);
+        tokio::spawn(admission::run(listener, files.clone(), admit));
         let mut next_survey = Instant::now();
         loop {
             client.as_mut().map(|client| self.feed(client)).transpose()?;
@@ -152,11 +153,7 @@ impl Keeper {
                 Happening::Flushed(outcome) => {
                     client.iter_mut().for_each(|client| client.is_deaf = outcome.is_err())
                 }
-                Happening::Admitted(next)
-                    if is_alone && next.will_start == self.state.is_none() =>
-                {
-                    *client = Some(self.welcome(next)?)
-                }
+                Happening::Admitted(next) if is_alone => *client = Some(self.welcome(next)?),
                 Happening::Admitted(mut next) => {
                     // It will try again, so the engine must outlast the client that is in its way.
                     next.keep.into_iter().for_each(|keep| self.wait_for(keep));
@@ -183,23 +180,14 @@ impl Keeper {
         self.deadline = Instant::now() + keep.min(Limits::NEVER);
     }
 
-    fn welcome(&self, Admitted { socket, keep, will_start }: Admitted) -> io::Result<Client> {
-        let ((reader, writer), mut outbound) = (socket.into_split(), Outbound::default());
-        outbound.push(&FromKeeper::Attached, &[self.state.as_deref().unwrap_or_default()])?;
-        outbound.push(
-            &FromKeeper::Notes,
-            &Vec::from_iter(self.notes.iter().map(|(_, notes)| &notes[..])),
-        )?;
-        let behind_until = (!will_start).then_some(self.last_number);
-        Ok(Client {
-            reader,
-            writer,
-            inbound: Inbound::default(),
-            outbound,
-            keep,
-            behind_until,
-            is_deaf: false,
-        })
+    fn welcome(&self, admitted: Admitted) -> io::Result<Client> {
+        let mut client = Client { behind_until: Some(self.last_number), ..Client::new(admitted) };
+        let notes = Vec::from_iter(self.notes.iter().map(|(_, notes)| &notes[..]));
+        client
+            .outbound
+            .push(&FromKeeper::Attached, &[self.state.as_deref().unwrap_or_default()])?;
+        client.outbound.push(&FromKeeper::Notes, &notes)?;
+        Ok(client)
     }
 
     /// Gives the client its next outputs.
@@ -312,6 +300,21 @@ impl Keeper {
         };
         self.waiting_bytes += output.cost();
         self.outputs.push_back(output);
+    }
+}
+
+impl Client {
+    fn new(Admitted { socket, inbound, keep }: Admitted) -> Self {
+        let (reader, writer) = socket.into_split();
+        Self {
+            reader,
+            writer,
+            inbound,
+            outbound: Outbound::default(),
+            keep,
+            behind_until: None,
+            is_deaf: false,
+        }
     }
 }
 

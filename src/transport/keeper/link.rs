@@ -68,18 +68,11 @@ impl KeeperLink {
         state: &str,
     ) -> io::Result<Self> {
         let start = async {
-            files.spawn(keeper, launch, tag)?;
-            let mut link = Self::connect(
-                files.clone(),
-                tag,
-                ToKeeper::Attach { keep: Some(keep), will_start: true },
-            )
-            .await?;
+            let socket = files.spawn(keeper, launch, tag)?;
+            let mut link = Self::greet(socket, files.clone(), tag, Some(keep)).await?;
             let Launch { program, arguments, folder, .. } = launch.clone();
             let start =
                 ToKeeper::Start { program, arguments, folder, tag: tag.into(), frame_bytes };
-            // Until it has let us in, it would not keep what follows our request.
-            link.inbound.next::<FromKeeper>(&mut link.socket).await?;
             link.outbound.push(&start, &[state.as_bytes()])?;
             link.outbound.flush(&mut link.socket).await?;
             link.backlog().await?.ok_or(io::ErrorKind::ResourceBusy)?;
@@ -99,8 +92,7 @@ impl KeeperLink {
         keep: Option<Duration>,
     ) -> io::Result<Option<(Self, Backlog)>> {
         let attach = async {
-            let mut link =
-                Self::connect(files, tag, ToKeeper::Attach { keep, will_start: false }).await?;
+            let mut link = Self::greet(files.connect().await?, files, tag, keep).await?;
             Ok(link.backlog().await?.map(|backlog| (link, backlog)))
         };
         match in_time(attach).await {
@@ -123,9 +115,13 @@ impl KeeperLink {
         files.remove();
     }
 
-    async fn connect(files: KeeperFiles, tag: &str, request: ToKeeper) -> io::Result<Self> {
-        let (mut socket, mut inbound, mut outbound) =
-            (files.connect().await?, Inbound::default(), Outbound::default());
+    async fn greet(
+        mut socket: Socket,
+        files: KeeperFiles,
+        tag: &str,
+        keep: Option<Duration>,
+    ) -> io::Result<Self> {
+        let (mut inbound, mut outbound) = (Inbound::default(), Outbound::default());
         let (FromKeeper::Hello { version: VERSION, proof }, _) = inbound.next(&mut socket).await?
         else {
             return Err(io::Error::new(
@@ -134,7 +130,7 @@ impl KeeperLink {
             ));
         };
         File::create_new(files.lock.with_file_name(proof))?;
-        outbound.push(&request, &[])?;
+        outbound.push(&ToKeeper::Attach { keep }, &[])?;
         outbound.flush(&mut socket).await?;
         let (tree, notes, frames) = (ProcessTree::tagged(tag), Vec::new(), Vec::new());
         Ok(Self {

@@ -45,7 +45,7 @@ pub enum FromKeeper {
 #[serde(rename_all = "snake_case")]
 pub enum ToKeeper {
     /// `keep` is how long to wait for another client after this one. With none, the deadline stays as it is.
-    Attach { keep: Option<Duration>, will_start: bool },
+    Attach { keep: Option<Duration> },
     /// The body is the first state. The engine gets the keeper's environment.
     Start {
         program: PathBuf,

@@ -154,7 +154,7 @@ try:
     open(os.path.join(sys.argv[1], hello["proof"]), "x")
 except OSError:
     print("no proof")
-keeper.sendall(b'[{"attach":{"keep":null,"will_start":false}},0]\n')
+keeper.sendall(b'[{"attach":{"keep":null}},0]\n')
 print("told:", lines.readline().decode())
 "#;
 
