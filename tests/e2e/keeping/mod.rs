@@ -63,7 +63,12 @@ pub fn shape<'a>(events: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
         }
         format!("{} {payload}", text(&event["kind"]))
     };
-    events.into_iter().filter(|event| !text(&event["kind"]).ends_with("_delta")).map(line).collect()
+    let mut lines = Vec::from_iter(
+        events.into_iter().filter(|event| !text(&event["kind"]).ends_with("_delta")).map(line),
+    );
+    // Claude Code counts a response before or after it asks about its tool, as chance has it.
+    lines.sort_by_key(|line| line.starts_with("usage_update"));
+    lines
 }
 
 /// Each delta begins where the one before it ended.
