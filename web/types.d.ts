@@ -849,7 +849,7 @@ export interface components {
     Done: Record<string, never>;
     /** @description An engine, with only the postures that the server allows. */
     Engine: {
-      /** @description Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`, `instructions`, `config`, `connect`, `models`, `add_dirs`, `network`, `profile`, `token_budget` and `usd_budget`. */
+      /** @description Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`, `instructions`, `config`, `connect`, `models`, `add_dirs`, `network`, `profile`, `token_budget`, `usd_budget` and `plan`. */
       abilities: string[];
       /** @description The family. */
       engine: string;
@@ -904,7 +904,8 @@ export interface components {
       | components["schemas"]["RepairStageEvent"]
       | components["schemas"]["RepairResultEvent"]
       | components["schemas"]["RewoundEvent"]
-      | components["schemas"]["UsageUpdateEvent"];
+      | components["schemas"]["UsageUpdateEvent"]
+      | components["schemas"]["ProposedPlanEvent"];
     /** @description Each message's id is the `seq` of an Event, and its data is that Event. */
     EventStream: string;
     Events: {
@@ -1161,6 +1162,8 @@ export interface components {
       output_schema?: {
         [key: string]: unknown;
       } | null;
+      /** @description The agent plans in this turn, and edits nothing. */
+      plan?: boolean | null;
       text?: string | null;
     };
     NewRepair: {
@@ -1338,6 +1341,25 @@ export interface components {
       name: string;
       /** @description What it runs, in order. */
       steps: components["schemas"]["BuildStep"][];
+    };
+    /** @description The payload of `proposed_plan`. */
+    ProposedPlan: {
+      /** @description In Markdown. */
+      text: string;
+    };
+    ProposedPlanEvent: {
+      agent?: string;
+      /**
+       * @description discriminator enum property added by openapi-typescript
+       * @enum {string}
+       */
+      kind: "proposed_plan";
+      payload: components["schemas"]["ProposedPlan"];
+      seq: number;
+      session: components["schemas"]["Id"];
+      /** Format: date-time */
+      ts: string;
+      turn?: components["schemas"]["Id"];
     };
     /** @description One question of an ask. */
     Question: {

@@ -29,6 +29,12 @@ pub struct Memory {
     /// Whether the session's folder has changed since the engine last had the conversation open.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_moved: bool,
+    /// Whether the engine was last put into its plan mode.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_planning: bool,
+    /// Whether a turn has had a model of its own, which Claude Code would go on with when it resumes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub had_other_model: bool,
     /// The newest prompt that the engine took.
     pub last_taken: Option<TurnId>,
     pub receipts: Receipts,

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Answer, Ask, Error, Payload, Result, SessionSpec, TurnId, TurnStatus,
     payload::{Message, Phase, ToolCall, ToolResult, Usage},
-    vocabulary::{Content, Part},
+    vocabulary::{Content, Part, TurnOptions},
     wire::jsonrpc::Call,
 };
 
@@ -87,6 +87,15 @@ pub struct Opening {
     pub fresh_handle: Option<String>,
     /// A command to run instead of opening anything.
     pub setup: Option<String>,
+    /// Filled in by the service, for an engine that takes a turn's options only as it is launched.
+    #[serde(default)]
+    pub next_turn: NextTurn,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct NextTurn {
+    pub options: TurnOptions,
+    pub is_compaction: bool,
 }
 
 impl Opening {
@@ -102,12 +111,13 @@ impl Opening {
             terms: Terms::default(),
             fresh_handle: None,
             setup: None,
+            next_turn: NextTurn::default(),
         }
     }
 }
 
 /// Each prompt given to a dialect comes back exactly once, unless the connection goes first: as
-/// `TurnStarted` then `TurnEnded`, as `Merged`, as `Returned` or as `Dropped`.
+/// `TurnStarted` then `TurnEnded`, as `Merged`, as `Returned`, as `NeedsAnotherLaunch` or as `Dropped`.
 pub enum Report {
     /// The process that the conversation is in from now on. It comes from the service, not a dialect.
     EnginePid(Option<u32>),
@@ -133,6 +143,12 @@ pub enum Report {
     Merged(TurnId),
     /// The prompt is certainly not in the engine's memory.
     Returned(TurnId),
+    /// The same, because this engine was not launched with what the prompt needs.
+    NeedsAnotherLaunch(TurnId),
+    /// Whether the engine is in its plan mode, which outlasts the turn.
+    Planning(bool),
+    /// The engine was launched with a turn's own model.
+    OtherModel,
     /// The prompt ends with no turn.
     Dropped(TurnId, TurnStatus, Message),
     /// Something happened in the conversation, or in the sub-agent named.

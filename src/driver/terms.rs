@@ -1,6 +1,6 @@
 //! What the service tells a dialect about a session, beyond its spec.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -30,6 +30,9 @@ pub struct Terms {
     pub files: Option<Arc<dyn Send + Sync>>,
     /// `None` where the engine's disk is not ours.
     pub boundary: Option<Boundary>,
+    /// Where Claude Code may write its plan, in a turn that edits nothing else.
+    #[serde(default)]
+    pub plans_folder: Option<PathBuf>,
     pub acp: super::acp::AcpTerms,
 }
 
@@ -40,6 +43,13 @@ impl Terms {
 
     pub fn may_edit(&self, path: &str) -> bool {
         self.boundary.as_ref().is_some_and(|boundary| boundary.may_edit(path))
+    }
+
+    pub fn is_plan_file(&self, path: &str) -> bool {
+        let resolve = |path| (self.boundary.as_ref()?.outside.resolve)(path);
+        let folder = self.plans_folder.as_deref().and_then(resolve);
+        resolve(path.as_ref())
+            .is_some_and(|file| file.file_name().is_some() && file.parent() == folder.as_deref())
     }
 
     pub fn file_text(&self, path: &str) -> FileText {

@@ -242,6 +242,8 @@ bodies! {
             /// The JSON Schema that the answer is to fit.
             #[schemars(with = "Option<serde_json::Map<String, Value>>")]
             output_schema: Value,
+            /// The agent plans in this turn, and edits nothing.
+            plan: bool,
             /// The turn is interrupted, with the code `budget_spent`, if it goes on past this.
             budget: NewBudget,
         }

@@ -224,7 +224,7 @@ fn amendment<'a>(needs: Needs<'a>, change: &'a Amendment) -> Needs<'a> {
 #[rustfmt::skip]
 fn new_prompt<'a>(needs: Needs<'a>, new: &NewPrompt) -> Needs<'a> {
     let NewPrompt {
-        id: _, text: _, attachments: _, key: _, mode: _, approve: _, model: _, effort: _, output_schema: _, budget,
+        id: _, text: _, attachments: _, key: _, mode: _, approve: _, model: _, effort: _, output_schema: _, plan: _, budget,
     } = new;
     Needs { turn_budget: budget.as_ref().map(Budget::from), ..needs }
 }

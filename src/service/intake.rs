@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     Config, bounds, budgets,
-    family::{Ability, FamilyRow},
+    family::{Ability, FamilyRow, Protocol},
     launch,
 };
 use crate::{
@@ -248,6 +248,8 @@ fn check_settings(prompt: &Prompt, row: &FamilyRow) -> Result<()> {
     let options = &prompt.options;
     if prompt.mode == Mode::Steer {
         row.require(Ability::Steer)?;
+    } else if options.plan && !row.abilities.contains(&Ability::Plan) {
+        row.require(Ability::Plan)?;
     } else if *options != Default::default() {
         row.require(Ability::TurnOptions)?;
     }
@@ -255,7 +257,19 @@ fn check_settings(prompt: &Prompt, row: &FamilyRow) -> Result<()> {
         && (*options != Default::default() || prompt.budget != Budget::new())
     {
         return Err(Error::invalid(
-            "a steering prompt joins a running turn, so it cannot set a model, effort, output schema or budget",
+            "a steering prompt joins a running turn, so it cannot plan, or set a model, effort, output schema or budget",
+        ));
+    }
+    for (what, value) in [("model", &options.model), ("level of effort", &options.effort)] {
+        value
+            .as_ref()
+            .filter(|_| row.protocol == Protocol::StreamJson)
+            .map(|value| launch::argument(what, value))
+            .transpose()?;
+    }
+    if options.plan && options.output_schema.is_some() {
+        return Err(Error::invalid(
+            "the answer to a turn that plans is its plan, so it cannot have an output schema",
         ));
     }
     if options.output_schema.as_ref().is_some_and(|schema| !schema.is_object()) {

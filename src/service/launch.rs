@@ -1,7 +1,9 @@
 //! Makes the command that opens one session's engine.
 
+use std::sync::Arc;
+
 use super::family::{FamilyRow, Protocol};
-use crate::{Error, Result, driver::protocol::Opening, process::Launch};
+use crate::{Error, Posture, Result, driver::protocol::Opening, process::Launch};
 
 /// Completes `launch`, the one that any session of this family would have.
 pub async fn for_session(
@@ -10,6 +12,10 @@ pub async fn for_session(
     opening: &mut Opening,
     login_advice: String,
 ) -> Result<Launch> {
+    // Only a narrower posture has the hook that keeps a plan from editing.
+    if opening.next_turn.options.plan && opening.spec.posture == Posture::Unrestricted {
+        Arc::make_mut(&mut opening.spec).posture = Posture::Ask;
+    }
     let spec = opening.spec.clone();
     opening.terms = row.terms(&spec, login_advice)?;
     if row.protocol != Protocol::AppServer {

@@ -152,8 +152,8 @@ pub struct EngineInfo {
     /// The media types that it carries, besides text.
     pub media: Vec<String>,
     /// Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`,
-    /// `instructions`, `config`, `connect`, `models`, `add_dirs`, `network`, `profile`, `token_budget` and
-    /// `usd_budget`.
+    /// `instructions`, `config`, `connect`, `models`, `add_dirs`, `network`, `profile`, `token_budget`,
+    /// `usd_budget` and `plan`.
     pub abilities: Vec<String>,
 }
 

@@ -45,7 +45,7 @@ pub use live::{LiveSession, Owner, WaitingFor};
 pub(crate) use oversight::Oversight;
 pub use payload::{Payload, TurnResult, TurnStatus};
 pub use prompt::{ApprovalPolicy, Attachment, Mode, Prompt};
-pub(crate) use prompt::{Content, Part};
+pub(crate) use prompt::{Content, Part, TurnOptions};
 pub use rule::Rule;
 pub(crate) use spec::Environment;
 pub use spec::{HostTool, Posture, SessionSpec};

@@ -95,6 +95,8 @@ payloads! {
     Rewound(Box<Rewound>) = "rewound",
     /// What the turn has used so far.
     UsageUpdate(Box<UsageUpdate>) = "usage_update",
+    /// What the agent proposes to do, in a turn that was to plan. The turn's answer has it too.
+    ProposedPlan(ProposedPlan) = "proposed_plan",
 }
 
 /// The payload of `lifecycle`.
@@ -305,6 +307,15 @@ words! {
 pub struct Plan {
     /// The whole plan, in order.
     pub steps: Vec<Step>,
+}
+
+/// The payload of `proposed_plan`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct ProposedPlan {
+    /// In Markdown.
+    pub text: String,
 }
 
 /// One step of a [`Plan`].

@@ -90,6 +90,12 @@ impl Prompt {
         self.options.output_schema = Some(schema);
         self
     }
+
+    /// Has the agent plan in this turn, and edit nothing. Its plan comes as a `proposed_plan` event.
+    pub fn plan(mut self, plan: bool) -> Self {
+        self.options.plan = plan;
+        self
+    }
 }
 
 impl From<&str> for Prompt {
@@ -163,6 +169,8 @@ pub(crate) struct TurnOptions {
     pub effort: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output_schema: Option<Value>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub plan: bool,
 }
 
 /// A prompt after checking: what a dialect turns into its engine's input.

@@ -25,8 +25,6 @@ async fn what_a_family_lacks_is_a_typed_error(lab: &Lab) {
     let session = service.create(lab.spec()).await.unwrap();
     let errors = [
         session.send(Prompt::text("hi").mode(Mode::Steer)).await.err(),
-        session.send(Prompt::text("hi").effort("low")).await.err(),
-        session.compact().await.err(),
         session.raw_request("x", json!({})).await.err(),
         service.models(&lab.family).await.err(),
         service.create(lab.spec().connect("ws://127.0.0.1:1")).await.err(),
@@ -34,8 +32,17 @@ async fn what_a_family_lacks_is_a_typed_error(lab: &Lab) {
     ];
     assert_eq!(
         errors.map(|error| error.map(|error| error.kind())),
-        [Some(ErrorKind::Unsupported); 7]
+        [Some(ErrorKind::Unsupported); 5]
     );
+    if lab.family != turnwire::Family::CLAUDE {
+        let sent = [Prompt::text("hi").effort("low"), Prompt::text("hi").plan(true)]
+            .map(|prompt| session.send(prompt));
+        for outcome in
+            futures::future::join_all(sent).await.into_iter().chain([session.compact().await])
+        {
+            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Unsupported);
+        }
+    }
     assert_eq!(session.fork().await.is_ok(), lab.family != turnwire::Family::GEMINI);
     assert_eq!((session.info().await.unwrap().last_seq, lab.frames().len()), (0, 0));
 }

@@ -56,6 +56,7 @@ mod repair;
 mod setup;
 mod support;
 mod terminals;
+mod turn_options;
 mod two_processes;
 mod unattended;
 mod work;
@@ -98,6 +99,8 @@ const DELEGATORS: &[Engine] = &[Engine::Codex("0.177.3"), Engine::Claude];
 const FORKERS: &[Engine] = &[Engine::Codex("0.177.3"), Engine::Claude, Engine::OpenCode];
 const ONE_OF_EACH: &[Engine] =
     &[Engine::Codex("0.177.3"), Engine::Claude, Engine::OpenCode, Engine::Gemini];
+const PLANNERS: &[Engine] =
+    &[Engine::Codex("0.147.0"), Engine::LoggedIn("0.177.3"), Engine::Claude];
 const CLAUDE: &[Engine] = &[Engine::Claude];
 const OPENCODE: &[Engine] = &[Engine::OpenCode];
 const GEMINI: &[Engine] = &[Engine::Gemini];
@@ -186,6 +189,7 @@ fn main() -> ExitCode {
         repair::verdicts::cases,
         setup::cases,
         terminals::cases,
+        turn_options::cases,
         two_processes::cases,
         unattended::budgets::cases,
         unattended::feed::cases,

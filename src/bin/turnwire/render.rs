@@ -96,6 +96,9 @@ impl Renderer {
                     _ => labelled(DIM, "[ ]", &step.step),
                 });
             }),
+            Payload::ProposedPlan(_) => {
+                self.line(paint(DIM, "that is its plan; nothing is edited until the next prompt"))
+            }
             Payload::ApprovalRequest(ask) => self.ask(ask),
             Payload::ApprovalResolved(end) => self.line(paint(
                 DIM,

@@ -196,17 +196,19 @@ fn prompt(args: &RunFlags, schema: Option<Value>, limits: &Limits) -> Outcome<Op
         }
         None if args.key.is_some()
             || args.steer
+            || args.plan
             || args.effort.is_some()
             || schema.is_some()
             || budget.is_some() =>
         {
             return Err(Failure::usage(
-                "--key, --steer, --effort, --output-schema and --budget need a prompt",
+                "--key, --steer, --plan, --effort, --output-schema and --budget need a prompt",
             ));
         }
         None => return Ok(None),
     };
-    let mut prompt = Prompt::text(text).mode(if args.steer { Mode::Steer } else { Mode::Queue });
+    let mut prompt =
+        Prompt::text(text).mode(if args.steer { Mode::Steer } else { Mode::Queue }).plan(args.plan);
     for path in &args.attach {
         prompt = prompt.attach(files::attachment(path, limits)?);
     }

@@ -24,6 +24,13 @@ impl Guard {
         let (spec, terms) = (&plan.spec, &plan.terms);
         let reach = tool.reach();
         self.has_used_skill |= matches!(reach, Reach::Skill);
+        if plan.next_turn.options.plan {
+            match &reach {
+                Reach::Edits(path) if terms.is_plan_file(path) => return Verdict::LeftToClaude,
+                Reach::Edits(_) | Reach::Command | Reach::Unknown => return Verdict::Refused,
+                Reach::Reads(_) | Reach::Web | Reach::Skill | Reach::Nothing => {}
+            }
+        }
         let is_left_to_claude = match reach {
             _ if spec.posture == Posture::Unrestricted => true,
             Reach::Nothing => true,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::{
     driver::{
@@ -26,6 +27,8 @@ pub struct Blocks {
     calls: BTreeMap<String, OpenTool>,
     /// The tool call behind each sub-agent's task. Its id names the sub-agent in events.
     tasks: BTreeMap<String, String>,
+    #[serde(default)]
+    compaction: Option<ToolCall>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -139,6 +142,24 @@ impl Blocks {
         single.report(Report::Activity(agent, Activity::ToolEnded(Box::new((call, result)))));
     }
 
+    pub fn compaction_begins(&mut self, single: &mut SingleSession, id: String) {
+        let (tool, title) = ("compaction".into(), "Compact the conversation".into());
+        let call = self.compaction.get_or_insert(ToolCall { id, tool, title, input: json!({}) });
+        single.activity(Activity::ToolBegan(Box::new(call.clone())));
+    }
+
+    pub fn compaction_ends(&mut self, single: &mut SingleSession, failure: Option<String>) {
+        let Some(call) = self.compaction.take() else { return };
+        let status = if failure.is_some() { ToolStatus::Failed } else { ToolStatus::Completed };
+        let result = ToolResult {
+            id: call.id.clone(),
+            status,
+            output: failure.unwrap_or_default(),
+            exit_code: None,
+        };
+        single.activity(Activity::ToolEnded(Box::new((call, result))));
+    }
+
     pub fn task_started(&mut self, single: &mut SingleSession, task: String, call: String) {
         single.report(Report::AgentStarted(call.clone()));
         self.tasks.insert(task, call);
@@ -154,7 +175,7 @@ impl Blocks {
     /// A sub-agent in the background goes on.
     pub fn turn_ended(&mut self, single: &mut SingleSession, phase: Option<Phase>) {
         self.label(single, phase);
-        self.streaming = None;
+        (self.streaming, self.compaction) = (None, None);
         self.calls.retain(|_, call| call.agent.is_some());
     }
 }

@@ -14,13 +14,16 @@ use serde::{Deserialize, Serialize};
 
 use self::{guard::Guard, items::Blocks, usage::Counter};
 use super::{
-    protocol::{Activity, Dialect, DialectInput, DialectOutput, Ending, Opening, Order, Report},
+    protocol::{
+        Activity, Dialect, DialectInput, DialectOutput, Ending, NextTurn, Opening, Order, Report,
+        Speech,
+    },
     saving,
     single_session::SingleSession,
 };
 use crate::{
     Answer, Error, Limits, Payload, Posture, TurnId, TurnStatus,
-    payload::{Message, Phase},
+    payload::{Message, Phase, ProposedPlan},
     wire::{
         claude::{
             self, ApiFailure, Block, ClaudeFrame, ClaudeResult, ControlRequest, Settings, Verdict,
@@ -53,6 +56,9 @@ pub struct ClaudeConnection {
     #[serde(with = "saving")]
     follow_up_deadline: Option<Instant>,
     serial: u64,
+    /// In a turn that plans: its last message, which is the plan if no file has one.
+    #[serde(default)]
+    last_said: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,6 +92,7 @@ impl ClaudeConnection {
             unheard_tasks: Vec::new(),
             follow_up_deadline: None,
             serial: 0,
+            last_said: String::new(),
         }
     }
 
@@ -100,19 +107,20 @@ impl ClaudeConnection {
     fn order(&mut self, order: Order) {
         match order {
             Order::Open(plan) => {
-                self.write(claude::initialize(plan.spec.instructions.as_deref()));
+                let schema = plan.next_turn.options.output_schema.as_ref();
+                self.write(claude::initialize(plan.spec.instructions.as_deref(), schema));
                 self.plan = Some(plan);
             }
             Order::Start(prompt, content) if self.running.is_none() => {
-                let uuid = claude::uuid(&prompt);
-                self.write(claude::prompt(&uuid, content.parts));
-                self.single.report(Report::EngineTurn(uuid.clone()));
-                // Claude Code cannot be asked later whether a prompt arrived, so it counts as taken once
-                // written.
-                self.single.report(Report::Taken(prompt.clone()));
-                self.waiting = Some(Waiting { prompt, uuid, is_interrupted: false });
+                let next = NextTurn { options: content.options, is_compaction: false };
+                self.start(prompt, &next, |uuid| claude::prompt(uuid, content.parts))
             }
-            Order::Start(prompt, _) | Order::Steer(prompt, _) => {
+            Order::Compact(prompt) if self.running.is_none() => self.start(
+                prompt,
+                &NextTurn { is_compaction: true, ..NextTurn::default() },
+                claude::compact,
+            ),
+            Order::Start(prompt, _) | Order::Steer(prompt, _) | Order::Compact(prompt) => {
                 self.single.report(Report::Returned(prompt))
             }
             Order::WatchCost => self.counter.watch_cost(&mut self.single),
@@ -123,7 +131,49 @@ impl ClaudeConnection {
                 }
             }
             Order::Close | Order::Detach => self.single.report(Report::Closed),
-            Order::Compact(_) | Order::Raw(..) => {}
+            Order::Raw(..) => {}
+        }
+    }
+
+    fn start(&mut self, prompt: TurnId, next: &NextTurn, frame: impl FnOnce(&str) -> String) {
+        // A posture that can ask has its commands in any case, `/compact` among them.
+        let fits = self.plan.as_ref().is_some_and(|plan| {
+            plan.next_turn.options == next.options
+                && (plan.next_turn.is_compaction == next.is_compaction
+                    || plan.spec.posture.can_ask())
+        });
+        if !fits {
+            return self.single.report(Report::NeedsAnotherLaunch(prompt));
+        }
+        let uuid = claude::uuid(&prompt);
+        self.write(frame(&uuid));
+        self.single.report(Report::EngineTurn(uuid.clone()));
+        // Claude Code cannot be asked later whether a prompt arrived, so it counts as taken once written.
+        self.single.report(Report::Taken(prompt.clone()));
+        self.waiting = Some(Waiting { prompt, uuid, is_interrupted: false });
+    }
+
+    fn is_planning(&self) -> bool {
+        self.plan.as_ref().is_some_and(|plan| plan.next_turn.options.plan)
+    }
+
+    /// Under a schema, the answer is not in a message.
+    fn phase_of_last_message(&self) -> Phase {
+        let has_schema =
+            self.plan.as_ref().is_some_and(|plan| plan.next_turn.options.output_schema.is_some());
+        if has_schema { Phase::Commentary } else { Phase::Answer }
+    }
+
+    fn propose(&mut self, id: String, in_file: Option<String>) {
+        self.items.label(&mut self.single, Some(Phase::Commentary));
+        let text = in_file.unwrap_or(std::mem::take(&mut self.last_said));
+        if !text.is_empty() {
+            self.single.activity(Activity::Said(
+                Speech::Message(Some(Phase::Answer)),
+                id,
+                text.clone(),
+            ));
+            self.single.activity(Activity::Event(Payload::ProposedPlan(ProposedPlan { text })));
         }
     }
 
@@ -187,7 +237,8 @@ impl ClaudeConnection {
             }
             ClaudeFrame::ResponseEnds { counts, is_answer } => {
                 if is_answer {
-                    self.items.label(&mut self.single, Some(Phase::Answer));
+                    let phase = self.phase_of_last_message();
+                    self.items.label(&mut self.single, Some(phase));
                 }
                 self.counter.response_ends(&mut self.single, counts);
             }
@@ -215,6 +266,10 @@ impl ClaudeConnection {
                 self.single.report(Report::AskWithdrawn(id));
             }
             ClaudeFrame::Result(outcome) => self.result(outcome),
+            ClaudeFrame::CompactionBegins(id) => self.items.compaction_begins(&mut self.single, id),
+            ClaudeFrame::CompactionEnds(failure) => {
+                self.items.compaction_ends(&mut self.single, failure)
+            }
             ClaudeFrame::Progress => self.single.activity(Activity::Progress),
             ClaudeFrame::Ignored => {}
         }
@@ -226,6 +281,13 @@ impl ClaudeConnection {
             self.plan.as_ref().is_some_and(|plan| plan.spec.posture != Posture::Unrestricted);
         let is_unguarded = is_held && blocks.iter().any(|block| self.items.ran_unseen(block));
         for (n, block) in (0..).zip(blocks) {
+            match &block {
+                _ if agent.is_some() || !self.is_planning() => {}
+                Block::Speech { is_thought: false, text } => self.last_said.clone_from(text),
+                // It shows as the plan.
+                Block::Call(tool) if tool.ends_planning() => continue,
+                _ => {}
+            }
             self.items.whole_block(&mut self.single, format!("{id}-{n}"), agent.clone(), block);
         }
         if is_unguarded {
@@ -275,6 +337,9 @@ impl ClaudeConnection {
             plan.fresh_handle.clone().or_else(|| plan.memory.handle.clone()).unwrap_or_default();
         let is_resumed = plan.fresh_handle.is_none() || plan.memory.fork_of.is_some();
         self.single.opened(plan, version, handle, is_resumed);
+        if plan.next_turn.options.model.is_some() {
+            self.single.report(Report::OtherModel);
+        }
         settings
             .errors
             .drain(..)
@@ -318,6 +383,14 @@ impl ClaudeConnection {
             self.write(request.unsupported());
             return self.single.refused(request.method(), "the method is not supported");
         };
+        if request.is_hook()
+            && request.task().is_none()
+            && tool.ends_planning()
+            && self.is_planning()
+        {
+            self.write(request.plan_received());
+            return self.propose(tool.id.clone(), tool.plan());
+        }
         let (agent, call) =
             self.items.awaited(&mut self.single, &plan.terms, request.task(), &mut tool);
         let refusal = if request.is_hook() {
@@ -339,7 +412,8 @@ impl ClaudeConnection {
     }
 
     /// Results and prompts are not one to one, so a result ends our turn only if it names our prompt.
-    fn result(&mut self, ClaudeResult { prompts, status, cause, usage, totals }: ClaudeResult) {
+    fn result(&mut self, result: ClaudeResult) {
+        let ClaudeResult { prompts, status, cause, usage, totals, structured } = result;
         self.prompts_began(&prompts);
         self.counter.result(usage, totals);
         if self
@@ -347,10 +421,18 @@ impl ClaudeConnection {
             .take_if(|ours| ours.uuid.as_ref().is_none_or(|uuid| prompts.contains(uuid)))
             .is_some()
         {
-            self.items.turn_ended(
-                &mut self.single,
-                (status == TurnStatus::Completed).then_some(Phase::Answer),
-            );
+            let phase = (status == TurnStatus::Completed).then(|| self.phase_of_last_message());
+            self.items.turn_ended(&mut self.single, phase);
+            if let Some(answer) = structured {
+                self.serial += 1;
+                let id = format!("answer-{}-{}", prompts.concat(), self.serial);
+                self.single.activity(Activity::Said(
+                    Speech::Message(Some(Phase::Answer)),
+                    id,
+                    answer,
+                ));
+            }
+            self.last_said.clear();
             self.requests.retain(|_, (agent, _)| agent.is_some());
             let mut ending = Ending::new(status, cause);
             if let (Some(cause), Some(failure)) = (&mut ending.cause, self.failure.take()) {

@@ -242,6 +242,9 @@ impl Thread {
                     Activity::Recalled { id: format!("{}-{id}", record.id), text, phase }
                 }
                 Item::Message { id, text, phase } => Activity::Recalled { id, text, phase },
+                Item::Plan { id, text } => {
+                    Activity::Recalled { id, text, phase: Some(Phase::Answer) }
+                }
                 Item::Questions { id, text, .. } => {
                     Activity::Recalled { id, text, phase: Some(Phase::Commentary) }
                 }

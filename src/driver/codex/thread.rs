@@ -23,7 +23,7 @@ use crate::{
         protocol::{Activity, Ending, Opening, Order, Report, Speech, Use},
         saving,
     },
-    payload::{Diff, Message, Phase, Refusal, Usage},
+    payload::{Diff, Message, Phase, ProposedPlan, Refusal, Usage},
     wire::{
         codex::{
             ServerRequest, TurnInterruptParams,
@@ -52,6 +52,8 @@ pub struct Thread {
     pub(super) in_force: ModelChoice,
     /// Whether the read-only settings that it was opened with are the posture's, and still hold.
     pub(super) is_sealed: bool,
+    #[serde(default)]
+    pub(super) is_planning: bool,
     pub(super) turn: Option<Turn>,
     /// An ending that waits until the turn's commands are gone, and its quota and its unreported calls
     /// have been read.
@@ -97,6 +99,7 @@ impl Thread {
             defaults,
             in_force,
             is_sealed: false,
+            is_planning: plan.memory.is_planning,
             turn: None,
             ending: None,
             ending_turn: None,
@@ -231,7 +234,10 @@ impl Thread {
 
     fn item(&mut self, link: &mut Link, agent: Option<&str>, item: Item, is_complete: bool) {
         let is_model_output = match &item {
-            Item::Message { .. } | Item::Questions { .. } | Item::Thought { .. } => true,
+            Item::Message { .. }
+            | Item::Plan { .. }
+            | Item::Questions { .. }
+            | Item::Thought { .. } => true,
             // Codex may compact before it records the prompt.
             Item::Tool(tool) => tool.call.tool != "compaction",
             _ => false,
@@ -245,6 +251,12 @@ impl Thread {
         let activity = match item {
             Item::UserMessage { .. } | Item::Other => Activity::Progress,
             Item::Message { id, text, phase } => speech(Speech::Message(phase), id, text),
+            Item::Plan { id, text } if is_complete => {
+                let said = speech(Speech::Message(Some(Phase::Answer)), id, text.clone());
+                link.report(Report::Activity(agent.map(String::from), said));
+                Activity::Event(Payload::ProposedPlan(ProposedPlan { text }))
+            }
+            Item::Plan { id, text } => speech(Speech::Message(Some(Phase::Answer)), id, text),
             Item::Thought { id, text } => speech(Speech::Thought, id, text),
             // An answer would be steered into the session's own thread.
             Item::Questions { id, text, .. } if agent.is_some() => {

@@ -104,9 +104,17 @@ impl Thread {
                 params.unset_effort(&wanted.model);
             }
         }
+        // The same holds for its plan mode.
+        if options.plan || self.is_planning {
+            params.set_plan_mode(options.plan, &wanted.model, wanted.effort.as_deref());
+            self.is_planning = options.plan;
+            link.report(Report::Planning(options.plan));
+        }
         self.in_force = wanted;
         // Any setting in a turn makes codex read its configuration again, which takes 5 ms.
-        if !self.is_sealed || params.model.is_some() {
+        if options.plan {
+            self.confinement.apply_read_only_to(&mut params);
+        } else if !self.is_sealed || params.model.is_some() {
             self.confinement.apply_to(&mut params);
         }
         link.call(params, Purpose::Start(prompt.clone()));

@@ -33,6 +33,9 @@ const MAX_RESTARTS: u32 = 5;
 pub struct EngineState {
     pub(super) phase: EnginePhase,
     pub(super) pid: Option<u32>,
+    /// It has sent the next prompt back, as one that needs another launch.
+    #[serde(default)]
+    pub(super) is_unfit: bool,
     /// Failures since a connection last caught up, and when the first of them was.
     #[serde(skip)]
     failures: Option<(u32, Instant)>,
@@ -63,7 +66,12 @@ pub enum InDoubt {
 
 impl EngineState {
     pub fn down() -> Self {
-        Self { phase: EnginePhase::Down { retry_at: None }, pid: None, failures: None }
+        Self {
+            phase: EnginePhase::Down { retry_at: None },
+            pid: None,
+            is_unfit: false,
+            failures: None,
+        }
     }
 }
 
@@ -166,14 +174,16 @@ impl SessionMachine {
                 self.give_up_on_agents("it did nothing for as long as the limit `idle` allows");
             }
             self.close(CloseReason::Idle);
-        } else {
+        } else if !self.engine.is_unfit {
             self.dispatch(now);
         }
     }
 
     /// Whether something that comes before an opening is still to be done for the next prompt.
     fn must_open_again(&self) -> bool {
-        self.due_setup().is_some() || self.memory.has_moved && self.has_next()
+        let can_be_replaced =
+            self.engine.is_unfit && self.running.is_none() && self.agents.is_empty();
+        self.due_setup().is_some() || (self.memory.has_moved || can_be_replaced) && self.has_next()
     }
 
     fn is_free_to_leave(&self) -> bool {
@@ -234,6 +244,7 @@ impl SessionMachine {
             terms: Default::default(),
             fresh_handle: None,
             setup: self.due_setup().map(String::from),
+            next_turn: Default::default(),
         })));
     }
 
@@ -353,6 +364,7 @@ impl SessionMachine {
         self.engine = EngineState {
             phase: EnginePhase::Down { retry_at: Some(now + backoff) },
             pid: None,
+            is_unfit: false,
             failures: Some((failures, since)),
         };
         (failures, since)

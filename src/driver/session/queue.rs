@@ -70,6 +70,11 @@ impl SessionMachine {
             && self.queue.front().is_some_and(|next| next.position <= self.run_through)
     }
 
+    /// The prompt that is to be sent next.
+    pub fn next_prompt(&self) -> Option<&Pending> {
+        self.queue.front()
+    }
+
     pub fn has_flight(&self) -> bool {
         self.sent.is_some() || self.steer.is_some()
     }

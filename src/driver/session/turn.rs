@@ -58,6 +58,14 @@ impl SessionMachine {
             Report::TurnEnded(ending) => self.turn_ended(ending),
             Report::Merged(steer) => self.merged(&steer),
             Report::Returned(turn) => self.requeue(&turn),
+            Report::NeedsAnotherLaunch(turn) => {
+                self.engine.is_unfit = true;
+                self.requeue(&turn);
+            }
+            Report::Planning(is_planning) => {
+                self.remember(|memory| memory.is_planning = is_planning)
+            }
+            Report::OtherModel => self.remember(|memory| memory.had_other_model = true),
             Report::Dropped(turn, status, cause) => {
                 if self.take_in_flight(&turn).is_some() {
                     self.end_turn(&turn, status, Some(cause));

@@ -272,6 +272,7 @@ fn prompt(new: NewPrompt) -> Reply<Prompt> {
     if let Some(schema) = new.output_schema {
         prompt = prompt.output_schema(schema);
     }
+    prompt = prompt.plan(new.plan == Some(true));
     Ok(new.budget.iter().map(Budget::from).fold(prompt, Prompt::budget))
 }
 

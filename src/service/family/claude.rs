@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsStr,
     fs,
     path::{Path, PathBuf},
     sync::Arc,
@@ -17,7 +18,10 @@ use super::{
 };
 use crate::{
     Error, Family, Posture, Result, SessionSpec,
-    driver::{memory::Memory, protocol::Opening},
+    driver::{
+        memory::Memory,
+        protocol::{NextTurn, Opening},
+    },
     process::{Launch, locate},
     service::launch::argument,
     vocabulary::Environment,
@@ -26,11 +30,13 @@ use crate::{
 const HOME_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
 /// Either would switch off the hook that holds it to a posture.
 const HOOKLESS_MODES: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
+/// It takes `/compact` away too.
+const NO_COMMANDS: &str = "--disable-slash-commands";
 const NO_ADDITIONS: &str = "--disable-slash-commands --strict-mcp-config";
 const WEB_TOOLS: &str = "WebFetch,WebSearch";
 
 /// With `--ignore-persisted-trust`, Claude Code takes a project's instructions and its deny and ask
-/// rules, and nothing that allows or starts anything. It remembers none of the flags on resume.
+/// rules, and nothing that allows or starts anything. Of the flags, a resume remembers only the model.
 pub fn row() -> FamilyRow {
     let no_commands =
         "Claude Code has no sandbox here, so it may edit the workspace and run no command.";
@@ -62,6 +68,9 @@ pub fn row() -> FamilyRow {
             Ability::Network,
             Ability::TokenBudget,
             Ability::UsdBudget,
+            Ability::TurnOptions,
+            Ability::Compact,
+            Ability::Plan,
         ],
         postures: vec![
             narrow(Posture::Converse, "manual", None),
@@ -102,14 +111,34 @@ fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
             }
         }
     }
-    if let Some(model) = &spec.model {
-        arguments.extend(["--model".into(), argument("model", model)?]);
+    let NextTurn { options, is_compaction } = &opening.next_turn;
+    let usual = || {
+        let [model, _] = users_choice(&launch.environment);
+        model.unwrap_or("default".into())
+    };
+    if let Some(model) =
+        options.model.clone().or(spec.model.clone()).or_else(|| memory.had_other_model.then(usual))
+    {
+        arguments.extend(["--model".into(), argument("model", &model)?]);
     }
+    if let Some(effort) = &options.effort {
+        arguments.extend(["--effort".into(), argument("level of effort", effort)?]);
+        // It would beat the flag.
+        launch.environment.remove(OsStr::new("CLAUDE_CODE_EFFORT_LEVEL"));
+    }
+    if options.plan {
+        arguments.extend(words("--permission-mode plan"));
+        opening.terms.plans_folder = spec.posture.can_write().then(|| files.folder.join("plans"));
+    }
+    arguments.retain(|argument| !(*is_compaction && argument == NO_COMMANDS));
     if spec.instructions.is_some() {
         // Otherwise a resume keeps the instructions that the conversation began with.
         arguments.extend(words("--system-prompt-snapshot off"));
     }
-    arguments.extend(tools(spec).map(|tools| format!("--tools={tools}")));
+    let exit = if options.plan { ",ExitPlanMode" } else { "" };
+    arguments.extend(
+        tools(spec).map(|tools| format!("--tools={}", (tools + exit).trim_start_matches(','))),
+    );
     arguments.extend(spec.network.then(|| format!("--allowedTools={WEB_TOOLS}")));
     arguments.extend(spec.add_dirs.iter().map(|folder| format!("--add-dir={}", folder.display())));
     arguments.push(format!("--settings={}", settings(spec)));
@@ -187,7 +216,6 @@ fn settings(spec: &SessionSpec) -> Value {
 }
 
 /// The model and the effort that the user has chosen.
-#[cfg(feature = "repair")]
 pub fn users_choice(environment: &Environment) -> [Option<String>; 2] {
     let settings = read_json(&Files::of(environment).folder.join("settings.json"));
     [("ANTHROPIC_MODEL", "model"), ("CLAUDE_CODE_EFFORT_LEVEL", "effortLevel")].map(

@@ -47,6 +47,7 @@ pub fn row() -> FamilyRow {
             Profile,
             TokenBudget,
             UsdBudget,
+            Plan,
         ],
         postures: [Converse, ReadLocal, WorkspaceWrite, Ask, Unrestricted]
             .map(|posture| posture_settings(posture, "", None))

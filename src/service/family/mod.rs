@@ -86,6 +86,7 @@ pub enum Ability {
     Profile,
     TokenBudget,
     UsdBudget,
+    Plan,
 }
 
 impl Ability {
@@ -105,6 +106,7 @@ impl Ability {
             Self::AddDirs => ("add_dirs", "further writable folders"),
             Self::Network => ("network", "opening the network"),
             Self::Profile => ("profile", "profiles"),
+            Self::Plan => ("plan", "plan mode"),
             Self::TokenBudget => {
                 ("token_budget", "a budget of tokens, which it does not count during a turn")
             }

@@ -17,7 +17,7 @@ use super::{
     awake_clock::AwakeClock,
     catch_panic,
     engine::Rejoined,
-    family::LaunchFiles,
+    family::{LaunchFiles, Protocol},
     leasing::EarlyLease,
     pool::Lease,
     session_log::SessionLog,
@@ -27,8 +27,11 @@ use super::{
 use crate::{
     Error, ErrorKind, Event, Payload, Result, TurnStatus,
     driver::{
-        protocol::{Opening, Order, Report},
-        session::{CommitKind, Moment, Record, Scope, SessionInput, SessionMachine, Setup, Step},
+        protocol::{NextTurn, Opening, Order, Report},
+        session::{
+            CommitKind, Moment, PromptKind, Record, Scope, SessionInput, SessionMachine, Setup,
+            Step,
+        },
     },
     payload::Message,
     plumbing::{lock, random},
@@ -365,6 +368,14 @@ impl OwnedSession<'_> {
 
     async fn open(&mut self, mut opening: Box<Opening>) -> Result<()> {
         let spec = self.shared.with_environment(self.session, (*opening.spec).clone());
+        if self
+            .shared
+            .config
+            .row(&spec.family)
+            .is_ok_and(|row| row.protocol == Protocol::StreamJson)
+        {
+            opening.next_turn = self.next_turn().await;
+        }
         let lease = if spec.is_repair {
             lock(&self.shared.in_process_leases)
                 .remove(&self.session.key)
@@ -382,6 +393,17 @@ impl OwnedSession<'_> {
             Err(error) => self.hear(vec![Report::OpenFailed(error)]),
         }
         Ok(())
+    }
+
+    /// A prompt that cannot be read fails when it is to be sent.
+    async fn next_turn(&mut self) -> NextTurn {
+        let Some(next) = self.machine.next_prompt() else { return NextTurn::default() };
+        let (id, json_bytes) = (next.turn.clone(), self.shared.limits.json_bytes);
+        let content = self.shared.store.read(move |db| db.content(&id, json_bytes)).await;
+        NextTurn {
+            options: content.unwrap_or_default().options,
+            is_compaction: next.kind == PromptKind::Compact,
+        }
     }
 
     async fn order(&mut self, order: Order, number: Option<u64>) {

@@ -33,6 +33,7 @@ const TLS_RECORD: u8 = 0x16;
 /// | Directive | The model |
 /// |---|---|
 /// | `say: TEXT` | answers TEXT |
+/// | `lines: ONE\|TWO` | answers in several lines |
 /// | `comment: TEXT`, `part: TEXT` | says TEXT as commentary, or as a part of its answer |
 /// | `stream: N [SECONDS]` | answers in N deltas, that far apart |
 /// | `think` | gives a reasoning summary |

@@ -92,6 +92,7 @@ fn parse(line: &str, earlier: &[String], request: &ModelRequest) -> Option<Scrip
     let mut words = argument.split_whitespace();
     match verb {
         "say" => Some(ScriptStep::Say(argument.into())),
+        "lines" => Some(ScriptStep::Say(argument.replace('|', "\n"))),
         "comment" => Some(ScriptStep::SayAs("commentary", argument.into())),
         "part" => Some(ScriptStep::SayAs("partial_answer", argument.into())),
         "stream" => {

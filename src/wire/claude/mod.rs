@@ -81,6 +81,10 @@ pub enum ClaudeFrame {
     Request(ControlRequest),
     RequestWithdrawn(String),
     Result(ClaudeResult),
+    /// With the id of its frame.
+    CompactionBegins(String),
+    /// With the reason, if it failed.
+    CompactionEnds(Option<String>),
     Progress,
     Ignored,
 }
@@ -106,6 +110,8 @@ pub struct ClaudeResult {
     /// Without that of sub-agents.
     pub usage: Usage,
     pub totals: Totals,
+    /// The answer that fits the output schema, as JSON.
+    pub structured: Option<String>,
 }
 
 impl ClaudeFrame {
@@ -150,6 +156,14 @@ impl ClaudeFrame {
                     task: text(&frame["task_id"]),
                     call: text(&frame["tool_use_id"]),
                 }
+            }
+            ("system", "status") if agent.is_none() && frame["status"] == "compacting" => {
+                Self::CompactionBegins(text(&frame["uuid"]))
+            }
+            ("system", "status") if agent.is_none() && frame["compact_result"].is_string() => {
+                Self::CompactionEnds(
+                    (frame["compact_result"] != "success").then(|| text(&frame["compact_error"])),
+                )
             }
             ("system", "task_notification") => Self::TaskEnded(text(&frame["task_id"])),
             ("system", "api_retry") => {
@@ -303,6 +317,10 @@ fn outcome(result: &Value) -> ClaudeResult {
         cause,
         usage: Counts(result["usage"].clone()).usage(),
         totals: Totals::read(result),
+        structured: result
+            .get("structured_output")
+            .filter(|answer| !answer.is_null())
+            .map(Value::to_string),
     }
 }
 
@@ -314,14 +332,17 @@ fn errors(result: &Value) -> String {
     list(&result["errors"]).map(text).collect::<Vec<_>>().join("; ")
 }
 
-/// Asks for our hook before each tool. The instructions go here to stay out of argv.
-pub fn initialize(instructions: Option<&str>) -> String {
+/// Asks for our hook before each tool. The instructions and the schema go here to stay out of argv.
+pub fn initialize(instructions: Option<&str>, schema: Option<&Value>) -> String {
     /// It must wait for us while we are suspended or restarting. This is near the most that a timer of its takes.
     const HOOK_SECONDS: u64 = 2_000_000;
     let hook = json!({"hookCallbackIds": ["posture"], "timeout": HOOK_SECONDS});
     let mut request = json!({"subtype": "initialize", "hooks": {"PreToolUse": [hook]}});
     if let Some(instructions) = instructions {
         request["appendSystemPrompt"] = instructions.into();
+    }
+    if let Some(schema) = schema {
+        request["jsonSchema"] = schema.clone();
     }
     control(HANDSHAKE, request)
 }
@@ -351,6 +372,11 @@ pub fn uuid(turn: &TurnId) -> String {
     };
     uuid::Builder::from_random_bytes((half(0) << 64 | half(1)).to_be_bytes())
         .into_uuid()
+        .to_string()
+}
+
+pub fn compact(uuid: &str) -> String {
+    json!({"type": "user", "uuid": uuid, "message": {"role": "user", "content": "/compact"}})
         .to_string()
 }
 

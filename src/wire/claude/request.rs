@@ -90,6 +90,13 @@ impl ControlRequest {
         self.success(json!({"hookSpecificOutput": output}))
     }
 
+    /// Keeps Claude Code in its plan mode.
+    pub fn plan_received(&self) -> String {
+        let reason = "The user has your plan, and will answer in their next message. End your turn now, without repeating it.";
+        let output = json!({"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason});
+        self.success(json!({"hookSpecificOutput": output}))
+    }
+
     /// Its suggestions are never offered: they save rules.
     pub fn ask(&self, tool: &ToolUse, call: &ToolCall) -> Option<Ask> {
         let ask = match call.tool.as_str() {

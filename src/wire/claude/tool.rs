@@ -51,9 +51,18 @@ impl ToolUse {
             "Skill" => Reach::Skill,
             // Isolation makes a worktree, or runs the sub-agent on another machine.
             "Agent" | "Task" if input["isolation"].is_null() => Reach::Nothing,
-            "AskUserQuestion" | "ToolSearch" | "TaskStop" => Reach::Nothing,
+            "AskUserQuestion" | "ToolSearch" | "TaskStop" | "StructuredOutput" => Reach::Nothing,
             _ => Reach::Unknown,
         }
+    }
+
+    pub fn ends_planning(&self) -> bool {
+        self.name == "ExitPlanMode"
+    }
+
+    /// Claude Code adds it from the plan's file, if there is one.
+    pub fn plan(&self) -> Option<String> {
+        self.input["plan"].as_str().filter(|plan| !plan.trim().is_empty()).map(String::from)
     }
 
     fn path(&self, key: &str) -> String {

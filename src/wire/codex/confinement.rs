@@ -212,6 +212,17 @@ impl Confinement {
         }
     }
 
+    /// Codex's plan mode only tells the model not to edit.
+    pub fn apply_read_only_to(&self, turn: &mut TurnStartParams) {
+        turn.approval_policy = Some(AskForApproval::Never);
+        turn.runtime_workspace_roots.clone_from(&self.roots);
+        if self.turns_name_a_profile() {
+            turn.permissions = Some(AT_OPENING);
+        } else {
+            turn.sandbox_policy = Some(SandboxMode::ReadOnly.policy());
+        }
+    }
+
     /// Says what the user's configuration opens and the posture does not.
     pub fn overridden(&self) -> Vec<String> {
         if self.sandbox != SandboxMode::WorkspaceWrite {

@@ -30,6 +30,11 @@ pub enum Item {
         text: String,
         questions: Vec<Question>,
     },
+    /// What the agent proposes, in its plan mode.
+    Plan {
+        id: String,
+        text: String,
+    },
     Thought {
         id: String,
         text: String,
@@ -111,7 +116,8 @@ impl From<ItemFields> for Item {
                 let questions = (1..).zip(list(&item.questions)).map(question).collect();
                 return Self::Questions { id: item.id, text: item.text, questions };
             }
-            "agentMessage" | "plan" => {
+            "plan" => return Self::Plan { id: item.id, text: item.text },
+            "agentMessage" => {
                 let phase = match item.phase.as_str() {
                     // The model goes on working after such a message, whatever its phase says.
                     _ if item.delivery == "async" => Some(Phase::Commentary),

@@ -257,6 +257,15 @@ impl TurnStartParams {
         self
     }
 
+    /// With no instructions given, codex tells the model of the mode in its own words.
+    pub(crate) fn set_plan_mode(&mut self, is_on: bool, model: &str, effort: Option<&str>) {
+        let (mode, settings) = (
+            if is_on { "plan" } else { "default" },
+            json!({"model": model, "reasoning_effort": effort}),
+        );
+        self.collaboration_mode = Some(json!({"mode": mode, "settings": settings}));
+    }
+
     /// Goes back to the model's own effort. `effort: null` would mean "no change".
     pub(crate) fn unset_effort(&mut self, model: &str) {
         let settings =

@@ -7,7 +7,7 @@ use super::client::{Api, text};
 use crate::{support::Lab, work::files_of};
 
 cases! {
-    NEWEST: [
+    NEWEST: [a_prompt_can_ask_for_a_plan,
         a_turn_is_shown_rewound_and_forked,
         eight_sessions_work_at_once_and_land_as_eight_branches,
         worktrees_obey_the_ceiling_and_the_allowed_folders,
@@ -141,5 +141,16 @@ async fn worktrees_obey_the_ceiling_and_the_allowed_folders(lab: &Lab) {
     api.stop().await;
     let api = lab.serve(&["--max-posture", "workspace-write"]).await;
     api.post("/v1/sessions", new).await.refuses(403, "folder_not_allowed", "could rewrite");
+    api.stop().await;
+}
+
+async fn a_prompt_can_ask_for_a_plan(lab: &Lab) {
+    let api = lab.serve(&[]).await;
+    let session = api.session("workspace-write").await;
+    let script = "patch: made\nlines: <proposed_plan>|Wait.|</proposed_plan>";
+    let events =
+        api.prompt_with(&session, json!({"text": script, "plan": true})).await.rest().await;
+    assert_eq!(events.one("proposed_plan")["text"], "Wait.\n");
+    assert!(!lab.inside("made").exists());
     api.stop().await;
 }

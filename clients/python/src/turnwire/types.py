@@ -392,6 +392,23 @@ class Profile(TypedDict):
     """What it runs, in order."""
 
 
+class ProposedPlan(TypedDict):
+    """The payload of `proposed_plan`."""
+
+    text: str
+    """In Markdown."""
+
+
+class ProposedPlanEvent(TypedDict):
+    agent: NotRequired[str]
+    kind: Literal["proposed_plan"]
+    payload: ProposedPlan
+    seq: int
+    session: Id
+    ts: str
+    turn: NotRequired[Id]
+
+
 class Question(TypedDict):
     """One question of an ask."""
 
@@ -886,7 +903,7 @@ class Engine(TypedDict):
     """An engine, with only the postures that the server allows."""
 
     abilities: list[str]
-    """Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`, `instructions`, `config`, `connect`, `models`, `add_dirs`, `network`, `profile`, `token_budget` and `usd_budget`."""
+    """Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`, `instructions`, `config`, `connect`, `models`, `add_dirs`, `network`, `profile`, `token_budget`, `usd_budget` and `plan`."""
     engine: str
     """The family."""
     install_command: str | None
@@ -1019,6 +1036,8 @@ class NewPrompt(TypedDict):
     model: NotRequired[str | None]
     output_schema: NotRequired[dict[str, Any] | None]
     """The JSON Schema that the answer is to fit."""
+    plan: NotRequired[bool | None]
+    """The agent plans in this turn, and edits nothing."""
     text: NotRequired[str | None]
 
 
@@ -1509,6 +1528,7 @@ Event: TypeAlias = (
     | RepairResultEvent
     | RewoundEvent
     | UsageUpdateEvent
+    | ProposedPlanEvent
 )
 """One row of a transcript. Later versions add kinds, so skip any that you do not know."""
 

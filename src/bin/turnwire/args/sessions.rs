@@ -29,6 +29,9 @@ pub struct RunFlags {
     /// Ask for an answer that fits the JSON Schema in this file
     #[arg(long, value_name = "FILE")]
     pub output_schema: Option<PathBuf>,
+    /// Have the agent plan, and edit nothing
+    #[arg(long, conflicts_with_all = ["steer", "output_schema"])]
+    pub plan: bool,
     /// Print events as JSON Lines
     #[arg(long)]
     pub json: bool,
@@ -41,6 +44,9 @@ pub struct ChatFlags {
     /// Who answers asks: ask, accept or decline
     #[arg(long, value_name = "POLICY", default_value = "ask")]
     pub approve: ApprovalPolicy,
+    /// Have the agent answer the first message with a plan, and edit nothing
+    #[arg(long)]
+    pub plan: bool,
     #[command(flatten)]
     pub session: SessionFlags,
 }

@@ -10,7 +10,8 @@ use std::{
 };
 
 use turnwire::{
-    Attachment, Config, Event, Events, Mode, Payload, Prompt, Service, Session, TurnId,
+    Attachment, Config, EngineInfo, Event, Events, Family, Mode, Payload, Prompt, Service, Session,
+    TurnId,
 };
 
 use self::editor::{Printer, Typed};
@@ -30,6 +31,7 @@ const HELP: &str = "\
 Type at any time: a message waits for the turn before it.
   /steer TEXT    join the running turn instead
   /attach FILE   send a file with the next message
+  /plan [TEXT]   get a plan for this or the next message, and no edit
   /model NAME    the model for later messages; no NAME goes back
   /effort LEVEL  the same for reasoning effort
   /interrupt     end the turn (Ctrl-C)
@@ -198,14 +200,26 @@ impl Chat<'_> {
                 self.attachments.push(files::attachment(&path, self.service.limits())?);
                 self.hint(&format!("{} goes with the next message", path.display()));
             }
+            "/plan" => {
+                self.require("plan", "plan mode").await?;
+                self.args.plan = true;
+                match argument {
+                    Some(text) => self.send(&text, Mode::Queue).await?,
+                    None => self.hint("the next message gets a plan"),
+                }
+            }
             "/model" | "/effort" => {
+                self.require(
+                    "turn_options",
+                    "another model or effort in a session; start one with --model",
+                )
+                .await?;
                 self.hint(&format!(
                     "later messages use {}",
                     argument.as_deref().unwrap_or("the session's own")
                 ));
                 *(if word == "/model" { &mut self.model } else { &mut self.effort }) = argument;
             }
-
             "/interrupt" => self.session()?.interrupt().await?,
             "/stop" => self.session()?.stop().await?,
             "/proceed" => drop(self.session()?.proceed().await?),
@@ -258,6 +272,7 @@ impl Chat<'_> {
             .approve(self.args.approve);
         if mode == Mode::Queue {
             prompt = self.args.session.unattended.budget.into_iter().fold(prompt, Prompt::budget);
+            prompt = prompt.plan(std::mem::take(&mut self.args.plan));
             if let Some(model) = &self.model {
                 prompt = prompt.model(model);
             }
@@ -284,6 +299,19 @@ impl Chat<'_> {
         }
         self.unfinished.insert(turn.id().clone());
         Ok(())
+    }
+
+    /// A setting that the engine lacks would have each later message refused.
+    async fn require(&self, ability: &str, what: &str) -> Outcome<()> {
+        let engine = match &self.session {
+            Some(session) => session.info().await?.engine,
+            None => self.args.session.engine.as_ref().map_or(Family::CODEX, Family::new),
+        };
+        let has_it = |info: &EngineInfo| {
+            info.engine == engine && info.abilities.iter().any(|other| other == ability)
+        };
+        let refusal = || Failure::usage(format!("{engine} does not support {what}"));
+        self.service.engines().iter().any(has_it).then_some(()).ok_or_else(refusal)
     }
 
     async fn ctrl_c(&mut self) -> Outcome<()> {
