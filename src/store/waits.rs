@@ -28,12 +28,12 @@ pub fn remove(db: &Connection, session: &SessionRef) -> Result<usize> {
 }
 
 impl Db {
-    /// The sessions that have an owner or unfinished turns, newest first.
+    /// The sessions that have an owner, a keeper or unfinished turns, newest first.
     pub fn live_sessions(&self) -> Result<Vec<LiveSession>> {
         let sql = format!("SELECT key, id, owner, {UPDATED}, brief_spec, waits.*,
                      (SELECT count(*) FROM turns WHERE session = sessions.key AND result_seq IS NULL AND delivery = 'queued') AS queued
                    FROM sessions LEFT JOIN waits ON session = key
-                   WHERE key IN (SELECT session FROM waits UNION SELECT session FROM turns WHERE result_seq IS NULL)
+                   WHERE key IN (SELECT session FROM waits UNION SELECT session FROM kept UNION SELECT session FROM turns WHERE result_seq IS NULL)
                    ORDER BY key DESC");
         self.connection.all(&sql, [], |row| self.read_live_session(row))
     }

@@ -29,6 +29,7 @@ cases! {
         a_visitor_that_outstays_the_time_leaves_the_engine_to_a_waiting_server,
         a_repairs_agent_is_not_kept,
         an_idle_kept_session_can_be_rewound,
+        a_backup_opens_by_itself_and_ends_nothing_of_the_original,
     ]
     STAND_IN: [keeping_is_refused_where_it_cannot_work, an_engine_that_cannot_start_is_named]
 }
@@ -276,6 +277,21 @@ async fn an_idle_kept_session_can_be_rewound(lab: &Lab) {
     let session = lab.asking_session(&api, json!({})).await;
     api.prompt(&session, "patch: made").await.rest().await;
     api.stop().await;
+    assert_has(lab.cli(&["status"]).await.exits(0).stdout, id_of(&session));
     lab.cli(&["rewind", id_of(&session), "last"]).await.exits(0);
     assert!(!lab.inside("made").exists());
+}
+
+async fn a_backup_opens_by_itself_and_ends_nothing_of_the_original(lab: &Lab) {
+    let api = lab.keeping().await;
+    let session = run_endlessly(lab, &api).await;
+    lab.put("backup/config.toml", "");
+    let store = rusqlite::Connection::open(lab.outside("data/store.sqlite")).unwrap();
+    store.execute("VACUUM INTO ?", [lab.outside("backup/store.sqlite").to_str()]).unwrap();
+    assert_eq!(lab.log_on("backup", &session).await.statuses(), ["lost"]);
+    assert!(
+        api.transcript(&session).await.statuses().is_empty()
+            && processes::is_running(lab, "sleep 600")
+    );
+    lab.end_keeping(api, &[&session]).await;
 }
