@@ -45,7 +45,7 @@ impl Lab {
     }
 
     /// What the host's own store has.
-    async fn log_on(&self, host: &str, session: &str) -> Transcript {
+    pub async fn log_on(&self, host: &str, session: &str) -> Transcript {
         self.cli_on(host, &["log", "--json", id_of(session)]).await.exits(0).events()
     }
 }
