@@ -26,7 +26,12 @@ pub fn keeper(programs: &Programs) -> Result<()> {
     let (sessions, keeper) = (open_sessions(&server, SESSIONS)?, keeper_of(&server)?);
     let read = || {
         let written = bytes_written(server.pid())? as f64;
-        anyhow::Ok([cpu_seconds(server.pid())?, cpu_seconds(keeper)?, children_cpu_seconds(keeper)?, written])
+        anyhow::Ok([
+            cpu_seconds(server.pid())?,
+            cpu_seconds(keeper)?,
+            children_cpu_seconds(keeper)?,
+            written,
+        ])
     };
     let before = read()?;
     in_parallel(&sessions, |session| server.complete(session, PROMPT))?;
@@ -41,7 +46,10 @@ pub fn keeper(programs: &Programs) -> Result<()> {
     );
     at_most("Their CPU against codex's", (ours + keepers) / codex, 0.13, "×");
     at_most("The keeper's PSS after that", pss(keeper)?, 5.0, " MiB");
-    println!("- Its peak RSS, with the pages of the program that it shares: {:.1} MiB", peak(keeper)?);
+    println!(
+        "- Its peak RSS, with the pages of the program that it shares: {:.1} MiB",
+        peak(keeper)?
+    );
 
     in_parallel(&sessions, |session| server.prompt(session, PROMPT))?;
     sleep(Duration::from_secs(3));
@@ -69,7 +77,12 @@ fn full_buffer(programs: &Programs) -> Result<()> {
     at_most("The keeper's PSS in a flood", pss(keeper)?, 5.0, " MiB");
     drop(server);
     sleep(Duration::from_secs(3));
-    at_most("The same with its buffer full, and no `serve` to share the program with", pss(keeper)?, 5.0, " MiB");
+    at_most(
+        "The same with its buffer full, and no `serve` to share the program with",
+        pss(keeper)?,
+        5.0,
+        " MiB",
+    );
     until_gone(keeper);
     Ok(())
 }
