@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     fleet::in_parallel,
-    meter::{bytes_written, children, children_cpu_seconds, cpu_seconds, peak, pss},
+    meter::{bytes_written, children, children_cpu_seconds, cpu_seconds, peak},
     paced::{DELTAS, PROMPT, open_sessions},
     programs::Programs,
     report::at_most,
@@ -45,11 +45,7 @@ pub fn keeper(programs: &Programs) -> Result<()> {
         written / 1e6
     );
     at_most("Their CPU against codex's", (ours + keepers) / codex, 0.13, "×");
-    at_most("The keeper's PSS after that", pss(keeper)?, 5.0, " MiB");
-    println!(
-        "- Its peak RSS, with the pages of the program that it shares: {:.1} MiB",
-        peak(keeper)?
-    );
+    at_most("The keeper's peak RSS after that", peak(keeper)?, 5.0, " MiB");
 
     in_parallel(&sessions, |session| server.prompt(session, PROMPT))?;
     sleep(Duration::from_secs(3));
@@ -74,15 +70,10 @@ fn full_buffer(programs: &Programs) -> Result<()> {
     server.prompt(&open_sessions(&server, 1)?[0], "output 100000")?;
     let keeper = keeper_of(&server)?;
     sleep(Duration::from_secs(1));
-    at_most("The keeper's PSS in a flood", pss(keeper)?, 5.0, " MiB");
+    at_most("The keeper's peak RSS in a flood", peak(keeper)?, 5.0, " MiB");
     drop(server);
     sleep(Duration::from_secs(3));
-    at_most(
-        "The same with its buffer full, and no `serve` to share the program with",
-        pss(keeper)?,
-        5.0,
-        " MiB",
-    );
+    at_most("The same with its buffer full", peak(keeper)?, 5.0, " MiB");
     until_gone(keeper);
     Ok(())
 }

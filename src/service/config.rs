@@ -141,8 +141,8 @@ impl Config {
         self
     }
 
-    /// The program that is started as a keeper, with the one argument `keeper`. The default is `turnwire` on
-    /// `PATH`. It can be your own, if that then calls [`run_keeper`](crate::run_keeper).
+    /// The program that is started as a keeper, with the one argument `keeper`. The default is `turnwire-keeper`
+    /// on `PATH`. It can be your own, if that then calls [`run_keeper`](crate::run_keeper).
     pub fn keeper(mut self, program: impl Into<PathBuf>) -> Self {
         self.keeper = Some(program.into());
         self
@@ -154,7 +154,7 @@ impl Config {
     }
 
     pub(crate) fn locate_keeper(&self) -> Result<PathBuf> {
-        let name = self.keeper.as_deref().unwrap_or("turnwire".as_ref());
+        let name = self.keeper.as_deref().unwrap_or("turnwire-keeper".as_ref());
         locate::find(name, &self.search_path()).ok_or_else(|| {
             Error::invalid(format!(
                 "engines cannot be kept: {} is not a program that can be run; install turnwire, or name one with `Config::keeper`",

@@ -5,8 +5,12 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, params};
 
 use super::{
-    Db, Durability, SessionRef, Sql, events::Appender, failed, kept, now_millis, ownership::Owners,
-    pruning::Replaced, sessions, to_json, totals, turns, waits, work,
+    Db, Durability, SessionRef, Sql,
+    events::{Appender, newest_seq},
+    failed, kept, now_millis,
+    ownership::Owners,
+    pruning::Replaced,
+    sessions, to_json, totals, turns, waits, work,
 };
 use crate::{
     Payload, Result, TurnId, TurnStatus,
@@ -39,6 +43,13 @@ impl Db {
         records: &mut Vec<Record>,
         kind: CommitKind,
     ) -> Result<()> {
+        if let ([Record::Kept(lease)], CommitKind::Quiet) = (&records[..], kind) {
+            // With no event to append, its recent deltas can stay where they cost least.
+            return self.write(Durability::Written, |db, owners| {
+                let seq = Owned::read(db, owners, session)?.seq.max(newest_seq(db, session)?);
+                kept::set(db, session, seq, lease.as_deref()).map(drop)
+            });
+        }
         let leave = kind == CommitKind::Last;
         let marks_as_sent = |record: &Record| {
             matches!(record, Record::Delivery(_, Delivery::Sent | Delivery::Steered))

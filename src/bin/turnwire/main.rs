@@ -153,7 +153,10 @@ fn config(cli: &Cli) -> Outcome<Config> {
             .max_budget(flags.max_budget.unwrap_or_default())
             .max_session_budget(flags.max_session_budget.unwrap_or_default());
         if let Some(time) = flags.keep {
-            config = config.keep(time).keeper(std::env::current_exe()?);
+            // A `turnwire` that was copied by itself is its own keeper.
+            let own = std::env::current_exe()?;
+            let smaller = Some(own.with_file_name("turnwire-keeper")).filter(|file| file.exists());
+            config = config.keep(time).keeper(smaller.unwrap_or(own));
         }
     }
     Ok(match std::env::var_os("TURNWIRE_RECORD_FRAMES").filter(|file| !file.is_empty()) {

@@ -204,9 +204,8 @@ impl Journal {
         Some(self.context.origin + time.saturating_sub(self.ahead))
     }
 
-    /// How many times over the steps since the last snapshot are worth another.
-    pub fn snapshots_due(&self) -> usize {
-        self.unsaved_bytes / SAVE_AFTER.max(self.state_bytes)
+    pub fn is_snapshot_due(&self) -> bool {
+        self.unsaved_bytes >= SAVE_AFTER.max(self.state_bytes)
     }
 
     pub fn snapshot(&mut self) -> io::Result<Snapshot> {

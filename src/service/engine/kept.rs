@@ -147,14 +147,14 @@ impl EngineActor {
                 self.part(kept).await;
                 return Ok(RelayEnd::HandedOver);
             }
-            let must_save = kept.snapshot.is_none() && kept.journal.snapshots_due() > 0;
+            let must_save = kept.snapshot.is_none() && kept.journal.is_snapshot_due();
             if self.share(kept, must_save).await.is_err() {
                 return Ok(RelayEnd::Disconnected);
             }
             // What a slow session has not saved stays in the keeper, so the engine waits for it. The clock
             // counts this as a stall.
             if kept.snapshot.is_some()
-                && kept.journal.snapshots_due() > 1
+                && kept.journal.is_snapshot_due()
                 && let Some(message) = self.inbox.recv().await
             {
                 self.receive_kept(message, kept).await?;

@@ -27,8 +27,10 @@ use crate::{
     transport::{ExitReport, Incoming, Stdio, Transport},
 };
 
-/// With this much that no client has been sent, the engine is not read, and so has to wait.
-const WAITING_BYTES: usize = 2 << 20;
+/// With this much waiting for the next client, the engine is not read, and so has to wait.
+const WAITING_BYTES: usize = 1536 << 10;
+/// The same for what a client that is there has not been sent.
+const UNSENT_BYTES: usize = 128 << 10;
 /// What an output costs besides its body.
 const OUTPUT_OVERHEAD: usize = 192;
 
@@ -123,7 +125,8 @@ impl Keeper {
         let mut next_survey = Instant::now();
         loop {
             client.as_mut().map(|client| self.feed(client)).transpose()?;
-            let (has_room, is_alone) = (self.waiting_bytes < WAITING_BYTES, client.is_none());
+            let is_alone = client.is_none();
+            let has_room = self.waiting_bytes < if is_alone { WAITING_BYTES } else { UNSENT_BYTES };
             // The client comes first, so that all which it sent before it died is in before the next one is.
             let happening = tokio::select! {
                 biased;
@@ -296,7 +299,8 @@ impl Keeper {
         let output = Output {
             number,
             head: FromKeeper::Output { number, at: SystemTime::now(), exit },
-            body: body.into(),
+            // A copy of just its size leaves no gaps in the heap.
+            body: body[..].into(),
         };
         self.waiting_bytes += output.cost();
         self.outputs.push_back(output);

@@ -67,7 +67,7 @@ pub fn engines(lab: &Lab) -> Vec<u32> {
 pub fn keepers(lab: &Lab) -> Vec<u32> {
     all(lab)
         .into_iter()
-        .filter(|process| process.1.ends_with("turnwire keeper"))
+        .filter(|process| process.1.ends_with(" keeper"))
         .map(|process| process.0)
         .collect()
 }
