@@ -208,6 +208,11 @@ impl Journal {
         self.unsaved_bytes >= SAVE_AFTER.max(self.state_bytes)
     }
 
+    /// Whether the keeper holds all that it should, while it waits for the last snapshot.
+    pub fn is_far_past_snapshot(&self) -> bool {
+        self.unsaved_bytes >= SAVE_AFTER / 4
+    }
+
     pub fn snapshot(&mut self) -> io::Result<Snapshot> {
         let state = self.context.save(&self.state)?;
         (self.unsaved_bytes, self.state_bytes) = (0, state.len());

@@ -154,7 +154,7 @@ impl EngineActor {
             // What a slow session has not saved stays in the keeper, so the engine waits for it. The clock
             // counts this as a stall.
             if kept.snapshot.is_some()
-                && kept.journal.is_snapshot_due()
+                && kept.journal.is_far_past_snapshot()
                 && let Some(message) = self.inbox.recv().await
             {
                 self.receive_kept(message, kept).await?;

@@ -28,9 +28,9 @@ use crate::{
 };
 
 /// With this much waiting for the next client, the engine is not read, and so has to wait.
-const WAITING_BYTES: usize = 1536 << 10;
+const WAITING_BYTES: usize = 1 << 20;
 /// The same for what a client that is there has not been sent.
-const UNSENT_BYTES: usize = 128 << 10;
+const UNSENT_BYTES: usize = 64 << 10;
 /// What an output costs besides its body.
 const OUTPUT_OVERHEAD: usize = 192;
 
