@@ -95,13 +95,16 @@ async fn an_answer_that_was_stored_is_sent_by_the_next_server(lab: &Lab) {
     let session = lab.asking_session(&api, json!({})).await;
     let mut follower = api.prompt(&session, "run-escalated: echo once >> ran\nsay: done").await;
     let ask = text(&follower.until("approval_request").await["id"]);
-    lab.sh(&format!("kill -TSTP {}", api.owner().id())).await;
+    // While we have the lock, the server cannot be stopped inside a transaction.
+    let store = rusqlite::Connection::open(lab.outside("data/store.sqlite")).unwrap();
+    store.execute_batch("BEGIN IMMEDIATE").unwrap();
+    api.signal(Signal::Stop);
     eventually("it is suspended", async || processes::is_suspended(api.owner().id())).await;
+    store.execute_batch("ROLLBACK").unwrap();
     let answering = lab
         .command(crate::support::TURNWIRE)
         .args(["answer", id_of(&session), &ask, "accept"])
         .spawn();
-    let store = rusqlite::Connection::open(lab.outside("data/store.sqlite")).unwrap();
     let posted =
         || store.query_row("SELECT count(*) FROM inbox", [], |row| row.get::<_, i64>(0)).unwrap();
     eventually("the answer is stored", async || posted() == 1).await;
