@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use turnwire::{Config, ErrorKind, Posture, Service};
 
 use super::id_of;
@@ -24,6 +25,7 @@ cases! {
         an_engine_that_dies_while_away_has_still_been_heard,
         a_server_without_the_flag_finishes_the_turns_and_keeps_nothing,
         a_state_that_cannot_be_read_loses_the_turn_and_leaves_nothing,
+        a_keeper_of_another_version_loses_the_turn_and_leaves_nothing,
         a_program_keeps_its_engines_by_its_config,
         a_stop_accepts_nothing_that_was_asked_meanwhile,
         a_visitor_that_outstays_the_time_leaves_the_engine_to_a_waiting_server,
@@ -175,6 +177,33 @@ async fn a_state_that_cannot_be_read_loses_the_turn_and_leaves_nothing(lab: &Lab
     assert_eq!(api.transcript(&session).await.statuses(), ["lost"]);
     assert_eq!(processes::ids(lab), [api.owner().id()]);
     assert_has(api.stop().await.stderr, "cannot read the session's state");
+}
+
+async fn a_keeper_of_another_version_loses_the_turn_and_leaves_nothing(lab: &Lab) {
+    for (greeting, cause) in [
+        (r#"[{"hello":{"version":2,"proof":"x"}},0]"#, "another version of the protocol"),
+        (r#"[{"welcome":{}},0]"#, "unknown variant `welcome`"),
+    ] {
+        let api = lab.keeping().await;
+        let session = run_endlessly(lab, &api).await;
+        api.stop().await;
+        let files = std::fs::read_dir(lab.outside("data/keepers")).unwrap().flatten();
+        let socket = files.map(|file| file.path()).find(|path| path.extension().is_some()).unwrap();
+        std::fs::remove_file(&socket).unwrap();
+        let listener = tokio::net::UnixListener::bind(socket).unwrap();
+        let later_keeper = tokio::spawn(async move {
+            let (mut client, mut heard) = (listener.accept().await.unwrap().0, String::new());
+            client.write_all(format!("{greeting}\n").as_bytes()).await.unwrap();
+            client.read_to_string(&mut heard).await.unwrap();
+            heard
+        });
+
+        let api = lab.keeping().await;
+        assert_eq!(api.transcript(&session).await.statuses(), ["lost"]);
+        assert_eq!(processes::ids(lab), [api.owner().id()]);
+        assert_eq!(later_keeper.await.unwrap(), "");
+        assert_has(api.stop().await.stderr, cause);
+    }
 }
 
 async fn a_program_keeps_its_engines_by_its_config(lab: &Lab) {

@@ -5,12 +5,14 @@ use std::{fs, time::Duration};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{GATE, assert_deltas_join};
+use super::{GATE, assert_deltas_join, id_of};
 use crate::support::{Lab, assert_has, eventually, processes};
 
 cases! {
+    OTHER_FAMILIES: [a_time_budget_and_an_asks_timeout_pass_on_every_engine]
     NEWEST: [
         a_budget_or_timeout_that_passed_takes_effect_on_return,
+        a_visitor_obeys_the_daemons_ceiling,
         a_full_buffer_loses_nothing_of_the_real_codex,
         a_login_that_expired_meanwhile_holds_the_queue,
         nested_folders_still_take_turns,
@@ -61,6 +63,44 @@ async fn a_budget_or_timeout_that_passed_takes_effect_on_return(lab: &Lab) {
     }
     assert!(!lab.inside("ran").exists() && !processes::is_running(lab, "sleep 600"));
     lab.end_keeping(api, &Vec::from_iter(sessions.iter().map(String::as_str))).await;
+}
+
+async fn a_time_budget_and_an_asks_timeout_pass_on_every_engine(lab: &Lab) {
+    let api = lab.keeping().await;
+    let (slow, asking) = (
+        lab.asking_session(&api, json!({})).await,
+        lab.asking_session(&api, json!({"ask_timeout": "8s"})).await,
+    );
+    for session in [&slow, &asking] {
+        api.prompt(session, "hello").await.rest().await;
+    }
+    let mut asked = api.prompt(&asking, "run-escalated: touch ran\nsay: declined").await;
+    asked.until("approval_request").await;
+    let budgeted = json!({"text": "stream: 3 0.05\nhang", "budget": {"seconds": 8}});
+    let mut working = api.prompt_with(&slow, budgeted).await;
+    working.until("text_delta").await;
+    api.kill().await;
+    sleep(Duration::from_secs(9)).await;
+
+    let api = lab.keeping().await;
+    assert_eq!(api.transcript(&asking).await.one("approval_resolved")["timed_out"], true);
+    assert_eq!(api.follow_again(&asked).await.rest().await.statuses(), ["completed"]);
+    let events = api.follow_again(&working).await.rest().await;
+    assert_eq!(events.one("turn_result")["code"], "budget_spent");
+    assert!(!lab.inside("ran").exists());
+    lab.end_keeping(api, &[&slow, &asking]).await;
+}
+
+async fn a_visitor_obeys_the_daemons_ceiling(lab: &Lab) {
+    let api = lab.serve(&["--keep", "10m", "--max-session-budget", "tool_calls=2"]).await;
+    let session = lab.asking_session(&api, json!({})).await;
+    api.prompt(&session, "hello").await.rest().await;
+    api.stop().await;
+
+    let script = "run: true\nrun: true\nrun: true\nrun: sleep 600";
+    let visit = lab.cli(&["run", "--resume", id_of(&session), "--json", script]).await;
+    assert_eq!(visit.events().one("turn_result")["code"], "budget_spent");
+    lab.end_keeping(lab.keeping().await, &[&session]).await;
 }
 
 fn bytes_written(process: u32) -> u64 {
