@@ -53,15 +53,17 @@ mod workspace;
 
 #[cfg(feature = "repair")]
 pub use repair::{BuildStep, Profile, Repair, RepairPlan, RepairRun, RepairSettings};
-pub use service::{AcpAgent, Config, Events, Feed, InstallScope, Service, Session, Turn};
+pub use service::{AcpAgent, Config, Events, Feed, InstallScope, Login, Service, Session, Turn};
 #[cfg(feature = "doctor")]
 pub use service::{Check, Diagnosis, Health};
 pub use transport::run_keeper;
 pub use vocabulary::{
-    Answer, ApprovalPolicy, Ask, AskId, AskOption, AskType, Attachment, Budget, Choice, Decision,
-    EngineInfo, Error, ErrorKind, Event, Family, FeedCursor, FeedEntry, FeedFilter, FeedItem,
-    Forgotten, Fork, Histogram, Hit, HostTool, Landing, LastTurn, Limits, Listing, LiveSession,
-    Mode, Model, Owner, Payload, Posture, PostureInfo, Price, Prompt, Question, Result, Rewind,
-    Rule, SessionId, SessionInfo, SessionSpec, SessionStatus, Stats, StatusFilter, TurnId,
-    TurnResult, TurnStatus, Usd, WaitingFor, WhichTurn, Worktree, WorktreeInfo, payload,
+    Account, AccountStatus, Answer, ApprovalPolicy, Ask, AskId, AskOption, AskType, Attachment,
+    Budget, Choice, Decision, EngineInfo, EngineThread, Error, ErrorKind, Event, Family,
+    FeedCursor, FeedEntry, FeedFilter, FeedItem, Forgotten, Fork, Histogram, Hit, HostTool,
+    Landing, LastTurn, Limits, Listing, LiveSession, LoginFlow, LoginLink, McpServer, McpStatus,
+    Mode, Model, Owner, Payload, Posture, PostureInfo, Price, Prompt, Question, RateLimit, Result,
+    ReviewTarget, Rewind, Rule, SessionId, SessionInfo, SessionSpec, SessionStatus, Skill, Stats,
+    StatusFilter, ThreadListing, TurnId, TurnResult, TurnStatus, Usd, WaitingFor, WhichTurn,
+    Worktree, WorktreeInfo, payload,
 };

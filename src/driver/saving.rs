@@ -154,6 +154,6 @@ impl Portable for Content {
 fn attached(content: &mut Content) -> impl Iterator<Item = &mut Vec<u8>> {
     content.parts.iter_mut().filter_map(|part| match part {
         Part::Media { bytes, .. } => Some(bytes),
-        Part::Text { .. } | Part::Dropped { .. } => None,
+        _ => None,
     })
 }

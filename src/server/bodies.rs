@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::problem::{Problem, Reply};
 use crate::{
-    ApprovalPolicy, AskType, Decision, Family, Mode, Posture, SessionId, TurnId,
-    vocabulary::MAX_NAME_BYTES,
+    ApprovalPolicy, AskType, Decision, Family, LoginFlow, Mode, Posture, ReviewTarget, SessionId,
+    TurnId, vocabulary::MAX_NAME_BYTES,
 };
 
 pub const LIST_PAGE: usize = 100;
@@ -246,6 +246,10 @@ bodies! {
             plan: bool,
             /// The turn is interrupted, with the code `budget_spent`, if it goes on past this.
             budget: NewBudget,
+            /// The names of skills to invoke.
+            skills: Vec<String>,
+            /// The agent reviews these changes, and edits nothing. `text` may say what to look for.
+            review: ReviewTarget,
         }
     }
     Upload {
@@ -328,6 +332,53 @@ bodies! {
     }
     Where {
         optional {
+            host: String,
+        }
+    }
+    NewLogin {
+        optional {
+            /// The default is `browser`.
+            flow: LoginFlow,
+            host: String,
+        }
+    }
+    LoginCode {
+        required {
+            /// What the login's page gave.
+            code: String,
+        }
+    }
+    ThreadQuery {
+        optional {
+            /// Words that the title or the first prompt must have.
+            q: String,
+            /// Only those in this folder or below it.
+            cwd: PathBuf,
+            /// More than 1000 counts as 1000.
+            #[schemars(range(min = 1))]
+            limit: usize,
+            host: String,
+        }
+    }
+    FileQuery {
+        optional {
+            /// Letters that the path must have, in order.
+            q: String,
+            /// More than 1000 counts as 1000.
+            #[schemars(range(min = 1))]
+            limit: usize,
+        }
+    }
+    FolderFileQuery {
+        required {
+            cwd: PathBuf,
+        }
+        optional {
+            /// Letters that the path must have, in order.
+            q: String,
+            /// More than 1000 counts as 1000.
+            #[schemars(range(min = 1))]
+            limit: usize,
             host: String,
         }
     }

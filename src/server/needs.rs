@@ -23,6 +23,8 @@ pub struct Needs<'a> {
     pub uses_repository: bool,
     /// The same holds if its session has a worktree.
     pub removes_worktree: bool,
+    /// It shows a folder's files, which the ceiling `converse` does not allow.
+    pub reads_files: bool,
     /// What it asks for that is only allowed from `--max-posture ask` up, worded for a refusal.
     pub privileges: Vec<&'static str>,
     /// The engine that it would start, unless that is its session's.
@@ -71,6 +73,7 @@ pub const REPAIRING: &str = "a repair, whose build runs outside any sandbox,";
 /// Through the network a command could reach this server.
 pub const NETWORK: &str = "opening the network";
 pub const SETUP: &str = "a set-up command, which runs outside any sandbox,";
+const SIGNING_IN: &str = "an engine's login";
 /// A profile can start programs.
 pub const PROFILE: &str = "a codex profile";
 
@@ -81,8 +84,25 @@ impl ApiCall {
             Self::Hosts | Self::Stats => Needs::new(Reads),
             Self::ForgetHost(name) => Needs { host: Some(name), ..Needs::new(Changes) },
             Self::Engines(Where { host }) => Needs::new(Reads).on(host),
-            Self::Models(engine, Where { host }) => {
-                Needs { engine: Some(engine.clone()), ..Needs::new(Reads).on(host) }
+            Self::Models(engine, Where { host }) => Needs::new(Reads).on(host).engine(engine),
+            Self::Account(engine, Where { host }) | Self::ShowLogin(engine, Where { host }) => {
+                Needs::new(Reads).on(host).engine(engine).privilege(SIGNING_IN)
+            }
+            Self::Login(engine, NewLogin { host, flow: _ })
+            | Self::CancelLogin(engine, Where { host }) => {
+                Needs::new(Changes).on(host).engine(engine).privilege(SIGNING_IN)
+            }
+            Self::LoginCode(_, LoginCode { code: _ }) => Needs::new(Changes).privilege(SIGNING_IN),
+            Self::Threads(engine, ThreadQuery { host, cwd, q: _, limit: _ }) => Needs::new(Reads)
+                .on(host)
+                .engine(engine)
+                .folders(cwd)
+                .privilege("listing conversations that may be anyone's"),
+            Self::Skills(engine, Folder { host, cwd }) => {
+                Needs::new(Reads).on(host).engine(engine).folders([cwd])
+            }
+            Self::Files(FolderFileQuery { host, cwd, q: _, limit: _ }) => {
+                Needs { reads_files: true, ..Needs::new(Reads).on(host).folders([cwd]) }
             }
             Self::Install(_, Installation { host, command: _ }) => {
                 Needs::new(Creates).on(host).privilege("installing an engine")
@@ -124,6 +144,13 @@ impl Act {
         match self {
             Act::Show | Act::Turn(_) | Act::Attend =>
                 row(Reads, SessionNeeds { kind: None, drives: false, ends: false }),
+            Act::Files(FileQuery { q: _, limit: _ }) =>
+                Needs { reads_files: true, ..row(Reads, SessionNeeds { kind: None, drives: false, ends: false }) },
+            Act::Skills =>
+                row(Reads, SessionNeeds { kind: Some(Conversation), drives: true, ends: false }),
+            // It opens the conversation, and so lets its queue run.
+            Act::McpServers =>
+                row(RunsTurn, SessionNeeds { kind: Some(Conversation), drives: true, ends: false }),
             Act::Release =>
                 row(Changes, SessionNeeds { kind: None, drives: false, ends: false }),
             Act::Forget =>
@@ -225,6 +252,7 @@ fn amendment<'a>(needs: Needs<'a>, change: &'a Amendment) -> Needs<'a> {
 fn new_prompt<'a>(needs: Needs<'a>, new: &NewPrompt) -> Needs<'a> {
     let NewPrompt {
         id: _, text: _, attachments: _, key: _, mode: _, approve: _, model: _, effort: _, output_schema: _, plan: _, budget,
+        skills: _, review: _,
     } = new;
     Needs { turn_budget: budget.as_ref().map(Budget::from), ..needs }
 }
@@ -249,6 +277,7 @@ impl<'a> Needs<'a> {
             folders: Vec::new(),
             uses_repository: false,
             removes_worktree: false,
+            reads_files: false,
             privileges: Vec::new(),
             engine: None,
             posture: None,
@@ -261,6 +290,10 @@ impl<'a> Needs<'a> {
 
     fn on(self, host: &'a Option<String>) -> Self {
         Self { host: host.as_deref(), ..self }
+    }
+
+    fn engine(self, engine: &Family) -> Self {
+        Self { engine: Some(engine.clone()), ..self }
     }
 
     fn folders(mut self, folders: impl IntoIterator<Item = &'a PathBuf>) -> Self {

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Ask, EngineInfo, Error, ErrorKind, Event, Model, Posture, Profile, RepairSettings, Result,
-    Rule, SessionId, SessionInfo, SessionStatus, Turn, TurnId, TurnResult,
+    Ask, EngineInfo, EngineThread, Error, ErrorKind, Event, LoginLink, McpServer, Model, Posture,
+    Profile, RepairSettings, Result, Rule, SessionId, SessionInfo, SessionStatus, Skill, Turn,
+    TurnId, TurnResult,
     payload::{Message, RepairResult},
 };
 
@@ -78,6 +79,39 @@ pub struct EngineDetail {
 #[derive(Serialize, JsonSchema)]
 pub struct Models {
     pub models: Vec<Model>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Threads {
+    pub threads: Vec<EngineThread>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Skills {
+    pub skills: Vec<Skill>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Files {
+    /// The best first.
+    pub files: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct McpServers {
+    pub servers: Vec<McpServer>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct LoginDetail {
+    #[schemars(extend("enum" = ["waiting", "succeeded", "failed"]))]
+    pub status: &'static str,
+    /// While it waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<LoginLink>,
+    /// Why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]

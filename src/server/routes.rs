@@ -17,12 +17,12 @@ use super::{
     sse::{self, PageOrStream},
 };
 use crate::{
-    Landing, RepairPlan, SessionId,
+    Account, Landing, RepairPlan, SessionId,
     payload::{Diff, Rewound},
 };
 
 pub fn all() -> impl Iterator<Item = Route> {
-    [overview(), sessions(), repairs()].into_iter().flatten()
+    [overview(), engines(), sessions(), repairs()].into_iter().flatten()
 }
 
 #[rustfmt::skip]
@@ -49,6 +49,29 @@ fn overview() -> Vec<Route> {
             .calls::<Approvals, _, _>(|Query(page)| ApiCall::Approvals(page)),
         get("/v1/feed", "followFeed", "A stream of what happens in all sessions")
             .handled_by::<FeedStream, _, _, _>(feed::follow),
+    ]
+}
+
+#[rustfmt::skip]
+fn engines() -> Vec<Route> {
+    vec![
+        get("/v1/engines/{engine}/account", "getAccount", "An engine's login, plan and rate limits")
+            .calls::<Account, _, _>(|(Path(engine), Query(place))| ApiCall::Account(engine, place)),
+        post("/v1/engines/{engine}/login", "startLogin", "Starts the engine's own login, in the place of any that waits, and gives its link")
+            .status(StatusCode::CREATED)
+            .calls::<LoginDetail, _, _>(|(Path(engine), OptionalJson(new))| ApiCall::Login(engine, new)),
+        get("/v1/engines/{engine}/login", "getLogin", "How the engine's last login stands")
+            .calls::<LoginDetail, _, _>(|(Path(engine), Query(place))| ApiCall::ShowLogin(engine, place)),
+        delete("/v1/engines/{engine}/login", "cancelLogin", "Ends a login that waits")
+            .calls::<LoginDetail, _, _>(|(Path(engine), Query(place))| ApiCall::CancelLogin(engine, place)),
+        post("/v1/engines/{engine}/login/code", "enterLoginCode", "Gives a login the code that its page showed; a hub refuses it")
+            .calls::<LoginDetail, _, _>(|(Path(engine), Json(code))| ApiCall::LoginCode(engine, code)),
+        get("/v1/engines/{engine}/threads", "listThreads", "The engine's own conversations in the allowed folders, newest first")
+            .calls::<Threads, _, _>(|(Path(engine), Query(query))| ApiCall::Threads(engine, query)),
+        get("/v1/engines/{engine}/skills", "listSkills", "The skills that a session in a folder could invoke")
+            .calls::<Skills, _, _>(|(Path(engine), Query(folder))| ApiCall::Skills(engine, folder)),
+        get("/v1/files", "findFiles", "Files in a folder, by a part of their paths")
+            .calls::<Files, _, _>(|Query(query)| ApiCall::Files(query)),
     ]
 }
 
@@ -95,6 +118,12 @@ fn sessions() -> Vec<Route> {
             .calls::<Landing, _, _>(|(Path(id), OptionalJson(asked))| act(id, None, Act::Commit(asked))),
         post("/v1/sessions/{id}/merge", "mergeSession", "Merges its branch into the project")
             .commands::<Landing>(|| Act::Merge),
+        get("/v1/sessions/{id}/skills", "listSessionSkills", "The skills that its prompts can invoke")
+            .calls::<Skills, _, _>(|Path(id)| act(id, None, Act::Skills)),
+        get("/v1/sessions/{id}/files", "findSessionFiles", "Files in the folder that it works in, by a part of their paths")
+            .calls::<Files, _, _>(|(Path(id), Query(query))| act(id, None, Act::Files(query))),
+        get("/v1/sessions/{id}/mcp-servers", "listMcpServers", "How its MCP servers stand; this opens its conversation")
+            .calls::<McpServers, _, _>(|Path(id)| act(id, None, Act::McpServers)),
         post("/v1/sessions/{id}/compact", "compactSession", "Queues a turn that summarizes the conversation")
             .status(StatusCode::ACCEPTED)
             .commands::<Accepted>(|| Act::Compact),

@@ -4,11 +4,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    Error, ErrorKind, Limits, Prompt, Result, Rule, SessionSpec, Worktree,
+    Error, ErrorKind, Limits, Prompt, Result, ReviewTarget, Rule, SessionSpec, Worktree,
     vocabulary::MAX_NAME_BYTES,
 };
 
 const MAX_ATTACHMENTS: usize = 256;
+const MAX_SKILLS: usize = 32;
 const MAX_FILE_NAME_BYTES: usize = 1024;
 const MAX_ADDED_FOLDERS: usize = 64;
 /// Also for an engine's address.
@@ -99,11 +100,19 @@ pub fn search(text: &str) -> Result<()> {
 }
 
 /// Its text is measured later, once it is known which attachments are text.
-pub fn prompt(Prompt { key, options, attachments, .. }: &Prompt, limits: &Limits) -> Result<()> {
+pub fn prompt(
+    Prompt { key, options, attachments, skills, .. }: &Prompt,
+    limits: &Limits,
+) -> Result<()> {
     for (what, value) in
         [("key", key), ("model", &options.model), ("reasoning effort", &options.effort)]
     {
         value.iter().try_for_each(|value| name(what, value))?;
+    }
+    at_most("a prompt", skills.len(), MAX_SKILLS, "skills")?;
+    skills.iter().try_for_each(|skill| name("skill's name", skill))?;
+    if let Some(ReviewTarget::Base(revision) | ReviewTarget::Commit(revision)) = &options.review {
+        name("branch or commit", revision)?;
     }
     if let Some(schema) = &options.output_schema {
         shallow(schema)?;

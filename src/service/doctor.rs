@@ -16,9 +16,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Family, Result, SessionSpec,
-    driver::protocol::{Opening, Order, Report},
-    plumbing::random,
-    process::{Launch, sweep::tag_variable},
+    process::Launch,
     wire::codex::{
         Schema,
         config::Configuration,
@@ -149,7 +147,7 @@ impl Service {
         spec: &SessionSpec,
         diagnosis: &mut Diagnosis,
     ) -> Option<()> {
-        let outcome = self.open_and_close(spec).await;
+        let outcome = self.shared.try_conversation(spec, None).await.map(drop);
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::LoggedOut) {
             let logged_out = Err(Error::new(ErrorKind::LoggedOut, "not logged in"));
             return diagnosis.require(
@@ -161,28 +159,6 @@ impl Service {
         }
         let cure = format!("run `{}` yourself in this folder to see why", row.binary);
         diagnosis.require("server", outcome, |()| "it starts and opens a session".into(), &cure)
-    }
-
-    async fn open_and_close(&self, spec: &SessionSpec) -> Result<()> {
-        let tag = tag_variable(&random());
-        let mut opening = Box::new(Opening::fresh(spec.clone(), tag));
-        let mut lease = self.shared.lease_for(spec, &mut opening).await?;
-        lease.order(Order::Open(opening));
-        let outcome = loop {
-            let ending = |report| match report {
-                Report::Opened(_) => Some(Ok(())),
-                Report::OpenFailed(error) | Report::Gone { error, .. } => Some(Err(error)),
-                Report::Closed => {
-                    Some(Err(Error::engine("it closed before it had opened a session")))
-                }
-                _ => None,
-            };
-            if let Some(outcome) = lease.reports().await.into_iter().find_map(ending) {
-                break outcome;
-            }
-        };
-        lease.close().await;
-        outcome
     }
 
     /// Some engines open a session with no login.

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{
     Config, bounds, budgets,
     family::{Ability, FamilyRow, Protocol},
-    launch,
+    launch, review,
 };
 use crate::{
     ApprovalPolicy, Attachment, Budget, Error, Limits, Mode, Payload, Prompt, Result, SessionId,
@@ -24,7 +24,7 @@ use crate::{
     vocabulary::{Content, Part},
 };
 
-const TITLE_CHARS: usize = 80;
+pub const TITLE_CHARS: usize = 80;
 /// A name that ends like this promises something other than text.
 const MEDIA_EXTENSIONS: &[&str] = &[
     "png", "jpg", "jpeg", "gif", "webp", "bmp", "heic", "pdf", "wav", "mp3", "m4a", "ogg", "flac",
@@ -35,7 +35,15 @@ pub fn session(spec: SessionSpec, config: &Config) -> Result<NewSession> {
     let memory =
         Memory { handle: spec.adopt.clone(), used: spec.adopt.is_some(), ..Memory::default() };
     let id = spec.id.clone().unwrap_or_else(|| SessionId::trusted(format!("s_{}", random())));
-    Ok(NewSession { id, tag: random(), spec, memory, first_event: None, inheritance: None })
+    Ok(NewSession {
+        id,
+        tag: random(),
+        spec,
+        memory,
+        first_event: None,
+        inheritance: None,
+        adoption: None,
+    })
 }
 
 /// Checks a change to a stored spec.
@@ -189,10 +197,17 @@ pub fn prompt(prompt: Prompt, spec: &SessionSpec, config: &Config) -> Result<New
     let (row, limits) = (config.row(&spec.family)?, &config.limits);
     check_settings(&prompt, row)?;
     bounds::prompt(&prompt, limits)?;
-    let Prompt { text, attachments, key, id, mode, approve, budget, options } = prompt;
+    let Prompt { text, attachments, skills, key, id, mode, approve, budget, mut options } = prompt;
     budget.check()?;
     budgets::check(budget, options.model.as_deref(), spec, config)?;
-    let text = clean(&text);
+    let (mut text, skills) = (clean(&text), Vec::from_iter(IndexSet::<_>::from_iter(skills)));
+    if let Some(target) = &options.review {
+        review::check(spec)?;
+        options.output_schema = Some(crate::wire::review::schema());
+        text = format!("Review {target}.\n\n{text}").trim_end().into();
+    } else if text.trim().is_empty() && !skills.is_empty() {
+        text = format!("Use the skill {}.", skills.join(" and "));
+    }
     let mut parts =
         Vec::from_iter((!text.trim().is_empty()).then(|| Part::Text { text: text.clone() }));
     let (mut carried, mut dropped) = (Vec::new(), Vec::new());
@@ -228,12 +243,31 @@ pub fn prompt(prompt: Prompt, spec: &SessionSpec, config: &Config) -> Result<New
     let title = title.unwrap_or_default().chars().take(TITLE_CHARS).collect();
     let notices =
         dropped.into_iter().map(|why| Payload::Notice(Message::new("attachment_dropped", why)));
-    let input = Payload::Input(Input { text, attachments: carried, key: key.clone() });
+    let review = options.review.clone();
+    let kind = match (mode, &review) {
+        (Mode::Steer, _) => PromptKind::Steer,
+        (_, Some(_)) => PromptKind::Review,
+        (_, None) => PromptKind::Prompt,
+    };
+    // `Shared::complete` finds their files.
+    parts.extend(skills.iter().map(|name| Part::Skill {
+        name: name.clone(),
+        path: String::new(),
+        text: String::new(),
+    }));
+    let input = Payload::Input(Input {
+        text,
+        attachments: carried,
+        key: key.clone(),
+        skills,
+        review,
+        adopted: false,
+    });
     let blank = compaction(limits);
     Ok(NewTurn {
         id: id.unwrap_or(blank.id),
         key,
-        kind: if mode == Mode::Steer { PromptKind::Steer } else { PromptKind::Prompt },
+        kind,
         approve,
         // Another process may come to run it.
         budget: if spec.is_repair { budget } else { budget.within(config.ceilings.turn) },
@@ -246,18 +280,19 @@ pub fn prompt(prompt: Prompt, spec: &SessionSpec, config: &Config) -> Result<New
 
 fn check_settings(prompt: &Prompt, row: &FamilyRow) -> Result<()> {
     let options = &prompt.options;
-    if prompt.mode == Mode::Steer {
-        row.require(Ability::Steer)?;
-    } else if options.plan && !row.abilities.contains(&Ability::Plan) {
-        row.require(Ability::Plan)?;
-    } else if *options != Default::default() {
-        row.require(Ability::TurnOptions)?;
-    }
+    let needs = [
+        (Ability::Steer, prompt.mode == Mode::Steer),
+        (Ability::Plan, options.plan),
+        (Ability::Review, options.review.is_some()),
+        (Ability::Skills, !prompt.skills.is_empty()),
+        (Ability::TurnOptions, *options != Default::default()),
+    ];
+    needs.into_iter().filter(|need| need.1).try_for_each(|need| row.require(need.0))?;
     if prompt.mode == Mode::Steer
         && (*options != Default::default() || prompt.budget != Budget::new())
     {
         return Err(Error::invalid(
-            "a steering prompt joins a running turn, so it cannot plan, or set a model, effort, output schema or budget",
+            "a steering prompt joins a running turn, so it cannot plan or review, or set a model, effort, output schema or budget",
         ));
     }
     for (what, value) in [("model", &options.model), ("level of effort", &options.effort)] {
@@ -267,7 +302,11 @@ fn check_settings(prompt: &Prompt, row: &FamilyRow) -> Result<()> {
             .map(|value| launch::argument(what, value))
             .transpose()?;
     }
-    if options.plan && options.output_schema.is_some() {
+    if options.review.is_some() && (options.plan || options.output_schema.is_some()) {
+        return Err(Error::invalid(
+            "the answer to a review is its findings, so it cannot plan or have an output schema",
+        ));
+    } else if options.plan && options.output_schema.is_some() {
         return Err(Error::invalid(
             "the answer to a turn that plans is its plan, so it cannot have an output schema",
         ));
@@ -282,7 +321,7 @@ fn text_chars(part: &Part) -> usize {
     match part {
         Part::Text { text } => text.chars().count(),
         Part::Dropped { name } => Part::dropped_note(name).chars().count(),
-        Part::Media { .. } => 0,
+        Part::Media { .. } | Part::Skill { .. } | Part::Patch { .. } => 0,
     }
 }
 

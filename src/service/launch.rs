@@ -16,6 +16,10 @@ pub async fn for_session(
     if opening.next_turn.options.plan && opening.spec.posture == Posture::Unrestricted {
         Arc::make_mut(&mut opening.spec).posture = Posture::Ask;
     }
+    if opening.next_turn.options.review.is_some() {
+        let spec = Arc::make_mut(&mut opening.spec);
+        (spec.posture, spec.network, spec.add_dirs) = (Posture::ReadLocal, false, Vec::new());
+    }
     let spec = opening.spec.clone();
     opening.terms = row.terms(&spec, login_advice)?;
     if row.protocol != Protocol::AppServer {

@@ -13,10 +13,12 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result, SessionSpec,
-    driver::protocol::Opening,
-    process::{Launch, locate},
+    driver::protocol::{Opening, Order, Report},
+    plumbing::random,
+    process::{Launch, locate, sweep::tag_variable},
     transport::Endpoint,
     vocabulary::Environment,
+    wire::jsonrpc::Call,
     workspace::{
         git::root_of,
         programs::{SETTINGS_VARIABLE, impose},
@@ -36,10 +38,37 @@ impl Shared {
     }
 
     /// The same for the conversation of `opening`, whose terms it completes.
-    #[cfg(any(feature = "doctor", feature = "repair"))]
     pub async fn lease_for(&self, spec: &SessionSpec, opening: &mut Opening) -> Result<Lease> {
         let target = self.target_for(spec, opening).await?;
         Ok(self.pool.lease(self.config.row(&spec.family)?, target))
+    }
+
+    /// Opens a conversation as a session would, makes the request if there is one, and closes it.
+    pub async fn try_conversation(&self, spec: &SessionSpec, call: Option<Call>) -> Result<String> {
+        let mut opening = Box::new(Opening::fresh(spec.clone(), tag_variable(&random())));
+        let mut lease = self.lease_for(spec, &mut opening).await?;
+        lease.order(Order::Open(opening));
+        let ending = |report| match report {
+            Report::Opened(_) => Some(Ok(String::new())),
+            Report::OpenFailed(error) | Report::Gone { error, .. } => Some(Err(error)),
+            Report::Closed => Some(Err(Error::engine("it closed before it had opened a session"))),
+            _ => None,
+        };
+        let outcome = loop {
+            match (lease.reports().await.into_iter().find_map(ending), call.clone()) {
+                (Some(Ok(_)), Some(call)) => break self.within_call_limit(lease.call(call)).await,
+                (Some(outcome), _) => break outcome,
+                (None, _) => {}
+            }
+        };
+        lease.close().await;
+        outcome
+    }
+
+    pub async fn within_call_limit<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let late =
+            |_| Error::new(ErrorKind::Timeout, "the engine did not answer within the limit `call`");
+        tokio::time::timeout(self.limits.call, work).await.map_err(late)?
     }
 
     /// The same for a session, whose engine may be kept. It gives `early` if that still fits.

@@ -1,5 +1,6 @@
 //! The public handles, and the actors that do the driver's I/O.
 
+mod account;
 mod actor;
 mod amend;
 mod awake_clock;
@@ -9,6 +10,7 @@ mod config;
 #[cfg(feature = "doctor")]
 mod doctor;
 mod engine;
+mod extensions;
 pub(crate) mod family;
 mod feed;
 mod follow;
@@ -26,13 +28,16 @@ pub(crate) mod intake;
 mod keepers;
 pub(crate) mod launch;
 mod leasing;
+mod login;
 mod outside;
 mod owner;
 pub(crate) mod pool;
 mod recorder;
+mod review;
 mod session;
 mod session_log;
 mod shared;
+mod threads;
 mod turn;
 pub(crate) mod work;
 
@@ -52,6 +57,7 @@ pub use self::{
     family::AcpAgent,
     feed::Feed,
     follow::Events,
+    login::Login,
     session::Session,
     turn::Turn,
 };
@@ -98,11 +104,13 @@ impl Service {
         &self.shared.config
     }
 
-    /// Makes a session. No engine starts until its first prompt.
+    /// Makes a session. No engine starts until its first prompt, but to read the history of one that is
+    /// [adopted](SessionSpec::adopt).
     pub async fn create(&self, spec: SessionSpec) -> Result<Session> {
         let mut new = intake::new_session(spec, &self.shared.config)?;
         self.shared
             .uncancelled(|shared| async move {
+                shared.bring_history(&mut new).await;
                 shared.make_worktree(&new.id, &mut new.spec, None).await?;
                 shared.store_session(new).await
             })
@@ -119,14 +127,20 @@ impl Service {
         prompt: impl Into<Prompt>,
     ) -> Result<(Session, Turn)> {
         let mut new = intake::new_session(spec, &self.shared.config)?;
-        let first = intake::prompt(prompt.into(), &new.spec, &self.shared.config)?;
+        let mut first = intake::prompt(prompt.into(), &new.spec, &self.shared.config)?;
         self.shared
             .uncancelled(|shared| async move {
+                shared.bring_history(&mut new).await;
                 let (asked, key) = (new.spec.clone(), first.key.clone());
                 if asked.worktree.is_some()
                     && !shared.store.read(move |db| db.is_retry(&asked, key.as_deref())).await?
                 {
                     shared.make_worktree(&new.id, &mut new.spec, None).await?;
+                }
+                if let Err(error) = shared.complete(&mut first.content, &new.spec).await {
+                    shared.discard_worktree(&new.spec).await;
+                    work::unstored::Unstored::clear(&new.spec);
+                    return Err(error);
                 }
                 // A retry may find its turn over, and need no engine.
                 let (id, spec, may_be_retry) =

@@ -1,6 +1,9 @@
 //! Shares engines among sessions that would launch or dial the same one.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::SystemTime,
+};
 
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
@@ -8,7 +11,7 @@ use tracing::Instrument;
 
 use super::{
     engine::{self, EngineMessage},
-    family::FamilyRow,
+    family::{FamilyRow, codex},
     keepers::Keepers,
     recorder::Recorder,
 };
@@ -44,8 +47,10 @@ pub enum Target {
 
 struct PooledEngine {
     id: String,
-    /// `None` for one that was taken over. It has its last owner's settings, so it gets no further lease.
+    /// `None` for one that gets no further lease: it has its last owner's settings, or an earlier login.
     target: Option<Target>,
+    /// An app-server goes on with the login that it started with, so it is not shared across a new one.
+    login_time: Option<SystemTime>,
     /// Not bounded by a number but by the sessions: each has one prompt out at a time, and
     /// otherwise only answers. A bound here could deadlock against the reports.
     messages: mpsc::UnboundedSender<EngineMessage>,
@@ -66,9 +71,15 @@ impl Pool {
 
     /// Never waits: a failure to start or connect arrives as a report.
     pub fn lease(self: &Arc<Self>, row: &Arc<FamilyRow>, target: Target) -> Lease {
+        let login_time = match &target {
+            Target::Local(launch) | Target::Kept(launch) => codex::login_time(&launch.environment),
+            Target::Remote(_) => None,
+        };
         let mut engines = lock(&self.engines);
         let fits = |entry: &PooledEngine| {
-            entry.target.as_ref() == Some(&target) && entry.leases < self.limits.threads_per_engine
+            entry.target.as_ref() == Some(&target)
+                && entry.login_time == login_time
+                && entry.leases < self.limits.threads_per_engine
         };
         let index = engines.iter().position(fits).unwrap_or_else(|| {
             let (id, (messages, inbox)) = (random(), mpsc::unbounded_channel());
@@ -78,7 +89,14 @@ impl Pool {
                 engine::run(self.clone(), id.clone(), row.clone(), target.clone(), inbox),
             );
             let target = Some(target.clone());
-            engines.push(PooledEngine { id, target, messages, leases: 0, last_lease_id: 0 });
+            engines.push(PooledEngine {
+                id,
+                target,
+                login_time,
+                messages,
+                leases: 0,
+                last_lease_id: 0,
+            });
             engines.len() - 1
         });
         let entry = &mut engines[index];
@@ -99,6 +117,7 @@ impl Pool {
         lock(&self.engines).push(PooledEngine {
             id,
             target: None,
+            login_time: None,
             messages,
             leases,
             last_lease_id: 0,
@@ -113,6 +132,13 @@ impl Pool {
     ) {
         let span = tracing::error_span!(parent: None, "engine", id, family = family.as_str());
         self.tasks.spawn(actor.instrument(span));
+    }
+
+    /// Gives no further lease on the local engines that are running.
+    pub fn stop_sharing(&self) {
+        for entry in lock(&self.engines).iter_mut() {
+            entry.target.take_if(|target| !matches!(target, Target::Remote(_)));
+        }
     }
 
     pub fn has(&self, engine: &str) -> bool {

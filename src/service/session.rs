@@ -62,7 +62,9 @@ impl Session {
         let prompt = prompt.into();
         let (spec, _) = self.spec().await?;
         takes_prompts(&spec)?;
-        self.accept(intake::prompt(prompt, &spec, &self.shared.config)?).await
+        let mut turn = intake::prompt(prompt, &spec, &self.shared.config)?;
+        Box::pin(self.shared.complete(&mut turn.content, &spec)).await?;
+        self.accept(turn).await
     }
 
     /// Queues a turn in which the engine summarizes the conversation, to free its context.
@@ -304,7 +306,7 @@ impl Session {
         self.in_time(watch.until(move |db, _| Ok(db.is_handled(number)?.then_some(())))).await
     }
 
-    async fn post<T: Send + 'static>(
+    pub(super) async fn post<T: Send + 'static>(
         &self,
         post: impl FnOnce(&mut Db, &SessionRef) -> Result<T> + Send + 'static,
     ) -> Result<T> {

@@ -22,7 +22,7 @@ use crate::{
     plumbing::{lock, random},
     process::sweep::tag_variable,
     store::{NewSession, SessionRef, Store, User},
-    vocabulary::Environment,
+    vocabulary::{Content, Environment},
 };
 
 /// The folder, inside the data folder, in which the first release kept each repair's copies.
@@ -99,6 +99,14 @@ impl Shared {
                 Err(error)
             }
         }
+    }
+
+    /// Adds to a prompt what only the disk or the engine can tell, and checks what it names.
+    pub async fn complete(&self, content: &mut Content, spec: &SessionSpec) -> Result<()> {
+        if let Some(target) = &content.options.review {
+            self.check_review(target, spec).await?;
+        }
+        self.find_skills(content, spec).await
     }
 
     /// Runs a change to its end even if the caller stops waiting, so that nothing is stored without

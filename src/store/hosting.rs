@@ -183,11 +183,7 @@ impl Db {
                     budget: Default::default(),
                     content: Default::default(),
                     title: String::new(),
-                    events: vec![Payload::Input(Input {
-                        text,
-                        attachments: Vec::new(),
-                        key: None,
-                    })],
+                    events: vec![Payload::Input(Input { text: text.clone(), ..Input::default() })],
                     queue_limit: usize::MAX,
                 };
                 (

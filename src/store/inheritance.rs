@@ -33,7 +33,7 @@ pub(super) fn copy(db: &Connection, fork: &SessionRef, from: &Inheritance) -> Re
     // A steering prompt comes with the turn that it joined.
     let chosen = format!(
         "WITH listed AS (SELECT value ->> 0 AS id FROM json_each(?1)),
-         chosen AS MATERIALIZED (SELECT id AS old, ?2 || position AS new FROM turns WHERE session = {} AND (id IN listed
+         chosen AS MATERIALIZED (SELECT id AS old, ?2 || position AS new FROM turns WHERE session = {} AND (id IN listed OR job = 'adopted'
            OR delivery = 'steered' AND (SELECT payload ->> 'into' FROM events WHERE place = {first} + result_seq) IN listed))",
         parent.key
     );

@@ -1,5 +1,6 @@
 //! SQLite, on threads of its own. Only this module knows SQL.
 
+mod adoption;
 mod commit;
 mod events;
 mod feed;
@@ -46,6 +47,7 @@ use serde::{Serialize, de::DeserializeOwned};
 #[cfg(feature = "hub")]
 pub use self::hosting::{HostIdentity, Mirrored};
 pub use self::{
+    adoption::Adoption,
     events::is_full_page,
     inbox::Seen,
     inheritance::Inheritance,

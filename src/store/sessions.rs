@@ -4,6 +4,7 @@ use rusqlite::{Connection, Row, params};
 
 use super::{
     Db, Durability, NewTurn, Sql, TurnRef,
+    adoption::{self, Adoption},
     events::Appender,
     inbox,
     inheritance::{self, Inheritance},
@@ -57,6 +58,7 @@ pub struct NewSession {
     pub memory: Memory,
     pub first_event: Option<Payload>,
     pub inheritance: Option<Inheritance>,
+    pub adoption: Option<Adoption>,
 }
 
 impl Db {
@@ -148,7 +150,7 @@ fn first_try(db: &Connection, spec: &SessionSpec, key: Option<&str>) -> Result<O
 }
 
 fn insert(db: &Connection, new: NewSession, start_key: Option<&str>) -> Result<SessionRef> {
-    let NewSession { id, tag, spec, memory, first_event, inheritance } = new;
+    let NewSession { id, tag, spec, memory, first_event, inheritance, adoption } = new;
     if db.one("SELECT 1 FROM sessions WHERE id = ?", [id.as_str()], |_| Ok(()))?.is_some() {
         return Err(Error::new(ErrorKind::Conflict, format!("there is already a session {id}")));
     }
@@ -159,6 +161,9 @@ fn insert(db: &Connection, new: NewSession, start_key: Option<&str>) -> Result<S
     let session = SessionRef { key: db.last_insert_rowid(), id };
     set_spec(db, &session, spec)?;
     let mut transcript = Appender::begin(db, &session)?;
+    if let Some(adoption) = adoption {
+        adoption::insert(db, &session, &mut transcript, adoption)?;
+    }
     if let Some(payload) = first_event {
         transcript.append(&Scope::default(), payload)?;
     }

@@ -15,10 +15,11 @@ use crate::{
     vocabulary::{Content, Part},
 };
 
-const JOBS: [(PromptKind, &str); 3] = [
+const JOBS: [(PromptKind, &str); 4] = [
     (PromptKind::Prompt, "prompt"),
     (PromptKind::Steer, "steer"),
     (PromptKind::Compact, "compact"),
+    (PromptKind::Review, "review"),
 ];
 const DELIVERIES: [(Delivery, &str); 4] = [
     (Delivery::Queued, "queued"),
@@ -177,10 +178,11 @@ pub(super) fn accept(
 }
 
 fn earlier_try(db: &Connection, session: &SessionRef, turn: &NewTurn) -> Result<Option<TurnRef>> {
-    let sql = "SELECT id, position, after_seq, session = ?2 AND job IN ('prompt', 'steer') AS is_ours FROM turns
+    let sql = "SELECT id, position, after_seq, session = ?2 AND job IN ('prompt', 'steer', 'review') AS is_ours FROM turns
                WHERE id = ?1 OR (session = ?2 AND key = ?3) ORDER BY session = ?2 AND key IS ?3 DESC";
     // A prompt that a host refused after a hub had accepted it is a turn with no content.
-    let is_same = |earlier: Content| earlier == turn.content || earlier.parts.is_empty();
+    let is_same =
+        |earlier: Content| earlier.is_same_prompt(&turn.content) || earlier.parts.is_empty();
     let read = |row: &Row| Ok((TurnRef::read(row)?, row.get::<_, bool>("is_ours")?));
     match db.one(sql, params![turn.id.as_str(), session.key, turn.key], read)? {
         None => Ok(None),

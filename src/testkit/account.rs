@@ -26,20 +26,29 @@ const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAIAAAAlC+aJAAAATElEQVR42u3
 /// over nothing else.
 pub fn log_in(home: &Path) -> io::Result<Arc<ServerConfig>> {
     let now = SystemTime::now();
-    let expiry = unix_seconds(now + Duration::from_secs(30 * 24 * 3600));
-    let plan = json!({"chatgpt_plan_type": "plus", "chatgpt_account_id": "dummy", "chatgpt_user_id": "dummy"});
-    let claims = json!({"email": "dummy@example.invalid", "exp": expiry, "https://api.openai.com/auth": plan});
-    let token = [json!({"alg": "none"}), claims, json!("dummy")]
-        .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()))
-        .join(".");
+    let token = token();
     let login = json!({
         "auth_mode": "chatgpt",
         "tokens": {"id_token": token, "access_token": token, "refresh_token": "dummy", "account_id": "dummy"},
         "last_refresh": humantime::format_rfc3339_seconds(now).to_string(),
     });
     fs::write(home.join("auth.json"), login.to_string())?;
+    tls(home)
+}
+
+/// The server's side of TLS, under an authority that is made in `home`.
+pub fn tls(home: &Path) -> io::Result<Arc<ServerConfig>> {
     make_certificates(home)?;
     server_config(home).map(Arc::new).map_err(io::Error::other)
+}
+
+pub fn token() -> String {
+    let expiry = unix_seconds(SystemTime::now() + Duration::from_secs(30 * 24 * 3600));
+    let plan = json!({"chatgpt_plan_type": "plus", "chatgpt_account_id": "dummy", "chatgpt_user_id": "dummy"});
+    let claims = json!({"email": "dummy@example.invalid", "exp": expiry, "https://api.openai.com/auth": plan});
+    [json!({"alg": "none"}), claims, json!("dummy")]
+        .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()))
+        .join(".")
 }
 
 fn make_certificates(home: &Path) -> io::Result<()> {
@@ -47,7 +56,8 @@ fn make_certificates(home: &Path) -> io::Result<()> {
     let authority = format!("-subj /CN=ca -keyout ca.key -out {AUTHORITY}");
     let leaf = format!(
         "-subj /CN=leaf -keyout leaf.key -out leaf.pem -CA {AUTHORITY} -CAkey ca.key \
-         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+         -addext subjectAltName=IP:127.0.0.1,DNS:{} -addext basicConstraints=CA:FALSE",
+        super::sign_in::HOSTS.join(",DNS:")
     );
     for own in [authority, leaf] {
         let arguments = common.split(' ').chain(own.split(' '));

@@ -18,6 +18,7 @@ mod account;
 mod mcp;
 mod model;
 mod rig;
+mod sign_in;
 mod stand_in;
 
 pub use mcp::serve_mcp;

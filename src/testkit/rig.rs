@@ -65,6 +65,17 @@ impl Rig {
         Ok(self)
     }
 
+    /// Takes the login of a [`logged_in`](Self::logged_in) codex away, and plays the servers that it and Claude
+    /// Code sign in to. Codex's device code is `ABCD-12345`, and Claude Code's page gives `dummy-grant#state`.
+    /// Start Claude Code without the rig's `ANTHROPIC_API_KEY`, and with `NODE_EXTRA_CA_CERTS` naming
+    /// `ca.pem` in [`codex_home`](Self::codex_home).
+    pub fn log_out(&self) -> io::Result<()> {
+        let tls = self.model.backend_tls().map_or_else(|| account::tls(&self.codex_home()), Ok)?;
+        self.model.serve_sign_in(tls);
+        let login = self.codex_home().join("auth.json");
+        if login.exists() { fs::remove_file(login) } else { Ok(()) }
+    }
+
     /// Writes codex's `config.toml`: the rig's own lines, then `extra`.
     pub fn configure(&self, extra: &str) -> io::Result<()> {
         let provider = match (self.model.backend_url(), self.model.url()) {

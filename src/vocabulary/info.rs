@@ -153,7 +153,7 @@ pub struct EngineInfo {
     pub media: Vec<String>,
     /// Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`,
     /// `instructions`, `config`, `connect`, `models`, `add_dirs`, `network`, `profile`, `token_budget`,
-    /// `usd_budget` and `plan`.
+    /// `usd_budget`, `plan`, `review`, `skills`, `mcp_servers`, `threads`, `account` and `login`.
     pub abilities: Vec<String>,
 }
 

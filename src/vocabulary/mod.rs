@@ -3,11 +3,13 @@
 #[macro_use]
 mod words;
 
+mod account;
 mod answer;
 mod ask;
 mod budget;
 mod error;
 mod event;
+mod extensions;
 mod family;
 mod feed;
 mod id;
@@ -19,19 +21,23 @@ mod oversight;
 pub mod payload;
 mod prompt;
 mod repair;
+mod review;
 mod rule;
 #[cfg(feature = "server")]
 mod schema;
 mod spec;
 mod stats;
+mod threads;
 mod usage;
 mod work;
 
+pub use account::{Account, AccountStatus, LoginFlow, LoginLink, RateLimit};
 pub use answer::Answer;
 pub use ask::{Ask, AskOption, AskType, Choice, Decision, Question};
 pub use budget::Budget;
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
+pub use extensions::{McpServer, McpStatus, Skill};
 pub use family::Family;
 #[cfg(feature = "server")]
 pub(crate) use feed::SessionNews;
@@ -46,10 +52,13 @@ pub(crate) use oversight::Oversight;
 pub use payload::{Payload, TurnResult, TurnStatus};
 pub use prompt::{ApprovalPolicy, Attachment, Mode, Prompt};
 pub(crate) use prompt::{Content, Part, TurnOptions};
+pub use review::ReviewTarget;
 pub use rule::Rule;
 pub(crate) use spec::Environment;
 pub use spec::{HostTool, Posture, SessionSpec};
 pub use stats::{Histogram, Stats};
+pub(crate) use threads::PastTurn;
+pub use threads::{EngineThread, ThreadListing};
 pub use usage::{Price, Usd};
 pub(crate) use work::Checkout;
 pub use work::{Forgotten, Fork, Landing, Rewind, WhichTurn, Worktree, WorktreeInfo};

@@ -5,10 +5,12 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use super::account::RateLimits;
 pub use super::repair::{Finding, RepairResult, RepairStage, Stage, Verdict};
+pub use super::review::{Review, ReviewFinding};
 pub use super::usage::{Usage, UsageUpdate};
 pub use super::work::{Diff, FileDiff, FileOutcomes, FileStatus, Rewound};
-use super::{Ask, AskId, Decision, Error, Family, Posture, Rule, TurnId};
+use super::{Ask, AskId, Decision, Error, Family, Posture, ReviewTarget, Rule, TurnId};
 
 macro_rules! payloads {
     ($($(#[$meta:meta])* $variant:ident($body:ty) = $kind:literal,)*) => {
@@ -97,6 +99,10 @@ payloads! {
     UsageUpdate(Box<UsageUpdate>) = "usage_update",
     /// What the agent proposes to do, in a turn that was to plan. The turn's answer has it too.
     ProposedPlan(ProposedPlan) = "proposed_plan",
+    /// What a review found. The turn's answer has the same for people.
+    Review(Review) = "review",
+    /// The use of the account's limits has changed.
+    RateLimits(RateLimits) = "rate_limits",
 }
 
 /// The payload of `lifecycle`.
@@ -145,7 +151,7 @@ pub struct Started {
 }
 
 /// The payload of `input`.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Input {
@@ -156,6 +162,15 @@ pub struct Input {
     /// The key that makes a retry harmless.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// The skills that it invokes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skills: Vec<String>,
+    /// What it asks a review of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub review: Option<ReviewTarget>,
+    /// Whether the engine had it before the conversation was adopted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopted: bool,
 }
 
 impl fmt::Debug for Input {

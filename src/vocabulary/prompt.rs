@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Budget, TurnId};
+use super::{Budget, ReviewTarget, TurnId};
 
 /// A message for the agent.
 #[derive(Clone)]
@@ -13,6 +13,7 @@ use super::{Budget, TurnId};
 pub struct Prompt {
     pub(crate) text: String,
     pub(crate) attachments: Vec<Attachment>,
+    pub(crate) skills: Vec<String>,
     pub(crate) key: Option<String>,
     pub(crate) id: Option<TurnId>,
     pub(crate) mode: Mode,
@@ -27,6 +28,7 @@ impl Prompt {
         Self {
             text: text.into(),
             attachments: Vec::new(),
+            skills: Vec::new(),
             key: None,
             id: None,
             mode: Mode::Queue,
@@ -94,6 +96,19 @@ impl Prompt {
     /// Has the agent plan in this turn, and edit nothing. Its plan comes as a `proposed_plan` event.
     pub fn plan(mut self, plan: bool) -> Self {
         self.options.plan = plan;
+        self
+    }
+
+    /// Has the agent review these changes as they are when the turn begins, and edit nothing. Its findings
+    /// come as a `review` event. The prompt's text may be empty, or say what to look for.
+    pub fn review(mut self, target: ReviewTarget) -> Self {
+        self.options.review = Some(target);
+        self
+    }
+
+    /// Invokes one of the session's [skills](crate::Session::skills).
+    pub fn skill(mut self, name: impl Into<String>) -> Self {
+        self.skills.push(name.into());
         self
     }
 }
@@ -171,6 +186,8 @@ pub(crate) struct TurnOptions {
     pub output_schema: Option<Value>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub plan: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub review: Option<ReviewTarget>,
 }
 
 /// A prompt after checking: what a dialect turns into its engine's input.
@@ -198,9 +215,31 @@ pub(crate) enum Part {
     Dropped {
         name: String,
     },
+    Skill {
+        name: String,
+        path: String,
+        /// Empty for an engine that reads the file itself.
+        text: String,
+    },
+    /// One file's changes, for a reviewer that cannot run git.
+    Patch {
+        path: String,
+        text: String,
+    },
 }
 
 impl Content {
+    /// Whether a caller sent the same for both. A skill's file may have changed or moved in between.
+    pub fn is_same_prompt(&self, other: &Self) -> bool {
+        let is_same = |pair: (&Part, &Part)| match pair {
+            (Part::Skill { name, .. }, Part::Skill { name: other, .. }) => name == other,
+            (part, other) => part == other,
+        };
+        self.options == other.options
+            && self.parts.len() == other.parts.len()
+            && self.parts.iter().zip(&other.parts).all(is_same)
+    }
+
     /// Its parts without the media that `engine` turns out not to carry, and why each was left out.
     pub fn carried(self, carries: impl Fn(&str) -> bool, engine: &str) -> (Vec<Part>, Vec<String>) {
         let mut reasons = Vec::new();

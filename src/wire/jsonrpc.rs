@@ -115,7 +115,7 @@ pub struct RpcError {
 }
 
 /// A method and its params, ready to be written.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Call {
     pub method: String,
     pub params: Box<RawValue>,

@@ -7,20 +7,24 @@ pub(crate) mod diff;
 pub(crate) mod failure;
 pub(crate) mod gemini;
 pub(crate) mod jsonrpc;
+pub(crate) mod login;
 pub(crate) mod opencode;
 #[cfg(feature = "repair")]
 pub(crate) mod opencode_run;
+pub(crate) mod review;
 pub(crate) mod salvage;
 pub(crate) mod shell;
 
 use serde_json::{Map, Value};
+
+use crate::{Payload, payload::Text};
 
 /// One line from an engine that runs a single prompt and exits.
 #[cfg(feature = "repair")]
 pub(crate) enum Printed {
     Speech { id: String, is_thought: bool, text: String },
     Tool(crate::payload::ToolCall, Option<crate::payload::ToolResult>),
-    Event(crate::Payload),
+    Event(Payload),
     Usage(crate::payload::Usage),
     Failed(crate::payload::Message),
     Other,
@@ -35,6 +39,21 @@ fn tree(json: &str) -> Value {
 pub(crate) fn jsonc<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
     jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &Default::default())
         .map_err(|error| error.to_string())
+}
+
+/// Unix time. What is absurdly far reads as 1970.
+fn time(since_1970: std::time::Duration) -> std::time::SystemTime {
+    std::time::UNIX_EPOCH.checked_add(since_1970).unwrap_or(std::time::UNIX_EPOCH)
+}
+
+/// A whole message or thought from an engine's history.
+fn past_speech(id: String, text: String, is_thought: bool) -> Option<Payload> {
+    let text = Some(Text { id, text, partial: false, replaces: None, phase: None });
+    text.filter(|said| !said.text.is_empty()).map(if is_thought {
+        Payload::Thought
+    } else {
+        Payload::Text
+    })
 }
 
 fn list(value: &Value) -> impl Iterator<Item = &Value> {

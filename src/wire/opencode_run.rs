@@ -1,18 +1,13 @@
 //! `opencode run`: its command line and permissions, and the events that it prints as JSON.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    Printed,
-    diff::{self, FileText},
-    failure, list,
-    opencode::{Ceiling, rules::Action},
+    Printed, failure,
+    opencode::{Ceiling, history, rules::Action},
     text,
 };
-use crate::{
-    SessionSpec,
-    payload::{ToolCall, ToolResult, ToolStatus, Usage},
-};
+use crate::{SessionSpec, payload::Usage};
 
 /// The title saves one request to the model.
 pub fn arguments(auto_approve: bool) -> Vec<String> {
@@ -42,7 +37,11 @@ pub fn parse(line: &str) -> serde_json::Result<Printed> {
             is_thought: kind == "reasoning",
             text: text(&part["text"]),
         },
-        "tool_use" => tool(part),
+        // Only finished calls are printed.
+        "tool_use" => {
+            let (call, result) = history::tool(part);
+            Printed::Tool(call, Some(result))
+        }
         "step_finish" => {
             let (cached, reasoning) = (count("/cache/read"), count("/reasoning"));
             let input =
@@ -63,49 +62,4 @@ pub fn parse(line: &str) -> serde_json::Result<Printed> {
         }
         _ => Printed::Other,
     })
-}
-
-/// Only finished calls are printed.
-fn tool(part: &Value) -> Printed {
-    let (id, state) = (text(&part["callID"]), &part["state"]);
-    let (input, path) = (&state["input"], text(&state["input"]["filePath"]));
-    let (tool, title, input) = match part["tool"].as_str().unwrap_or_default() {
-        "bash" => (
-            "command",
-            text(&input["command"]),
-            json!({"command": input["command"], "cwd": input["workdir"]}),
-        ),
-        "edit" | "write" | "apply_patch" => {
-            let files = list(&state["metadata"]["files"])
-                .flat_map(|file| [&file["filePath"], &file["movePath"]]);
-            let paths = Vec::from_iter(files.chain([&input["filePath"]]).filter_map(Value::as_str));
-            (
-                "file_change",
-                format!("Edit {}", paths.join(", ")),
-                json!({"paths": paths, "diff": edit(&path, state)}),
-            )
-        }
-        name => (name, format!("{name} {path}").trim_end().into(), input.clone()),
-    };
-    let exit_code = state["metadata"]["exit"].as_i64();
-    let has_succeeded = state["status"] == "completed"
-        && part["tool"] != "invalid"
-        && exit_code.is_none_or(|code| code == 0);
-    let result = ToolResult {
-        id: id.clone(),
-        status: if has_succeeded { ToolStatus::Completed } else { ToolStatus::Failed },
-        output: text(state.get("output").unwrap_or(&state["error"])),
-        exit_code,
-    };
-    Printed::Tool(ToolCall { id, tool: tool.into(), title, input }, Some(result))
-}
-
-/// By the time that an edit is printed, what the file held is gone, so only OpenCode's diff is left.
-fn edit(path: &str, state: &Value) -> Option<String> {
-    let Some(content) = state["input"]["content"].as_str() else {
-        return state["metadata"]["diff"].as_str().map(String::from);
-    };
-    let before =
-        if state["metadata"]["exists"] == false { FileText::Absent } else { FileText::Unknown };
-    Some(diff::file(path, &before, &FileText::Text(content.into())))
 }

@@ -57,6 +57,13 @@ impl Repository {
         Self { root, ..self.clone() }
     }
 
+    /// The same checkout, for commands that would start its filters.
+    pub fn without_programs(&self) -> Result<Self> {
+        let mut disarmed = self.clone();
+        super::programs::impose(&self.settings_against_programs()?, &mut disarmed.environment);
+        Ok(disarmed)
+    }
+
     /// The git folder that all its worktrees share.
     pub fn common_folder(&self) -> Result<PathBuf> {
         self.path("--git-common-dir")

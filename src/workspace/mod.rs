@@ -8,6 +8,7 @@ mod checkpoint;
 pub mod committer;
 mod conflicts;
 mod disk;
+pub mod finding;
 pub mod git;
 #[cfg(feature = "repair")]
 mod git_state;
@@ -21,6 +22,7 @@ pub mod programs;
 pub mod released_repairs;
 mod renames;
 pub mod restore;
+pub mod review;
 mod scan;
 mod stamps;
 mod submodules;

@@ -25,6 +25,7 @@ mod claude_transcript;
 mod codex_settings;
 mod codex_transcript;
 mod command_line;
+mod companion;
 mod compatibility;
 mod conformance;
 mod conversation;
@@ -101,6 +102,9 @@ const ONE_OF_EACH: &[Engine] =
     &[Engine::Codex("0.177.3"), Engine::Claude, Engine::OpenCode, Engine::Gemini];
 const PLANNERS: &[Engine] =
     &[Engine::Codex("0.147.0"), Engine::LoggedIn("0.177.3"), Engine::Claude];
+const SUBSCRIBERS: &[Engine] = &[Engine::LoggedIn("0.177.3"), Engine::Claude];
+const HISTORIANS: &[Engine] =
+    &[Engine::Codex("0.147.0"), Engine::LoggedIn("0.177.3"), Engine::Claude, Engine::OpenCode];
 const CLAUDE: &[Engine] = &[Engine::Claude];
 const OPENCODE: &[Engine] = &[Engine::OpenCode];
 const GEMINI: &[Engine] = &[Engine::Gemini];
@@ -129,6 +133,10 @@ fn main() -> ExitCode {
         codex_settings::cases,
         codex_transcript::cases,
         command_line::cases,
+        companion::accounts::cases,
+        companion::extensions::cases,
+        companion::reviews::cases,
+        companion::threads::cases,
         compatibility::cases,
         conformance::cases,
         conversation::cases,
@@ -141,6 +149,7 @@ fn main() -> ExitCode {
         hidden_processes::cases,
         http::access::cases,
         http::browser::cases,
+        http::companion::cases,
         http::description::cases,
         http::lifetime::cases,
         http::operating::cases,

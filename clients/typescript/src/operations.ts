@@ -35,9 +35,59 @@ export class Operations {
     return this.transport.call({ method: "GET", path: "/v1/engines", signal, query, retries: true });
   }
 
+  /** An engine's login, plan and rate limits. */
+  async getAccount(
+    engine: string,
+    { signal, ...query }: CallOptions & Query<"getAccount"> = {},
+  ): Promise<types.Account> {
+    return this.transport.call({
+      method: "GET",
+      path: path`/v1/engines/${engine}/account`,
+      signal,
+      query,
+      retries: true,
+    });
+  }
+
   /** Runs the engine's install command. */
   async installEngine(engine: string, body: types.Installation, { signal }: CallOptions = {}): Promise<types.Engines> {
     return this.transport.call({ method: "POST", path: path`/v1/engines/${engine}/install`, body, signal });
+  }
+
+  /** Ends a login that waits. */
+  async cancelLogin(
+    engine: string,
+    { signal, ...query }: CallOptions & Query<"cancelLogin"> = {},
+  ): Promise<types.LoginDetail> {
+    return this.transport.call({ method: "DELETE", path: path`/v1/engines/${engine}/login`, signal, query });
+  }
+
+  /** How the engine's last login stands. */
+  async getLogin(
+    engine: string,
+    { signal, ...query }: CallOptions & Query<"getLogin"> = {},
+  ): Promise<types.LoginDetail> {
+    return this.transport.call({
+      method: "GET",
+      path: path`/v1/engines/${engine}/login`,
+      signal,
+      query,
+      retries: true,
+    });
+  }
+
+  /** Starts the engine's own login, in the place of any that waits, and gives its link. */
+  async startLogin(engine: string, body?: types.NewLogin, { signal }: CallOptions = {}): Promise<types.LoginDetail> {
+    return this.transport.call({ method: "POST", path: path`/v1/engines/${engine}/login`, body, signal });
+  }
+
+  /** Gives a login the code that its page showed; a hub refuses it. */
+  async enterLoginCode(
+    engine: string,
+    body: types.LoginCode,
+    { signal }: CallOptions = {},
+  ): Promise<types.LoginDetail> {
+    return this.transport.call({ method: "POST", path: path`/v1/engines/${engine}/login/code`, body, signal });
   }
 
   /** An engine's catalogue. */
@@ -52,6 +102,36 @@ export class Operations {
       query,
       retries: true,
     });
+  }
+
+  /** The skills that a session in a folder could invoke. */
+  async listSkills(engine: string, { signal, ...query }: CallOptions & Query<"listSkills">): Promise<types.Skills> {
+    return this.transport.call({
+      method: "GET",
+      path: path`/v1/engines/${engine}/skills`,
+      signal,
+      query,
+      retries: true,
+    });
+  }
+
+  /** The engine's own conversations in the allowed folders, newest first. */
+  async listThreads(
+    engine: string,
+    { signal, ...query }: CallOptions & Query<"listThreads"> = {},
+  ): Promise<types.Threads> {
+    return this.transport.call({
+      method: "GET",
+      path: path`/v1/engines/${engine}/threads`,
+      signal,
+      query,
+      retries: true,
+    });
+  }
+
+  /** Files in a folder, by a part of their paths. */
+  async findFiles({ signal, ...query }: CallOptions & Query<"findFiles">): Promise<types.Files> {
+    return this.transport.call({ method: "GET", path: "/v1/files", signal, query, retries: true });
   }
 
   /** Where sessions can run. */
@@ -178,6 +258,14 @@ export class Operations {
     });
   }
 
+  /** Files in the folder that it works in, by a part of their paths. */
+  async findSessionFiles(
+    id: string,
+    { signal, ...query }: CallOptions & Query<"findSessionFiles"> = {},
+  ): Promise<types.Files> {
+    return this.transport.call({ method: "GET", path: path`/v1/sessions/${id}/files`, signal, query, retries: true });
+  }
+
   /** Makes a session with a copy of this one's memory. */
   async forkSession(
     id: string,
@@ -194,6 +282,11 @@ export class Operations {
     { signal, owner }: CallOptions & OwnerOption = {},
   ): Promise<types.Done> {
     return this.transport.call({ method: "POST", path: path`/v1/sessions/${id}/interrupt`, body, signal, owner });
+  }
+
+  /** How its MCP servers stand; this opens its conversation. */
+  async listMcpServers(id: string, { signal }: CallOptions = {}): Promise<types.McpServers> {
+    return this.transport.call({ method: "GET", path: path`/v1/sessions/${id}/mcp-servers`, signal, retries: true });
   }
 
   /** Merges its branch into the project. */
@@ -231,6 +324,11 @@ export class Operations {
   /** Puts the files and the memory back to before a turn, or takes that back. */
   async rewindSession(id: string, body: types.Rewinding, { signal }: CallOptions = {}): Promise<types.Rewound> {
     return this.transport.call({ method: "POST", path: path`/v1/sessions/${id}/rewind`, body, signal });
+  }
+
+  /** The skills that its prompts can invoke. */
+  async listSessionSkills(id: string, { signal }: CallOptions = {}): Promise<types.Skills> {
+    return this.transport.call({ method: "GET", path: path`/v1/sessions/${id}/skills`, signal, retries: true });
   }
 
   /** Ends the current turn, the queue and every process. */

@@ -89,6 +89,23 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/engines/{engine}/account": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** An engine's login, plan and rate limits */
+    get: operations["getAccount"];
+    put?: never;
+    post?: never;
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
   "/v1/engines/{engine}/install": {
     parameters: {
       query?: never;
@@ -100,6 +117,42 @@ export interface paths {
     put?: never;
     /** Runs the engine's install command */
     post: operations["installEngine"];
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
+  "/v1/engines/{engine}/login": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** How the engine's last login stands */
+    get: operations["getLogin"];
+    put?: never;
+    /** Starts the engine's own login, in the place of any that waits, and gives its link */
+    post: operations["startLogin"];
+    /** Ends a login that waits */
+    delete: operations["cancelLogin"];
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
+  "/v1/engines/{engine}/login/code": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    get?: never;
+    put?: never;
+    /** Gives a login the code that its page showed; a hub refuses it */
+    post: operations["enterLoginCode"];
     delete?: never;
     options?: never;
     head?: never;
@@ -123,6 +176,40 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/engines/{engine}/skills": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** The skills that a session in a folder could invoke */
+    get: operations["listSkills"];
+    put?: never;
+    post?: never;
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
+  "/v1/engines/{engine}/threads": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** The engine's own conversations in the allowed folders, newest first */
+    get: operations["listThreads"];
+    put?: never;
+    post?: never;
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
   "/v1/feed": {
     parameters: {
       query?: never;
@@ -132,6 +219,23 @@ export interface paths {
     };
     /** A stream of what happens in all sessions */
     get: operations["followFeed"];
+    put?: never;
+    post?: never;
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
+  "/v1/files": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** Files in a folder, by a part of their paths */
+    get: operations["findFiles"];
     put?: never;
     post?: never;
     delete?: never;
@@ -399,6 +503,23 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/sessions/{id}/files": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** Files in the folder that it works in, by a part of their paths */
+    get: operations["findSessionFiles"];
+    put?: never;
+    post?: never;
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
   "/v1/sessions/{id}/fork": {
     parameters: {
       query?: never;
@@ -427,6 +548,23 @@ export interface paths {
     put?: never;
     /** Ends the current turn; the queue goes on */
     post: operations["interruptSession"];
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
+  "/v1/sessions/{id}/mcp-servers": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** How its MCP servers stand; this opens its conversation */
+    get: operations["listMcpServers"];
+    put?: never;
+    post?: never;
     delete?: never;
     options?: never;
     head?: never;
@@ -518,6 +656,23 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/sessions/{id}/skills": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** The skills that its prompts can invoke */
+    get: operations["listSessionSkills"];
+    put?: never;
+    post?: never;
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
   "/v1/sessions/{id}/stop": {
     parameters: {
       query?: never;
@@ -580,6 +735,31 @@ export interface components {
       /** @description True if the prompt waits for its host. */
       undelivered?: boolean;
     };
+    /** @description Whom an engine is logged in as. */
+    Account: {
+      /** @description That of the account. */
+      email?: string;
+      /** @description The engine's family. */
+      engine: string;
+      /** @description Only a subscription has any. */
+      limits: components["schemas"]["RateLimit"][];
+      /** @description Why the limits could not be read. */
+      limits_error?: string;
+      /** @description The engine's word for the kind of login, such as `chatgpt` or `api_key`. */
+      method?: string;
+      /** @description The subscription, such as `plus` or `max`. */
+      plan?: string;
+      /** @description Whether it has a login. */
+      status: components["schemas"]["AccountStatus"];
+    };
+    /**
+     * @description Whether an engine has a login.
+     *     - `logged_in`: It has one.
+     *     - `logged_out`: It needs one.
+     *     - `not_needed`: Its model provider takes none.
+     * @enum {string}
+     */
+    AccountStatus: "logged_in" | "logged_out" | "not_needed";
     /** @description The settings to change. Each means what it does for a new session. Only `budget`, `rules`, `ask_timeout`, `title` and `meta` can change while it has an engine. */
     Amendment: {
       add_dirs?: string[] | null;
@@ -849,7 +1029,7 @@ export interface components {
     Done: Record<string, never>;
     /** @description An engine, with only the postures that the server allows. */
     Engine: {
-      /** @description Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`, `instructions`, `config`, `connect`, `models`, `add_dirs`, `network`, `profile`, `token_budget`, `usd_budget` and `plan`. */
+      /** @description Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`, `instructions`, `config`, `connect`, `models`, `add_dirs`, `network`, `profile`, `token_budget`, `usd_budget`, `plan`, `review`, `skills`, `mcp_servers`, `threads`, `account` and `login`. */
       abilities: string[];
       /** @description The family. */
       engine: string;
@@ -863,6 +1043,26 @@ export interface components {
       media: string[];
       /** @description The postures that it takes, from the narrowest. */
       postures: components["schemas"]["PostureInfo"][];
+    };
+    /** @description One of an engine's own conversations. */
+    EngineThread: {
+      /** @description The folder that it worked in. */
+      cwd: string;
+      /** @description The engine's family. */
+      engine: string;
+      /** @description What to adopt it by. */
+      handle: string;
+      /** @description The start of its first prompt, as one line. */
+      preview: string;
+      /** @description The session that has it, if one does. */
+      session?: components["schemas"]["Id"];
+      /** @description The name that it was given, or else the start of its first prompt. */
+      title: string;
+      /**
+       * Format: date-time
+       * @description When it last changed.
+       */
+      updated: string;
     };
     Engines: {
       engines: components["schemas"]["Engine"][];
@@ -905,7 +1105,9 @@ export interface components {
       | components["schemas"]["RepairResultEvent"]
       | components["schemas"]["RewoundEvent"]
       | components["schemas"]["UsageUpdateEvent"]
-      | components["schemas"]["ProposedPlanEvent"];
+      | components["schemas"]["ProposedPlanEvent"]
+      | components["schemas"]["ReviewEvent"]
+      | components["schemas"]["RateLimitsEvent"];
     /** @description Each message's id is the `seq` of an Event, and its data is that Event. */
     EventStream: string;
     Events: {
@@ -944,6 +1146,10 @@ export interface components {
      * @enum {string}
      */
     FileStatus: "added" | "modified" | "deleted" | "renamed";
+    Files: {
+      /** @description The best first. */
+      files: string[];
+    };
     /** @description One thing that a repair noticed. */
     Finding: {
       /** @description A stable word to match on, such as `test_skipped`. */
@@ -1005,10 +1211,16 @@ export interface components {
     Id: string;
     /** @description The payload of `input`. */
     Input: {
+      /** @description Whether the engine had it before the conversation was adopted. */
+      adopted?: boolean;
       /** @description The attachments that go with it. */
       attachments: components["schemas"]["AttachmentInfo"][];
       /** @description The key that makes a retry harmless. */
       key?: string;
+      /** @description What it asks a review of. */
+      review?: components["schemas"]["ReviewTarget"];
+      /** @description The skills that it invokes. */
+      skills?: string[];
       /** @description The prompt's text. */
       text: string;
     };
@@ -1096,6 +1308,58 @@ export interface components {
       ts: string;
       turn?: components["schemas"]["Id"];
     };
+    LoginCode: {
+      /** @description What the login's page gave. */
+      code: string;
+    };
+    LoginDetail: {
+      /** @description Why it failed. */
+      error?: string;
+      /** @description While it waits. */
+      link?: components["schemas"]["LoginLink"];
+      /** @enum {string} */
+      status: "waiting" | "succeeded" | "failed";
+    };
+    /**
+     * @description Where the person's browser is.
+     *     - `browser`: On the engine's machine.
+     *     - `device`: On any device.
+     * @enum {string}
+     */
+    LoginFlow: "browser" | "device";
+    /** @description Where a person signs in. */
+    LoginLink: {
+      /** @description What to type on that page. */
+      code?: string;
+      /** @description Whether the page ends with a code, which must be given to the login. */
+      gives_code: boolean;
+      /** @description The page to open. */
+      url: string;
+    };
+    /** @description An MCP server, as one session has it. */
+    McpServer: {
+      /** @description Why it failed. */
+      error?: string;
+      /** @description Its name in the engine's settings. */
+      name: string;
+      /** @description Whether the agent can use it. */
+      status: components["schemas"]["McpStatus"];
+      /** @description The names of its tools. */
+      tools: string[];
+    };
+    McpServers: {
+      servers: components["schemas"]["McpServer"][];
+    };
+    /**
+     * @description How an `McpServer` stands.
+     *     - `starting`: It has not answered yet.
+     *     - `connected`: It works.
+     *     - `needs_login`: It waits for a login of its own.
+     *     - `failed`: It did not start, or has ended.
+     *     - `disabled`: A setting or the session's posture keeps it off.
+     * @enum {string}
+     */
+    McpStatus: "starting" | "connected" | "needs_login" | "failed" | "disabled";
     /**
      * @description What a prompt does when a turn is running.
      *     - `queue`: It waits for a turn of its own.
@@ -1146,6 +1410,11 @@ export interface components {
       /** Format: double */
       usd?: number | null;
     };
+    NewLogin: {
+      /** @description The default is `browser`. */
+      flow?: components["schemas"]["LoginFlow"] | null;
+      host?: string | null;
+    };
     /** @description It needs a text or an attachment. */
     NewPrompt: {
       approve?: components["schemas"]["ApprovalPolicy"] | null;
@@ -1164,6 +1433,10 @@ export interface components {
       } | null;
       /** @description The agent plans in this turn, and edits nothing. */
       plan?: boolean | null;
+      /** @description The agent reviews these changes, and edits nothing. `text` may say what to look for. */
+      review?: components["schemas"]["ReviewTarget"] | null;
+      /** @description The names of skills to invoke. */
+      skills?: string[] | null;
       text?: string | null;
     };
     NewRepair: {
@@ -1376,6 +1649,39 @@ export interface components {
       /** @description The question itself. */
       question: string;
     };
+    /** @description How much of one limit is used. */
+    RateLimit: {
+      /** @description The engine's name for it, such as `codex/primary` or `five_hour`. */
+      id: string;
+      /**
+       * Format: date-time
+       * @description In RFC 3339.
+       */
+      resets_at?: string;
+      /** @description It is spent at 100. */
+      used_percent: number;
+      /** @description The length of the time that it is for. */
+      window_minutes?: number;
+    };
+    /** @description The payload of `rate_limits`. */
+    RateLimits: {
+      /** @description All that the engine knows of. */
+      limits: components["schemas"]["RateLimit"][];
+    };
+    RateLimitsEvent: {
+      agent?: string;
+      /**
+       * @description discriminator enum property added by openapi-typescript
+       * @enum {string}
+       */
+      kind: "rate_limits";
+      payload: components["schemas"]["RateLimits"];
+      seq: number;
+      session: components["schemas"]["Id"];
+      /** Format: date-time */
+      ts: string;
+      turn?: components["schemas"]["Id"];
+    };
     /** @description The payload of `request_refused`. */
     Refusal: {
       /** @description The engine's name for the request. */
@@ -1534,6 +1840,51 @@ export interface components {
       /** @description Each file that is as it was before, those that were removed included. */
       restored: string[];
     };
+    /** @description The payload of `review`. */
+    Review: {
+      /** @description The most urgent first. */
+      findings: components["schemas"]["ReviewFinding"][];
+      /** @description The reviewer's view of the whole change. */
+      summary: string;
+    };
+    ReviewEvent: {
+      agent?: string;
+      /**
+       * @description discriminator enum property added by openapi-typescript
+       * @enum {string}
+       */
+      kind: "review";
+      payload: components["schemas"]["Review"];
+      seq: number;
+      session: components["schemas"]["Id"];
+      /** Format: date-time */
+      ts: string;
+      turn?: components["schemas"]["Id"];
+    };
+    /** @description One fault that a review found. */
+    ReviewFinding: {
+      /** @description In Markdown. */
+      body: string;
+      /** @description The last line that it is about. */
+      end_line: number;
+      /** @description Relative to the session's folder, if it is inside that. */
+      file: string;
+      /** @description From 0, which must be mended at once, to 3, which is minor. */
+      priority: number;
+      /** @description Lines count from 1. */
+      start_line: number;
+      /** @description One line. */
+      title: string;
+    };
+    /** @description The changes to review. */
+    ReviewTarget:
+      | "uncommitted"
+      | {
+          base: string;
+        }
+      | {
+          commit: string;
+        };
     /** @description It needs `turn` or `undo`. */
     Rewinding: {
       files_only?: boolean | null;
@@ -1699,6 +2050,18 @@ export interface components {
       /** @description From a hub: the hosts that a search could not ask, because they are away or too old. */
       unsearched?: string[];
     };
+    /** @description A set of instructions that a prompt can invoke. */
+    Skill: {
+      /** @description What it is for. */
+      description: string;
+      /** @description The name to invoke it by. */
+      name: string;
+      /** @description Its `SKILL.md`. */
+      path: string;
+    };
+    Skills: {
+      skills: components["schemas"]["Skill"][];
+    };
     /**
      * @description A part of a repair.
      *     - `reproduce`: Running the build as it is.
@@ -1862,6 +2225,9 @@ export interface components {
       /** Format: date-time */
       ts: string;
       turn?: components["schemas"]["Id"];
+    };
+    Threads: {
+      threads: components["schemas"]["EngineThread"][];
     };
     /** @description A tool that the caller runs. Each call is parked as an ask. */
     Tool: {
@@ -2189,6 +2555,8 @@ export interface components {
   pathItems: never;
 }
 export type Accepted = components["schemas"]["Accepted"];
+export type Account = components["schemas"]["Account"];
+export type AccountStatus = components["schemas"]["AccountStatus"];
 export type Amendment = components["schemas"]["Amendment"];
 export type Approval = components["schemas"]["Approval"];
 export type ApprovalPolicy = components["schemas"]["ApprovalPolicy"];
@@ -2210,6 +2578,7 @@ export type Diff = components["schemas"]["Diff"];
 export type DiffEvent = components["schemas"]["DiffEvent"];
 export type Done = components["schemas"]["Done"];
 export type Engine = components["schemas"]["Engine"];
+export type EngineThread = components["schemas"]["EngineThread"];
 export type Engines = components["schemas"]["Engines"];
 export type ErrorEvent = components["schemas"]["ErrorEvent"];
 export type Event = components["schemas"]["Event"];
@@ -2219,6 +2588,7 @@ export type Failure = components["schemas"]["Failure"];
 export type FeedEntry = components["schemas"]["FeedEntry"];
 export type FileDiff = components["schemas"]["FileDiff"];
 export type FileStatus = components["schemas"]["FileStatus"];
+export type Files = components["schemas"]["Files"];
 export type Finding = components["schemas"]["Finding"];
 export type Forking = components["schemas"]["Forking"];
 export type Health = components["schemas"]["Health"];
@@ -2234,11 +2604,19 @@ export type Landing = components["schemas"]["Landing"];
 export type LastTurn = components["schemas"]["LastTurn"];
 export type Lifecycle = components["schemas"]["Lifecycle"];
 export type LifecycleEvent = components["schemas"]["LifecycleEvent"];
+export type LoginCode = components["schemas"]["LoginCode"];
+export type LoginDetail = components["schemas"]["LoginDetail"];
+export type LoginFlow = components["schemas"]["LoginFlow"];
+export type LoginLink = components["schemas"]["LoginLink"];
+export type McpServer = components["schemas"]["McpServer"];
+export type McpServers = components["schemas"]["McpServers"];
+export type McpStatus = components["schemas"]["McpStatus"];
 export type Mode = components["schemas"]["Mode"];
 export type Model = components["schemas"]["Model"];
 export type Models = components["schemas"]["Models"];
 export type NewAnswer = components["schemas"]["NewAnswer"];
 export type NewBudget = components["schemas"]["NewBudget"];
+export type NewLogin = components["schemas"]["NewLogin"];
 export type NewPrompt = components["schemas"]["NewPrompt"];
 export type NewRepair = components["schemas"]["NewRepair"];
 export type NewRule = components["schemas"]["NewRule"];
@@ -2256,6 +2634,9 @@ export type Profile = components["schemas"]["Profile"];
 export type ProposedPlan = components["schemas"]["ProposedPlan"];
 export type ProposedPlanEvent = components["schemas"]["ProposedPlanEvent"];
 export type Question = components["schemas"]["Question"];
+export type RateLimit = components["schemas"]["RateLimit"];
+export type RateLimits = components["schemas"]["RateLimits"];
+export type RateLimitsEvent = components["schemas"]["RateLimitsEvent"];
 export type Refusal = components["schemas"]["Refusal"];
 export type Repair = components["schemas"]["Repair"];
 export type RepairPlan = components["schemas"]["RepairPlan"];
@@ -2269,6 +2650,10 @@ export type RequestRefusedEvent = components["schemas"]["RequestRefusedEvent"];
 export type Resolution = components["schemas"]["Resolution"];
 export type ResolvedBy = components["schemas"]["ResolvedBy"];
 export type Restored = components["schemas"]["Restored"];
+export type Review = components["schemas"]["Review"];
+export type ReviewEvent = components["schemas"]["ReviewEvent"];
+export type ReviewFinding = components["schemas"]["ReviewFinding"];
+export type ReviewTarget = components["schemas"]["ReviewTarget"];
 export type Rewinding = components["schemas"]["Rewinding"];
 export type Rewound = components["schemas"]["Rewound"];
 export type RewoundEvent = components["schemas"]["RewoundEvent"];
@@ -2277,6 +2662,8 @@ export type Session = components["schemas"]["Session"];
 export type SessionChanged = components["schemas"]["SessionChanged"];
 export type SessionForgotten = components["schemas"]["SessionForgotten"];
 export type Sessions = components["schemas"]["Sessions"];
+export type Skill = components["schemas"]["Skill"];
+export type Skills = components["schemas"]["Skills"];
 export type Stage = components["schemas"]["Stage"];
 export type StartedRepair = components["schemas"]["StartedRepair"];
 export type Status = components["schemas"]["Status"];
@@ -2287,6 +2674,7 @@ export type Text = components["schemas"]["Text"];
 export type TextDeltaEvent = components["schemas"]["TextDeltaEvent"];
 export type TextEvent = components["schemas"]["TextEvent"];
 export type ThoughtEvent = components["schemas"]["ThoughtEvent"];
+export type Threads = components["schemas"]["Threads"];
 export type Tool = components["schemas"]["Tool"];
 export type ToolCall = components["schemas"]["ToolCall"];
 export type ToolCallEvent = components["schemas"]["ToolCallEvent"];
@@ -2438,6 +2826,32 @@ export interface operations {
       default: components["responses"]["Error"];
     };
   };
+  getAccount: {
+    parameters: {
+      query?: {
+        host?: components["parameters"]["host"];
+      };
+      header?: never;
+      path: {
+        /** @description Names a kind of engine. */
+        engine: components["parameters"]["engine"];
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Account"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
   installEngine: {
     parameters: {
       query?: never;
@@ -2461,6 +2875,114 @@ export interface operations {
         };
         content: {
           "application/json": components["schemas"]["Engines"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
+  getLogin: {
+    parameters: {
+      query?: {
+        host?: components["parameters"]["host"];
+      };
+      header?: never;
+      path: {
+        /** @description Names a kind of engine. */
+        engine: components["parameters"]["engine"];
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["LoginDetail"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
+  startLogin: {
+    parameters: {
+      query?: never;
+      header?: never;
+      path: {
+        /** @description Names a kind of engine. */
+        engine: components["parameters"]["engine"];
+      };
+      cookie?: never;
+    };
+    requestBody?: {
+      content: {
+        "application/json": components["schemas"]["NewLogin"];
+      };
+    };
+    responses: {
+      /** @description Created */
+      201: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["LoginDetail"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
+  cancelLogin: {
+    parameters: {
+      query?: {
+        host?: components["parameters"]["host"];
+      };
+      header?: never;
+      path: {
+        /** @description Names a kind of engine. */
+        engine: components["parameters"]["engine"];
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["LoginDetail"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
+  enterLoginCode: {
+    parameters: {
+      query?: never;
+      header?: never;
+      path: {
+        /** @description Names a kind of engine. */
+        engine: components["parameters"]["engine"];
+      };
+      cookie?: never;
+    };
+    requestBody: {
+      content: {
+        "application/json": components["schemas"]["LoginCode"];
+      };
+    };
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["LoginDetail"];
         };
       };
       default: components["responses"]["Error"];
@@ -2492,6 +3014,65 @@ export interface operations {
       default: components["responses"]["Error"];
     };
   };
+  listSkills: {
+    parameters: {
+      query: {
+        cwd: string;
+        host?: components["parameters"]["host"];
+      };
+      header?: never;
+      path: {
+        /** @description Names a kind of engine. */
+        engine: components["parameters"]["engine"];
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Skills"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
+  listThreads: {
+    parameters: {
+      query?: {
+        /** @description Words that the title or the first prompt must have. */
+        q?: string;
+        /** @description Only those in this folder or below it. */
+        cwd?: string;
+        /** @description More than 1000 counts as 1000. */
+        limit?: components["parameters"]["limit"];
+        host?: components["parameters"]["host"];
+      };
+      header?: never;
+      path: {
+        /** @description Names a kind of engine. */
+        engine: components["parameters"]["engine"];
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Threads"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
   followFeed: {
     parameters: {
       query?: {
@@ -2518,6 +3099,34 @@ export interface operations {
         };
         content: {
           "text/event-stream": components["schemas"]["FeedEntry"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
+  findFiles: {
+    parameters: {
+      query: {
+        cwd: string;
+        /** @description Letters that the path must have, in order. */
+        q?: string;
+        /** @description More than 1000 counts as 1000. */
+        limit?: components["parameters"]["limit"];
+        host?: components["parameters"]["host"];
+      };
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Files"];
         };
       };
       default: components["responses"]["Error"];
@@ -3044,6 +3653,34 @@ export interface operations {
       default: components["responses"]["Error"];
     };
   };
+  findSessionFiles: {
+    parameters: {
+      query?: {
+        /** @description Letters that the path must have, in order. */
+        q?: string;
+        /** @description More than 1000 counts as 1000. */
+        limit?: components["parameters"]["limit"];
+      };
+      header?: never;
+      path: {
+        id: components["parameters"]["id"];
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Files"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
   forkSession: {
     parameters: {
       query?: never;
@@ -3099,6 +3736,29 @@ export interface operations {
         };
         content: {
           "application/json": components["schemas"]["Done"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
+  listMcpServers: {
+    parameters: {
+      query?: never;
+      header?: never;
+      path: {
+        id: components["parameters"]["id"];
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["McpServers"];
         };
       };
       default: components["responses"]["Error"];
@@ -3243,6 +3903,29 @@ export interface operations {
         };
         content: {
           "application/json": components["schemas"]["Rewound"];
+        };
+      };
+      default: components["responses"]["Error"];
+    };
+  };
+  listSessionSkills: {
+    parameters: {
+      query?: never;
+      header?: never;
+      path: {
+        id: components["parameters"]["id"];
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description OK */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Skills"];
         };
       };
       default: components["responses"]["Error"];

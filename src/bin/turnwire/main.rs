@@ -9,9 +9,11 @@ mod feed;
 mod files;
 mod form;
 mod hub;
+mod inquiry;
 mod install;
 mod listing;
 mod logging;
+mod login;
 mod manage;
 mod render;
 mod repair;
@@ -79,6 +81,12 @@ async fn execute(cli: Cli, owner_name: String) -> Outcome {
         Command::Demo(args) => demo::demo(&config, &args).await,
         Command::Run(args) => {
             with_service(config, async |service| run::run(service, *args).await).await
+        }
+        Command::Review(args) => {
+            with_service(config, async |service| run::run(service, (*args).into()).await).await
+        }
+        Command::Inquiry(command) => {
+            with_service(config, async |service| inquiry::inquire(service, command).await).await
         }
         Command::Chat(args) => {
             with_service(config, async |service| chat::chat(service, *args).await).await

@@ -187,7 +187,7 @@ fn prompt(args: &RunFlags, schema: Option<Value>, limits: &Limits) -> Outcome<Op
     let text = match args.prompt.as_deref() {
         Some("-") => files::prompt_from_stdin(limits)?,
         Some(text) => text.into(),
-        None if !args.attach.is_empty() => String::new(),
+        None if !args.attach.is_empty() || !args.skill.is_empty() => String::new(),
         None if args.session.resume.is_none()
             && !args.session.continue_last
             && !io::stdin().is_terminal() =>
@@ -209,6 +209,8 @@ fn prompt(args: &RunFlags, schema: Option<Value>, limits: &Limits) -> Outcome<Op
     };
     let mut prompt =
         Prompt::text(text).mode(if args.steer { Mode::Steer } else { Mode::Queue }).plan(args.plan);
+    prompt = args.skill.iter().fold(prompt, Prompt::skill);
+    prompt = args.review.clone().into_iter().fold(prompt, Prompt::review);
     for path in &args.attach {
         prompt = prompt.attach(files::attachment(path, limits)?);
     }

@@ -195,7 +195,7 @@ fn concerns(turns: &[Turn], event: &Event) -> bool {
     event.turn().is_none_or(|id| turns.iter().any(|turn| turn.id() == id))
 }
 
-fn read_lines() -> mpsc::Receiver<String> {
+pub fn read_lines() -> mpsc::Receiver<String> {
     let (sender, lines) = mpsc::channel(64);
     std::thread::spawn(move || {
         io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.blocking_send(line))

@@ -23,7 +23,8 @@ use super::{
 };
 use crate::{
     Answer, Error, Limits, Payload, Posture, TurnId, TurnStatus,
-    payload::{Message, Phase, ProposedPlan},
+    payload::{Message, Phase, ProposedPlan, RateLimits},
+    vocabulary::Part,
     wire::{
         claude::{
             self, ApiFailure, Block, ClaudeFrame, ClaudeResult, ControlRequest, Settings, Verdict,
@@ -59,6 +60,8 @@ pub struct ClaudeConnection {
     /// In a turn that plans: its last message, which is the plan if no file has one.
     #[serde(default)]
     last_said: String,
+    #[serde(default)]
+    told_limits: RateLimits,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -93,6 +96,7 @@ impl ClaudeConnection {
             follow_up_deadline: None,
             serial: 0,
             last_said: String::new(),
+            told_limits: RateLimits::default(),
         }
     }
 
@@ -111,7 +115,8 @@ impl ClaudeConnection {
                 self.write(claude::initialize(plan.spec.instructions.as_deref(), schema));
                 self.plan = Some(plan);
             }
-            Order::Start(prompt, content) if self.running.is_none() => {
+            Order::Start(prompt, mut content) if self.running.is_none() => {
+                content.parts.retain(|part| self.may_show(part));
                 let next = NextTurn { options: content.options, is_compaction: false };
                 self.start(prompt, &next, |uuid| claude::prompt(uuid, content.parts))
             }
@@ -131,7 +136,7 @@ impl ClaudeConnection {
                 }
             }
             Order::Close | Order::Detach => self.single.report(Report::Closed),
-            Order::Raw(..) => {}
+            Order::Raw(ticket, call) => self.write(claude::request(ticket, &call)),
         }
     }
 
@@ -151,6 +156,19 @@ impl ClaudeConnection {
         // Claude Code cannot be asked later whether a prompt arrived, so it counts as taken once written.
         self.single.report(Report::Taken(prompt.clone()));
         self.waiting = Some(Waiting { prompt, uuid, is_interrupted: false });
+    }
+
+    /// A patch must not carry a file past the user's rules.
+    fn may_show(&mut self, part: &Part) -> bool {
+        let Part::Patch { path, .. } = part else { return true };
+        let is_hidden = self.guard.settings.may_hide(path);
+        if is_hidden {
+            let message = format!(
+                "the changes to {path} are not reviewed: a rule of Claude Code's may forbid reading it"
+            );
+            self.notice(Message::new("review_incomplete", message));
+        }
+        !is_hidden
     }
 
     fn is_planning(&self) -> bool {
@@ -243,6 +261,15 @@ impl ClaudeConnection {
                 self.counter.response_ends(&mut self.single, counts);
             }
             ClaudeFrame::Totals(totals) => self.counter.heard(&mut self.single, totals),
+            ClaudeFrame::Limits(limits) => {
+                if let Some(limits) = self.told_limits.changed_to(limits) {
+                    self.single.activity(Activity::Event(Payload::RateLimits(limits)));
+                }
+            }
+            ClaudeFrame::Reply(ticket, reply) => {
+                let reply = reply.map_err(|why| Error::engine(format!("claude: {why}")));
+                self.single.report(Report::Reply(ticket, reply));
+            }
             ClaudeFrame::Blocks { id, agent, blocks, response } => {
                 if let Some(agent) = &agent {
                     self.counter.agent_responds(&mut self.single, agent, response);

@@ -232,7 +232,10 @@ impl Connection {
                 }
                 (None, _) => self.keep_unrouted(&id, line),
             },
-            Notification::Quota(params) => self.link.quotas.update(&params),
+            Notification::Quota(params) => {
+                self.link.quotas.update(&params);
+                self.each_thread(Thread::tell_limits);
+            }
             Notification::Warning(warning) => self.warned(warning),
             Notification::Ignored => {}
         }

@@ -31,6 +31,8 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(1);
 /// How many history reads may fail to show whether the turn ended, before it is given up.
 const MAX_DOUBTS: u32 = 3;
+/// What is in doubt is nearly always in the newest turn.
+const PAGE: usize = 2;
 
 /// A search of history, newest turn first. It judges only what was in doubt when it began.
 #[derive(Serialize, Deserialize)]
@@ -140,7 +142,7 @@ impl Thread {
                 cut_short: Vec::new(),
                 rollout: None,
             });
-            link.call(Call::list_turns(&self.id, None), Purpose::History);
+            link.call(Call::list_turns(&self.id, None, PAGE), Purpose::History);
         }
     }
 
@@ -157,7 +159,7 @@ impl Thread {
         match page {
             Ok(page) => match lookup.read(page) {
                 Some(cursor) => {
-                    link.call(Call::list_turns(&self.id, Some(&cursor)), Purpose::History);
+                    link.call(Call::list_turns(&self.id, Some(&cursor), PAGE), Purpose::History);
                     self.lookup = Some(lookup);
                 }
                 None => match lookup.rollout.as_ref().filter(|_| !lookup.suspects().is_empty()) {

@@ -23,7 +23,7 @@ use crate::{
         protocol::{Activity, Ending, Opening, Order, Report, Speech, Use},
         saving,
     },
-    payload::{Diff, Message, Phase, ProposedPlan, Refusal, Usage},
+    payload::{Diff, Message, Phase, ProposedPlan, RateLimits, Refusal, Usage},
     wire::{
         codex::{
             ServerRequest, TurnInterruptParams,
@@ -73,6 +73,8 @@ pub struct Thread {
     requests: BTreeMap<String, (Id, ServerRequest)>,
     warnings: HashSet<String>,
     skipped_frames: u64,
+    #[serde(default)]
+    told_limits: RateLimits,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -112,6 +114,7 @@ impl Thread {
             requests: BTreeMap::new(),
             warnings: HashSet::new(),
             skipped_frames: 0,
+            told_limits: RateLimits::default(),
         }
     }
 
@@ -217,6 +220,15 @@ impl Thread {
             Update::Unloaded => return,
         };
         link.report(Report::Activity(agent.map(String::from), activity));
+    }
+
+    /// The limits are the account's, so codex does not say which thread has used them.
+    pub fn tell_limits(&mut self, link: &mut Link) {
+        if self.turn.is_some()
+            && let Some(limits) = self.told_limits.changed_to(link.quotas.limits())
+        {
+            link.report(Report::Activity(None, Activity::Event(Payload::RateLimits(limits))));
+        }
     }
 
     /// Codex repeats the same warning on every turn. Each rerouting is news.

@@ -112,7 +112,7 @@ impl Thread {
         }
         self.in_force = wanted;
         // Any setting in a turn makes codex read its configuration again, which takes 5 ms.
-        if options.plan {
+        if options.plan || options.review.is_some() {
             self.confinement.apply_read_only_to(&mut params);
         } else if !self.is_sealed || params.model.is_some() {
             self.confinement.apply_to(&mut params);
@@ -414,7 +414,8 @@ fn input(link: &mut Link, prompt: &TurnId, content: Content) -> Option<Vec<UserI
         &format!("codex {}", link.version),
     );
     let shape = |part| match part {
-        Part::Text { text } => Some(UserInput::Text { text }),
+        Part::Text { text } | Part::Patch { text, .. } => Some(UserInput::Text { text }),
+        Part::Skill { name, path, .. } => Some(UserInput::Skill { name, path }),
         Part::Dropped { name } => Some(UserInput::Text { text: Part::dropped_note(&name) }),
         Part::Media { media_type, bytes, .. } => UserInput::media(&media_type, &bytes),
     };

@@ -33,7 +33,7 @@ const MAX_RESTARTS: u32 = 5;
 pub struct EngineState {
     pub(super) phase: EnginePhase,
     pub(super) pid: Option<u32>,
-    /// It has sent the next prompt back, as one that needs another launch.
+    /// The next prompt needs another launch.
     #[serde(default)]
     pub(super) is_unfit: bool,
     /// Failures since a connection last caught up, and when the first of them was.

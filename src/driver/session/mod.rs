@@ -15,6 +15,7 @@ mod items;
 mod leaving;
 mod output;
 mod queue;
+mod review;
 mod rules;
 mod set_up;
 mod spending;
@@ -32,6 +33,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+pub use self::capture::Capture;
 pub use asks::Parked;
 pub use output::{Delivery, KeptLease, Record, Scope, TurnFiles};
 pub use queue::{Pending, PromptKind};

@@ -34,6 +34,7 @@ pub enum PromptKind {
     Prompt,
     Steer,
     Compact,
+    Review,
 }
 
 impl Pending {
@@ -106,7 +107,7 @@ impl SessionMachine {
         }
         match next.kind {
             PromptKind::Compact => self.out.order(Order::Compact(next.turn.clone())),
-            PromptKind::Prompt | PromptKind::Steer => {
+            PromptKind::Prompt | PromptKind::Steer | PromptKind::Review => {
                 self.out.send_prompt(&next.turn, PromptOrder::Start)
             }
         }
@@ -121,7 +122,8 @@ impl SessionMachine {
     /// Only one prompt is ever in doubt, so that after a crash an unnamed message can only be that one.
     fn is_steerable(&self) -> bool {
         let is_under_way = |prompt: &Pending| {
-            prompt.delivery == Delivery::Taken && prompt.kind != PromptKind::Compact
+            prompt.delivery == Delivery::Taken
+                && !matches!(prompt.kind, PromptKind::Compact | PromptKind::Review)
         };
         self.running.as_ref().is_some_and(|running| running.is_heard)
             && self.sent.as_ref().is_none_or(is_under_way)

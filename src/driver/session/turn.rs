@@ -13,7 +13,7 @@ use crate::{
         memory::Memory,
         protocol::{Activity, Ending, Report, Speech, Use},
     },
-    payload::{Message, Origin, ResolvedBy, TurnStart, Usage},
+    payload::{Message, Origin, ResolvedBy, Review, TurnStart, Usage},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -23,11 +23,16 @@ pub struct RunningTurn {
     pub is_heard: bool,
     /// Its fingerprint.
     last_diff: Option<u64>,
+    #[serde(default)]
+    pub is_review: bool,
+    /// The newest that the model has given.
+    #[serde(default)]
+    pub review: Option<Review>,
 }
 
 impl RunningTurn {
     pub fn new(turn: TurnId) -> Self {
-        Self { turn, is_heard: false, last_diff: None }
+        Self { turn, is_heard: false, last_diff: None, is_review: false, review: None }
     }
 }
 
@@ -145,6 +150,7 @@ impl SessionMachine {
         {
             self.remember(|memory| memory.used = true);
         }
+        let activity = if scope.agent.is_none() { self.as_reviewed(activity) } else { activity };
         let is_between_turns = scope.agent.is_none() && self.running.is_none();
         let (out, tools_before) = (&mut self.out, self.items.tools_begun);
         match activity {
@@ -249,6 +255,8 @@ impl SessionMachine {
             TurnResult { resets_at: reset.and_then(|at| self.date_of(at)), ..result },
         );
         if let Some(cause) = cause {
+            // An engine that is running does not see a new login.
+            self.engine.is_unfit |= cause.code == Message::UNAUTHORIZED && !self.is_remote();
             self.hold_after(&cause, resets_at);
         }
     }
@@ -263,7 +271,7 @@ impl SessionMachine {
         if status == TurnStatus::Interrupted && result.code.is_none() {
             result = TurnResult::new(status, self.interrupt_reason.clone());
         }
-        if self.running.take_if(|running| running.turn == *turn).is_some() {
+        if let Some(ended) = self.running.take_if(|running| running.turn == *turn) {
             // A command goes on in the background unless the turn was interrupted.
             let goes_on = status != TurnStatus::Interrupted && self.interrupt_deadline.is_none();
             let is_over = |scope: &Scope, tool: Option<&str>| {
@@ -271,6 +279,9 @@ impl SessionMachine {
             };
             self.items.cut(is_over, &mut self.out);
             result.text = self.items.turn_ended(&own);
+            if ended.is_review {
+                self.report_review(turn, ended.review, status);
+            }
         }
         if status == TurnStatus::Lost {
             self.mark_usage_partial(turn);

@@ -102,7 +102,7 @@ impl Sim {
 
     /// Stores a prompt whose turn id is `id`.
     pub fn send(&mut self, id: &str, text: &str, kind: PromptKind, approve: ApprovalPolicy) {
-        let input = payload::Input { text: text.into(), attachments: Vec::new(), key: None };
+        let input = payload::Input { text: text.into(), ..Default::default() };
         let turn = NewTurn {
             id: TurnId::trusted(id),
             key: None,

@@ -32,7 +32,7 @@ use super::{
     records::{Registration, SessionRecord},
 };
 use crate::{
-    Error, Event, FeedFilter, Result, SessionId,
+    Error, ErrorKind, Event, FeedFilter, Result, SessionId,
     plumbing::unless_it_panics,
     server::{
         Server,
@@ -164,7 +164,20 @@ impl Front {
             ApiCall::Sessions(page) => Ok(to_value(self.list_sessions(*page).await?)?),
             ApiCall::Approvals(page) => Ok(to_value(self.list_approvals(page).await?)?),
             ApiCall::Create(_) | ApiCall::Repair(_) => self.place(call).await,
-            ApiCall::Models(..)
+            ApiCall::LoginCode(engine, _) => {
+                let message = format!(
+                    "that code is a secret, which is not sent through NATS; run `turnwire login {engine}` on the host"
+                );
+                Err(Error::new(ErrorKind::Unsupported, message).into())
+            }
+            ApiCall::Account(..)
+            | ApiCall::Login(..)
+            | ApiCall::ShowLogin(..)
+            | ApiCall::CancelLogin(..)
+            | ApiCall::Threads(..)
+            | ApiCall::Skills(..)
+            | ApiCall::Files(_)
+            | ApiCall::Models(..)
             | ApiCall::Install(..)
             | ApiCall::Repository(_)
             | ApiCall::Plan(_) => self.forward(call).await,

@@ -20,6 +20,7 @@ impl Local {
             folders,
             uses_repository,
             removes_worktree: _,
+            reads_files,
             privileges,
             engine,
             posture,
@@ -35,6 +36,9 @@ impl Local {
         }
         for what in privileges {
             self.policy.require(Posture::Ask, what)?;
+        }
+        if *reads_files {
+            self.policy.require(Posture::ReadLocal, "finding files")?;
         }
         for folder in folders {
             self.policy.folder(folder)?;

@@ -1,12 +1,12 @@
-//! What this machine can drive, and installing what it lacks.
+//! What this machine can drive, what its engines offer, and installing what it lacks.
 
 use super::Local;
 use crate::{
-    EngineInfo, Family, InstallScope, Result,
+    EngineInfo, Family, InstallScope, Result, SessionSpec, ThreadListing,
     server::{
-        bodies::Installation,
+        bodies::{Folder, FolderFileQuery, Installation, LIST_PAGE, ThreadQuery, page_length},
         problem::{Problem, Reply},
-        replies::{EngineDetail, Engines, HostDetail, Verbatim},
+        replies::{EngineDetail, Engines, Files, HostDetail, Skills, Threads, Verbatim},
     },
 };
 
@@ -34,6 +34,38 @@ impl Local {
             })
         };
         self.service.engines().into_iter().map(describe).collect()
+    }
+
+    pub(super) async fn threads(&self, engine: &Family, query: ThreadQuery) -> Reply<Threads> {
+        let folders = match &query.cwd {
+            Some(folder) => vec![self.policy.folder(folder)?],
+            None => self.policy.folders.clone(),
+        };
+        let listing = ThreadListing::newest(page_length(query.limit, LIST_PAGE)?)
+            .search(query.q.unwrap_or_default());
+        Ok(Threads {
+            threads: self
+                .service
+                .threads(engine, folders.iter().fold(listing, ThreadListing::under))
+                .await?,
+        })
+    }
+
+    pub(super) async fn skills(&self, engine: Family, Folder { cwd, .. }: Folder) -> Reply<Skills> {
+        Ok(Skills {
+            skills: self
+                .service
+                .skills(SessionSpec::new(engine, self.policy.folder(&cwd)?))
+                .await?,
+        })
+    }
+
+    pub(super) async fn files(
+        &self,
+        FolderFileQuery { cwd, q, limit, .. }: FolderFileQuery,
+    ) -> Reply<Files> {
+        let (folder, limit) = (self.policy.folder(&cwd)?, page_length(limit, LIST_PAGE)?);
+        Ok(Files { files: self.service.find_files(folder, &q.unwrap_or_default(), limit).await? })
     }
 
     pub(super) async fn install(&self, engine: &Family, consent: Installation) -> Reply<Engines> {

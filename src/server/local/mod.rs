@@ -3,6 +3,7 @@
 mod authorize;
 mod engines;
 mod lists;
+mod logins;
 mod nesting;
 mod owners;
 mod repairs;
@@ -13,6 +14,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture};
 use serde_json::Value;
 
 use self::{
+    logins::Logins,
     nesting::{ActiveFolders, WrittenFolders},
     owners::RepairOwners,
 };
@@ -42,6 +44,7 @@ pub struct Local {
     active_folders: ActiveFolders,
     written_folders: WrittenFolders,
     installing: tokio::sync::Mutex<()>,
+    logins: Logins,
 }
 
 impl Local {
@@ -58,6 +61,7 @@ impl Local {
             active_folders: ActiveFolders::default(),
             written_folders: WrittenFolders::default(),
             installing: Default::default(),
+            logins: Logins::default(),
         })
     }
 
@@ -111,6 +115,18 @@ impl Local {
                 to_value(Models { models: self.service.models(&engine).await? })
             }
             ApiCall::Install(engine, consent) => to_value(self.install(&engine, consent).await?),
+            ApiCall::Account(engine, _) => to_value(self.service.account(&engine).await?),
+            ApiCall::Login(engine, new) => {
+                to_value(self.logins.start(&self.service, engine, new.flow).await?)
+            }
+            ApiCall::ShowLogin(engine, _) => to_value(self.logins.show(&engine).await?),
+            ApiCall::CancelLogin(engine, _) => to_value(self.logins.cancel(&engine).await?),
+            ApiCall::LoginCode(engine, given) => {
+                to_value(self.logins.enter_code(&engine, &given.code).await?)
+            }
+            ApiCall::Threads(engine, query) => to_value(self.threads(&engine, query).await?),
+            ApiCall::Skills(engine, folder) => to_value(self.skills(engine, folder).await?),
+            ApiCall::Files(query) => to_value(self.files(query).await?),
             ApiCall::Stats => to_value(self.service.stats().await?),
             ApiCall::Sessions(page) => to_value(self.sessions(*page).await?),
             ApiCall::Approvals(page) => to_value(self.approvals(page).await?),

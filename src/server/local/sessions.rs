@@ -14,12 +14,15 @@ use crate::{
     payload::FileOutcomes,
     server::{
         backend::Act,
-        bodies::{Amendment, Chosen, NewAnswer, NewPrompt, NewSession, NewWorktree, Time, Upload},
+        bodies::{
+            Amendment, Chosen, FileQuery, LIST_PAGE, NewAnswer, NewPrompt, NewSession, NewWorktree,
+            Time, Upload, page_length,
+        },
         needs::Effect,
         problem::{Problem, Reply},
         replies::{
-            Accepted, Attendance, Done, Pending, Restored, SessionDetail, Summary, TurnDetail,
-            Turns, Verbatim, to_value,
+            Accepted, Attendance, Done, Files, McpServers, Pending, Restored, SessionDetail,
+            Skills, Summary, TurnDetail, Turns, Verbatim, to_value,
         },
     },
 };
@@ -128,6 +131,14 @@ impl Local {
             Act::Rewind(asked) => to_value(work::rewind(&session, asked).await?),
             Act::Commit(asked) => to_value(session.commit(asked.message.as_deref()).await?),
             Act::Merge => to_value(session.merge().await?),
+            Act::Skills => to_value(Skills { skills: session.skills().await? }),
+            Act::Files(FileQuery { q, limit }) => {
+                let files = session
+                    .find_files(&q.unwrap_or_default(), page_length(limit, LIST_PAGE)?)
+                    .await?;
+                to_value(Files { files })
+            }
+            Act::McpServers => to_value(McpServers { servers: session.mcp_servers().await? }),
             Act::Compact => to_value(Accepted::from(session.compact().await?)),
             Act::Proceed => {
                 let turns = session.proceed().await?.iter().map(|turn| turn.id().clone()).collect();
@@ -273,6 +284,8 @@ fn prompt(new: NewPrompt) -> Reply<Prompt> {
         prompt = prompt.output_schema(schema);
     }
     prompt = prompt.plan(new.plan == Some(true));
+    prompt = new.skills.into_iter().flatten().fold(prompt, Prompt::skill);
+    prompt = new.review.into_iter().fold(prompt, Prompt::review);
     Ok(new.budget.iter().map(Budget::from).fold(prompt, Prompt::budget))
 }
 

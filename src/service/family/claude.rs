@@ -32,7 +32,7 @@ const HOME_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
 const HOOKLESS_MODES: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
 /// It takes `/compact` away too.
 const NO_COMMANDS: &str = "--disable-slash-commands";
-const NO_ADDITIONS: &str = "--disable-slash-commands --strict-mcp-config";
+const NO_SERVERS: &str = "--strict-mcp-config";
 const WEB_TOOLS: &str = "WebFetch,WebSearch";
 
 /// With `--ignore-persisted-trust`, Claude Code takes a project's instructions and its deny and ask
@@ -43,7 +43,11 @@ pub fn row() -> FamilyRow {
     let asks_first = "Claude Code has no sandbox here. It asks before each edit and each command, except those \
                       that it takes for read-only, and an accepted command can do anything.";
     let narrow = |posture, mode: &str, note| -> PostureSettings {
-        posture_settings(posture, &format!("{NO_ADDITIONS} --permission-mode {mode}"), note)
+        posture_settings(
+            posture,
+            &format!("{NO_COMMANDS} {NO_SERVERS} --permission-mode {mode}"),
+            note,
+        )
     };
     FamilyRow {
         family: Family::CLAUDE,
@@ -71,6 +75,12 @@ pub fn row() -> FamilyRow {
             Ability::TurnOptions,
             Ability::Compact,
             Ability::Plan,
+            Ability::Review,
+            Ability::Skills,
+            Ability::McpServers,
+            Ability::Threads,
+            Ability::Account,
+            Ability::Login,
         ],
         postures: vec![
             narrow(Posture::Converse, "manual", None),
@@ -146,7 +156,7 @@ fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
         launch.environment.retain(|name, _| !HOOKLESS_MODES.iter().any(|mode| name == mode));
     }
     if spec.is_repair {
-        arguments.extend(words(&format!("{NO_ADDITIONS} --no-session-persistence")));
+        arguments.extend(words(&format!("{NO_COMMANDS} {NO_SERVERS} --no-session-persistence")));
     } else if spec.posture.can_ask() {
         let servers = files.users_servers(&spec.cwd);
         if !servers.is_empty() {
@@ -228,6 +238,10 @@ pub fn users_choice(environment: &Environment) -> [Option<String>; 2] {
                 .map(String::from)
         },
     )
+}
+
+pub fn home(environment: &Environment) -> PathBuf {
+    Files::of(environment).folder
 }
 
 /// Where Claude Code keeps the user's things.

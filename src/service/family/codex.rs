@@ -48,6 +48,12 @@ pub fn row() -> FamilyRow {
             TokenBudget,
             UsdBudget,
             Plan,
+            Review,
+            Skills,
+            McpServers,
+            Threads,
+            Account,
+            Login,
         ],
         postures: [Converse, ReadLocal, WorkspaceWrite, Ask, Unrestricted]
             .map(|posture| posture_settings(posture, "", None))
@@ -69,6 +75,11 @@ fn prepare(launch: &mut Launch, opening: &mut Opening) -> Result<()> {
 pub fn home(environment: &Environment) -> PathBuf {
     let moved = locate::variable(environment, "CODEX_HOME").map(PathBuf::from);
     moved.unwrap_or_else(|| locate::home(environment).unwrap_or_default().join(".codex"))
+}
+
+/// When its login last changed, unless that is in a keyring.
+pub fn login_time(environment: &Environment) -> Option<std::time::SystemTime> {
+    home(environment).join("auth.json").metadata().ok()?.modified().ok()
 }
 
 /// The user's `config.toml`, or `null` if there is none.

@@ -2,9 +2,9 @@
 
 mod agent;
 pub mod claude;
-mod claude_conversation;
+pub mod claude_conversation;
 pub mod codex;
-mod files;
+pub mod files;
 mod gemini;
 pub mod opencode;
 mod relocate;
@@ -87,6 +87,12 @@ pub enum Ability {
     TokenBudget,
     UsdBudget,
     Plan,
+    Review,
+    Skills,
+    McpServers,
+    Threads,
+    Account,
+    Login,
 }
 
 impl Ability {
@@ -107,6 +113,12 @@ impl Ability {
             Self::Network => ("network", "opening the network"),
             Self::Profile => ("profile", "profiles"),
             Self::Plan => ("plan", "plan mode"),
+            Self::Review => ("review", "reviews"),
+            Self::Skills => ("skills", "listing or invoking skills"),
+            Self::McpServers => ("mcp_servers", "telling how its MCP servers stand"),
+            Self::Threads => ("threads", "listing its conversations"),
+            Self::Account => ("account", "showing its account"),
+            Self::Login => ("login", "a login by link"),
             Self::TokenBudget => {
                 ("token_budget", "a budget of tokens, which it does not count during a turn")
             }

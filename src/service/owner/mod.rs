@@ -329,7 +329,14 @@ impl OwnedSession<'_> {
             Step::Commit(records, kind) => self.commit(records, kind).await?,
             Step::SendPrompt(turn, order) => {
                 let (id, json_bytes) = (turn.clone(), self.shared.limits.json_bytes);
-                match self.shared.store.read(move |db| db.content(&id, json_bytes)).await {
+                let content =
+                    match self.shared.store.read(move |db| db.content(&id, json_bytes)).await {
+                        Ok(content) if content.options.review.is_some() => {
+                            Box::pin(self.shared.with_changes(self.session, content)).await
+                        }
+                        content => content,
+                    };
+                match content {
                     Ok(mut content) => {
                         let note = self.machine.note().map(|note| Part::Text { text: note.into() });
                         content.parts.splice(..0, note);

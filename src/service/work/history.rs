@@ -36,7 +36,7 @@ impl Session {
         let named = which.clone();
         let place = match self.read(move |db, session| db.turn_id(session, &named)).await? {
             Some(id) => history.turns.iter().position(|work| work.turn == id).ok_or_else(|| {
-                Error::invalid(format!("turn {id} has not run by itself: it is queued, was never sent, or joined another"))
+                Error::invalid(format!("turn {id} has not run by itself: it is queued, was never sent, joined another, or was adopted"))
             })?,
             None => history.turns.iter().rposition(|work| !work.is_engines && stands(work)).ok_or_else(|| {
                 let message = format!("session {} has no turn that has run and still stands", self.id());

@@ -17,7 +17,10 @@ use std::{
 pub use self::request::ModelRequest;
 pub(super) use self::request::list;
 use self::{request::Api, response::Response, script::ScriptStep};
-use super::account::{self, ChatGptBackend};
+use super::{
+    account::{self, ChatGptBackend},
+    sign_in::{self, SignIn},
+};
 
 const MAX_HEAD_BYTES: u64 = 64 << 10;
 /// The first byte of a TLS handshake.
@@ -52,6 +55,7 @@ const TLS_RECORD: u8 = 0x16;
 /// | `reject: STATUS [HEADER=VALUE]... BODY` | gives an HTTP error with exactly this body |
 /// | `abort: CODE MESSAGE` | fails inside the stream |
 /// | `reroute: MODEL` | tells codex that another model answers, and says nothing |
+/// | `used: PERCENT` | says in its headers that this much of the plan's limit is used |
 /// | `cut` | drops the stream |
 /// | `hang` | sends nothing more |
 ///
@@ -74,6 +78,8 @@ struct ModelState {
     /// Unlike a `OnceLock`, a mutex keeps the model unwind-safe.
     tls: Mutex<Option<Arc<rustls::ServerConfig>>>,
     backend: Mutex<ChatGptBackend>,
+    /// With the TLS of its hosts.
+    sign_in: Mutex<Option<(SignIn, Arc<rustls::ServerConfig>)>>,
     is_stopped: AtomicBool,
 }
 
@@ -127,6 +133,19 @@ impl ScriptedModel {
         lock(&self.state.backend).connector_calls.clone()
     }
 
+    /// Acts as the person who types codex's device code, in a rig that is [logged out](super::Rig::log_out).
+    pub fn approve_login(&self) {
+        lock(&self.state.sign_in).iter_mut().for_each(|(server, _)| server.is_approved = true);
+    }
+
+    pub(super) fn serve_sign_in(&self, tls: Arc<rustls::ServerConfig>) {
+        *lock(&self.state.sign_in) = Some((SignIn::default(), tls));
+    }
+
+    pub(super) fn backend_tls(&self) -> Option<Arc<rustls::ServerConfig>> {
+        lock(&self.state.tls).clone()
+    }
+
     /// Also serves ChatGPT's back end, at [`backend_url`](Self::backend_url).
     pub(super) fn serve_backend(&self, tls: Arc<rustls::ServerConfig>) {
         lock(&self.state.tls).get_or_insert(tls);
@@ -152,15 +171,36 @@ fn accept(mut client: TcpStream, state: &ModelState) -> io::Result<()> {
     let Some(tls) = lock(&state.tls).clone().filter(|_| first == [TLS_RECORD]) else {
         return serve(&mut client, state);
     };
-    let connection = rustls::ServerConnection::new(tls).map_err(io::Error::other)?;
-    let mut client = rustls::StreamOwned::new(connection, client);
-    serve(&mut client, state)?;
-    client.conn.send_close_notify();
-    client.flush()
+    within_tls(&mut client, tls, |client| serve(client, state))
+}
+
+fn within_tls(
+    mut client: &mut dyn Client,
+    tls: Arc<rustls::ServerConfig>,
+    work: impl FnOnce(&mut dyn Client) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut connection = rustls::ServerConnection::new(tls).map_err(io::Error::other)?;
+    work(&mut rustls::Stream::new(&mut connection, &mut client))?;
+    connection.send_close_notify();
+    rustls::Stream::new(&mut connection, &mut client).flush()
+}
+
+fn serve_sign_in(client: &mut dyn Client, state: &ModelState) -> io::Result<()> {
+    let (target, body) = read_request(client)?;
+    let reply = lock(&state.sign_in)
+        .as_ref()
+        .map(|(server, _)| server.reply(&target, &String::from_utf8_lossy(&body)));
+    reply.map_or(Ok(()), |(status, reply)| response::whole(client, status, "", &reply.to_string()))
 }
 
 fn serve(client: &mut dyn Client, state: &ModelState) -> io::Result<()> {
     let (target, body) = read_request(client)?;
+    let is_sign_in = sign_in::HOSTS.iter().any(|host| target == format!("CONNECT {host}:443"));
+    let tls = lock(&state.sign_in).as_ref().map(|(_, tls)| tls.clone());
+    if let Some(tls) = tls.filter(|_| is_sign_in) {
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+        return within_tls(client, tls, |client| serve_sign_in(client, state));
+    }
     let (body, is_logged_in) = (serde_json::from_slice(&body).ok(), target.contains(account::PATH));
     match (Api::of(&target), body) {
         (Some(api), Some(mut body)) => {

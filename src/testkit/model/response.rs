@@ -34,9 +34,11 @@ impl<'a> Response<'a> {
         let phase =
             if steps.iter().any(ScriptStep::is_call) { "commentary" } else { "final_answer" };
         let phase = self.has_phases.then_some(phase);
-        self.client.write_all(
-            b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n",
-        )?;
+        let limits = String::from_iter(steps.first().and_then(limit_headers));
+        let head = format!(
+            "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n{limits}Connection: close\r\n\r\n"
+        );
+        self.client.write_all(head.as_bytes())?;
         let (id, usage) =
             (fresh_id("resp"), json!({"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}));
         match self.api {
@@ -58,6 +60,7 @@ impl<'a> Response<'a> {
                 ScriptStep::Stream(count, pause) => {
                     self.message(phase, (0..count).map(|n| format!("{n} ")), pause)?
                 }
+                ScriptStep::Used(_) => {}
                 ScriptStep::Think => self.think()?,
                 ScriptStep::Search(query) => self.search(&query)?,
                 ScriptStep::Call { tool, arguments } => self.call(&tool, &arguments.to_string())?,
@@ -259,4 +262,17 @@ pub fn whole(client: &mut dyn Client, status: u16, headers: &str, body: &str) ->
 
 fn fresh_id(prefix: &str) -> String {
     format!("{prefix}_{:08x}", uuid::Uuid::new_v4().as_fields().0)
+}
+
+/// Those of both makers.
+fn limit_headers(step: &ScriptStep) -> Option<String> {
+    let reset = crate::testkit::account::unix_seconds(std::time::SystemTime::now()) + 3600;
+    let ScriptStep::Used(percent) = step else { return None };
+    let (codex, claude, share) =
+        ("x-codex-primary", "anthropic-ratelimit-unified", f64::from(*percent) / 100.0);
+    Some(format!(
+        "{codex}-used-percent: {percent}\r\n{codex}-window-minutes: 300\r\n{codex}-reset-at: {reset}\r\n\
+         {claude}-status: allowed\r\n{claude}-representative-claim: five_hour\r\n{claude}-reset: {reset}\r\n\
+         {claude}-5h-utilization: {share}\r\n{claude}-5h-reset: {reset}\r\n"
+    ))
 }

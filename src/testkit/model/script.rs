@@ -33,6 +33,7 @@ pub enum ScriptStep {
         code: String,
         message: String,
     },
+    Used(u32),
     Cut,
     Hang,
 }
@@ -126,6 +127,7 @@ fn parse(line: &str, earlier: &[String], request: &ModelRequest) -> Option<Scrip
             let (code, message) = argument.split_once(' ')?;
             Some(ScriptStep::Abort { code: code.into(), message: message.into() })
         }
+        "used" => Some(ScriptStep::Used(argument.parse().ok()?)),
         "cut" => Some(ScriptStep::Cut),
         "hang" => Some(ScriptStep::Hang),
         _ => {

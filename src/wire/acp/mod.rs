@@ -62,7 +62,9 @@ pub fn prompt(maker: Maker, session: &str, parts: Vec<Part>) -> Call {
         Part::Text { text } if maker == Maker::Gemini => {
             json!({"type": "text", "text": gemini::literal(literal(text))})
         }
-        Part::Text { text } => json!({"type": "text", "text": literal(text)}),
+        Part::Text { text } | Part::Skill { text, .. } | Part::Patch { text, .. } => {
+            json!({"type": "text", "text": literal(text)})
+        }
         Part::Dropped { name } => json!({"type": "text", "text": Part::dropped_note(&name)}),
         Part::Media { media_type, bytes, .. } => {
             let kind = if media_type.starts_with("audio/") { "audio" } else { "image" };

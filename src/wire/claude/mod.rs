@@ -1,5 +1,8 @@
 //! The stream-json pipe of Claude Code.
 
+pub mod account;
+pub mod extensions;
+pub mod history;
 mod request;
 mod settings;
 mod tool;
@@ -17,15 +20,17 @@ pub use self::{
     tool::{Reach, ToolUse},
     usage::{Counts, Totals},
 };
-use super::{failure, list, literal, text};
+use super::{failure, jsonrpc::Call, list, literal, text, tree};
 use crate::{
-    TurnId, TurnStatus,
+    RateLimit, TurnId, TurnStatus,
     payload::{Message, Phase, ToolResult, ToolStatus, Usage},
     vocabulary::Part,
 };
 
 const SETTINGS: &str = "settings";
 const HANDSHAKE: &str = "handshake";
+/// The start of the id of a request with a ticket.
+const TICKET: &str = "ticket-";
 
 /// A line from Claude Code.
 pub enum ClaudeFrame {
@@ -57,6 +62,9 @@ pub enum ClaudeFrame {
         is_answer: bool,
     },
     Totals(Totals),
+    Limits(Vec<RateLimit>),
+    /// To the request with this ticket: its JSON, or the error.
+    Reply(u64, Result<String, String>),
     /// What the model's response goes on to shows what its text was.
     TextWas(Phase),
     /// Whole blocks, from the sub-agent that the tool call `agent` started if there is one.
@@ -194,6 +202,8 @@ impl ClaudeFrame {
             ("control_response", _) if frame["response"]["request_id"] == usage::REQUEST => {
                 Self::Totals(Totals::read(&frame["response"]["response"]["session"]))
             }
+            ("control_response", _) => reply(&frame["response"]).unwrap_or(Self::Ignored),
+            ("rate_limit_event", _) => Self::Limits(account::limits_in_event(&frame)),
             ("result", _) if frame["startup_failure_reason"].is_string() => Self::StartFailed {
                 why: errors(&frame),
                 has_no_history: frame["startup_failure_reason"] == "resume_target_not_found",
@@ -215,6 +225,16 @@ fn handshake(reply: &Value) -> ClaudeFrame {
             && account["apiKeySource"].is_null()
             && account["apiProvider"] == "firstParty",
     }
+}
+
+fn reply(reply: &Value) -> Option<ClaudeFrame> {
+    let ticket = reply["request_id"].as_str()?.strip_prefix(TICKET)?.parse().ok()?;
+    let outcome = if reply["subtype"] == "success" {
+        Ok(reply["response"].to_string())
+    } else {
+        Err(text(&reply["error"]))
+    };
+    Some(ClaudeFrame::Reply(ticket, outcome))
 }
 
 fn stream_event(frame: &Value) -> ClaudeFrame {
@@ -351,6 +371,12 @@ pub fn read_settings() -> String {
     control(SETTINGS, json!({"subtype": "get_settings"}))
 }
 
+pub fn request(ticket: u64, call: &Call) -> String {
+    let mut request = tree(call.params.get()).as_object().cloned().unwrap_or_default();
+    request.insert("subtype".into(), call.method.as_str().into());
+    control(&format!("{TICKET}{ticket}"), request.into())
+}
+
 pub fn interrupt(serial: u64) -> String {
     control(&serial.to_string(), json!({"subtype": "interrupt"}))
 }
@@ -382,7 +408,9 @@ pub fn compact(uuid: &str) -> String {
 
 pub fn prompt(uuid: &str, parts: Vec<Part>) -> String {
     let block = |part| match part {
-        Part::Text { text } => json!({"type": "text", "text": literal(text)}),
+        Part::Text { text } | Part::Skill { text, .. } | Part::Patch { text, .. } => {
+            json!({"type": "text", "text": literal(text)})
+        }
         Part::Dropped { name } => json!({"type": "text", "text": Part::dropped_note(&name)}),
         Part::Media { media_type, bytes, .. } => json!({
             "type": if media_type.starts_with("image/") { "image" } else { "document" },

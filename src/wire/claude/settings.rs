@@ -10,13 +10,17 @@ use crate::wire::{list, text};
 pub struct Settings {
     /// The allow rules that count. `None` if Claude Code did not show them.
     allowed: Option<Vec<String>>,
+    /// The deny and ask rules of every source.
+    #[serde(default)]
+    restricted: Option<Vec<String>>,
     pub has_hooks: bool,
     /// What is wrong in its settings files.
     pub errors: Vec<String>,
 }
 
 impl Settings {
-    pub const UNKNOWN: Self = Self { allowed: None, has_hooks: false, errors: Vec::new() };
+    pub const UNKNOWN: Self =
+        Self { allowed: None, restricted: None, has_hooks: false, errors: Vec::new() };
 
     /// Reads the reply to `get_settings`. A project's allow rules and hooks are listed, and ignored.
     pub(super) fn read(reply: &Value) -> Self {
@@ -35,11 +39,38 @@ impl Settings {
                     .map(text)
                     .collect()
             }),
+            restricted: reply["sources"].as_array().map(|sources| {
+                let lists = sources.iter().flat_map(|source| {
+                    ["deny", "ask"].map(|key| &source["settings"]["permissions"][key])
+                });
+                lists.flat_map(list).map(text).collect()
+            }),
             has_hooks: own().any(|settings| {
                 settings["hooks"].as_object().is_some_and(|hooks| !hooks.is_empty())
             }),
             errors: list(&reply["errors"]).map(error).collect(),
         }
+    }
+
+    /// Whether a rule could keep Claude Code from reading this file. It errs on the side of yes, by letting
+    /// a pattern begin in any folder.
+    pub fn may_hide(&self, path: &str) -> bool {
+        let options = glob::MatchOptions { case_sensitive: false, ..Default::default() };
+        let matches = |pattern: String| {
+            glob::Pattern::new(&pattern).map_or(true, |glob| glob.matches_with(path, options))
+        };
+        let covers = |rule: &String| {
+            let (name, pattern) = rule.split_once('(').unwrap_or((rule, "*)"));
+            let parts = pattern.strip_suffix(')').unwrap_or(pattern).split('/');
+            let pattern =
+                Vec::from_iter(parts.filter(|part| !["", ".", "..", "~"].contains(part))).join("/");
+            (name == "Read" || name == "*")
+                && (pattern.is_empty()
+                    || pattern.contains(['{', '\\'])
+                    || matches(format!("**/{pattern}"))
+                    || matches(format!("**/{pattern}/**")))
+        };
+        self.restricted.as_ref().is_none_or(|rules| rules.iter().any(covers))
     }
 
     /// Whether an allow rule could cover this call. It errs on the side of yes.

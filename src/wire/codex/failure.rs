@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::config::entries;
+use super::{account, config::entries};
 use crate::{
+    RateLimit,
     payload::Message,
     wire::{failure, tree},
 };
@@ -33,9 +34,14 @@ pub fn cause(error: &Value) -> Message {
     Message::new(code, cause.message)
 }
 
-/// The reset time of each spent window of each limit. An update leaves out what it has no news of.
+/// How each limit stands. An update leaves out what it has no news of.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Quotas(BTreeMap<String, u64>);
+#[serde(default)]
+pub struct Quotas {
+    limits: BTreeMap<String, RateLimit>,
+    /// The reset time of each that is spent.
+    spent: BTreeMap<String, u64>,
+}
 
 impl Quotas {
     /// More limits than this are ignored.
@@ -43,23 +49,21 @@ impl Quotas {
 
     /// Takes in the params of `account/rateLimits/updated`.
     pub fn update(&mut self, params: &Value) {
-        let by_id = entries(&params["rateLimitsByLimitId"]).map(|(_, limit)| limit);
-        for limit in by_id.chain([&params["rateLimits"]]) {
-            for name in ["primary", "secondary"].into_iter().filter(|name| limit[name].is_object())
-            {
-                let (window, key) = (
-                    &limit[name],
-                    format!("{name} {}", limit["limitId"].as_str().unwrap_or("codex")),
-                );
-                self.0.remove(&key);
-                if let Some(time) = window["resetsAt"].as_u64()
-                    && window["usedPercent"].as_f64() >= Some(100.0)
-                    && self.0.len() < Self::KEPT
-                {
-                    self.0.insert(key, time);
-                }
+        for (id, window) in account::windows(params) {
+            if self.limits.len() >= Self::KEPT && !self.limits.contains_key(&id) {
+                continue;
             }
+            let limit = account::limit(id.clone(), window);
+            match window["resetsAt"].as_u64().filter(|_| limit.used_percent >= 100) {
+                Some(time) => self.spent.insert(id.clone(), time),
+                None => self.spent.remove(&id),
+            };
+            self.limits.insert(id, limit);
         }
+    }
+
+    pub fn limits(&self) -> Vec<RateLimit> {
+        self.limits.values().cloned().collect()
     }
 
     /// Takes in the reply to `account/rateLimits/read`.
@@ -69,7 +73,7 @@ impl Quotas {
 
     /// When the last spent window resets, in Unix seconds.
     pub fn resets_at(&self) -> Option<u64> {
-        self.0.values().copied().max()
+        self.spent.values().copied().max()
     }
 }
 

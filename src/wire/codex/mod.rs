@@ -1,6 +1,7 @@
 //! A hand-written subset of the `codex app-server` protocol: exact in what it writes, tolerant in
 //! what it reads.
 
+pub(crate) mod account;
 pub(crate) mod config;
 pub(crate) mod confinement;
 pub(crate) mod delta_fast_path;
@@ -9,6 +10,7 @@ pub(crate) mod edit;
 pub(crate) mod exec;
 #[cfg(feature = "repair")]
 pub(crate) mod exec_log;
+pub(crate) mod extensions;
 pub(crate) mod failure;
 mod input;
 pub(crate) mod item;
@@ -22,6 +24,7 @@ pub(crate) mod rollout_calls;
 #[cfg(feature = "doctor")]
 mod schema;
 pub(crate) mod strict_schema;
+pub(crate) mod threads;
 pub(crate) mod tool_log;
 #[cfg(feature = "repair")]
 pub(crate) mod users_setup;

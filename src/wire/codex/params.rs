@@ -374,11 +374,11 @@ impl Call {
     }
 
     /// A page of history, newest first. The summary view would hide steering messages.
-    pub fn list_turns(thread: &str, cursor: Option<&str>) -> Self {
+    pub fn list_turns(thread: &str, cursor: Option<&str>, limit: usize) -> Self {
         let params = json!({
             "threadId": thread,
             "cursor": cursor,
-            "limit": 2,
+            "limit": limit,
             "sortDirection": "desc",
             "itemsView": "full",
         });

@@ -164,7 +164,9 @@ fn calls(release: Release) -> Vec<Call> {
         Call::probe(),
         Call::fork("t", super::params::ForkCut::Whole, settings()),
         Call::steer("t", "u", "c", &input),
-        Call::list_turns("t", None),
+        Call::list_turns("t", None, 2),
+        super::threads::list_threads(None),
+        super::extensions::list_skills("/workspace"),
         Call::tell("t", "why"),
     ];
     calls.extend([Posture::ReadLocal, Posture::Ask, Posture::Unrestricted].map(turn));

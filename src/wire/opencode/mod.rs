@@ -1,6 +1,7 @@
 //! OpenCode's settings, which go in through its environment.
 
 mod agent;
+pub mod history;
 pub mod log;
 mod pattern;
 pub mod rules;

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod browser;
 pub mod client;
+pub mod companion;
 pub mod contract;
 pub mod description;
 pub mod lifetime;

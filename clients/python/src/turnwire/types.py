@@ -5,6 +5,15 @@ from __future__ import annotations
 
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
+AccountStatus: TypeAlias = Literal["logged_in", "logged_out", "not_needed"]
+"""
+Whether an engine has a login.
+- `logged_in`: It has one.
+- `logged_out`: It needs one.
+- `not_needed`: Its model provider takes none.
+"""
+
+
 ApprovalPolicy: TypeAlias = Literal["ask", "accept", "decline"]
 """
 Who answers a turn's asks. Calls to host tools are always parked.
@@ -127,6 +136,11 @@ What became of a file.
 """
 
 
+class Files(TypedDict):
+    files: list[str]
+    """The best first."""
+
+
 class Finding(TypedDict):
     """One thing that a repair noticed."""
 
@@ -173,27 +187,6 @@ Hold: TypeAlias = Cause | None
 Id: TypeAlias = str
 
 
-class Input(TypedDict):
-    """The payload of `input`."""
-
-    attachments: list[AttachmentInfo]
-    """The attachments that go with it."""
-    key: NotRequired[str]
-    """The key that makes a retry harmless."""
-    text: str
-    """The prompt's text."""
-
-
-class InputEvent(TypedDict):
-    agent: NotRequired[str]
-    kind: Literal["input"]
-    payload: Input
-    seq: int
-    session: Id
-    ts: str
-    turn: NotRequired[Id]
-
-
 class Installation(TypedDict):
     command: str
     """The `install_command` that the person agreed to."""
@@ -220,6 +213,43 @@ class Lifecycle2(TypedDict):
     phase: Literal["stopped"]
     reason: str
     """`stop`, `idle`, `release`, `shutdown`, `unresponsive`, `engine_lost` or `crash`."""
+
+
+class LoginCode(TypedDict):
+    code: str
+    """What the login's page gave."""
+
+
+LoginFlow: TypeAlias = Literal["browser", "device"]
+"""
+Where the person's browser is.
+- `browser`: On the engine's machine.
+- `device`: On any device.
+"""
+
+
+class LoginLink(TypedDict):
+    """Where a person signs in."""
+
+    code: NotRequired[str]
+    """What to type on that page."""
+    gives_code: bool
+    """Whether the page ends with a code, which must be given to the login."""
+    url: str
+    """The page to open."""
+
+
+McpStatus: TypeAlias = Literal[
+    "starting", "connected", "needs_login", "failed", "disabled"
+]
+"""
+How an `McpServer` stands.
+- `starting`: It has not answered yet.
+- `connected`: It works.
+- `needs_login`: It waits for a login of its own.
+- `failed`: It did not start, or has ended.
+- `disabled`: A setting or the session's posture keeps it off.
+"""
 
 
 Mode: TypeAlias = Literal["queue", "steer"]
@@ -272,6 +302,12 @@ class NewBudget(TypedDict):
     """Input and output together, cached input included."""
     tool_calls: NotRequired[int | None]
     usd: NotRequired[float | None]
+
+
+class NewLogin(TypedDict):
+    flow: NotRequired[LoginFlow | None]
+    """The default is `browser`."""
+    host: NotRequired[str | None]
 
 
 class NewRepair(TypedDict):
@@ -426,6 +462,36 @@ class Question(TypedDict):
     """The question itself."""
 
 
+class RateLimit(TypedDict):
+    """How much of one limit is used."""
+
+    id: str
+    """The engine's name for it, such as `codex/primary` or `five_hour`."""
+    resets_at: NotRequired[str]
+    """In RFC 3339."""
+    used_percent: int
+    """It is spent at 100."""
+    window_minutes: NotRequired[int]
+    """The length of the time that it is for."""
+
+
+class RateLimits(TypedDict):
+    """The payload of `rate_limits`."""
+
+    limits: list[RateLimit]
+    """All that the engine knows of."""
+
+
+class RateLimitsEvent(TypedDict):
+    agent: NotRequired[str]
+    kind: Literal["rate_limits"]
+    payload: RateLimits
+    seq: int
+    session: Id
+    ts: str
+    turn: NotRequired[Id]
+
+
 class Refusal(TypedDict):
     """The payload of `request_refused`."""
 
@@ -515,6 +581,39 @@ class Restored(TypedDict):
     """Each file that is as it was before, those that were removed included."""
 
 
+class ReviewFinding(TypedDict):
+    """One fault that a review found."""
+
+    body: str
+    """In Markdown."""
+    end_line: int
+    """The last line that it is about."""
+    file: str
+    """Relative to the session's folder, if it is inside that."""
+    priority: int
+    """From 0, which must be mended at once, to 3, which is minor."""
+    start_line: int
+    """Lines count from 1."""
+    title: str
+    """One line."""
+
+
+class ReviewTarget1(TypedDict):
+    """The same, but from where the checkout left this branch."""
+
+    base: str
+
+
+class ReviewTarget2(TypedDict):
+    """One commit."""
+
+    commit: str
+
+
+ReviewTarget: TypeAlias = Literal["uncommitted"] | ReviewTarget1 | ReviewTarget2
+"""The changes to review."""
+
+
 class Rewinding(TypedDict):
     """It needs `turn` or `undo`."""
 
@@ -580,6 +679,21 @@ class SessionForgotten(TypedDict):
     kind: Literal["forgotten"]
     payload: dict[str, Any]
     session: Id
+
+
+class Skill(TypedDict):
+    """A set of instructions that a prompt can invoke."""
+
+    description: str
+    """What it is for."""
+    name: str
+    """The name to invoke it by."""
+    path: str
+    """Its `SKILL.md`."""
+
+
+class Skills(TypedDict):
+    skills: list[Skill]
 
 
 Stage: TypeAlias = Literal["reproduce", "agent", "verify"]
@@ -851,6 +965,25 @@ class Accepted(TypedDict):
     """True if the prompt waits for its host."""
 
 
+class Account(TypedDict):
+    """Whom an engine is logged in as."""
+
+    email: NotRequired[str]
+    """That of the account."""
+    engine: str
+    """The engine's family."""
+    limits: list[RateLimit]
+    """Only a subscription has any."""
+    limits_error: NotRequired[str]
+    """Why the limits could not be read."""
+    method: NotRequired[str]
+    """The engine's word for the kind of login, such as `chatgpt` or `api_key`."""
+    plan: NotRequired[str]
+    """The subscription, such as `plus` or `max`."""
+    status: AccountStatus
+    """Whether it has a login."""
+
+
 class Amendment(TypedDict):
     """The settings to change. Each means what it does for a new session. Only `budget`, `rules`, `ask_timeout`, `title` and `meta` can change while it has an engine."""
 
@@ -903,7 +1036,7 @@ class Engine(TypedDict):
     """An engine, with only the postures that the server allows."""
 
     abilities: list[str]
-    """Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`, `instructions`, `config`, `connect`, `models`, `add_dirs`, `network`, `profile`, `token_budget`, `usd_budget` and `plan`."""
+    """Those that it has of `steer`, `fork`, `rewind`, `compact`, `turn_options`, `host_tools`, `instructions`, `config`, `connect`, `models`, `add_dirs`, `network`, `profile`, `token_budget`, `usd_budget`, `plan`, `review`, `skills`, `mcp_servers`, `threads`, `account` and `login`."""
     engine: str
     """The family."""
     install_command: str | None
@@ -916,6 +1049,25 @@ class Engine(TypedDict):
     """The media types that it carries, besides text."""
     postures: list[PostureInfo]
     """The postures that it takes, from the narrowest."""
+
+
+class EngineThread(TypedDict):
+    """One of an engine's own conversations."""
+
+    cwd: str
+    """The folder that it worked in."""
+    engine: str
+    """The engine's family."""
+    handle: str
+    """What to adopt it by."""
+    preview: str
+    """The start of its first prompt, as one line."""
+    session: NotRequired[Id]
+    """The session that has it, if one does."""
+    title: str
+    """The name that it was given, or else the start of its first prompt."""
+    updated: str
+    """When it last changed."""
 
 
 class Engines(TypedDict):
@@ -972,6 +1124,33 @@ class Hosts(TypedDict):
     hosts: list[Host]
 
 
+class Input(TypedDict):
+    """The payload of `input`."""
+
+    adopted: NotRequired[bool]
+    """Whether the engine had it before the conversation was adopted."""
+    attachments: list[AttachmentInfo]
+    """The attachments that go with it."""
+    key: NotRequired[str]
+    """The key that makes a retry harmless."""
+    review: NotRequired[ReviewTarget]
+    """What it asks a review of."""
+    skills: NotRequired[list[str]]
+    """The skills that it invokes."""
+    text: str
+    """The prompt's text."""
+
+
+class InputEvent(TypedDict):
+    agent: NotRequired[str]
+    kind: Literal["input"]
+    payload: Input
+    seq: int
+    session: Id
+    ts: str
+    turn: NotRequired[Id]
+
+
 class LastTurn(TypedDict):
     """How a turn ended."""
 
@@ -1021,6 +1200,31 @@ class LifecycleEvent(TypedDict):
     turn: NotRequired[Id]
 
 
+class LoginDetail(TypedDict):
+    error: NotRequired[str]
+    """Why it failed."""
+    link: NotRequired[LoginLink]
+    """While it waits."""
+    status: Literal["waiting", "succeeded", "failed"]
+
+
+class McpServer(TypedDict):
+    """An MCP server, as one session has it."""
+
+    error: NotRequired[str]
+    """Why it failed."""
+    name: str
+    """Its name in the engine's settings."""
+    status: McpStatus
+    """Whether the agent can use it."""
+    tools: list[str]
+    """The names of its tools."""
+
+
+class McpServers(TypedDict):
+    servers: list[McpServer]
+
+
 class NewPrompt(TypedDict):
     """It needs a text or an attachment."""
 
@@ -1038,6 +1242,10 @@ class NewPrompt(TypedDict):
     """The JSON Schema that the answer is to fit."""
     plan: NotRequired[bool | None]
     """The agent plans in this turn, and edits nothing."""
+    review: NotRequired[ReviewTarget | None]
+    """The agent reviews these changes, and edits nothing. `text` may say what to look for."""
+    skills: NotRequired[list[str] | None]
+    """The names of skills to invoke."""
     text: NotRequired[str | None]
 
 
@@ -1145,6 +1353,25 @@ class Resolution(TypedDict):
     """Whether it was declined because nobody answered in time."""
 
 
+class Review(TypedDict):
+    """The payload of `review`."""
+
+    findings: list[ReviewFinding]
+    """The most urgent first."""
+    summary: str
+    """The reviewer's view of the whole change."""
+
+
+class ReviewEvent(TypedDict):
+    agent: NotRequired[str]
+    kind: Literal["review"]
+    payload: Review
+    seq: int
+    session: Id
+    ts: str
+    turn: NotRequired[Id]
+
+
 class Step(TypedDict):
     """One step of a `Plan`."""
 
@@ -1226,6 +1453,10 @@ class TextDeltaEvent(TypedDict):
     session: Id
     ts: str
     turn: NotRequired[Id]
+
+
+class Threads(TypedDict):
+    threads: list[EngineThread]
 
 
 class ToolDeltaEvent(TypedDict):
@@ -1529,6 +1760,8 @@ Event: TypeAlias = (
     | RewoundEvent
     | UsageUpdateEvent
     | ProposedPlanEvent
+    | ReviewEvent
+    | RateLimitsEvent
 )
 """One row of a transcript. Later versions add kinds, so skip any that you do not know."""
 

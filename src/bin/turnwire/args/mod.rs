@@ -1,6 +1,7 @@
 //! The commands and their flags.
 
 mod daemons;
+mod engines;
 mod managing;
 mod sessions;
 
@@ -9,7 +10,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use turnwire::SessionId;
 
-pub use self::{daemons::*, managing::*, sessions::*};
+pub use self::{daemons::*, engines::*, managing::*, sessions::*};
 
 const EPILOGUE: &str = "\
 Environment:
@@ -41,6 +42,8 @@ pub enum Command {
     Run(Box<RunFlags>),
     /// Talk to an agent, with a line editor
     Chat(Box<ChatFlags>),
+    /// Have an agent review the uncommitted changes, a branch or a commit
+    Review(Box<ReviewFlags>),
     /// Have an agent mend a failed build, and prove it with a rerun
     Repair(Box<RepairFlags>),
     /// Put back the files that a repair's agent changed
@@ -63,6 +66,8 @@ pub enum Command {
     Manage(Manage),
     #[command(flatten)]
     Work(Work),
+    #[command(flatten)]
+    Inquiry(Inquiry),
     /// Check that each engine will work here
     Doctor(DoctorFlags),
     /// Install an engine from npm

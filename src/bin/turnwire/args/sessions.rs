@@ -1,13 +1,13 @@
-//! The flags of `run` and `chat`.
+//! The flags of `run`, `review` and `chat`.
 
 use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
-use turnwire::{ApprovalPolicy, AskType, Budget, Posture, SessionId};
+use turnwire::{ApprovalPolicy, AskType, Budget, Posture, ReviewTarget, SessionId};
 
 use super::pair;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct RunFlags {
     /// The prompt, or - to read it from stdin. With --resume and no prompt, what is queued runs
     pub prompt: Option<String>,
@@ -32,11 +32,88 @@ pub struct RunFlags {
     /// Have the agent plan, and edit nothing
     #[arg(long, conflicts_with_all = ["steer", "output_schema"])]
     pub plan: bool,
+    /// Invoke one of those that `skills` lists
+    #[arg(long, value_name = "NAME")]
+    pub skill: Vec<String>,
+    #[arg(skip)]
+    pub review: Option<ReviewTarget>,
     /// Print events as JSON Lines
     #[arg(long)]
     pub json: bool,
     #[command(flatten)]
     pub session: SessionFlags,
+}
+
+#[derive(Args)]
+pub struct ReviewFlags {
+    /// What to look for
+    pub prompt: Option<String>,
+    /// Review all that has changed since the checkout left this branch
+    #[arg(long, value_name = "REF")]
+    pub base: Option<String>,
+    /// Review this commit
+    #[arg(long, value_name = "SHA", conflicts_with = "base")]
+    pub commit: Option<String>,
+    /// Review as a turn of this session, which can then mend what was found
+    #[arg(long, value_name = "SESSION")]
+    pub resume: Option<SessionId>,
+    /// codex or claude [default: codex]
+    #[arg(long)]
+    pub engine: Option<String>,
+    /// The folder whose changes count [default: the current one]
+    #[arg(long, value_name = "DIR", conflicts_with = "resume")]
+    pub cwd: Option<PathBuf>,
+    /// The model [default: the engine's]
+    #[arg(long, conflicts_with = "resume")]
+    pub model: Option<String>,
+    /// The reasoning effort, such as low or high
+    #[arg(long)]
+    pub effort: Option<String>,
+    /// Engine configuration; VALUE is TOML, else a string
+    #[arg(short = 'c', long = "config", value_name = "KEY=VALUE", value_parser = pair, conflicts_with = "resume")]
+    pub config: Vec<(String, String)>,
+    /// Interrupt it if it goes on past this, such as tokens=200000,time=10m
+    #[arg(long, value_name = "LIMITS")]
+    pub budget: Option<Budget>,
+    /// Print events as JSON Lines; the one of the kind `review` has the findings
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl From<ReviewFlags> for RunFlags {
+    fn from(flags: ReviewFlags) -> Self {
+        let ReviewFlags {
+            prompt,
+            base,
+            commit,
+            resume,
+            engine,
+            cwd,
+            model,
+            effort,
+            config,
+            budget,
+            json,
+        } = flags;
+        let target = base.map(ReviewTarget::Base).or(commit.map(ReviewTarget::Commit));
+        let unattended = UnattendedFlags { budget, ..Default::default() };
+        Self {
+            prompt: prompt.or(Some(String::new())),
+            review: target.or(Some(ReviewTarget::Uncommitted)),
+            effort,
+            json,
+            session: SessionFlags {
+                resume,
+                engine,
+                cwd,
+                model,
+                config,
+                unattended,
+                ..Default::default()
+            },
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Args)]
@@ -47,11 +124,14 @@ pub struct ChatFlags {
     /// Have the agent answer the first message with a plan, and edit nothing
     #[arg(long)]
     pub plan: bool,
+    /// Invoke this skill with the first message
+    #[arg(long, value_name = "NAME")]
+    pub skill: Vec<String>,
     #[command(flatten)]
     pub session: SessionFlags,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Session")]
 pub struct SessionFlags {
     /// Go on with this session
@@ -124,7 +204,7 @@ pub struct SessionFlags {
     pub unattended: UnattendedFlags,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Budgets and rules")]
 pub struct UnattendedFlags {
     /// Interrupt a turn that goes on past this, such as tokens=200000,tool_calls=50,time=30m,usd=2

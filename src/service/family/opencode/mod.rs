@@ -1,5 +1,6 @@
 //! The row of OpenCode, and the environment that holds it to a posture.
 
+mod command;
 pub mod served;
 mod sources;
 
@@ -10,6 +11,7 @@ use std::{
     sync::Arc,
 };
 
+pub use self::command::printed;
 pub use self::sources::Sources;
 use super::{
     Ability, AcpAgent, FamilyRow, IMAGES, LaunchFiles, LoginCommands, posture_settings, relocate,
@@ -35,6 +37,7 @@ pub fn row() -> FamilyRow {
         prepare: |launch, opening| Box::pin(prepare(launch, opening)),
         media: IMAGES.into(),
         abilities: &[
+            Ability::Threads,
             Ability::Fork,
             Ability::Configuration,
             Ability::Instructions,

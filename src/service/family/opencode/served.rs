@@ -1,20 +1,16 @@
 //! Asks OpenCode for the settings that it takes from a server or from macOS's device management.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::{Path, PathBuf},
-    process::Stdio,
-};
+use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OpenFlags};
 
+use super::printed;
 use crate::{
     Error, Result,
     process::{Launch, locate},
-    service::family::files::{self, LaunchFiles},
+    service::family::files,
     vocabulary::Environment,
-    wire::opencode::{NO_PROJECT, Setting},
+    wire::opencode::Setting,
 };
 
 /// All of the user's settings as OpenCode has merged them. Asking takes a second or two, so they are
@@ -23,29 +19,13 @@ pub async fn settings(launch: &Launch, tag: &str) -> Result<Setting> {
     if !has_server(&launch.environment) {
         return Ok(Setting::default());
     }
-    // OpenCode exits before a pipe has taken all of a long output, so it writes to a file.
-    let mut files = LaunchFiles::new(&launch.environment, tag);
-    let printed = print_settings(launch, &files.write("settings.json", "")?).await;
-    let settings =
-        printed.map_err(|error| error.to_string()).and_then(|text| Setting::parse(&text));
+    let printed = printed(launch, &["debug", "config"], tag).await;
+    let settings = printed.and_then(|text| Setting::parse(&text));
     settings.map(Setting::of_printed).map_err(|why| {
         Error::engine(format!(
             "opencode did not show your organisation's rules, so they could not be kept: {why}; run `opencode debug config` to see why"
         ))
     })
-}
-
-async fn print_settings(launch: &Launch, file: &str) -> io::Result<String> {
-    let arguments = vec!["debug".into(), "config".into()];
-    // Outside any project, since it would run a project's plugins.
-    let mut command = Launch { arguments, folder: None, ..launch.clone() }.command();
-    command.env_remove("PWD").env(NO_PROJECT, "1");
-    command.stdin(Stdio::null()).stdout(File::create(file)?).stderr(Stdio::null());
-    let status = command.status().await?;
-    if !status.success() {
-        return Err(io::Error::other(format!("it ended with {status}")));
-    }
-    fs::read_to_string(file)
 }
 
 fn has_server(environment: &Environment) -> bool {

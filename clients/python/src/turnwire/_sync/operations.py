@@ -49,10 +49,51 @@ class Operations:
         request = Request("GET", "/v1/engines", query={"host": host}, retries=True)
         return cast(types.Engines, self._transport.call(request))
 
+    def get_account(self, engine: str, *, host: str | None = None) -> types.Account:
+        """An engine's login, plan and rate limits."""
+        request = Request(
+            "GET",
+            path("/v1/engines/{}/account", engine),
+            query={"host": host},
+            retries=True,
+        )
+        return cast(types.Account, self._transport.call(request))
+
     def install_engine(self, engine: str, body: types.Installation) -> types.Engines:
         """Runs the engine's install command."""
         request = Request("POST", path("/v1/engines/{}/install", engine), body=body)
         return cast(types.Engines, self._transport.call(request))
+
+    def cancel_login(
+        self, engine: str, *, host: str | None = None
+    ) -> types.LoginDetail:
+        """Ends a login that waits."""
+        request = Request(
+            "DELETE", path("/v1/engines/{}/login", engine), query={"host": host}
+        )
+        return cast(types.LoginDetail, self._transport.call(request))
+
+    def get_login(self, engine: str, *, host: str | None = None) -> types.LoginDetail:
+        """How the engine's last login stands."""
+        request = Request(
+            "GET",
+            path("/v1/engines/{}/login", engine),
+            query={"host": host},
+            retries=True,
+        )
+        return cast(types.LoginDetail, self._transport.call(request))
+
+    def start_login(
+        self, engine: str, body: types.NewLogin | None = None
+    ) -> types.LoginDetail:
+        """Starts the engine's own login, in the place of any that waits, and gives its link."""
+        request = Request("POST", path("/v1/engines/{}/login", engine), body=body)
+        return cast(types.LoginDetail, self._transport.call(request))
+
+    def enter_login_code(self, engine: str, body: types.LoginCode) -> types.LoginDetail:
+        """Gives a login the code that its page showed; a hub refuses it."""
+        request = Request("POST", path("/v1/engines/{}/login/code", engine), body=body)
+        return cast(types.LoginDetail, self._transport.call(request))
 
     def list_models(self, engine: str, *, host: str | None = None) -> types.Models:
         """An engine's catalogue."""
@@ -63,6 +104,53 @@ class Operations:
             retries=True,
         )
         return cast(types.Models, self._transport.call(request))
+
+    def list_skills(
+        self, engine: str, *, cwd: str, host: str | None = None
+    ) -> types.Skills:
+        """The skills that a session in a folder could invoke."""
+        request = Request(
+            "GET",
+            path("/v1/engines/{}/skills", engine),
+            query={"cwd": cwd, "host": host},
+            retries=True,
+        )
+        return cast(types.Skills, self._transport.call(request))
+
+    def list_threads(
+        self,
+        engine: str,
+        *,
+        q: str | None = None,
+        cwd: str | None = None,
+        limit: int | None = None,
+        host: str | None = None,
+    ) -> types.Threads:
+        """The engine's own conversations in the allowed folders, newest first."""
+        request = Request(
+            "GET",
+            path("/v1/engines/{}/threads", engine),
+            query={"q": q, "cwd": cwd, "limit": limit, "host": host},
+            retries=True,
+        )
+        return cast(types.Threads, self._transport.call(request))
+
+    def find_files(
+        self,
+        *,
+        cwd: str,
+        q: str | None = None,
+        limit: int | None = None,
+        host: str | None = None,
+    ) -> types.Files:
+        """Files in a folder, by a part of their paths."""
+        request = Request(
+            "GET",
+            "/v1/files",
+            query={"cwd": cwd, "q": q, "limit": limit, "host": host},
+            retries=True,
+        )
+        return cast(types.Files, self._transport.call(request))
 
     def list_hosts(self) -> types.Hosts:
         """Where sessions can run."""
@@ -234,6 +322,18 @@ class Operations:
         )
         return cast(types.Events, self._transport.call(request))
 
+    def find_session_files(
+        self, id: str, *, q: str | None = None, limit: int | None = None
+    ) -> types.Files:
+        """Files in the folder that it works in, by a part of their paths."""
+        request = Request(
+            "GET",
+            path("/v1/sessions/{}/files", id),
+            query={"q": q, "limit": limit},
+            retries=True,
+        )
+        return cast(types.Files, self._transport.call(request))
+
     def fork_session(
         self, id: str, body: types.Forking | None = None, *, owner: str | None = None
     ) -> types.Session:
@@ -251,6 +351,11 @@ class Operations:
             "POST", path("/v1/sessions/{}/interrupt", id), body=body, owner=owner
         )
         return cast(types.Done, self._transport.call(request))
+
+    def list_mcp_servers(self, id: str) -> types.McpServers:
+        """How its MCP servers stand; this opens its conversation."""
+        request = Request("GET", path("/v1/sessions/{}/mcp-servers", id), retries=True)
+        return cast(types.McpServers, self._transport.call(request))
 
     def merge_session(
         self, id: str, body: types.Ownership | None = None, *, owner: str | None = None
@@ -288,6 +393,11 @@ class Operations:
         """Puts the files and the memory back to before a turn, or takes that back."""
         request = Request("POST", path("/v1/sessions/{}/rewind", id), body=body)
         return cast(types.Rewound, self._transport.call(request))
+
+    def list_session_skills(self, id: str) -> types.Skills:
+        """The skills that its prompts can invoke."""
+        request = Request("GET", path("/v1/sessions/{}/skills", id), retries=True)
+        return cast(types.Skills, self._transport.call(request))
 
     def stop_session(
         self, id: str, body: types.Ownership | None = None, *, owner: str | None = None
