@@ -1271,6 +1271,8 @@ export interface components {
           engine: string;
           /** @description The engine's own id for the conversation. */
           handle: string;
+          /** @description The model in use, if the engine says. */
+          model?: string;
           /** @constant */
           phase: "started";
           /** @description The posture asked for. */
@@ -1590,7 +1592,7 @@ export interface components {
       turn?: components["schemas"]["Id"];
     };
     /**
-     * @description How much of the machine a session may touch.
+     * @description How much of the machine a session may touch. A wider one is greater.
      *     - `converse`: Talk, and nothing else.
      *     - `read-local`: Read files.
      *     - `workspace-write`: Edit and run inside the workspace and the temporary folder, with no network.

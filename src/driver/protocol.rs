@@ -204,6 +204,7 @@ pub struct Opened {
     pub sandbox: String,
     pub approval_policy: String,
     pub posture_note: Option<String>,
+    pub model: Option<String>,
     pub defaults: Option<ModelChoice>,
     /// The folder in which the conversation began, if the engine says.
     pub began_in: Option<String>,

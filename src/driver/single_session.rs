@@ -54,7 +54,7 @@ impl SingleSession {
 
     pub fn opened(&mut self, plan: &Opening, version: String, handle: String, resumed: bool) {
         self.startup_deadline = None;
-        let Terms { sandbox, approval_policy, note, began_in, .. } = plan.terms.clone();
+        let Terms { sandbox, approval_policy, note, began_in, model, .. } = plan.terms.clone();
         self.output.push_back(DialectOutput::Ready);
         let opened = Opened {
             version,
@@ -63,6 +63,7 @@ impl SingleSession {
             sandbox,
             approval_policy,
             posture_note: note,
+            model,
             defaults: None,
             began_in,
         };

@@ -16,6 +16,9 @@ pub struct Terms {
     pub note: Option<String>,
     /// The agent's mode that keeps the posture.
     pub mode: Option<String>,
+    /// The dialect fills it in, once the engine has said.
+    #[serde(default)]
+    pub model: Option<String>,
     pub login_advice: String,
     /// The folder in which the conversation began, where the engine's files tell.
     pub began_in: Option<String>,

@@ -115,6 +115,7 @@ async fn open(job: &Job, id: &SessionId, orders: &mut Orders, reporter: &Reporte
         approval_policy: if provider.spec.posture.can_ask() { "on-request" } else { "never" }
             .into(),
         posture_note: Some(provider.notes.join(" ")),
+        model: None,
         defaults: None,
         began_in: None,
     };

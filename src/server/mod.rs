@@ -39,6 +39,7 @@ use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+pub use self::local::PolicyCheck;
 pub use self::policy::Policy;
 use self::{backend::Backend, local::Local};
 use crate::{Error, Result, Service};

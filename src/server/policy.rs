@@ -13,14 +13,6 @@ use super::{
 };
 use crate::{Error, Limits, Posture, PostureInfo, Result};
 
-/// From the narrowest.
-const POSTURES: [Posture; 5] = [
-    Posture::Converse,
-    Posture::ReadLocal,
-    Posture::WorkspaceWrite,
-    Posture::Ask,
-    Posture::Unrestricted,
-];
 /// None of these starts a program, names a file or an address, or touches the sandbox.
 const SAFE_KEYS: [&str; 14] = [
     "model",
@@ -142,10 +134,7 @@ impl Policy {
     }
 
     pub(super) fn reaches(&self, posture: Posture) -> bool {
-        POSTURES
-            .iter()
-            .skip_while(|other| **other != posture)
-            .any(|other| *other == self.max_posture)
+        posture <= self.max_posture
     }
 
     pub(super) fn posture(&self, offered: &PostureInfo) -> Reply<()> {

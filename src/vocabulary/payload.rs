@@ -148,6 +148,9 @@ pub struct Started {
     /// What reaches past the posture, if anything does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub posture_note: Option<String>,
+    /// The model in use, if the engine says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
 }
 
 /// The payload of `input`.

@@ -339,7 +339,8 @@ impl fmt::Debug for SessionSpec {
 }
 
 words! {
-    /// How much of the machine a session may touch.
+    /// How much of the machine a session may touch. A wider one is greater.
+    #[derive(PartialOrd, Ord)]
     Posture, "a posture" {
         /// Talk, and nothing else.
         Converse = "converse",

@@ -20,6 +20,7 @@ mod acp;
 mod asks;
 mod attachments;
 mod chaos;
+mod chat;
 mod claude_settings;
 mod claude_transcript;
 mod codex_settings;
@@ -30,6 +31,7 @@ mod compatibility;
 mod conformance;
 mod conversation;
 mod crashes;
+mod doors;
 mod families;
 mod faults;
 mod folders;
@@ -128,6 +130,7 @@ fn main() -> ExitCode {
         asks::cases,
         attachments::cases,
         chaos::cases,
+        chat::cases,
         claude_settings::cases,
         claude_transcript::cases,
         codex_settings::cases,
@@ -142,6 +145,7 @@ fn main() -> ExitCode {
         conversation::cases,
         families::cases,
         crashes::cases,
+        doors::cases,
         faults::cases,
         forgetting::cases,
         folders::cases,

@@ -144,7 +144,7 @@ async fn what_was_typed_before_an_ask_does_not_answer_it(lab: &Lab) {
             tty.shows("/help").await;
             tty.enter(&format!("\x1b[200~{prompt}\x1b[201~")).await;
         }
-        tty.shows("$ /bin").await;
+        tty.shows("$ until").await;
         tty.press("accept").await;
         tty.shows("accept").await;
         fs::write(lab.inside("go"), "").unwrap();

@@ -1,5 +1,7 @@
 //! The `turnwire` command line, built on the library's public API alone.
 
+#[cfg(feature = "acp")]
+mod acp;
 mod args;
 mod chat;
 mod demo;
@@ -15,6 +17,8 @@ mod listing;
 mod logging;
 mod login;
 mod manage;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod render;
 mod repair;
 mod report;
@@ -24,6 +28,8 @@ mod select;
 mod serve;
 mod signals;
 mod status;
+#[cfg(any(feature = "acp", feature = "mcp"))]
+mod stdin;
 #[cfg(unix)]
 mod suspend;
 mod terminal;
@@ -105,6 +111,18 @@ async fn execute(cli: Cli, owner_name: String) -> Outcome {
         Command::Host(args) => {
             with_service(config, async |service| hub::host(service, *args).await).await
         }
+        #[cfg(feature = "acp")]
+        Command::Acp(args) => {
+            with_service(config, async |service| acp::serve(service, *args).await).await
+        }
+        #[cfg(feature = "mcp")]
+        Command::Mcp(args) => {
+            let depth = mcp::Depth::of_this_process(args.max_depth);
+            with_service(depth.passed_on(config), async |service| {
+                mcp::serve(service, *args, depth).await
+            })
+            .await
+        }
         Command::Hub(args) => hub::hub(*args).await,
         Command::Doctor(args) => {
             with_service(config, async |service| doctor::doctor(service, &args).await).await
@@ -160,12 +178,12 @@ fn config(cli: &Cli) -> Outcome<Config> {
         config = config
             .max_budget(flags.max_budget.unwrap_or_default())
             .max_session_budget(flags.max_session_budget.unwrap_or_default());
-        if let Some(time) = flags.keep {
-            // A `turnwire` that was copied by itself is its own keeper.
-            let own = std::env::current_exe()?;
-            let smaller = Some(own.with_file_name("turnwire-keeper")).filter(|file| file.exists());
-            config = config.keep(time).keeper(smaller.unwrap_or(own));
-        }
+    }
+    if let Some(time) = cli.command.keep() {
+        // A `turnwire` that was copied by itself is its own keeper.
+        let own = std::env::current_exe()?;
+        let smaller = Some(own.with_file_name("turnwire-keeper")).filter(|file| file.exists());
+        config = config.keep(time).keeper(smaller.unwrap_or(own));
     }
     Ok(match std::env::var_os("TURNWIRE_RECORD_FRAMES").filter(|file| !file.is_empty()) {
         Some(file) => config.record_frames(file),

@@ -20,6 +20,8 @@ use crate::{
 const LIVE_LINES: usize = 20;
 const LAST_LINES: usize = 10;
 const LINE_CHARS: usize = 400;
+/// The percentage from which a limit of the plan is worth a line.
+const NEARLY_SPENT: u32 = 90;
 
 pub enum Piece {
     /// More of the agent's answer, which may stop in the middle of a line.
@@ -137,6 +139,11 @@ impl Renderer {
                 line.extend(usage.cost_usd.map(|cost| format!(", ${:.4}", f64::from(cost))));
                 self.line(paint(DIM, &(line + if usage.partial { " (partial)" } else { "" })));
             }
+            Payload::RateLimits(news) => {
+                for limit in news.limits.iter().filter(|limit| limit.used_percent >= NEARLY_SPENT) {
+                    self.line(labelled(WARN, "limit:", &crate::inquiry::limit_line(limit)));
+                }
+            }
             Payload::Notice(notice) if notice.code == "queue_held" => {
                 let flag =
                     if notice.message.contains("budget") { " --session-budget LIMITS" } else { "" };
@@ -243,7 +250,10 @@ impl Renderer {
     }
 
     fn tool_call(&mut self, call: &ToolCall) {
-        self.line(labelled(ACCENT, if call.tool == "command" { "$" } else { "•" }, &call.title));
+        self.line(match call.tool.as_str() {
+            "command" => labelled(ACCENT, "$", &script(&call.title)),
+            _ => labelled(ACCENT, "•", &call.title),
+        });
         for line in call.input["diff"].as_str().unwrap_or_default().lines() {
             self.line(format!("  {}", diff_line(line)));
         }
@@ -311,7 +321,7 @@ impl Renderer {
         self.line(labelled(WARN.bold(), "?", &ask.title));
         let input = ask.input.as_ref().map(ToString::to_string);
         for (label, detail) in [
-            ("command", &ask.command),
+            ("command", &ask.script.clone().or(ask.command.clone())),
             ("in", &ask.cwd),
             ("page", &ask.url),
             ("with", &input),
@@ -352,6 +362,21 @@ impl Renderer {
             TurnStatus::Merged => self.line(paint(DIM, "joined the running turn")),
             status => self.line(paint(WARN, &format!("turn {status}"))),
         }
+    }
+}
+
+/// A command without the system's shell around it. Any other shell may be the agent's own, and is shown.
+pub fn script(command: &str) -> String {
+    let is_systems = |shell: &str| {
+        let (folder, name) = shell.rsplit_once('/').unwrap_or_default();
+        ["/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin"].contains(&folder)
+            && ["sh", "bash", "zsh", "dash"].contains(&name)
+    };
+    match shlex::split(command).as_deref() {
+        Some([shell, flag, script]) if is_systems(shell) && (flag == "-c" || flag == "-lc") => {
+            script.clone()
+        }
+        _ => command.into(),
     }
 }
 

@@ -7,8 +7,8 @@ use std::{
 
 use serde_json::Value;
 use turnwire::{
-    Decision, ErrorKind, Event, Family, Limits, Listing, Rule, Service, Session, SessionId,
-    SessionSpec, Worktree,
+    Decision, ErrorKind, Event, Family, Limits, Listing, Posture, Rule, Service, Session,
+    SessionId, SessionSpec, SessionStatus, Worktree,
 };
 
 use crate::{
@@ -20,6 +20,10 @@ use crate::{
 impl SessionFlags {
     pub fn folder(&self) -> &Path {
         self.cwd.as_deref().unwrap_or(Path::new("."))
+    }
+
+    pub fn family(&self) -> Family {
+        self.engine.as_deref().map_or(Family::CODEX, Family::new)
     }
 
     /// The session that `--resume` or `--continue` names.
@@ -44,8 +48,8 @@ impl SessionFlags {
     }
 
     pub fn new_spec(&self, limits: &Limits) -> Outcome<SessionSpec> {
-        let family = self.engine.as_deref().map_or(Family::CODEX, Family::new);
-        let spec = self.apply(SessionSpec::new(family, self.folder()), self.rules_in_file(limits)?);
+        let spec =
+            self.apply(SessionSpec::new(self.family(), self.folder()), self.rules_in_file(limits)?);
         Ok(self.adopt.iter().fold(spec, SessionSpec::adopt))
     }
 
@@ -158,6 +162,20 @@ async fn session_among(
         }
         session => session,
     }
+}
+
+/// An engine is opened with its posture, so it is released first.
+pub async fn change_posture(session: &Session, posture: Posture) -> Outcome<()> {
+    let info = session.info().await?;
+    if info.posture == posture {
+        return Ok(());
+    } else if info.status != SessionStatus::Idle {
+        return Err(Failure::usage(
+            "the posture changes only between turns; wait for this one, or interrupt it",
+        ));
+    }
+    session.release().await;
+    Ok(session.amend(|spec| spec.posture(posture)).await?)
 }
 
 /// The name under which a session keeps a folder, so that another name for it is no change.

@@ -203,6 +203,7 @@ impl AcpConnection {
             (Purpose::Open, Ok(result)) => {
                 match plan.memory.handle.clone().or_else(|| acp::session_id(result)) {
                     Some(session) => {
+                        plan.terms.model = plan.spec.model.clone().or_else(|| acp::model(result));
                         let (model, mode) = (plan.spec.model.iter(), plan.terms.mode.iter());
                         self.choices
                             .extend(model.map(|model| acp::choose_model(&session, result, model)));

@@ -360,6 +360,7 @@ impl ClaudeConnection {
         if settings.has_hooks && plan.spec.posture != Posture::Unrestricted {
             plan.terms.add_note("Your own hooks run, whatever the posture.");
         }
+        plan.terms.model = settings.model.take();
         let handle =
             plan.fresh_handle.clone().or_else(|| plan.memory.handle.clone()).unwrap_or_default();
         let is_resumed = plan.fresh_handle.is_none() || plan.memory.fork_of.is_some();

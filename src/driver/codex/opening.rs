@@ -271,6 +271,7 @@ impl ThreadOpener {
             approval_policy: confinement.approval_policy.to_string(),
             posture_note: posture::note(&layers, &self.loaded),
             began_in: self.plan.terms.began_in.clone(),
+            model: Some(defaults.model.clone()),
             defaults: Some(defaults.clone()),
         })));
         let overridden = confinement

@@ -256,6 +256,7 @@ impl SessionMachine {
             sandbox,
             approval_policy,
             posture_note,
+            model,
             defaults,
             began_in,
         } = opened;
@@ -279,6 +280,7 @@ impl SessionMachine {
             sandbox,
             approval_policy,
             posture_note,
+            model,
         };
         self.out.event(Scope::default(), Payload::Lifecycle(Lifecycle::Started(Box::new(started))));
         if is_adopted {

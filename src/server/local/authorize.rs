@@ -122,7 +122,7 @@ impl Local {
     }
 
     /// A worktree has all of a repository's files, and a merge changes any of them.
-    fn require_repository(&self, folder: &Path) -> Reply<()> {
+    pub(super) fn require_repository(&self, folder: &Path) -> Reply<()> {
         let Some(root) = Service::repository_root(folder) else { return Ok(()) };
         self.policy.folder(&root)?;
         self.written_folders.refuse_repository(&root)

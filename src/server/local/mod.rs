@@ -6,6 +6,7 @@ mod lists;
 mod logins;
 mod nesting;
 mod owners;
+mod policy_check;
 mod repairs;
 mod sessions;
 mod work;
@@ -13,6 +14,7 @@ mod work;
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture};
 use serde_json::Value;
 
+pub use self::policy_check::PolicyCheck;
 use self::{
     logins::Logins,
     nesting::{ActiveFolders, WrittenFolders},

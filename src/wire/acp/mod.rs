@@ -47,6 +47,16 @@ pub fn choose(session: &str, option: &str, value: &str) -> Call {
     )
 }
 
+/// The model in the reply that opened a session.
+pub fn model(opened: &str) -> Option<String> {
+    let opened = tree(opened);
+    let option = super::list(&opened["configOptions"]).find(|option| option["id"] == "model");
+    option
+        .map_or(&opened["models"]["currentModelId"], |option| &option["currentValue"])
+        .as_str()
+        .map(String::from)
+}
+
 /// The call that chooses a model, by the way that the reply which opened the session offers.
 pub fn choose_model(session: &str, opened: &str, model: &str) -> Call {
     let opened = tree(opened);

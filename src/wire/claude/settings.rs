@@ -13,6 +13,8 @@ pub struct Settings {
     /// The deny and ask rules of every source.
     #[serde(default)]
     restricted: Option<Vec<String>>,
+    #[serde(default)]
+    pub model: Option<String>,
     pub has_hooks: bool,
     /// What is wrong in its settings files.
     pub errors: Vec<String>,
@@ -20,7 +22,7 @@ pub struct Settings {
 
 impl Settings {
     pub const UNKNOWN: Self =
-        Self { allowed: None, restricted: None, has_hooks: false, errors: Vec::new() };
+        Self { allowed: None, restricted: None, model: None, has_hooks: false, errors: Vec::new() };
 
     /// Reads the reply to `get_settings`. A project's allow rules and hooks are listed, and ignored.
     pub(super) fn read(reply: &Value) -> Self {
@@ -45,9 +47,11 @@ impl Settings {
                 });
                 lists.flat_map(list).map(text).collect()
             }),
-            has_hooks: own().any(|settings| {
-                settings["hooks"].as_object().is_some_and(|hooks| !hooks.is_empty())
-            }),
+            model: reply["applied"]["model"].as_str().map(String::from),
+            has_hooks: reply["effective"]["disableAllHooks"] != true
+                && own().any(|settings| {
+                    settings["hooks"].as_object().is_some_and(|hooks| !hooks.is_empty())
+                }),
             errors: list(&reply["errors"]).map(error).collect(),
         }
     }

@@ -30,6 +30,11 @@ impl Tty {
         Self { pty, child, screen: vt100::Parser::new(SIZE.0, SIZE.1, 0), raw: String::new() }
     }
 
+    pub fn resize(&mut self, columns: u16) {
+        self.pty.resize(pty_process::Size::new(SIZE.0, columns)).unwrap();
+        self.screen.screen_mut().set_size(SIZE.0, columns);
+    }
+
     pub fn screen(&self) -> String {
         self.screen.screen().contents()
     }

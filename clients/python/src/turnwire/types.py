@@ -399,7 +399,7 @@ Posture: TypeAlias = Literal[
     "converse", "read-local", "workspace-write", "ask", "unrestricted"
 ]
 """
-How much of the machine a session may touch.
+How much of the machine a session may touch. A wider one is greater.
 - `converse`: Talk, and nothing else.
 - `read-local`: Read files.
 - `workspace-write`: Edit and run inside the workspace and the temporary folder, with no network.
@@ -1171,6 +1171,8 @@ class Lifecycle1(TypedDict):
     """The engine's family."""
     handle: str
     """The engine's own id for the conversation."""
+    model: NotRequired[str]
+    """The model in use, if the engine says."""
     phase: Literal["started"]
     posture: Posture
     """The posture asked for."""

@@ -1,6 +1,8 @@
 //! The commands and their flags.
 
 mod daemons;
+#[cfg(any(feature = "acp", feature = "mcp"))]
+mod doors;
 mod engines;
 mod managing;
 mod sessions;
@@ -10,6 +12,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use turnwire::SessionId;
 
+#[cfg(any(feature = "acp", feature = "mcp"))]
+pub use self::doors::*;
 pub use self::{daemons::*, engines::*, managing::*, sessions::*};
 
 const EPILOGUE: &str = "\
@@ -60,6 +64,12 @@ pub enum Command {
     Host(Box<HostFlags>),
     /// Serve the sessions of every host on a NATS server, as `serve` does
     Hub(Box<HubFlags>),
+    /// Be an editor's agent, by the Agent Client Protocol on stdio; sessions begin at the posture ask
+    #[cfg(feature = "acp")]
+    Acp(Box<AcpFlags>),
+    /// Let another agent hand work to these, as an MCP server on stdio
+    #[cfg(feature = "mcp")]
+    Mcp(Box<McpFlags>),
     /// Tour the real codex with a scripted model; needs no account
     Demo(DemoFlags),
     #[command(flatten)]
@@ -82,6 +92,14 @@ impl Command {
             Self::Serve(flags) => Some(&flags.policy),
             Self::Host(flags) => Some(&flags.policy),
             _ => None,
+        }
+    }
+
+    pub fn keep(&self) -> Option<std::time::Duration> {
+        match self {
+            #[cfg(feature = "acp")]
+            Self::Acp(flags) => flags.keep,
+            _ => self.policy_flags()?.keep,
         }
     }
 

@@ -1,28 +1,34 @@
-//! The line editor, on a thread of its own, and printing above its prompt.
+//! The line editor, on a thread of its own.
 
-use std::{
-    cell::Cell,
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::{cell::Cell, path::PathBuf, time::Instant};
 
 use rustyline::{
-    Config, Context, Editor, ExternalPrinter, Helper, completion::Completer, error::ReadlineError,
-    highlight::Highlighter, hint::Hinter, history::FileHistory, validate::Validator,
+    ColorMode, CompletionType, Config, Context, Editor, Helper,
+    completion::{Completer, Pair},
+    error::ReadlineError,
+    highlight::Highlighter,
+    hint::{Hint, Hinter},
+    history::FileHistory,
+    validate::{ValidationContext, ValidationResult, Validator},
 };
-use tokio::sync::mpsc;
+use tokio::{
+    runtime::Handle,
+    sync::{mpsc, watch},
+};
 
+use super::{
+    completion::Place,
+    printer::{self, Printer},
+};
 use crate::{
     exit::{Exit, Failure, Outcome},
-    render::Piece,
+    terminal::{DIM, paint, visible},
 };
 
 const PROMPT: &str = "› ";
 const HISTORY_LINES: usize = 1000;
 /// While the editor waits for the rest of an escape sequence, nothing can be printed.
 const ESCAPE_MILLIS: u16 = 100;
-/// How long part of a line of the answer waits for the rest.
-const LINE_PATIENCE: Duration = Duration::from_millis(1500);
 
 pub enum Typed {
     /// A line, and when its first key was pressed.
@@ -30,28 +36,90 @@ pub enum Typed {
     CtrlC,
 }
 
-/// Notes when a line was begun. The editor asks for a hint after every change.
-#[derive(Default)]
-struct Stopwatch(Cell<Option<Instant>>);
+/// What the editor shows and completes from.
+#[derive(Clone)]
+pub struct View {
+    pub place: Place,
+    pub status: String,
+}
 
-impl Hinter for Stopwatch {
-    type Hint = String;
+struct Assistant {
+    view: watch::Receiver<View>,
+    runtime: Handle,
+    line_begun: Cell<Option<Instant>>,
+}
 
-    fn hint(&self, line: &str, _: usize, _: &Context<'_>) -> Option<String> {
-        self.0.set((!line.is_empty()).then(|| self.0.get().unwrap_or_else(Instant::now)));
+/// Holds the place of the status in the empty line, and cannot be accepted into it.
+struct StatusPlace;
+
+impl Hint for StatusPlace {
+    fn display(&self) -> &str {
+        " "
+    }
+
+    fn completion(&self) -> Option<&str> {
         None
     }
 }
 
-impl Completer for Stopwatch {
-    type Candidate = String;
+impl Hinter for Assistant {
+    type Hint = StatusPlace;
+
+    /// The editor asks after every change.
+    fn hint(&self, line: &str, _: usize, _: &Context<'_>) -> Option<StatusPlace> {
+        self.line_begun
+            .set((!line.is_empty()).then(|| self.line_begun.get().unwrap_or_else(Instant::now)));
+        line.is_empty().then_some(StatusPlace)
+    }
 }
-impl Highlighter for Stopwatch {}
-impl Validator for Stopwatch {}
-impl Helper for Stopwatch {}
+
+impl Highlighter for Assistant {
+    /// Unlike the hint itself, this is asked for again after each line that is printed.
+    fn highlight_hint<'h>(&self, _: &'h str) -> std::borrow::Cow<'h, str> {
+        let mut status =
+            format!(" {}", visible(&self.view.borrow().status)).replace(['\n', '\t'], " ");
+        status.truncate(printer::overflow(&status, printer::width() - 3).unwrap_or(status.len()));
+        if printer::is_plain() { status.into() } else { paint(DIM, &status).into() }
+    }
+}
+
+impl Completer for Assistant {
+    type Candidate = Pair;
+
+    fn complete(
+        &self,
+        line: &str,
+        at: usize,
+        _: &Context<'_>,
+    ) -> rustyline::Result<(usize, Vec<Pair>)> {
+        let place = self.view.borrow().place.clone();
+        let (start, words) = self.runtime.block_on(place.complete(&line[..at]));
+        let words =
+            words.into_iter().filter(|word| visible(word) == **word && !word.contains('\n'));
+        Ok((
+            start,
+            words.map(|word| Pair { replacement: format!("{word} "), display: word }).collect(),
+        ))
+    }
+}
+
+impl Validator for Assistant {
+    fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
+        Ok(if context.input().ends_with(" \\") {
+            ValidationResult::Incomplete
+        } else {
+            ValidationResult::Valid(None)
+        })
+    }
+}
+
+impl Helper for Assistant {}
 
 /// The lines end when the user quits, with the terminal back as it was.
-pub fn open(history: PathBuf) -> Outcome<(mpsc::Receiver<Typed>, Printer)> {
+pub fn open(
+    history: PathBuf,
+    view: watch::Receiver<View>,
+) -> Outcome<(mpsc::Receiver<Typed>, Printer)> {
     let failed = |error: ReadlineError| {
         Failure::new(Exit::Failed, format!("the line editor cannot start: {error}"))
     };
@@ -59,12 +127,18 @@ pub fn open(history: PathBuf) -> Outcome<(mpsc::Receiver<Typed>, Printer)> {
         .max_history_size(HISTORY_LINES)
         .map_err(failed)?
         .auto_add_history(true)
+        .color_mode(ColorMode::Forced)
+        .completion_type(CompletionType::List)
+        .completion_show_all_if_ambiguous(true)
         .keyseq_timeout(Some(ESCAPE_MILLIS))
         .build();
-    let mut editor: Editor<Stopwatch, FileHistory> = Editor::with_config(config).map_err(failed)?;
-    editor.set_helper(Some(Stopwatch::default()));
-    let above_prompt = Box::new(editor.create_external_printer().map_err(failed)?);
-    let width = editor.dimensions().map_or(80, |(columns, _)| usize::from(columns)).max(20);
+    let mut editor: Editor<Assistant, FileHistory> = Editor::with_config(config).map_err(failed)?;
+    editor.set_helper(Some(Assistant {
+        view,
+        runtime: Handle::current(),
+        line_begun: Cell::default(),
+    }));
+    let printer = Printer::new(Box::new(editor.create_external_printer().map_err(failed)?));
     // There is none at first, and chat works without it.
     let _ = editor.load_history(&history);
 
@@ -75,7 +149,10 @@ pub fn open(history: PathBuf) -> Outcome<(mpsc::Receiver<Typed>, Printer)> {
                 Ok(line) if matches!(line.trim(), "/quit" | "/exit") => return,
                 Ok(line) => Typed::Line(
                     line,
-                    editor.helper().and_then(|watch| watch.0.take()).unwrap_or_else(Instant::now),
+                    editor
+                        .helper()
+                        .and_then(|helper| helper.line_begun.take())
+                        .unwrap_or_else(Instant::now),
                 ),
                 Err(ReadlineError::Interrupted) => Typed::CtrlC,
                 Err(_) => return,
@@ -86,73 +163,5 @@ pub fn open(history: PathBuf) -> Outcome<(mpsc::Receiver<Typed>, Printer)> {
             }
         }
     });
-    Ok((
-        lines,
-        Printer { above_prompt, width, unfinished: String::new(), printed_at: Instant::now() },
-    ))
-}
-
-/// Only whole lines can go above the prompt, so an answer is shown as each line of it fills.
-pub struct Printer {
-    above_prompt: Box<dyn ExternalPrinter>,
-    width: usize,
-    unfinished: String,
-    printed_at: Instant,
-}
-
-impl Printer {
-    pub fn show(&mut self, piece: Piece) {
-        match piece {
-            Piece::Line(line) | Piece::Outcome(line) => self.line(&line),
-            Piece::Answer(text) => {
-                if self.unfinished.is_empty() {
-                    self.printed_at = Instant::now();
-                }
-                self.unfinished += &text;
-                let mut lines = String::new();
-                let mut rest = self.unfinished.as_str();
-                while let Some((line, after)) = first_line(rest, self.width) {
-                    lines.extend([line, "\n"]);
-                    rest = after;
-                }
-                if let Some((words, after)) = rest
-                    .rsplit_once(' ')
-                    .filter(|_| lines.is_empty() && self.printed_at.elapsed() > LINE_PATIENCE)
-                {
-                    lines.extend([words, "\n"]);
-                    rest = after;
-                }
-                self.unfinished = rest.to_owned();
-                self.print(lines);
-            }
-        }
-    }
-
-    pub fn line(&mut self, line: &str) {
-        let is_plain =
-            anstream::AutoStream::choice(&std::io::stdout()) == anstream::ColorChoice::Never;
-        self.print(if is_plain {
-            format!("{}\n", anstream::adapter::strip_str(line))
-        } else {
-            format!("{line}\n")
-        });
-    }
-
-    fn print(&mut self, lines: String) {
-        if !lines.is_empty() {
-            self.printed_at = Instant::now();
-            // This fails only once the terminal has gone, which ends the editor too.
-            let _ = self.above_prompt.print(lines);
-        }
-    }
-}
-
-/// Splits off a line that has ended or is full, at a space if there is one.
-fn first_line(text: &str, width: usize) -> Option<(&str, &str)> {
-    let full = text.char_indices().nth(width).map(|(at, _)| at);
-    let window = &text[..full.unwrap_or(text.len())];
-    match (window.find('\n').or(full.and(window.rfind(' '))), full) {
-        (Some(at), _) => Some((&text[..at], &text[at + 1..])),
-        (None, full) => full.map(|at| text.split_at(at)),
-    }
+    Ok((lines, printer))
 }

@@ -1,24 +1,32 @@
 //! `turnwire chat`.
 
+mod commands;
+mod completion;
 mod editor;
+mod markdown;
+mod printer;
+mod status;
 
 use std::{
     collections::{HashSet, VecDeque},
     io::{self, IsTerminal},
-    path::PathBuf,
     time::Instant,
 };
 
+use tokio::sync::watch;
 use turnwire::{
-    Attachment, Config, EngineInfo, Event, Events, Family, Mode, Payload, Prompt, Service, Session,
-    TurnId,
+    Attachment, Config, Event, Events, Mode, Payload, Posture, Prompt, Service, Session, TurnId,
 };
 
-use self::editor::{Printer, Typed};
+use self::{
+    completion::Place,
+    editor::{Typed, View},
+    printer::Printer,
+    status::Status,
+};
 use crate::{
     args,
     exit::{Exit, Failure, Outcome},
-    files,
     form::{self, Form, LineOutcome},
     render::Renderer,
     signals::{self, Signal},
@@ -27,18 +35,6 @@ use crate::{
 
 /// How far back a resumed transcript is shown.
 const RECAP_EVENTS: usize = 60;
-const HELP: &str = "\
-Type at any time: a message waits for the turn before it.
-  /steer TEXT    join the running turn instead
-  /attach FILE   send a file with the next message
-  /plan [TEXT]   get a plan for this or the next message, and no edit
-  /model NAME    the model for later messages; no NAME goes back
-  /effort LEVEL  the same for reasoning effort
-  /interrupt     end the turn (Ctrl-C)
-  /stop          end the turn, the queue and every command (Ctrl-C twice)
-  /proceed       run a queue that is held or was left over
-  /compact       have the engine summarize the conversation
-  /quit          leave (Ctrl-D)";
 
 struct Chat<'a> {
     service: &'a Service,
@@ -48,6 +44,8 @@ struct Chat<'a> {
     events: Option<Events>,
     printer: Printer,
     renderer: Renderer,
+    view: watch::Sender<View>,
+    status: Status,
     forms: VecDeque<Form>,
     /// When the first of `forms` appeared.
     asked_at: Instant,
@@ -62,20 +60,37 @@ pub async fn chat(service: &Service, args: args::ChatFlags) -> Outcome {
     if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
         return Err(Failure::usage("chat needs a terminal; in a script, use `turnwire run`"));
     }
-    let session = existing_session(service, &args).await?;
-    let recap = match &session {
-        Some(session) => recap(session).await?,
-        None => VecDeque::new(),
+    let (flags, spec) = (&args.session, args.session.new_spec(service.limits())?);
+    let session = match flags.earlier(service).await? {
+        Some(id) => Some(flags.resume(service, &id).await?.0),
+        // Its earlier turns are to be seen before anything is typed.
+        None if flags.adopt.is_some() => Some(service.create(spec.clone()).await?),
+        None => None,
     };
-    let mut signals = signals::listen()?;
-    let (mut typed, printer) = editor::open(Config::default_data_dir()?.join("history"))?;
+    let status = Status::new(
+        flags.family(),
+        flags.posture.unwrap_or(Posture::ReadLocal),
+        flags.model.clone(),
+    );
+    let place = Place {
+        service: service.clone(),
+        spec,
+        folder: std::path::absolute(flags.folder())?,
+        session: None,
+    };
+    let (view, mut signals) =
+        (watch::Sender::new(View { place, status: status.line(None) }), signals::listen()?);
+    let (mut typed, printer) =
+        editor::open(Config::default_data_dir()?.join("history"), view.subscribe())?;
     let mut chat = Chat {
         service,
         args,
-        events: session.as_ref().map(|session| session.events(recap.back().map_or(0, Event::seq))),
-        session,
+        session: None,
+        events: None,
         printer,
-        renderer: Renderer::verbose(),
+        renderer: Renderer::default(),
+        view,
+        status,
         forms: VecDeque::new(),
         asked_at: Instant::now(),
         unfinished: HashSet::new(),
@@ -84,7 +99,9 @@ pub async fn chat(service: &Service, args: args::ChatFlags) -> Outcome {
         effort: None,
         has_interrupted: false,
     };
-    let mut outcome = chat.begin(recap).await;
+    let mut outcome =
+        if let Some(session) = session { chat.enter(session, RECAP_EVENTS).await } else { Ok(()) };
+    chat.hint("Type a message, or /help. Ctrl-C interrupts, Ctrl-D leaves.");
     loop {
         if let Some(message) = outcome.err().and_then(|failure| failure.message) {
             chat.printer.line(&labelled(BAD, "error:", &message));
@@ -95,7 +112,10 @@ pub async fn chat(service: &Service, args: args::ChatFlags) -> Outcome {
                 Some(Typed::CtrlC) => chat.ctrl_c().await,
                 None => break,
             },
-            event = next_event(&mut chat.events) => event.map(|event| chat.show(&event)).map_err(Failure::from),
+            event = next_event(&mut chat.events) => match event {
+                Ok(event) => chat.show(&event).await,
+                Err(error) => Err(error.into()),
+            },
             Some(Signal::Terminate) = signals.recv() => return Ok(Exit::Interrupted),
         };
     }
@@ -104,24 +124,6 @@ pub async fn chat(service: &Service, args: args::ChatFlags) -> Outcome {
         terminal::note(&paint(DIM, &format!("To go on: turnwire chat --resume {}", session.id())));
     }
     Ok(Exit::Done)
-}
-
-async fn existing_session(service: &Service, args: &args::ChatFlags) -> Outcome<Option<Session>> {
-    match args.session.earlier(service).await? {
-        Some(id) => Ok(Some(args.session.resume(service, &id).await?.0)),
-        None => Ok(None),
-    }
-}
-
-async fn recap(session: &Session) -> Outcome<VecDeque<Event>> {
-    let mut recap = VecDeque::new();
-    while let page @ [_, ..] =
-        &session.transcript(recap.back().map_or(0, Event::seq), 1024).await?[..]
-    {
-        recap.extend(page.iter().cloned());
-        recap.drain(..recap.len().saturating_sub(RECAP_EVENTS));
-    }
-    Ok(recap)
 }
 
 async fn next_event(events: &mut Option<Events>) -> turnwire::Result<Event> {
@@ -134,25 +136,62 @@ async fn next_event(events: &mut Option<Events>) -> turnwire::Result<Event> {
 }
 
 impl Chat<'_> {
-    async fn begin(&mut self, recap: VecDeque<Event>) -> Outcome<()> {
-        for event in
-            recap.iter().filter(|event| !matches!(event.kind(), "usage" | "lifecycle" | "notice"))
-        {
-            self.renderer.render(event).into_iter().for_each(|piece| self.printer.show(piece));
+    /// Goes to a session, and shows so many of its last events. The one that is left finishes its turns.
+    async fn enter(&mut self, session: Session, recap: usize) -> Outcome<()> {
+        let (info, last) =
+            (session.info().await?, session.transcript_before(u64::MAX, RECAP_EVENTS).await?);
+        self.session
+            .replace(session.clone())
+            .filter(|left| *left.id() != info.id)
+            .inspect(|left| drop(left.release()));
+        if info.engine != self.status.engine {
+            (self.model, self.effort) = (None, None);
+        }
+        (self.status, self.renderer) =
+            (Status::new(info.engine, info.posture, info.model), Renderer::verbose());
+        self.status.usage = info.usage;
+        last.iter().for_each(|event| self.status.hear(event));
+        self.view.send_modify(|view| {
+            (view.place.session, view.place.folder) = (Some(session.clone()), info.cwd)
+        });
+        self.refresh();
+        for event in &last[last.len().saturating_sub(recap)..] {
+            if !matches!(event.kind(), "usage" | "lifecycle" | "notice") {
+                self.render(event);
+            }
         }
         self.renderer.is_verbose = false;
-        self.hint("Type a message, or /help. Ctrl-C interrupts, Ctrl-D leaves.");
-        if let Some(session) = &self.session {
-            self.forms = session.open_asks().await?.into_iter().map(Form::new).collect();
-            self.unfinished =
-                session.proceed().await?.iter().map(|turn| turn.id().clone()).collect();
-            self.prompt_for_ask();
-        }
+        self.events = Some(session.events(last.last().map_or(0, Event::seq)));
+        (self.forms, self.asked_at) =
+            (session.open_asks().await?.into_iter().map(Form::new).collect(), Instant::now());
+        self.unfinished = session.proceed().await?.iter().map(|turn| turn.id().clone()).collect();
+        self.prompt_for_ask();
         Ok(())
     }
 
-    fn show(&mut self, event: &Event) {
+    fn place(&self) -> Place {
+        self.view.borrow().place.clone()
+    }
+
+    /// It shows with the next line that is printed.
+    fn refresh(&self) {
+        self.view.send_modify(|view| view.status = self.status.line(self.model.as_deref()));
+    }
+
+    fn render(&mut self, event: &Event) {
         self.renderer.render(event).into_iter().for_each(|piece| self.printer.show(piece));
+        if event.kind() == "text" && event.agent().is_none() {
+            self.printer.end_message();
+        }
+    }
+
+    async fn show(&mut self, event: &Event) -> Outcome<()> {
+        if matches!(event.kind(), "lifecycle" | "usage_update" | "usage" | "rewound") {
+            self.status.hear(event);
+            self.status.usage = self.session()?.info().await?.usage;
+            self.refresh();
+        }
+        self.render(event);
         let shown = self.forms.front().map(|form| form.ask.id().clone());
         match (event.payload(), event.turn()) {
             (Payload::ApprovalRequest(ask), _)
@@ -174,6 +213,7 @@ impl Chat<'_> {
             (Payload::TurnResult(_), Some(turn)) => {
                 self.unfinished.remove(turn);
                 self.has_interrupted = false;
+                self.hint("");
             }
             _ => {}
         }
@@ -181,60 +221,13 @@ impl Chat<'_> {
             self.asked_at = Instant::now();
             self.prompt_for_ask();
         }
+        Ok(())
     }
 
     fn prompt_for_ask(&mut self) {
         if let Some(form) = self.forms.front() {
             self.printer.line(&form.prompt());
         }
-    }
-
-    async fn typed(&mut self, line: &str, began: Instant) -> Outcome<()> {
-        let (word, rest) = line.trim().split_once(char::is_whitespace).unwrap_or((line.trim(), ""));
-        let argument = Some(rest.trim().to_owned()).filter(|rest| !rest.is_empty());
-        match word {
-            "/help" => self.hint(HELP),
-            "/steer" => self.send(rest, Mode::Steer).await?,
-            "/attach" => {
-                let path = typed_path(&argument.ok_or(Failure::usage("/attach needs a file"))?);
-                self.attachments.push(files::attachment(&path, self.service.limits())?);
-                self.hint(&format!("{} goes with the next message", path.display()));
-            }
-            "/plan" => {
-                self.require("plan", "plan mode").await?;
-                self.args.plan = true;
-                match argument {
-                    Some(text) => self.send(&text, Mode::Queue).await?,
-                    None => self.hint("the next message gets a plan"),
-                }
-            }
-            "/model" | "/effort" => {
-                self.require(
-                    "turn_options",
-                    "another model or effort in a session; start one with --model",
-                )
-                .await?;
-                self.hint(&format!(
-                    "later messages use {}",
-                    argument.as_deref().unwrap_or("the session's own")
-                ));
-                *(if word == "/model" { &mut self.model } else { &mut self.effort }) = argument;
-            }
-            "/interrupt" => self.session()?.interrupt().await?,
-            "/stop" => self.session()?.stop().await?,
-            "/proceed" => drop(self.session()?.proceed().await?),
-            "/compact" => drop(self.session()?.compact().await?),
-            _ if word.strip_prefix('/').is_some_and(|name| {
-                name.chars().all(char::is_alphabetic) && !PathBuf::from(word).exists()
-            }) =>
-            {
-                return Err(Failure::usage(format!(
-                    "there is no command {word}; /help lists them"
-                )));
-            }
-            _ => self.answer_or_send(line, began).await?,
-        }
-        Ok(())
     }
 
     /// A line that was begun before the open ask appeared never answers it.
@@ -263,16 +256,34 @@ impl Chat<'_> {
         Ok(())
     }
 
+    /// A word such as `$name` invokes the skill of that name, if there is one.
     async fn send(&mut self, text: &str, mode: Mode) -> Outcome<()> {
+        let named = text.split_whitespace().filter_map(|word| word.strip_prefix('$'));
+        let named = HashSet::<_>::from_iter(
+            named.map(|name| name.trim_end_matches(|c: char| !c.is_alphanumeric())),
+        );
+        let known = if named.is_empty() {
+            Vec::new()
+        } else {
+            self.place().skills().await.unwrap_or_default()
+        };
+        let skills =
+            known.into_iter().map(|skill| skill.name).filter(|name| named.contains(name.as_str()));
+        let prompt =
+            skills.chain(self.args.skill.drain(..)).fold(Prompt::text(text), Prompt::skill);
+        let plans = mode == Mode::Queue && std::mem::take(&mut self.args.plan);
+        self.submit(prompt.plan(plans), mode).await
+    }
+
+    async fn submit(&mut self, prompt: Prompt, mode: Mode) -> Outcome<()> {
         let mut prompt = self
             .attachments
             .drain(..)
-            .fold(Prompt::text(text), Prompt::attach)
+            .fold(prompt, Prompt::attach)
             .mode(mode)
             .approve(self.args.approve);
         if mode == Mode::Queue {
             prompt = self.args.session.unattended.budget.into_iter().fold(prompt, Prompt::budget);
-            prompt = prompt.plan(std::mem::take(&mut self.args.plan));
             if let Some(model) = &self.model {
                 prompt = prompt.model(model);
             }
@@ -290,6 +301,7 @@ impl Chat<'_> {
                 if let Some(place) = crate::work::place(&session).await? {
                     self.printer.line(&place);
                 }
+                self.view.send_modify(|view| view.place.session = Some(session.clone()));
                 (self.events, self.session) = (Some(session.events(0)), Some(session));
                 turn
             }
@@ -299,19 +311,6 @@ impl Chat<'_> {
         }
         self.unfinished.insert(turn.id().clone());
         Ok(())
-    }
-
-    /// A setting that the engine lacks would have each later message refused.
-    async fn require(&self, ability: &str, what: &str) -> Outcome<()> {
-        let engine = match &self.session {
-            Some(session) => session.info().await?.engine,
-            None => self.args.session.engine.as_ref().map_or(Family::CODEX, Family::new),
-        };
-        let has_it = |info: &EngineInfo| {
-            info.engine == engine && info.abilities.iter().any(|other| other == ability)
-        };
-        let refusal = || Failure::usage(format!("{engine} does not support {what}"));
-        self.service.engines().iter().any(has_it).then_some(()).ok_or_else(refusal)
     }
 
     async fn ctrl_c(&mut self) -> Outcome<()> {
@@ -330,18 +329,7 @@ impl Chat<'_> {
     }
 
     fn hint(&mut self, text: &str) {
+        self.refresh();
         self.printer.line(&paint(DIM, text));
     }
-}
-
-/// A path as typed, or as a terminal quotes one that is dropped on it.
-fn typed_path(text: &str) -> PathBuf {
-    let path = match shlex::split(text).as_deref() {
-        Some([unquoted]) if !PathBuf::from(text).exists() => PathBuf::from(unquoted),
-        _ => PathBuf::from(text),
-    };
-    path.strip_prefix("~")
-        .ok()
-        .zip(std::env::home_dir())
-        .map_or(path.clone(), |(rest, home)| home.join(rest))
 }

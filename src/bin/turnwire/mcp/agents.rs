@@ -1,0 +1,266 @@
+//! The sessions that one client has started, and what its tools do with them.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+use turnwire::{
+    ApprovalPolicy, Family, Posture, Prompt, Service, Session, SessionId, SessionStatus, Turn,
+    WhichTurn,
+    server::{Policy, PolicyCheck},
+};
+
+use super::{Depth, tools::*};
+use crate::{
+    args::{McpFlags, SessionFlags},
+    exit::{Failure, Outcome},
+    render::{Piece, Renderer},
+};
+
+/// Less than the minute after which codex gives a call up.
+const WAIT_SECONDS: f64 = 45.0;
+const LONGEST_WAIT_SECONDS: f64 = 3600.0;
+/// Of an answer, a patch or a page. All of it goes into a model's context.
+const MOST_CHARS: usize = 40_000;
+
+pub struct Agents {
+    service: Service,
+    policy: PolicyCheck,
+    flags: McpFlags,
+    depth: Depth,
+    /// Each with the last prompt that it was sent.
+    started: Mutex<Started>,
+}
+
+type Started = IndexMap<SessionId, (Session, Turn)>;
+
+impl Agents {
+    pub fn new(service: &Service, mut flags: McpFlags, depth: Depth) -> Outcome<Self> {
+        flags.session.check_for_door(flags.max_posture)?;
+        flags.session.cwd = flags.session.cwd.map(std::path::absolute).transpose()?;
+        if flags.allow.is_empty() {
+            flags.allow.push(flags.session.folder().into());
+        }
+        let policy = flags.allow.iter().try_fold(Policy::new(flags.max_posture), Policy::allow)?;
+        let policy = PolicyCheck::new(service.clone(), policy)?;
+        Ok(Self { service: service.clone(), policy, flags, depth, started: Mutex::default() })
+    }
+
+    /// `cancelled` ends only a wait.
+    pub async fn carry_out(&self, call: ToolCall, cancelled: &CancellationToken) -> Outcome<Value> {
+        let ((session, turn), seconds) = match call {
+            ToolCall::StartAgent(new) => (self.start(&new).await?, new.wait_seconds),
+            ToolCall::SendPrompt(SendPrompt { session, prompt, wait_seconds }) => {
+                let session = self.find(&session).await?.0;
+                (self.send(&mut *self.started.lock().await, session, &prompt).await?, wait_seconds)
+            }
+            ToolCall::WaitForTurn(WaitForTurn { session, turn, wait_seconds }) => {
+                let (session, last) = self.find(&session).await?;
+                let turn =
+                    if let Some(id) = turn { session.turn(&id.parse()?).await? } else { last };
+                ((session, turn), wait_seconds)
+            }
+            ToolCall::ListSessions(Nothing {}) => return self.list().await,
+            ToolCall::ReadTranscript(ReadTranscript { session, after }) => {
+                return page(&self.find(&session).await?.0, after.unwrap_or(0)).await;
+            }
+            ToolCall::ShowDiff(OneTurn { session, turn }) => {
+                return diff(&self.find(&session).await?.0, turn).await;
+            }
+            ToolCall::StopSession(OneSession { session }) => {
+                self.find(&session).await?.0.stop().await?;
+                return Ok(json!({"session": session, "status": "stopped"}));
+            }
+        };
+        let patience = Duration::from_secs_f64(
+            seconds.unwrap_or(WAIT_SECONDS).clamp(0.0, LONGEST_WAIT_SECONDS),
+        );
+        cancelled.run_until_cancelled(tokio::time::timeout(patience, turn.wait())).await;
+        standing(&session, &turn).await
+    }
+
+    async fn start(&self, new: &StartAgent) -> Outcome<(Session, Turn)> {
+        if self.depth.is_spent() {
+            return Err(Failure::usage(
+                "agents are nested as deeply as --max-depth allows; do this task yourself",
+            ));
+        }
+        let mut flags = self.flags.session.clone();
+        let usual = flags.family();
+        let engine = new.engine.as_ref().map_or(usual.clone(), Family::new);
+        if engine != usual {
+            flags = SessionFlags {
+                model: None,
+                config: Vec::new(),
+                profile: None,
+                connect: None,
+                ..flags
+            };
+        }
+        let posture =
+            new.posture.or(flags.posture).unwrap_or(Posture::ReadLocal.min(self.flags.max_posture));
+        if posture < Posture::WorkspaceWrite {
+            (flags.add_dir, flags.network) = (Vec::new(), false);
+        }
+        flags.worktree |= new.worktree == Some(true);
+        let cwd = self.policy.admit(
+            &engine,
+            posture,
+            new.cwd.as_deref().unwrap_or(flags.folder()),
+            flags.worktree,
+        )?;
+        (flags.engine, flags.cwd, flags.posture) =
+            (Some(engine.to_string()), Some(cwd), Some(posture));
+
+        let mut started = self.started.lock().await;
+        self.require_room(&started, None).await?;
+        let session = self
+            .service
+            .create(flags.new_spec(self.service.limits())?.meta("started_by", "mcp"))
+            .await?;
+        let sent = self.send(&mut started, session.clone(), &new.prompt).await;
+        if sent.is_err() {
+            session.forget().await?;
+        }
+        sent
+    }
+
+    async fn send(
+        &self,
+        started: &mut Started,
+        session: Session,
+        text: &str,
+    ) -> Outcome<(Session, Turn)> {
+        self.require_room(started, Some(session.id())).await?;
+        let can_ask = session.info().await?.posture >= Posture::Ask;
+        let prompt = Prompt::text(text).approve(if can_ask {
+            ApprovalPolicy::Ask
+        } else {
+            ApprovalPolicy::Decline
+        });
+        let prompt = self.flags.session.unattended.budget.into_iter().fold(prompt, Prompt::budget);
+        let turn = self.policy.send(&session, prompt).await?;
+        // An idle engine would not count among those at work.
+        drop(session.release());
+        started.insert(session.id().clone(), (session.clone(), turn.clone()));
+        Ok((session, turn))
+    }
+
+    async fn require_room(&self, started: &Started, besides: Option<&SessionId>) -> Outcome<()> {
+        let mut working = Vec::new();
+        for (id, (session, _)) in started.iter().filter(|(id, _)| Some(*id) != besides) {
+            let info = session.info().await;
+            working.extend(
+                info.is_ok_and(|info| info.status != SessionStatus::Idle && info.held.is_none())
+                    .then(|| id.as_str()),
+            );
+        }
+        if working.len() >= self.flags.max_agents {
+            let (count, ids) = (working.len(), working.join(", "));
+            return Err(Failure::usage(format!(
+                "{count} agents are at work, the most that --max-agents allows; wait for one or stop it: {ids}"
+            )));
+        }
+        Ok(())
+    }
+
+    async fn find(&self, id: &str) -> Outcome<(Session, Turn)> {
+        let found = self
+            .started
+            .lock()
+            .await
+            .iter()
+            .find(|(other, _)| other.as_str() == id)
+            .map(|(_, found)| found.clone());
+        found.ok_or_else(|| {
+            Failure::usage(format!("you have started no session {id:?}; list_sessions has yours"))
+        })
+    }
+
+    async fn list(&self) -> Outcome<Value> {
+        let mut sessions = Vec::new();
+        for (session, _) in self.started.lock().await.values() {
+            // A person may have had it forgotten.
+            sessions.extend(session.info().await.ok().map(|info| {
+                json!({
+                    "session": info.id, "title": info.title, "engine": info.engine, "cwd": info.cwd, "posture": info.posture,
+                    "status": info.status, "last_turn": info.last_turn, "usage": info.usage, "worktree": info.worktree,
+                })
+            }));
+        }
+        Ok(json!({"sessions": sessions}))
+    }
+}
+
+async fn standing(session: &Session, turn: &Turn) -> Outcome<Value> {
+    let (info, result) = (session.info().await?, turn.result().await?);
+    let mut reply = json!({"session": info.id, "turn": turn.id(), "worktree": info.worktree});
+    match result {
+        Some(result) => {
+            (reply["status"], reply["answer"]) =
+                (result.status.as_str().into(), result.text.as_deref().map(clip).into());
+            (reply["code"], reply["error"]) = (result.code.into(), result.error.into());
+        }
+        None if let Some(hold) = info.held => {
+            (reply["status"], reply["error"]) = ("held".into(), hold.message.into())
+        }
+        None if let Some(ask) = session.open_asks().await?.first() => {
+            let (what, id) = (ask.script.as_ref().unwrap_or(&ask.title), ask.id());
+            let note = format!(
+                "a person must answer this, on the page or with `turnwire answer {} {id} DECISION`: {what:.500}",
+                info.id
+            );
+            (reply["status"], reply["note"]) = ("waiting".into(), note.into());
+        }
+        None => {
+            (reply["status"], reply["note"]) =
+                ("running".into(), "call wait_for_turn for its answer".into())
+        }
+    }
+    reply.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
+    Ok(reply)
+}
+
+async fn diff(session: &Session, turn: Option<String>) -> Outcome<Value> {
+    let diff = match turn {
+        Some(turn) => session.turn_diff(turn.parse::<WhichTurn>()?).await?,
+        None => session.diff().await?,
+    };
+    let files = Vec::from_iter(diff.files.iter().map(crate::work::file_line));
+    Ok(json!({"files": clip(&files.join("\n")), "diff": clip(&diff.diff)}))
+}
+
+async fn page(session: &Session, mut after: u64) -> Outcome<Value> {
+    let (mut renderer, mut text) = (Renderer::verbose(), String::new());
+    while let events @ [_, ..] = &session.transcript(after, 256).await?[..] {
+        for event in events {
+            if text.len() >= MOST_CHARS {
+                return Ok(json!({"text": text, "next": after}));
+            }
+            after = event.seq();
+            let shown = (!event.kind().ends_with("_delta"))
+                .then(|| renderer.render(event))
+                .into_iter()
+                .flatten();
+            let pieces = shown.map(|piece| match piece {
+                Piece::Answer(answer) => answer,
+                Piece::Line(line) | Piece::Outcome(line) => {
+                    format!("{}\n", anstream::adapter::strip_str(&line))
+                }
+            });
+            text += &clip(&String::from_iter(pieces));
+        }
+    }
+    Ok(json!({"text": text}))
+}
+
+fn clip(text: &str) -> String {
+    match text.char_indices().nth(MOST_CHARS) {
+        Some((end, _)) => {
+            format!("{}\n[{} more bytes are left out]\n", &text[..end], text.len() - end)
+        }
+        None => text.into(),
+    }
+}
