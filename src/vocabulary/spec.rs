@@ -261,6 +261,12 @@ impl SessionSpec {
         self
     }
 
+    /// Takes back a key that [`config`](Self::config) has set.
+    pub fn without_config(mut self, key: &str) -> Self {
+        self.config.remove(key);
+        self
+    }
+
     /// Offers the model a tool that the host program runs. Each call is parked as an ask of type
     /// [`AskType::HostTool`].
     pub fn tool(mut self, tool: HostTool) -> Self {

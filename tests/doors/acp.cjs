@@ -1,5 +1,6 @@
 const assert = require("node:assert/strict");
-const { execFileSync } = require("node:child_process");
+const { execFileSync, spawn } = require("node:child_process");
+const { once } = require("node:events");
 const fs = require("node:fs");
 const { edit, until } = require("./editor.cjs");
 
@@ -137,6 +138,42 @@ const scenes = {
       await editor.call("session/close", { sessionId });
       assert.equal(await turn, "cancelled");
     }),
+
+  async shared() {
+    const listed = () => JSON.parse(cli("sessions", "--json"));
+    await edit(["--worktree", "--session-budget", "tool_calls=1"], async (editor) => {
+      const unused = await editor.open();
+      const checkout = listed()[0].worktree.path;
+      await editor.call("session/close", { sessionId: unused.sessionId });
+      assert(listed().length === 0 && !fs.existsSync(checkout));
+
+      const { sessionId } = await editor.open();
+      assert.equal(await editor.say(sessionId, "run: true\n".repeat(9)), "max_turn_requests");
+      await assert.rejects(editor.say(sessionId, "say: more"), /was not sent.*budget/);
+      assert.equal(listed()[0].queued, 0);
+    });
+    await edit(["--posture", "read-local"], async (editor) => {
+      const server = { name: "kit", env: [], ...JSON.parse(process.env.SERVER) };
+      const { sessionId } = await editor.open({ mcpServers: [server] });
+      await editor.load(sessionId);
+      cli("run", "--resume", sessionId, "--posture", "ask", "say: wider");
+      await assert.rejects(editor.say(sessionId, `patch: ${process.cwd()}/unmade`), /widened to ask/);
+      assert(editor.all("current_mode_update")[0].currentModeId === "ask" && !fs.existsSync("unmade"));
+
+      const other = spawn(process.env.TURNWIRE, ["run", "--resume", sessionId, "stream: 20 0.1"], { stdio: "ignore" });
+      const exited = once(other, "exit");
+      await until(() => editor.text().includes("0 1 "));
+      await editor.call("session/close", { sessionId });
+      assert.deepEqual(await exited, [0, null]);
+    });
+    await edit(["--keep", "1m"], async (editor) => {
+      const { sessionId } = await editor.open();
+      await editor.say(sessionId, 'call: spawn_agent {"message":"run: sleep 4; touch late"}\nsay: parent');
+      await assert.rejects(editor.call("session/set_mode", { sessionId, modeId: "read-local" }), /sub-agents/);
+    });
+    await until(() => fs.existsSync("late"));
+    cli("stop", listed()[0].id);
+  },
 
   many: () =>
     edit([], async (editor) => {

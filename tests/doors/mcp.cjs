@@ -4,6 +4,7 @@ const { execFileSync } = require("node:child_process");
 const fs = require("node:fs");
 const { Client } = require("@modelcontextprotocol/sdk/client/index.js");
 const { StdioClientTransport } = require("@modelcontextprotocol/sdk/client/stdio.js");
+const { until } = require("./editor.cjs");
 
 const cli = (...words) => execFileSync(process.env.TURNWIRE, words, { encoding: "utf8" });
 
@@ -76,12 +77,30 @@ const scenes = {
     assert(JSON.parse(cli("sessions", "--json")).every((info) => info.status === "idle"));
   },
 
+  overrun: () =>
+    connect(["--max-agents", "1", "--max-posture", "workspace-write"], async (call) => {
+      const long = await call("start_agent", { prompt: `say: ${"é".repeat(40000)}the end` });
+      assert.match(long.answer, /give the offset 40000/);
+      assert.equal((await call("wait_for_turn", { session: long.session, offset: 40000 })).answer, "the end");
+
+      const prompt = 'call: spawn_agent {"message":"run: sleep 4; touch late"}\nsay: parent';
+      const { session } = await call("start_agent", { prompt, posture: "workspace-write" });
+      await assert.rejects(call("start_agent", { prompt: "hello" }), /--max-agents/);
+      await until(() => fs.existsSync("late"));
+
+      await call("send_prompt", {
+        session,
+        prompt: "run: sleep 1\nfail: 429 usage_limit_reached 3600",
+        wait_seconds: 0,
+      });
+      assert.equal((await call("send_prompt", { session, prompt: "hello", wait_seconds: 3600 })).status, "held");
+      await assert.rejects(call("start_agent", { prompt: "hello" }), /--max-agents/);
+    }),
+
   asks: () =>
     connect(["--max-posture", "ask", "--posture", "ask", "--accept-command", "touch ruled"], async (call) => {
       const prompt = "run-escalated: touch ruled\nrun-escalated: touch asked\nsay: done";
-      let reply = await call("start_agent", { prompt, wait_seconds: 0 });
-      while (reply.status === "running")
-        reply = await call("wait_for_turn", { session: reply.session, wait_seconds: 1 });
+      const reply = await call("start_agent", { prompt, wait_seconds: 3600 });
       assert(fs.existsSync("ruled") && !fs.existsSync("asked"));
       cli(...reply.note.split("`")[1].replace("DECISION", "accept").split(" ").slice(1));
       assert.equal((await call("wait_for_turn", { session: reply.session })).answer, "done");

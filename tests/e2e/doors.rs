@@ -12,7 +12,9 @@ cases! {
     NEWEST: [
         an_ask_is_answered_elsewhere_and_its_card_ends,
         an_editors_commands_servers_questions_and_mistakes,
+        an_editor_shares_its_sessions_with_others,
         a_client_is_held_to_its_bounds,
+        a_client_meets_a_long_answer_a_sub_agent_and_a_hold,
         only_a_person_or_a_rule_answers_an_agents_ask,
         codex_hands_a_task_to_claude_code,
     ]
@@ -61,6 +63,17 @@ async fn an_editors_commands_servers_questions_and_mistakes(lab: &Lab) {
             .all(|text| lab.model_saw(text))
     );
     assert!(lab.outside("touched").exists());
+}
+
+async fn an_editor_shares_its_sessions_with_others(lab: &Lab) {
+    lab.dirty_project().await;
+    lab.set("SERVER", lab.mcp_server().to_string());
+    play(lab, "acp.cjs", "shared").await;
+    assert!(!lab.model_saw("mcp__kit") && lab.model_saw("say: wider"));
+}
+
+async fn a_client_meets_a_long_answer_a_sub_agent_and_a_hold(lab: &Lab) {
+    play(lab, "mcp.cjs", "overrun").await;
 }
 
 async fn an_editor_has_many_sessions_and_a_long_one(lab: &Lab) {

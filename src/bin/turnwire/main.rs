@@ -33,6 +33,7 @@ mod stdin;
 #[cfg(unix)]
 mod suspend;
 mod terminal;
+mod waiting;
 mod watch;
 mod work;
 

@@ -165,13 +165,15 @@ async fn session_among(
 }
 
 /// An engine is opened with its posture, so it is released first.
-pub async fn change_posture(session: &Session, posture: Posture) -> Outcome<()> {
+pub async fn change_posture(service: &Service, session: &Session, posture: Posture) -> Outcome<()> {
     let info = session.info().await?;
     if info.posture == posture {
         return Ok(());
-    } else if info.status != SessionStatus::Idle {
+    } else if info.status != SessionStatus::Idle
+        || crate::waiting::on_sub_agents(service).await?.contains(&info.id)
+    {
         return Err(Failure::usage(
-            "the posture changes only between turns; wait for this one, or interrupt it",
+            "the posture changes only between turns; wait for this one and its sub-agents, or interrupt it",
         ));
     }
     session.release().await;

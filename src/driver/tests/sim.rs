@@ -76,6 +76,7 @@ impl Sim {
             memory: Memory::default(),
             first_event: None,
             inheritance: None,
+            adoption: None,
         };
         let session = db.create(new).unwrap();
         let now = Moment { instant: Instant::now(), wall: SystemTime::UNIX_EPOCH };

@@ -28,6 +28,7 @@ impl Speaker {
             memory: Default::default(),
             first_event: None,
             inheritance: None,
+            adoption: None,
         };
         let session = db.create(new).unwrap();
         assert!(matches!(db.claim(&session, None), Ok(crate::store::Claimed::Ours(_))));

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-/// One for each hunk. Paths must be absolute, so others start from `folder`.
+/// One for each hunk, and a line for a file that is moved or deleted, which a pair cannot show. Paths must be absolute, so others start from `folder`.
 pub fn content(diff: &str, folder: &Path) -> Vec<Value> {
     let (mut lines, mut names, mut hunks) =
         (diff.split_inclusive('\n').peekable(), ["", ""], Vec::new());
@@ -13,6 +13,13 @@ pub fn content(diff: &str, folder: &Path) -> Vec<Value> {
             names[0] = name.trim_end_matches(['\n', '\t']);
         } else if let Some(name) = line.strip_prefix("+++ ") {
             names[1] = name.trim_end_matches(['\n', '\t']);
+            let fate = match names {
+                [old, "/dev/null"] => Some(format!("Deletes {old}")),
+                [old, new] => {
+                    (old != new && old != "/dev/null").then(|| format!("Moves {old} to {new}"))
+                }
+            };
+            hunks.extend(fate.map(|fate| super::updates::fenced(&crate::terminal::visible(&fate))));
         } else if let Some(mut left) = lengths(line) {
             // The lengths tell a removed line that begins with `-- ` from the next file's name.
             let mut texts = [String::new(), String::new()];
@@ -57,5 +64,12 @@ mod tests {
                 .map(|hunk| json!([hunk["oldText"], hunk["newText"]])),
         );
         assert_eq!(hunks, [json!(["same\n-- old\n", "same\n++ new"]), json!([null, "é\n"])]);
+    }
+
+    #[test]
+    fn a_move_and_a_deletion_are_named() {
+        let shown = content("--- a\n+++ b\n\n--- c\n+++ /dev/null\n", "w".as_ref());
+        let texts = Vec::from_iter(shown.iter().map(|line| &line["content"]["text"]));
+        assert_eq!(texts, ["```\nMoves a to b\n```", "```\nDeletes c\n```"]);
     }
 }

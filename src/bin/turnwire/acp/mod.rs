@@ -28,7 +28,7 @@ use self::{
 use crate::{
     args::{AcpFlags, SessionFlags},
     exit::{Exit, Outcome},
-    signals,
+    signals, waiting,
 };
 
 const PAGE: usize = 100;
@@ -47,6 +47,9 @@ struct Agent<'a> {
 struct OpenSession {
     session: Session,
     shown: watch::Receiver<u64>,
+    /// The posture that the editor shows.
+    mode: Posture,
+    is_new: bool,
     /// The editor's prompts, of which some may have ended.
     turns: Vec<Turn>,
     _following: AbortOnDropHandle<()>,
@@ -102,8 +105,13 @@ pub async fn serve(
         _ = signals.recv() => {}
     }
     // Only an engine that is at work is worth keeping.
+    let delegating = waiting::on_sub_agents(service).await?;
     for OpenSession { session, .. } in agent.open.values() {
-        if session.info().await.is_ok_and(|info| info.status == SessionStatus::Idle) {
+        if session
+            .info()
+            .await
+            .is_ok_and(|info| info.status == SessionStatus::Idle && !delegating.contains(&info.id))
+        {
             let _ = timeout(PARTING, session.release()).await;
         }
     }
@@ -135,15 +143,19 @@ impl Agent<'_> {
                 let mut spec = SessionFlags { cwd: Some(cwd), ..self.flags.clone() }
                     .new_spec(self.service.limits())?;
                 if self.flags.family() == Family::CODEX {
-                    spec = settings::with_servers(spec, &mcp_servers);
+                    spec = settings::with_servers(spec, &Default::default(), &mcp_servers);
                 }
                 self.show(self.service.create(spec).await?, &mcp_servers, id, true).await?;
             }
             Request::Load { session_id, mcp_servers } => {
                 let session = self.service.session(&session_id).await?;
-                if session.info().await?.engine == Family::CODEX {
+                let info = session.info().await?;
+                if info.engine == Family::CODEX {
                     // One that is running keeps the servers that it has.
-                    match session.amend(|spec| settings::with_servers(spec, &mcp_servers)).await {
+                    match session
+                        .amend(|spec| settings::with_servers(spec, &info.meta, &mcp_servers))
+                        .await
+                    {
                         Err(error) if error.kind() != ErrorKind::Conflict => {
                             return Err(error.into());
                         }
@@ -155,13 +167,21 @@ impl Agent<'_> {
             Request::Prompt { session_id, prompt } => self.prompt(&session_id, prompt, id).await?,
             Request::SetMode { session_id, mode_id } => {
                 self.require_posture(mode_id)?;
-                crate::select::change_posture(&self.find(&session_id)?.session, mode_id).await?;
+                let (service, open) = (self.service, self.find(&session_id)?);
+                crate::select::change_posture(service, &open.session, mode_id).await?;
+                open.mode = mode_id;
                 return Ok(Some(json!({})));
             }
-            Request::Cancel { session_id } => self.find(&session_id)?.cancel().await?,
+            Request::Cancel { session_id } => {
+                let open = self.find(&session_id)?;
+                // The running turn may be another's, or from before the editor restarted.
+                if !open.end_own_turns().await? {
+                    open.session.interrupt().await?;
+                }
+            }
             Request::Close { session_id } => {
-                self.find(&session_id)?.cancel().await?;
-                self.open.remove(&session_id).inspect(|open| drop(open.session.release()));
+                self.find(&session_id)?.close().await?;
+                self.open.remove(&session_id);
                 return Ok(Some(json!({})));
             }
         }
@@ -253,6 +273,8 @@ impl Agent<'_> {
             OpenSession {
                 session,
                 shown,
+                mode: info.posture,
+                is_new,
                 turns: Vec::new(),
                 _following: AbortOnDropHandle::new(following),
             },
@@ -263,7 +285,21 @@ impl Agent<'_> {
     async fn prompt(&mut self, session: &SessionId, blocks: Vec<Block>, id: Value) -> Reply<()> {
         let session = self.find(session)?.session.clone();
         let info = session.info().await?;
+        let shown_mode = std::mem::replace(&mut self.find(&info.id)?.mode, info.posture);
+        if shown_mode != info.posture {
+            let update =
+                json!({"sessionUpdate": "current_mode_update", "currentModeId": info.posture});
+            self.editor
+                .notify("session/update", json!({"sessionId": info.id, "update": update}))
+                .await;
+        }
         self.require_posture(info.posture)?;
+        if shown_mode < info.posture {
+            return Err(Refusal::failed(format!(
+                "the session's posture was widened to {} elsewhere; choose a mode, and send the prompt again",
+                info.posture
+            )));
+        }
         // A person is here to try again, and would otherwise wait behind the hold without end.
         if info.held.is_some() {
             session.proceed().await?;
@@ -279,9 +315,9 @@ impl Agent<'_> {
         let (editor, open) = (self.editor.clone(), self.find(session.id())?);
         open.turns.push(turn.clone());
         let shown = open.shown.clone();
-        tokio::spawn(
-            async move { editor.reply(id, stop_reason(&session, &turn, shown).await).await },
-        );
+        tokio::spawn(async move {
+            editor.reply(id, stop_reason(&session, &turn, info.last_seq, shown).await).await
+        });
         Ok(())
     }
 
@@ -309,8 +345,8 @@ impl Agent<'_> {
 }
 
 impl OpenSession {
-    /// The running turn may be another's, or from before the editor restarted.
-    async fn cancel(&mut self) -> Reply<()> {
+    /// Says whether there were any.
+    async fn end_own_turns(&mut self) -> Reply<bool> {
         let mut has_own = false;
         while let Some(turn) = self.turns.pop() {
             if turn.result().await?.is_none() {
@@ -318,16 +354,39 @@ impl OpenSession {
                 turn.interrupt().await?;
             }
         }
-        if !has_own {
-            self.session.interrupt().await?;
+        Ok(has_own)
+    }
+
+    async fn close(&mut self) -> Reply<()> {
+        self.end_own_turns().await?;
+        // Editors make a session whenever a panel opens, and it may have a worktree.
+        if self.is_new && self.session.info().await?.last_seq == 0 {
+            self.session.forget().await?;
         }
+        drop(self.session.release());
         Ok(())
     }
 }
 
-/// Returns once the turn has ended, and the editor has been sent all of it.
-async fn stop_reason(session: &Session, turn: &Turn, mut shown: watch::Receiver<u64>) -> Reply {
-    let result = turn.wait().await?;
+/// Returns once the turn, which was sent after the event `after`, has ended and the editor has been sent all of it.
+async fn stop_reason(
+    session: &Session,
+    turn: &Turn,
+    mut after: u64,
+    mut shown: watch::Receiver<u64>,
+) -> Reply {
+    let result = loop {
+        tokio::select! {
+            result = turn.wait() => break result?,
+            stall = waiting::next_stall(session, turn, &mut after) => {
+                // An editor can show a held prompt only as one that hangs.
+                if let Some(cause) = stall? {
+                    turn.interrupt().await?;
+                    return Err(Refusal::failed(format!("the prompt was not sent: {cause}")));
+                }
+            }
+        }
+    };
     let last = session.info().await?.last_seq;
     let _ = shown.wait_for(|shown| *shown >= last).await;
     let reason = match (result.status, result.code.as_deref()) {

@@ -1,5 +1,7 @@
 //! What an editor chooses for a session: its mode, and its MCP servers.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use turnwire::{EngineInfo, Posture, PostureInfo, SessionSpec};
@@ -20,19 +22,37 @@ struct Variable {
     value: String,
 }
 
-/// Only codex takes servers for one session. We do not offer those that are not programs.
-pub fn with_servers(spec: SessionSpec, servers: &[EditorsServer]) -> SessionSpec {
-    servers.iter().fold(spec, |spec, EditorsServer { name, command, args, env }| {
-        let Some(command) = command else { return spec };
+/// The key of `meta` that names the servers which came from an editor.
+const EDITORS_SERVERS: &str = "editors_servers";
+
+/// Replaces those that an editor gave before. Only codex takes servers for one session, and we do not
+/// offer those that are not programs.
+pub fn with_servers(
+    mut spec: SessionSpec,
+    meta: &BTreeMap<String, String>,
+    servers: &[EditorsServer],
+) -> SessionSpec {
+    let (earlier, mut names) = (meta.get(EDITORS_SERVERS), Vec::new());
+    for name in earlier.iter().flat_map(|names| names.split(' ')) {
+        spec = spec.without_config(&format!("mcp_servers.{name}"));
+    }
+    for EditorsServer { name, command, args, env } in servers {
+        let Some(command) = command else { continue };
         let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
         let env = Map::from_iter(
             env.iter().map(|Variable { name, value }| (name.clone(), value.as_str().into())),
         );
-        spec.config(
+        spec = spec.config(
             format!("mcp_servers.{name}"),
             json!({"command": command, "args": args, "env": env}),
-        )
-    })
+        );
+        names.push(name);
+    }
+    if earlier.is_none() && names.is_empty() {
+        spec
+    } else {
+        spec.meta(EDITORS_SERVERS, names.join(" "))
+    }
 }
 
 pub fn modes(engine: &EngineInfo, current: Posture, ceiling: Posture) -> Value {

@@ -147,7 +147,15 @@ impl Updates {
                 .flatten()
                 .map(|detail| fenced(&crate::terminal::visible(detail))),
         );
-        let title = crate::terminal::visible(command.unwrap_or(&ask.title));
+        let unnamed = Vec::from_iter(
+            ask.paths.iter().filter(|path| !ask.title.contains(*path)).map(String::as_str),
+        );
+        let title = match command {
+            Some(command) => command.clone(),
+            None if unnamed.is_empty() => ask.title.clone(),
+            None => format!("{}: {}", ask.title, unnamed.join(", ")),
+        };
+        let title = crate::terminal::visible(&title);
         json!({"toolCallId": card_id(ask), "title": title, "kind": kind(ask.kind.as_str()), "status": "pending", "content": content})
     }
 

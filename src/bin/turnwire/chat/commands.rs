@@ -230,7 +230,7 @@ impl Chat<'_> {
         let offer = offer
             .ok_or_else(|| Failure::usage(format!("{} has only: {names}", self.status.engine)))?;
         match self.place().session {
-            Some(session) => select::change_posture(&session, posture).await?,
+            Some(session) => select::change_posture(self.service, &session, posture).await?,
             None => self.args.session.posture = Some(posture),
         }
         self.status.posture = posture;

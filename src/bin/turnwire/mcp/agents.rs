@@ -17,6 +17,7 @@ use crate::{
     args::{McpFlags, SessionFlags},
     exit::{Failure, Outcome},
     render::{Piece, Renderer},
+    waiting,
 };
 
 /// Less than the minute after which codex gives a call up.
@@ -50,14 +51,18 @@ impl Agents {
 
     /// `cancelled` ends only a wait.
     pub async fn carry_out(&self, call: ToolCall, cancelled: &CancellationToken) -> Outcome<Value> {
+        // A wait ends early for an ask or a hold that comes after this event.
+        let (mut seen, mut skip) = (0, 0);
         let ((session, turn), seconds) = match call {
             ToolCall::StartAgent(new) => (self.start(&new).await?, new.wait_seconds),
             ToolCall::SendPrompt(SendPrompt { session, prompt, wait_seconds }) => {
                 let session = self.find(&session).await?.0;
+                seen = session.info().await?.last_seq;
                 (self.send(&mut *self.started.lock().await, session, &prompt).await?, wait_seconds)
             }
-            ToolCall::WaitForTurn(WaitForTurn { session, turn, wait_seconds }) => {
+            ToolCall::WaitForTurn(WaitForTurn { session, turn, wait_seconds, offset }) => {
                 let (session, last) = self.find(&session).await?;
+                (seen, skip) = (session.info().await?.last_seq, offset.unwrap_or(0));
                 let turn =
                     if let Some(id) = turn { session.turn(&id.parse()?).await? } else { last };
                 ((session, turn), wait_seconds)
@@ -66,8 +71,8 @@ impl Agents {
             ToolCall::ReadTranscript(ReadTranscript { session, after }) => {
                 return page(&self.find(&session).await?.0, after.unwrap_or(0)).await;
             }
-            ToolCall::ShowDiff(OneTurn { session, turn }) => {
-                return diff(&self.find(&session).await?.0, turn).await;
+            ToolCall::ShowDiff(OneTurn { session, turn, offset }) => {
+                return diff(&self.find(&session).await?.0, turn, offset.unwrap_or(0)).await;
             }
             ToolCall::StopSession(OneSession { session }) => {
                 self.find(&session).await?.0.stop().await?;
@@ -77,8 +82,12 @@ impl Agents {
         let patience = Duration::from_secs_f64(
             seconds.unwrap_or(WAIT_SECONDS).clamp(0.0, LONGEST_WAIT_SECONDS),
         );
-        cancelled.run_until_cancelled(tokio::time::timeout(patience, turn.wait())).await;
-        standing(&session, &turn).await
+        tokio::select! {
+            _ = tokio::time::timeout(patience, turn.wait()) => {}
+            _ = waiting::next_stall(&session, &turn, &mut seen) => {}
+            () = cancelled.cancelled() => {}
+        }
+        standing(&session, &turn, skip).await
     }
 
     async fn start(&self, new: &StartAgent) -> Outcome<(Session, Turn)> {
@@ -143,19 +152,20 @@ impl Agents {
         let prompt = self.flags.session.unattended.budget.into_iter().fold(prompt, Prompt::budget);
         let turn = self.policy.send(&session, prompt).await?;
         // An idle engine would not count among those at work.
-        drop(session.release());
+        drop(session.release_after_sub_agents());
         started.insert(session.id().clone(), (session.clone(), turn.clone()));
         Ok((session, turn))
     }
 
     async fn require_room(&self, started: &Started, besides: Option<&SessionId>) -> Outcome<()> {
-        let mut working = Vec::new();
+        let (mut working, delegating) = (Vec::new(), waiting::on_sub_agents(&self.service).await?);
         for (id, (session, _)) in started.iter().filter(|(id, _)| Some(*id) != besides) {
-            let info = session.info().await;
-            working.extend(
-                info.is_ok_and(|info| info.status != SessionStatus::Idle && info.held.is_none())
-                    .then(|| id.as_str()),
-            );
+            let is_at_work = session.info().await.is_ok_and(|info| match info.held {
+                // Only this hold never ends by itself.
+                Some(hold) => hold.code != "budget_spent" && info.queued > 0,
+                None => info.status != SessionStatus::Idle,
+            });
+            working.extend((is_at_work || delegating.contains(id)).then(|| id.as_str()));
         }
         if working.len() >= self.flags.max_agents {
             let (count, ids) = (working.len(), working.join(", "));
@@ -194,13 +204,13 @@ impl Agents {
     }
 }
 
-async fn standing(session: &Session, turn: &Turn) -> Outcome<Value> {
+async fn standing(session: &Session, turn: &Turn, offset: usize) -> Outcome<Value> {
     let (info, result) = (session.info().await?, turn.result().await?);
     let mut reply = json!({"session": info.id, "turn": turn.id(), "worktree": info.worktree});
     match result {
         Some(result) => {
             (reply["status"], reply["answer"]) =
-                (result.status.as_str().into(), result.text.as_deref().map(clip).into());
+                (result.status.as_str().into(), result.text.map(|text| part(&text, offset)).into());
             (reply["code"], reply["error"]) = (result.code.into(), result.error.into());
         }
         None if let Some(hold) = info.held => {
@@ -223,13 +233,13 @@ async fn standing(session: &Session, turn: &Turn) -> Outcome<Value> {
     Ok(reply)
 }
 
-async fn diff(session: &Session, turn: Option<String>) -> Outcome<Value> {
+async fn diff(session: &Session, turn: Option<String>, offset: usize) -> Outcome<Value> {
     let diff = match turn {
         Some(turn) => session.turn_diff(turn.parse::<WhichTurn>()?).await?,
         None => session.diff().await?,
     };
     let files = Vec::from_iter(diff.files.iter().map(crate::work::file_line));
-    Ok(json!({"files": clip(&files.join("\n")), "diff": clip(&diff.diff)}))
+    Ok(json!({"files": clip(&files.join("\n")), "diff": part(&diff.diff, offset)}))
 }
 
 async fn page(session: &Session, mut after: u64) -> Outcome<Value> {
@@ -262,5 +272,18 @@ fn clip(text: &str) -> String {
             format!("{}\n[{} more bytes are left out]\n", &text[..end], text.len() - end)
         }
         None => text.into(),
+    }
+}
+
+/// The characters from `offset` on, as many as one reply takes.
+fn part(text: &str, offset: usize) -> String {
+    let mut rest = text.chars().skip(offset);
+    let part = String::from_iter(rest.by_ref().take(MOST_CHARS));
+    match rest.count() {
+        0 => part,
+        left => format!(
+            "{part}\n[{left} more characters follow; give the offset {}]\n",
+            offset + MOST_CHARS
+        ),
     }
 }

@@ -50,6 +50,8 @@ pub struct WaitForTurn {
     pub session: String,
     /// The default is your last prompt's.
     pub turn: Option<String>,
+    /// The character at which to go on with a long answer.
+    pub offset: Option<usize>,
     /// 45 by default.
     pub wait_seconds: Option<f64>,
 }
@@ -68,6 +70,8 @@ pub struct OneTurn {
     pub session: String,
     /// The default is all of them.
     pub turn: Option<String>,
+    /// The character at which to go on with a long patch.
+    pub offset: Option<usize>,
 }
 
 #[derive(Deserialize, JsonSchema)]
