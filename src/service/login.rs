@@ -25,6 +25,8 @@ use crate::{
 /// As long as codex's code lasts.
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
 const PRINTED_BYTES: usize = 64 << 10;
+/// A shorter part of a code is no secret, and hiding it would garble the words that have its letters.
+const SECRET_BYTES: usize = 6;
 const CODE_BYTES: usize = 4096;
 
 /// A login that waits for a person. It is cancelled when the last clone is dropped.
@@ -207,7 +209,7 @@ impl LoginTask {
                     let Some(code) = code else { break Err(cancelled) };
                     // If it has ended, its status says why.
                     let _ = stdin.write_all(format!("{code}\n").as_bytes()).await;
-                    secrets.extend(code.split('#').filter(|part| !part.is_empty()).map(String::from));
+                    secrets.extend(code.split('#').filter(|part| part.len() >= SECRET_BYTES).map(String::from));
                 }
             }
             printed.truncate(PRINTED_BYTES);

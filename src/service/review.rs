@@ -33,14 +33,24 @@ pub fn check(spec: &SessionSpec) -> Result<()> {
 }
 
 impl Shared {
+    /// `is_next` if no turn can change anything before this one, and it is no retry.
     pub(super) async fn check_review(
         &self,
         target: &ReviewTarget,
         spec: &SessionSpec,
+        is_next: bool,
     ) -> Result<()> {
         let (repository, target) =
             (self.repository_around(spec.working_folder(), "a review")?, target.clone());
-        blocking(move || repository.ends_of(&target).map(drop)).await
+        let folder = spec.working_folder().to_owned();
+        blocking(move || {
+            if is_next {
+                require_changes(&repository.reviewed(&target, &folder)?, &target)
+            } else {
+                repository.ends_of(&target).map(drop)
+            }
+        })
+        .await
     }
 
     /// Completes a review's prompt with the changes as they are now.
@@ -58,9 +68,7 @@ impl Shared {
         let runs_git = self.config.row(&spec.family)?.protocol == Protocol::AppServer;
         let describe = move || {
             let changes = repository.reviewed(&target, spec.working_folder())?;
-            if changes.files.is_empty() && changes.untracked.is_empty() {
-                return Err(Error::invalid(format!("there is nothing to review in {target}")));
-            }
+            require_changes(&changes, &target)?;
             let (patches, left_out) =
                 if runs_git { Default::default() } else { patches(&changes)? };
             let text =
@@ -70,6 +78,13 @@ impl Shared {
         content.parts.extend(blocking(describe).await?);
         Ok(content)
     }
+}
+
+fn require_changes(changes: &Reviewed, target: &ReviewTarget) -> Result<()> {
+    if changes.files.is_empty() && changes.untracked.is_empty() {
+        return Err(Error::invalid(format!("there is nothing to review in {target}")));
+    }
+    Ok(())
 }
 
 /// With the files that had no room.

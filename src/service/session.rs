@@ -62,8 +62,12 @@ impl Session {
         let prompt = prompt.into();
         let (spec, _) = self.spec().await?;
         takes_prompts(&spec)?;
+        let may_be_retry = prompt.key.is_some() || prompt.id.is_some();
         let mut turn = intake::prompt(prompt, &spec, &self.shared.config)?;
-        Box::pin(self.shared.complete(&mut turn.content, &spec)).await?;
+        let is_next = turn.content.options.review.is_some()
+            && !may_be_retry
+            && self.info().await?.status == crate::SessionStatus::Idle;
+        Box::pin(self.shared.complete(&mut turn.content, &spec, is_next)).await?;
         self.accept(turn).await
     }
 

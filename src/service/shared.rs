@@ -102,9 +102,14 @@ impl Shared {
     }
 
     /// Adds to a prompt what only the disk or the engine can tell, and checks what it names.
-    pub async fn complete(&self, content: &mut Content, spec: &SessionSpec) -> Result<()> {
+    pub async fn complete(
+        &self,
+        content: &mut Content,
+        spec: &SessionSpec,
+        is_next: bool,
+    ) -> Result<()> {
         if let Some(target) = &content.options.review {
-            self.check_review(target, spec).await?;
+            self.check_review(target, spec, is_next).await?;
         }
         self.find_skills(content, spec).await
     }

@@ -7,7 +7,11 @@ use crate::support::{Lab, Tty, assert_has, eventually};
 cases! {
     PLANNERS: [a_person_edits_reviews_rewinds_and_forks, tab_completes_commands_files_and_skills]
     CURRENT_USERS: [the_empty_line_has_the_model_the_tokens_and_the_context]
-    NEWEST: [markdown_is_coloured_and_wrapped_at_any_width, an_adopted_conversation_is_shown_at_once]
+    NEWEST: [
+        markdown_is_coloured_and_wrapped_at_any_width,
+        an_adopted_conversation_is_shown_at_once,
+        a_choice_is_shown_and_taken_back_and_an_ask_is_not_left_unsaid,
+    ]
 }
 
 async fn chat(lab: &Lab, flags: &[&str]) -> Tty {
@@ -73,6 +77,27 @@ async fn a_person_edits_reviews_rewinds_and_forks(lab: &Lab) {
     leave(tty).await;
 }
 
+async fn a_choice_is_shown_and_taken_back_and_an_ask_is_not_left_unsaid(lab: &Lab) {
+    let mut tty = chat(lab, &["--posture", "ask"]).await;
+    for (typed, shown) in [
+        ("/effort low", "later messages use low"),
+        ("/effort", "later messages use low; there is: "),
+        ("/effort default", "later messages use the session's own"),
+        ("/plan", "plan · "),
+        ("/plan off", "gets no plan"),
+        ("say: mark", "\nmark"),
+        ("run-escalated: touch made", "Accept"),
+        ("/fork 1", "still waits for an answer"),
+    ] {
+        tty.enter(typed).await;
+        tty.shows(shown).await;
+    }
+    leave(tty).await;
+    let mut tty = Tty::spawn(lab, &["chat", "--adopt", "nope"]);
+    tty.shows("the earlier turns are not in this transcript").await;
+    leave(tty).await;
+}
+
 async fn tab_completes_commands_files_and_skills(lab: &Lab) {
     lab.dirty_project().await;
     lab.add_skill("workspace", "greet");
@@ -85,10 +110,13 @@ async fn tab_completes_commands_files_and_skills(lab: &Lab) {
     tty.shows("$greet").await;
     tty.press("on @drft\t").await;
     tty.shows("@draft.txt").await;
+    lab.write("my file", "");
+    tty.press("@\"my f\t").await;
+    tty.shows("@\"my file\"").await;
     tty.press("in $HOME \\\rsay: sent\r").await;
     tty.shows("\nsent").await;
     assert!(
-        lab.model_saw(r"use $greet on @draft.txt in $HOME\nsay: sent")
+        lab.model_saw(r#"use $greet on @draft.txt @\"my file\" in $HOME\nsay: sent"#)
             && lab.model_saw("The body of greet.")
     );
     leave(tty).await;

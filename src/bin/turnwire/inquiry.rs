@@ -109,7 +109,7 @@ pub fn account_lines(
 ) -> String {
     let head = match status {
         AccountStatus::LoggedOut => format!("not logged in; run `turnwire login {engine}`"),
-        AccountStatus::NotNeeded => "its model provider needs no login".into(),
+        AccountStatus::NotNeeded => "needs no login with its model provider".into(),
         _ => {
             let plan = plan.as_ref().map(|plan| format!("plan {plan}"));
             format!(

@@ -15,14 +15,14 @@ pub const STATUS_ARGUMENTS: [&str; 2] = ["auth", "status"];
 pub fn account(engine: Family, printed: &str) -> Option<Account> {
     let about = tree(printed);
     let text = |key: &str| about[key].as_str().map(String::from);
-    Some(match about["loggedIn"].as_bool()? {
-        false => Account::new(engine, AccountStatus::LoggedOut),
-        true => Account {
-            method: text("authMethod"),
-            email: text("email"),
-            plan: text("subscriptionType"),
-            ..Account::new(engine, AccountStatus::LoggedIn)
-        },
+    if !about["loggedIn"].as_bool()? {
+        return Some(Account::new(engine, AccountStatus::LoggedOut));
+    }
+    Some(Account {
+        method: text("authMethod"),
+        email: text("email"),
+        plan: text("subscriptionType"),
+        ..Account::new(engine, AccountStatus::LoggedIn)
     })
 }
 

@@ -114,11 +114,17 @@ async fn what_cannot_be_reviewed_is_said(lab: &Lab) {
     for name in ["--base=nowhere", "--commit=--output=made"] {
         assert_has(review(&[name]).await.exits(2).stderr, "has no branch or commit");
     }
-    assert_eq!(lab.cli(&["sessions", "--json"]).await.json(), json!([]));
     assert_has(
-        review(&[]).await.exits(1).stderr,
+        review(&[]).await.exits(2).stderr,
         "there is nothing to review in the uncommitted changes",
     );
+    assert_eq!(lab.cli(&["sessions", "--json"]).await.json(), json!([]));
+    let (session, prompt) =
+        (lab.session(Posture::ReadLocal).await, Prompt::text("").review(ReviewTarget::Uncommitted));
+    assert_has(session.send(prompt.clone()).await.unwrap_err(), "nothing to review");
+    // With a key it might be a retry, so only its turn can tell.
+    let result = session.send(prompt.key("k")).await.unwrap().wait().await.unwrap();
+    assert_has(result.error.unwrap(), "nothing to review");
     assert_eq!(lab.calls(), 0);
     let talking = lab.session(Posture::Converse).await;
     assert_has(

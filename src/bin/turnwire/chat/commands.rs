@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, time::Instant};
 
+use indexmap::IndexSet;
 use turnwire::{
     EngineInfo, Fork, Listing, Mode, Posture, Prompt, ReviewTarget, Rewind, SessionInfo, WhichTurn,
 };
@@ -22,7 +23,7 @@ const DIFF_LINES: usize = 2000;
 pub const COMMANDS: [(&str, &str, &str); 20] = [
     ("/steer", "TEXT", "join the running turn"),
     ("/attach", "FILE", "send a file with the next message"),
-    ("/plan", "[TEXT]", "get a plan, and no edit"),
+    ("/plan", "[TEXT | off]", "get a plan, and no edit"),
     ("/review", "[base REF | commit SHA] [TEXT]", "review the changes"),
     ("/diff", "[TURN]", "show what has changed"),
     ("/rewind", "[TURN | undo] [force]", "take the last turn back"),
@@ -30,8 +31,8 @@ pub const COMMANDS: [(&str, &str, &str); 20] = [
     ("/sessions", "[ID]", "list this folder's, or go to one"),
     ("/status", "", "the session and the account"),
     ("/posture", "[POSTURE]", "what the agent may do"),
-    ("/model", "[NAME]", "the model for later messages"),
-    ("/effort", "[LEVEL]", "the same for reasoning effort"),
+    ("/model", "[NAME | default]", "the model for later messages"),
+    ("/effort", "[LEVEL | default]", "the same for reasoning effort"),
     ("/skills", "", "list what $NAME invokes"),
     ("/mcp", "", "how the MCP servers stand"),
     ("/interrupt", "", "end the turn (Ctrl-C)"),
@@ -57,8 +58,9 @@ impl Chat<'_> {
             }
             "/plan" => {
                 self.require("plan", "plan mode")?;
-                self.args.plan = true;
+                self.args.plan = argument != Some("off");
                 match argument {
+                    Some("off") => self.hint("the next message gets no plan"),
                     Some(text) => self.send(text, Mode::Queue).await?,
                     None => self.hint("the next message gets a plan"),
                 }
@@ -68,12 +70,7 @@ impl Chat<'_> {
                     "turn_options",
                     "another model or effort in a session; start one with --model",
                 )?;
-                *(if word == "/model" { &mut self.model } else { &mut self.effort }) =
-                    argument.map(String::from);
-                self.hint(&format!(
-                    "later messages use {}",
-                    argument.unwrap_or("the session's own")
-                ));
+                self.choose(word == "/model", argument).await?;
             }
             "/review" => self.submit(review(rest), Mode::Queue).await?,
             "/diff" => self.diff(argument.map(str::parse).transpose()?).await?,
@@ -118,6 +115,33 @@ impl Chat<'_> {
             }
             _ => self.answer_or_send(line, began).await?,
         }
+        Ok(())
+    }
+
+    /// Sets or shows the model, or else the effort.
+    async fn choose(&mut self, is_model: bool, wanted: Option<&str>) -> Outcome<()> {
+        let chosen = if is_model { &mut self.model } else { &mut self.effort };
+        if let Some(wanted) = wanted {
+            if wanted.contains(char::is_whitespace) {
+                return Err(Failure::usage("give one word, or `default`"));
+            }
+            *chosen = (wanted != "default").then(|| wanted.into());
+        }
+        let mut line =
+            format!("later messages use {}", chosen.as_deref().unwrap_or("the session's own"));
+        // Only codex has a catalogue.
+        if wanted.is_none()
+            && let Ok(models) = self.service.models(&self.status.engine).await
+        {
+            let names = models
+                .into_iter()
+                .flat_map(|model| if is_model { vec![model.id] } else { model.efforts });
+            line += &format!(
+                "; there is: {}",
+                Vec::from_iter(IndexSet::<_>::from_iter(names)).join(", ")
+            );
+        }
+        self.hint(&line);
         Ok(())
     }
 

@@ -27,6 +27,11 @@ impl Place {
 
     /// Where the last word of `typed` begins, and what may take its place.
     pub async fn complete(&self, typed: &str) -> (usize, Vec<String>) {
+        if let Some((before, part)) =
+            typed.rsplit_once("@\"").filter(|(_, part)| !part.contains('"'))
+        {
+            return (before.len(), self.files(part, "@").await);
+        }
         let word = typed.rsplit(char::is_whitespace).next().unwrap_or_default();
         let start = typed.len() - word.len();
         let mut words = match (typed[..start].trim(), word.split_at_checked(1)) {

@@ -146,7 +146,9 @@ pub fn open(
     std::thread::spawn(move || {
         loop {
             let typed = match editor.readline(PROMPT) {
-                Ok(line) if matches!(line.trim(), "/quit" | "/exit") => return,
+                Ok(line) if matches!(line.split_whitespace().next(), Some("/quit" | "/exit")) => {
+                    return;
+                }
                 Ok(line) => Typed::Line(
                     line,
                     editor

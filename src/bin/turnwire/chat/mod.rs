@@ -140,10 +140,16 @@ impl Chat<'_> {
     async fn enter(&mut self, session: Session, recap: usize) -> Outcome<()> {
         let (info, last) =
             (session.info().await?, session.transcript_before(u64::MAX, RECAP_EVENTS).await?);
-        self.session
-            .replace(session.clone())
-            .filter(|left| *left.id() != info.id)
-            .inspect(|left| drop(left.release()));
+        if let Some(left) =
+            self.session.replace(session.clone()).filter(|left| *left.id() != info.id)
+        {
+            drop(left.release());
+            if !self.unfinished.is_empty() {
+                let doing =
+                    if self.forms.is_empty() { "works on" } else { "still waits for an answer" };
+                self.hint(&format!("{} {doing}, until you leave the chat", left.id()));
+            }
+        }
         if info.engine != self.status.engine {
             (self.model, self.effort) = (None, None);
         }
@@ -156,7 +162,10 @@ impl Chat<'_> {
         });
         self.refresh();
         for event in &last[last.len().saturating_sub(recap)..] {
-            if !matches!(event.kind(), "usage" | "lifecycle" | "notice") {
+            // A notice before the first turn is about the session itself.
+            if !matches!(event.kind(), "usage" | "lifecycle" | "notice")
+                || event.seq() == 1 && event.kind() == "notice"
+            {
                 self.render(event);
             }
         }
@@ -175,7 +184,10 @@ impl Chat<'_> {
 
     /// It shows with the next line that is printed.
     fn refresh(&self) {
-        self.view.send_modify(|view| view.status = self.status.line(self.model.as_deref()));
+        let mark = if self.args.plan { "plan · " } else { "" };
+        self.view.send_modify(|view| {
+            view.status = mark.to_owned() + &self.status.line(self.model.as_deref())
+        });
     }
 
     fn render(&mut self, event: &Event) {
