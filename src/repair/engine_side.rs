@@ -43,12 +43,13 @@ async fn start_session(mut job: Job, id: SessionId, spec: SessionSpec) -> Result
     let policy =
         if job.provider.auto_approve { ApprovalPolicy::Accept } else { ApprovalPolicy::Ask };
     let (service, prompt) = (job.service.clone(), Prompt::text(title(&job)).approve(policy));
+    let why_cancelled = job.why_cancelled.clone();
     let (session, turn) = service
         .start_in_process((spec, job.tag.clone()), prompt, move |engine_end, turn| {
             serve(job, id, lock, engine_end, turn)
         })
         .await?;
-    Ok(RepairRun { session, turn })
+    Ok(RepairRun { session, turn, why_cancelled })
 }
 
 fn title(job: &Job) -> String {

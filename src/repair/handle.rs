@@ -1,8 +1,10 @@
 //! The handle of a repair that has started.
 
+use std::sync::{Arc, OnceLock};
+
 use crate::{
     Error, ErrorKind, Payload, Result, Session, SessionId, Turn, TurnStatus,
-    payload::{RepairResult, Verdict},
+    payload::{Finding, RepairResult, Verdict},
 };
 
 /// A repair, which is a session of one turn. Dropping the handle cancels nothing.
@@ -10,6 +12,8 @@ use crate::{
 pub struct RepairRun {
     pub(super) session: Session,
     pub(super) turn: Turn,
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    pub(super) why_cancelled: Arc<OnceLock<Finding>>,
 }
 
 impl RepairRun {
@@ -31,6 +35,14 @@ impl RepairRun {
     /// Ends the build or the agent with all that it started, and runs nothing more.
     pub async fn cancel(&self) -> Result<()> {
         self.turn.interrupt().await
+    }
+
+    /// Cancels it, with a finding that says that its starter has gone.
+    #[cfg(feature = "server")]
+    pub(crate) async fn abandon(&self) -> Result<()> {
+        let why = "the page or client that started it was closed, or stopped following it";
+        let _ = self.why_cancelled.set(Finding::note("abandoned", why));
+        self.cancel().await
     }
 
     /// Waits for the verdict. It is an error if the repair needed an agent and none could start.

@@ -48,6 +48,8 @@ pub struct Job {
     /// That of its session.
     pub tag: String,
     pub logs: LogFiles,
+    /// Set before a cancel that no person asked for.
+    pub why_cancelled: std::sync::Arc<std::sync::OnceLock<crate::payload::Finding>>,
 }
 
 impl Job {
@@ -77,7 +79,7 @@ impl Job {
             .await?
         };
         let runner = Runner { owner_tag: service.owner_tag(), cancel: service.cancellation() };
-        let settings = service.settings_of(repository.root.clone()).await?;
+        let settings = service.settings_of(repository.root.clone(), repair.engine.clone()).await?;
         let tag = random();
         let logs = LogFiles::new(service.temporary_files(&tag, "logs"));
         let places = Places { repository: &repository, folder: &folder, logs: logs.folder() };
@@ -99,6 +101,7 @@ impl Job {
             notices,
             tag,
             logs,
+            why_cancelled: Default::default(),
         })
     }
 
@@ -106,7 +109,8 @@ impl Job {
     pub async fn move_to(&mut self, root: PathBuf) -> Result<()> {
         self.folder = self.folder_in(&root);
         self.repository = self.repository.beside(root);
-        let settings = self.service.settings_of(self.project.clone()).await?;
+        let settings =
+            self.service.settings_of(self.project.clone(), self.repair.engine.clone()).await?;
         let place =
             Places { repository: &self.repository, folder: &self.folder, logs: self.logs.folder() };
         self.provider =

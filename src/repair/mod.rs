@@ -42,7 +42,7 @@ pub struct RepairSettings {
     pub repository: PathBuf,
     /// Its provider: the one chosen, else the first that is installed of codex, OpenCode and Claude Code.
     pub engine: Family,
-    /// Off unless it was switched on.
+    /// For that provider. Off unless it was switched on.
     pub auto_approve: bool,
 }
 
@@ -66,7 +66,7 @@ impl Service {
 
     /// The settings of the repository that holds `cwd`.
     pub async fn repair_settings(&self, cwd: impl AsRef<Path>) -> Result<RepairSettings> {
-        self.settings_of(self.repository(cwd.as_ref()).await?.root).await
+        self.settings_of(self.repository(cwd.as_ref()).await?.root, None).await
     }
 
     /// Changes the settings that are given, and starts nothing.
@@ -78,8 +78,10 @@ impl Service {
     ) -> Result<RepairSettings> {
         engine.as_ref().map(provider::require_supported).transpose()?;
         let root = self.repository(cwd.as_ref()).await?.root;
-        self.remember_repair_choices(&root, engine, auto_approve).await?;
-        self.settings_of(root).await
+        let provider = self.settings_of(root.clone(), engine.clone()).await?.engine;
+        self.remember_repair_choices(&root, engine, auto_approve.map(|is_on| (provider, is_on)))
+            .await?;
+        self.settings_of(root, None).await
     }
 
     /// Puts back the files that a repair's agent changed, and gives the names of those that it restored or
@@ -123,14 +125,22 @@ impl Service {
         blocking(move || repository.own_folder().map(|_| repository)).await
     }
 
-    async fn settings_of(&self, repository: PathBuf) -> Result<RepairSettings> {
-        let (chosen, auto_approve) = self.repair_choices(&repository).await?;
+    /// As they would be with `engine` as the provider.
+    async fn settings_of(
+        &self,
+        repository: PathBuf,
+        engine: Option<Family>,
+    ) -> Result<RepairSettings> {
         let installed =
             || provider::SUPPORTED.into_iter().find(|family| self.config().locate(family).is_ok());
+        let engine = engine
+            .or(self.repair_engine(&repository).await?)
+            .or_else(installed)
+            .unwrap_or(Family::CODEX);
         Ok(RepairSettings {
+            auto_approve: self.auto_approves(&repository, &engine).await?,
             repository,
-            engine: chosen.or_else(installed).unwrap_or(Family::CODEX),
-            auto_approve,
+            engine,
         })
     }
 }

@@ -84,6 +84,7 @@ impl<'a> Run<'a> {
             self.findings
                 .insert(0, Finding::note(error.kind().as_str(), error.to_string()).in_headline());
         }
+        self.findings.extend(self.job.why_cancelled.get().cloned());
         self.findings
             .iter_mut()
             .for_each(|finding| self.job.redactor.in_place(&mut finding.message));
@@ -181,8 +182,9 @@ impl<'a> Run<'a> {
     }
 
     async fn remember_choices(&self) -> Result<()> {
-        let Job { service, project, repair, .. } = self.job;
-        service.remember_repair_choices(project, repair.engine.clone(), repair.auto_approve).await
+        let Job { service, project, repair, provider, .. } = self.job;
+        let auto_approve = repair.auto_approve.map(|is_on| (provider.spec.family.clone(), is_on));
+        service.remember_repair_choices(project, repair.engine.clone(), auto_approve).await
     }
 
     async fn make_attempts(&mut self, before: &Built) -> Result<Verdict> {

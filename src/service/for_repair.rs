@@ -117,17 +117,22 @@ impl Service {
         self.shared.discard_worktree(spec).await;
     }
 
-    /// The engine that was chosen for a repository, and whether its repairs are approved unasked.
-    pub(crate) async fn repair_choices(&self, root: &Path) -> Result<(Option<Family>, bool)> {
+    /// The engine that was chosen for a repository.
+    pub(crate) async fn repair_engine(&self, root: &Path) -> Result<Option<Family>> {
         let root = root.to_owned();
-        self.shared.store.read(move |db| db.repair_settings(&root)).await
+        self.shared.store.read(move |db| db.repair_engine(&root)).await
+    }
+
+    pub(crate) async fn auto_approves(&self, root: &Path, engine: &Family) -> Result<bool> {
+        let (root, engine) = (root.to_owned(), engine.clone());
+        self.shared.store.read(move |db| db.auto_approves(&root, &engine)).await
     }
 
     pub(crate) async fn remember_repair_choices(
         &self,
         root: &Path,
         engine: Option<Family>,
-        auto_approve: Option<bool>,
+        auto_approve: Option<(Family, bool)>,
     ) -> Result<()> {
         let root = root.to_owned();
         self.shared

@@ -11,25 +11,42 @@ use crate::{Family, Result, SessionId, TurnId};
 const TIMINGS_KEPT: i64 = 5;
 
 impl Db {
-    /// The repository's provider, if one was chosen, and whether it auto-approves.
-    pub fn repair_settings(&self, root: &Path) -> Result<(Option<Family>, bool)> {
-        let sql = "SELECT engine, auto_approve FROM repositories WHERE root = ?";
-        let row: Option<(Option<String>, bool)> =
-            self.connection.one(sql, [root.to_str()], |row| Ok(row.try_into()?))?;
-        Ok(row.map_or((None, false), |(engine, auto)| (engine.map(Family::new), auto)))
+    /// The repository's provider, if one was chosen.
+    pub fn repair_engine(&self, root: &Path) -> Result<Option<Family>> {
+        let sql = "SELECT engine FROM repositories WHERE root = ? AND engine NOT NULL";
+        self.connection.one(sql, [root.to_str()], |row| Ok(Family::new(row.get::<_, String>(0)?)))
     }
 
-    /// Changes only what is given.
+    pub fn auto_approves(&self, root: &Path, engine: &Family) -> Result<bool> {
+        let sql = "SELECT 1 FROM auto_approvals WHERE root = ? AND engine = ?";
+        Ok(self.connection.one(sql, params![root.to_str(), engine.as_str()], |_| Ok(()))?.is_some())
+    }
+
+    /// Changes only what is given. Auto-approve is for one provider, since it means something else to each.
     pub fn set_repair_settings(
         &mut self,
         root: &Path,
         engine: Option<&Family>,
-        auto_approve: Option<bool>,
+        auto_approve: Option<(Family, bool)>,
     ) -> Result<()> {
-        let sql = "INSERT INTO repositories VALUES (?1, ?2, coalesce(?3, 0)) ON CONFLICT DO UPDATE
-                   SET engine = coalesce(?2, engine), auto_approve = coalesce(?3, auto_approve)";
-        let values = params![root.to_str(), engine.map(Family::as_str), auto_approve];
-        self.write(Durability::Written, |db, _| db.run(sql, values).map(drop))
+        self.write(Durability::Written, |db, _| {
+            if let Some(engine) = engine {
+                db.run(
+                    "INSERT OR REPLACE INTO repositories VALUES (?, ?)",
+                    params![root.to_str(), engine.as_str()],
+                )?;
+            }
+            let (sql, engine) = match &auto_approve {
+                Some((engine, true)) => {
+                    ("INSERT OR IGNORE INTO auto_approvals VALUES (?, ?)", engine)
+                }
+                Some((engine, false)) => {
+                    ("DELETE FROM auto_approvals WHERE root = ? AND engine = ?", engine)
+                }
+                None => return Ok(()),
+            };
+            db.run(sql, params![root.to_str(), engine.as_str()]).map(drop)
+        })
     }
 
     /// The slowest of the stage's recent runs, in milliseconds.

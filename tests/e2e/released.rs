@@ -21,6 +21,7 @@ cases! {
         its_repairs_can_be_undone_even_after_a_kill,
         its_repairs_lose_nothing_when_undone,
         its_sessions_can_be_rewound,
+        its_auto_approve_stays_with_its_provider,
         its_python_client_works,
     ]
     STAND_IN: [
@@ -289,4 +290,14 @@ fn promises(help: &str) -> BTreeSet<String> {
         }
     }
     promises
+}
+
+async fn its_auto_approve_stays_with_its_provider(lab: &Lab) {
+    lab.clean_project().await;
+    let switch_on = ["repair", "--settings", "--engine", "opencode", "--auto-approve"];
+    lab.released_cli(&switch_on).await.exits(0);
+    for (flags, is_on) in [(&[][..], true), (&["--engine", "claude"], false)] {
+        let settings = lab.cli(&[&["repair", "--settings", "--json"], flags].concat()).await;
+        assert_eq!(settings.exits(0).json()["auto_approve"], is_on);
+    }
 }

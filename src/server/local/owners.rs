@@ -51,7 +51,7 @@ impl RepairOwners {
                 while let Some(time) = deadline() {
                     if time <= Instant::now() {
                         tracing::info!(repair = %run.id(), "its owner has stopped following");
-                        let _ = run.cancel().await;
+                        let _ = run.abandon().await;
                         break;
                     }
                     sleep_until(time).await;

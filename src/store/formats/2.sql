@@ -194,3 +194,12 @@ CREATE TABLE kept (
     saved INTEGER NOT NULL,
     state TEXT NOT NULL
 ) STRICT;
+
+-- The providers whose repairs of a repository are approved unasked.
+CREATE TABLE auto_approvals (
+    root TEXT NOT NULL,
+    engine TEXT NOT NULL,
+    PRIMARY KEY (root, engine)
+) STRICT, WITHOUT ROWID;
+INSERT INTO auto_approvals SELECT root, coalesce(engine, 'codex') FROM repositories WHERE auto_approve;
+ALTER TABLE repositories DROP COLUMN auto_approve;

@@ -83,8 +83,10 @@ async fn settings_are_kept_apart_for_each_repository(lab: &Lab) {
         (&["--engine", "opencode"], "opencode", false),
         (&["--auto-approve"], "opencode", true),
         (&["--cwd", "../second"], "codex", false),
-        (&["--engine", "codex"], "codex", true),
-        (&["--no-auto-approve"], "codex", false),
+        (&["--engine", "codex"], "codex", false),
+        (&["--engine", "opencode"], "opencode", true),
+        (&["--no-auto-approve"], "opencode", false),
+        (&["--engine", "codex", "--auto-approve"], "codex", true),
     ] {
         let settings =
             lab.cli(&[&["repair", "--settings", "--json"], flags].concat()).await.exits(0).json();
@@ -93,6 +95,9 @@ async fn settings_are_kept_apart_for_each_repository(lab: &Lab) {
             (&json!(engine), &json!(auto_approve))
         );
     }
+    let other =
+        lab.cli(&["repair", "--dry-run", "--json", "--engine", "opencode"]).await.exits(0).json();
+    assert_eq!(other["auto_approve"], false);
     lab.repair(&["--engine", "opencode", "--", "true"], "already_passing").await;
     assert_eq!(
         lab.cli(&["repair", "--dry-run", "--json"]).await.exits(0).json()["engine"],

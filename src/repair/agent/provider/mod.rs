@@ -65,8 +65,7 @@ impl Provider {
         runner: &Runner,
     ) -> Result<Self> {
         let auto_approve = repair.auto_approve.unwrap_or(settings.auto_approve);
-        let family = repair.engine.clone().unwrap_or(settings.engine);
-        let spec = spec(config, repair, family, auto_approve, places)?;
+        let spec = spec(config, repair, settings.engine, auto_approve, places)?;
         let row = config.row(&spec.family)?;
         let mut provider = Self {
             auto_approve,
