@@ -1,8 +1,6 @@
-// Talks to the server, with a token that lives only as long as the browser's tabs.
+// Makes the requests to the server.
 
-const RETRY_MS = 1000;
-/** The server writes at least every 15 seconds. */
-const SILENCE_MS = 40_000;
+import { owners, token } from "./credentials.js";
 
 export class Refusal extends Error {
   /**
@@ -16,22 +14,19 @@ export class Refusal extends Error {
   }
 }
 
-export const token = {
-  get: () => sessionStorage.getItem("token"),
-  /** @param {string} value */
-  set: (value) => sessionStorage.setItem("token", value),
-};
+/** Whether the server said no, so that trying again is of no use. @param {unknown} error */
+export const isFinal = (error) => error instanceof Refusal && error.status < 500;
 
 /**
- * @param {string} path
+ * @param {string} path From the root of the API.
  * @param {RequestInit & {headers?: Record<string, string>}} options
  */
-async function request(path, options) {
-  const owner = sessionStorage.getItem(`owner ${path.split("/")[1]}`);
+export async function request(path, options) {
+  const owner = owners.of(path.split("/")[1]);
   const headers = {
-    ...options.headers,
-    ...(owner && { "Turnwire-Owner": owner }),
     Authorization: `Bearer ${token.get()}`,
+    ...(owner && { "Turnwire-Owner": owner }),
+    ...options.headers,
   };
   const response = await fetch(`v1/${path}`, { ...options, headers }).catch(() => {
     throw new Error("The server cannot be reached.");
@@ -46,11 +41,12 @@ async function request(path, options) {
 
 /**
  * @param {string} path
- * @param {Record<string, string | number>} query
+ * @param {Record<string, string | number | null | undefined>} query Empty values are left out.
+ * @param {AbortSignal} [signal]
  */
-export async function get(path, query = {}) {
-  const pairs = Object.entries(query).map(([name, value]) => [name, String(value)]);
-  return (await request(`${path}?${new URLSearchParams(pairs)}`, {})).json();
+export async function get(path, query = {}, signal) {
+  const pairs = Object.entries(query).flatMap(([name, value]) => (value || value === 0 ? [[name, `${value}`]] : []));
+  return (await request(`${path}?${new URLSearchParams(pairs)}`, { signal })).json();
 }
 
 /** @param {string} path */
@@ -66,63 +62,24 @@ export async function patch(path, change) {
   await request(path, { method: "PATCH", body: JSON.stringify(change) });
 }
 
-/**
- * Starts a repair, whose secret then goes with each of this tab's requests about it.
- * @param {object} repair
- * @returns {Promise<string>} Its id.
- */
-export async function startRepair(repair) {
-  const { id, owner } = await post("repairs", repair);
-  sessionStorage.setItem(`owner ${id}`, owner);
-  return id;
-}
-
 /** @param {string} path */
 export async function remove(path) {
   await request(path, { method: "DELETE" });
 }
 
+/**
+ * Starts a repair, whose secret then goes with each of this browser's requests about it.
+ * @param {object} repair
+ * @returns {Promise<string>} Its id.
+ */
+export async function startRepair(repair) {
+  const { id, owner } = await post("repairs", repair);
+  owners.keep(id, owner);
+  return id;
+}
+
 /** @param {number} milliseconds */
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
-
-/**
- * Passes on each event once, whatever happens to the connection, until the signal or a refusal.
- * @param {string} session
- * @param {{after: number, signal: AbortSignal, onEvent: (event: Row) => void}} options
- */
-export async function follow(session, { after, signal, onEvent }) {
-  const headers = { Accept: "text/event-stream" };
-  while (!signal.aborted) {
-    const silence = new AbortController();
-    const watch = () => setTimeout(() => silence.abort(), SILENCE_MS);
-    let timer = watch();
-    try {
-      const options = { headers, signal: AbortSignal.any([signal, silence.signal]) };
-      const { body } = await request(`sessions/${session}/events?after=${after}`, options);
-      const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
-      let rest = "";
-      for (let chunk; (chunk = (await reader?.read())?.value) !== undefined; ) {
-        clearTimeout(timer);
-        timer = watch();
-        rest += chunk;
-        if (!chunk.includes("\n")) continue;
-        const lines = rest.split("\n");
-        rest = lines.pop() ?? "";
-        for (const line of lines.filter((line) => line.startsWith("data: "))) {
-          const event = JSON.parse(line.slice("data: ".length));
-          after = event.seq;
-          if (!signal.aborted) onEvent(event);
-        }
-      }
-    } catch (error) {
-      if (error instanceof Refusal && error.status < 500) throw error;
-    } finally {
-      clearTimeout(timer);
-      silence.abort();
-    }
-    await pause(RETRY_MS);
-  }
-}
 
 /** `crypto.randomUUID` is missing on plain HTTP. */
 export function freshKey() {

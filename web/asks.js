@@ -1,9 +1,11 @@
 // The card of an approval or a question, and how it was settled.
 
 import { Refusal, post } from "./api.js";
-import { attempt, button, choice, facts, field, fill, h, visible } from "./dom.js";
+import { attempt, button, choice, facts, field, fill, h } from "./dom.js";
 import { link } from "./markdown.js";
 import { diffView } from "./output.js";
+import { settling, unsettle } from "./settling.js";
+import { visible } from "./wording.js";
 
 /** @type {Record<string, string>} */
 const DECISIONS = {
@@ -22,35 +24,43 @@ const DECIDERS = { policy: " by policy", engine: " by the engine", turn_end: ": 
 export function askCard(session) {
   const [about, controls] = [h("div"), h("div")];
   const node = h("section", { class: "card ask", tabindex: -1, hidden: true }, about, controls);
-  let isSettled = false;
+  /** @type {Resolution | undefined} */
+  let settled;
+  /** @type {Question[]} */
+  let questions = [];
 
   /** @param {Ask} ask */
   function show(ask) {
     /** @param {object} answer */
-    const send = (answer) =>
-      post(`sessions/${session}/approvals/${ask.id}`, answer).catch((error) => {
+    const send = (answer) => {
+      unsettle(document);
+      return post(`sessions/${session}/approvals/${ask.id}`, answer).catch((error) => {
         // Another tab was first, and its answer is on the way here.
         if (!(error instanceof Refusal && error.code === "ask_closed")) throw error;
       });
-    node.hidden = false;
+    };
+    const command = ask.script ?? ask.command;
+    [node.hidden, questions] = [false, ask.questions ?? []];
     node.ariaLabel = ask.title;
     fill(about, [
       h("h3", {}, ask.type === "question" ? "The agent asks" : visible(ask.title)),
-      ask.command && h("pre", { tabindex: 0 }, visible(ask.command)),
+      command && h("pre", { tabindex: 0 }, visible(command)),
       ask.diff && diffView(ask.diff),
       ask.input !== undefined && h("pre", { tabindex: 0 }, visible(JSON.stringify(ask.input, null, 2))),
       ask.url && h("p", {}, link(ask.url, [visible(ask.url)])),
       facts([
+        ["Files", ask.paths?.join("\n")],
         ["In", ask.cwd],
         ["Because", ask.reason],
       ]),
     ]);
-    if (!isSettled) controls.replaceChildren(form(ask, send));
+    if (settled) settle(settled);
+    else controls.replaceChildren(form(ask, send));
   }
 
   /** @param {Resolution} resolution */
-  function settle({ decision, by, answers, rule, message, timed_out }) {
-    isSettled = true;
+  function settle(resolution) {
+    const { decision, by, answers, rule, message, timed_out } = (settled = resolution);
     if (controls.contains(document.activeElement)) node.focus({ preventScroll: true });
     node.classList.add("settled");
     const matched = rule && (rule.command?.join(" ") ?? rule.path ?? rule.tool ?? rule.script ?? "");
@@ -60,9 +70,15 @@ export function askCard(session) {
         ? ` by the rule for ${visible(matched)}`
         : DECIDERS[by];
     const outcome = answers
-      ? `Answered: ${Object.values(answers).flat().join(", ")}`
+      ? "Answered"
       : (DECISIONS[decision] ?? decision) + (decider ?? "") + (message ? `: ${visible(message)}` : "");
-    controls.replaceChildren(h("p", { class: `outcome ${decision.startsWith("accept") ? "good" : ""}` }, outcome));
+    const asked = (/** @type {string} */ id) => questions.find((other) => other.id === id)?.question ?? id;
+    const order = (/** @type {string} */ id) => questions.findIndex((other) => other.id === id);
+    const given = Object.entries(answers ?? {}).sort(([a], [b]) => order(a) - order(b));
+    fill(controls, [
+      facts(given.map(([id, answer]) => [asked(id), [answer].flat().join(", ")])),
+      h("p", { class: `outcome ${decision.startsWith("accept") ? "good" : ""}` }, outcome),
+    ]);
   }
 
   return {
@@ -84,11 +100,11 @@ function form(ask, send) {
   const isFilledIn = questions.length > 0 || content !== null;
   const options = ask.options.filter(({ id }) => !(isFilledIn && id === "accept"));
   const buttons = options.map(({ id, label }) =>
-    button(label, () => send({ decision: id }), id === "accept" ? "primary" : ""),
+    settling(button(label, () => send({ decision: id }), id === "accept" ? "primary" : "")),
   );
   const node = h(
     "form",
-    {},
+    { class: "needs-host" },
     ...questions.map(({ node }) => node),
     content && field(ask.type === "form" ? "The form's values, as JSON" : "The tool's output", content),
     h("div", { class: "actions" }, isFilledIn && h("button", { class: "primary" }, "Answer"), ...buttons),
@@ -96,11 +112,20 @@ function form(ask, send) {
   node.addEventListener("submit", (event) => {
     event.preventDefault();
     attempt(() => {
-      if (content) return send({ content: ask.type === "form" ? JSON.parse(content.value) : content.value });
+      if (content) return send({ content: ask.type === "form" ? formValues(content.value) : content.value });
       return send({ answers: Object.fromEntries(questions.map(({ read }) => read())) });
     });
   });
   return node;
+}
+
+/** @param {string} text */
+function formValues(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new Error('Give the values as one JSON object, such as {"name": "Ada"}.');
+  }
 }
 
 /** @param {Question} asked */

@@ -1,19 +1,21 @@
 // The dialog that runs a detected build, with no agent, and offers a repair if it fails.
 
 import { get, startRepair } from "./api.js";
-import { attempt, button, choice, dialog, fill, h } from "./dom.js";
+import { dialog } from "./dialogs.js";
+import { attempt, button, choice, fill, h } from "./dom.js";
 import { placeFields } from "./hosts.js";
 import { Progress } from "./progress.js";
-import { PROVIDERS, buildLine, composeRepair } from "./repair.js";
+import { PROVIDERS, buildLine, commandField, composeRepair } from "./repair.js";
 
 const LINES = 400;
 
 export function runBuild() {
   const place = placeFields(() => attempt(detect));
   const [profiles, result] = [h("div"), h("div")];
+  const command = commandField();
   const offer = h("div", { class: "actions" });
   const run = button("Run the build", start, "primary");
-  const setup = h("fieldset", {}, place.node, profiles, h("div", { class: "actions" }, run));
+  const setup = h("fieldset", {}, place.node, profiles, command.node, h("div", { class: "actions" }, run));
   const node = dialog("Run a build", setup, result, offer);
   /** @type {Progress | undefined} */
   let progress;
@@ -34,18 +36,20 @@ export function runBuild() {
       ),
     );
     fill(profiles, choices.length > 0 ? choices : [h("p", {}, "No build was detected in this folder.")]);
-    run.disabled = choices.length === 0;
+    run.disabled = false;
   }
 
   async function start() {
     const profile = [...profiles.querySelectorAll("input")].find((input) => input.checked)?.value;
-    const repair = await startRepair({ ...place.read(), profile, check_only: true });
+    if (!profile && !command.input.value.trim()) throw new Error("Type the command that builds or tests this folder.");
+    const repair = await startRepair({ ...place.read(), ...command.or(profile), check_only: true });
     place.remember();
     const changed = () => {
       setup.disabled = !progress?.isOver;
+      node.dataset.loss = setup.disabled ? "Closing cancels the build." : "";
       const fixWith = (/** @type {string} */ engine) =>
         button(`Fix with ${PROVIDERS[engine]}…`, () =>
-          composeRepair("build", { engine, profile, failure: progress?.failure }),
+          composeRepair("build", { engine, profile, command: command.input.value, failure: progress?.failure }),
         );
       fill(
         offer,

@@ -1,21 +1,43 @@
 // Where a prompt is written: its text, its attachments, and how it is sent.
 
 import { freshKey, post } from "./api.js";
+import { encode } from "./attachments.js";
+import { completion } from "./completion.js";
 import { attempt, button, fill, h } from "./dom.js";
+import { settling } from "./settling.js";
+import { store } from "./store.js";
+import { turnOptions } from "./turn-options.js";
 
-/** Browsers' other names for what engines carry. @type {Record<string, string>} */
-const ALIASES = { "audio/x-wav": "audio/wav", "audio/x-m4a": "audio/mp4", "audio/mp3": "audio/mpeg" };
-
-/** Each session's unsent attachments, which are too large for the browser's storage. @type {Map<string, {name: string, data: string}[]>} */
+/** Each session's unsent attachments, which are too large for the browser's storage. @type {Map<string, Upload[]>} */
 const unsent = new Map();
 
 /**
- * @param {Summary} session
- * @param {Host | undefined} host
- * @param {() => void} onSent
+ * @param {HTMLTextAreaElement} box
+ * @param {(event: KeyboardEvent) => void} send
  */
-export function composer(session, host, onSent) {
-  const engine = host?.engines.find(({ engine }) => engine === session.engine);
+export function sendsOnEnter(box, send) {
+  box.addEventListener("keydown", (event) => {
+    // On a phone, Enter is the only way to a new line.
+    if (
+      event.key !== "Enter" ||
+      event.shiftKey ||
+      event.isComposing ||
+      event.defaultPrevented ||
+      matchMedia("(pointer: coarse)").matches
+    )
+      return;
+    event.preventDefault();
+    send(event);
+  });
+}
+
+/**
+ * @param {Summary} session
+ * @param {(accepted: Schemas["Accepted"], text: string) => void} onSent
+ * @param {() => string | undefined} running The turn that the screen shows as running.
+ */
+export function composer(session, onSent, running) {
+  const [host, engine] = [store.host(session.host), store.engineOf(session)];
   const path = `sessions/${session.id}`;
   const saved = `draft ${session.id}`;
   const { text: draft = "", files = [], ...kept } = JSON.parse(sessionStorage.getItem(saved) ?? "{}");
@@ -30,7 +52,8 @@ export function composer(session, host, onSent) {
   const text = h("textarea", { rows: 1, "aria-label": "Message", placeholder: `Message ${session.engine}` }, draft);
   const chips = h("div", { class: "chips" });
   const picker = h("input", { type: "file", multiple: true, hidden: true });
-  const stop = button("Stop", () => post(`${path}/interrupt`), "danger");
+  const [choices, completer] = [turnOptions(session, changed), completion(session, text)];
+  const stop = settling(button("Stop", interrupt, "danger"));
   const steer = button("Steer", () => send("steer"));
   const submit = button("Send", () => send("queue"), "primary");
   steer.title = "Join the running turn (Ctrl+Enter)";
@@ -38,12 +61,18 @@ export function composer(session, host, onSent) {
     "div",
     { class: "actions" },
     button("Attach", () => picker.click(), "quiet"),
+    ...choices.buttons,
     h("span", { class: "gap" }),
     stop,
     steer,
     submit,
   );
-  const node = h("div", { class: "composer" }, chips, text, actions, picker);
+  const node = h("div", { class: "composer" }, completer.node, chips, text, choices.node, actions, picker);
+
+  function interrupt() {
+    settling(stop);
+    return post(running() ? `${path}/turns/${running()}/interrupt` : `${path}/interrupt`);
+  }
 
   function changed() {
     key = freshKey();
@@ -62,7 +91,7 @@ export function composer(session, host, onSent) {
     fill(chips, attachments.map(chip));
   }
 
-  /** @param {{name: string, data: string}} attachment */
+  /** @param {Upload} attachment */
   function chip(attachment) {
     const detach = () => {
       attachments = attachments.filter((other) => other !== attachment);
@@ -77,11 +106,12 @@ export function composer(session, host, onSent) {
   /** The draft is kept until the server has it. @param {string} mode */
   function send(mode) {
     const sendNow = async () => {
-      const prompt = { text: text.value, attachments, key, mode };
+      const prompt = { text: text.value, attachments, key, mode, ...(mode === "queue" && choices.read()) };
       if (prompt.text.trim() === "" && attachments.length === 0) return;
       [inFlight, text.value] = [prompt.text, ""];
       try {
-        await post(`${path}/prompts`, prompt);
+        const skills = await completer.skillsIn(prompt.text);
+        onSent(await post(`${path}/prompts`, { ...prompt, ...(skills.length > 0 && { skills }) }), prompt.text);
       } catch (error) {
         text.value = inFlight + text.value;
         throw error;
@@ -89,8 +119,8 @@ export function composer(session, host, onSent) {
         inFlight = "";
       }
       attachments = attachments.filter((attachment) => !prompt.attachments.includes(attachment));
+      if (mode === "queue") choices.sent();
       changed();
-      onSent();
     };
     text.focus();
     return (sending = sending.then(() => attempt(sendNow)));
@@ -109,12 +139,7 @@ export function composer(session, host, onSent) {
   }
 
   text.addEventListener("input", changed);
-  text.addEventListener("keydown", (event) => {
-    // On a phone, Enter is the only way to a new line.
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(pointer: coarse)").matches) return;
-    event.preventDefault();
-    send((event.ctrlKey || event.metaKey) && !steer.hidden ? "steer" : "queue");
-  });
+  sendsOnEnter(text, (event) => send((event.ctrlKey || event.metaKey) && !steer.hidden ? "steer" : "queue"));
   text.addEventListener("paste", (event) => {
     const pasted = event.clipboardData;
     // A spreadsheet puts a picture of its cells beside their text.
@@ -129,7 +154,7 @@ export function composer(session, host, onSent) {
 
   /** @param {Summary} session */
   function update({ status, held }) {
-    stop.hidden = status === "idle" || (status === "queued" && held !== null);
+    stop.hidden = store.isAway(session) || status === "idle" || (status === "queued" && held !== null);
     steer.hidden = stop.hidden || !engine?.abilities.includes("steer");
     submit.textContent = status === "idle" ? "Send" : "Queue";
   }
@@ -138,26 +163,4 @@ export function composer(session, host, onSent) {
   if (files.length > attachments.length)
     chips.append(h("span", { class: "note bad" }, `The reload dropped ${files.join(", ")}. Attach again.`));
   return { node, attach, update, focus: () => text.focus() };
-}
-
-/**
- * A file as base64, unless the engine could not take it.
- * @param {File} file
- * @param {Engine | undefined} engine
- * @param {number} limit
- * @returns {Promise<string>}
- */
-async function encode(file, engine, limit) {
-  if (file.size > limit) throw new Error(`${file.name} is larger than ${(limit / 2 ** 20).toLocaleString()} MiB.`);
-  const start = new Uint8Array(await file.slice(0, 4096).arrayBuffer());
-  const isText = file.type !== "application/pdf" && (!start.includes(0) || start[0] + start[1] === 0xff + 0xfe);
-  if (engine && !isText && !engine.media.includes(ALIASES[file.type] ?? file.type)) {
-    const kinds = ["text", ...engine.media.map((type) => type.split("/")[1].toUpperCase())];
-    throw new Error(`${engine.engine} cannot take ${file.name}. It takes ${kinds.join(", ")}.`);
-  }
-  const reader = new FileReader();
-  reader.readAsDataURL(file);
-  await new Promise((resolve) => reader.addEventListener("loadend", resolve));
-  if (typeof reader.result !== "string") throw new Error(`${file.name} cannot be read.`);
-  return reader.result.split(",")[1] ?? "";
 }

@@ -1,5 +1,7 @@
 // Builds the page's nodes. Text only ever becomes text nodes: nothing here parses HTML.
 
+import { messageOf, visible } from "./wording.js";
+
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
@@ -36,7 +38,7 @@ export function button(label, action, className = "") {
   const node = h("button", { type: "button", class: className }, label);
   node.addEventListener("click", async () => {
     // `disabled` would drop the keyboard's focus.
-    if (node.ariaBusy) return;
+    if (node.ariaBusy || node.ariaDisabled) return;
     node.ariaBusy = "true";
     await attempt(action);
     node.ariaBusy = null;
@@ -53,18 +55,21 @@ export async function attempt(action) {
   }
 }
 
-/** @param {unknown} error */
-export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
-
 let toastTimer = 0;
 
-/** Shows a message in the open dialog, else over the page. @param {string} message */
+/** Shows a failure in the open dialog, else over the page. @param {string} message */
 export function complain(message) {
-  const place = document.querySelector("dialog[open] .complaint") ?? document.getElementById("toast");
-  if (!place) return;
-  place.textContent = message;
+  const place = document.querySelector("dialog[open] .complaint");
+  if (place) place.textContent = message;
+  else toast(h("span", { class: "bad" }, message));
+}
+
+/** @param {Child[]} content */
+export function toast(...content) {
+  const place = document.getElementById("toast");
+  if (place) fill(place, content);
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => document.getElementById("toast")?.replaceChildren(), 8000);
+  toastTimer = setTimeout(() => place?.replaceChildren(), 8000);
 }
 
 /** Tells a screen reader. @param {string} message */
@@ -97,34 +102,15 @@ export function facts(pairs) {
   return h("dl", { class: "facts" }, ...rows);
 }
 
-/**
- * Opens a modal dialog in place of any other. It leaves the page when it closes.
- * @param {string} title
- * @param {Child[]} content
- */
-export function dialog(title, ...content) {
-  closeDialog();
-  const close = button("✕", () => node.close(), "quiet");
-  close.ariaLabel = "Close";
-  const complaint = h("p", { class: "complaint", role: "alert" });
-  const node = h("dialog", { "aria-label": title }, h("header", {}, h("h2", {}, title), close), ...content, complaint);
-  node.addEventListener("close", () => node.remove());
-  node.addEventListener("input", () => complaint.replaceChildren());
-  document.body.append(node);
-  node.showModal();
-  return node;
-}
+/** @param {Child[]} buttons */
+export const actions = (...buttons) => h("div", { class: "actions" }, ...buttons);
 
-/**
- * Shows the characters that would hide or reorder what a person is asked to approve.
- * @param {string} text
- */
-export function visible(text) {
-  return text.replace(
-    /[^\P{C}\n\t\u200d]/gu,
-    (sign) => `⟨U+${sign.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}⟩`,
-  );
-}
+/** @type {(text: string, tone?: string) => HTMLElement} */
+export const note = (text, tone = "") => h("p", { class: `note ${tone}` }, text);
+
+/** @type {(choices: [string, string][], chosen?: string | null) => HTMLOptionElement[]} */
+export const options = (choices, chosen) =>
+  choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label));
 
 /** Runs `work` at the next frame, once however often it is asked for. @param {() => void} work */
 export function eachFrame(work) {
@@ -139,23 +125,38 @@ export function eachFrame(work) {
   };
 }
 
-/** @param {HTMLElement} scroller */
-export const isAtEnd = (scroller) => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 48;
-
 /**
- * Tells at each scroll whether the reader keeps to the end.
- * @param {HTMLElement} scroller
- * @param {() => boolean} wasPinned
- * @param {(isPinned: boolean) => void} onScroll
+ * Makes `parent` look as if it had these children, and keeps the nodes that it can. So a selection, the focus and
+ * a sideways scroll last. Listeners are not carried over.
+ * @param {Element} parent
+ * @param {Child[]} children
  */
-export function watchPin(scroller, wasPinned, onScroll) {
-  let lastTop = 0;
-  scroller.addEventListener("scroll", () => {
-    // Content that grows moves the end away too, and that is not the reader leaving it.
-    const isPinned = isAtEnd(scroller) || (wasPinned() && scroller.scrollTop >= lastTop);
-    lastTop = scroller.scrollTop;
-    onScroll(isPinned);
+export function morph(parent, children) {
+  const wanted = children.flatMap((child) => (!child ? [] : typeof child === "string" ? new Text(child) : child));
+  const present = [...parent.childNodes];
+  wanted.forEach((node, at) => {
+    const old = present[at];
+    if (!old) parent.append(node);
+    else if (old.isEqualNode(node)) return;
+    else if (old instanceof Text && node instanceof Text && node.data.startsWith(old.data))
+      old.appendData(node.data.slice(old.length));
+    else if (old instanceof Element && old.cloneNode().isEqualNode(node.cloneNode())) morph(old, [...node.childNodes]);
+    else old.replaceWith(node);
   });
+  present.slice(wanted.length).forEach((old) => old.remove());
 }
 
-export const closeDialog = () => document.querySelectorAll("dialog").forEach((node) => node.close());
+/**
+ * Gives a function that fills `parent` only when its key differs from the last one.
+ * @param {Element} parent
+ * @returns {(key: unknown, make: () => Child[]) => void}
+ */
+export function redrawer(parent) {
+  /** @type {string | undefined} */
+  let drawn;
+  return (key, make) => {
+    if (drawn === JSON.stringify([key])) return;
+    drawn = JSON.stringify([key]);
+    fill(parent, make());
+  };
+}

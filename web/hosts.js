@@ -1,53 +1,64 @@
-// The machines that can run sessions, and the fields that choose a place on one.
+// The fields that choose a place on one of the hosts.
 
-import { get } from "./api.js";
-import { field, fill, h } from "./dom.js";
+import { field, fill, h, morph, options, redrawer } from "./dom.js";
+import { store } from "./store.js";
 
-/** @type {Host[]} */
-let known = [];
-
-export const hosts = {
-  async refresh() {
-    known = (await get("hosts")).hosts;
-  },
-  all: () => known,
-  areOfHub: () => known.every((host) => host.capacity !== undefined),
-  areSeveral: () => known.length > 1,
-  /** @param {string} name */
-  named: (name) => known.find((host) => host.name === name),
-};
+let lists = 0;
 
 /** @param {Host | undefined} host */
 export const takesRepairs = (host) => ["ask", "unrestricted"].includes(host?.max_posture ?? "");
 
 /**
- * Fields for a host and a folder. They begin with the place that was used last.
+ * Fields for a host and a folder. They begin with the place that was used last, and `update` brings in the hosts as they are.
  * @param {(event: Event) => void} onChange
  */
 export function placeFields(onChange) {
-  const last = JSON.parse(sessionStorage.getItem("place") ?? "{}");
-  const names = known.filter((host) => host.online && !host.draining).map(({ name }) => name);
-  const host = h("select", {}, ...names.map((name) => h("option", { selected: name === last.host }, name)));
+  const last = JSON.parse(localStorage.getItem("place") ?? "{}");
+  const [host, allowed] = [h("select"), h("datalist", { id: `folders-${++lists}` })];
   const folder = h("input", {
     type: "text",
-    list: "folders",
+    list: allowed.id,
     required: true,
     spellcheck: "false",
     autocapitalize: "off",
   });
-  const allowed = h("datalist", { id: "folders" });
+  const [hostField, folderField, lack] = [
+    field("Host", host),
+    field("Folder", folder),
+    h("p", { class: "note warn lack" }),
+  ];
+  const redraw = redrawer(host);
   const read = () => ({ host: host.value, cwd: folder.value.trim() });
-  const hostChanged = () => {
-    const folders = hosts.named(host.value)?.allow ?? [];
+
+  function hostChanged() {
+    const folders = store.host(host.value)?.allow ?? [];
     fill(
       allowed,
       folders.map((value) => h("option", { value })),
     );
     folder.value = host.value === last.host ? last.cwd : (folders[0] ?? "");
-  };
-  hostChanged();
+  }
+
+  function update() {
+    const names = store.hosts.filter((host) => host.online && !host.draining).map(({ name }) => name);
+    const before = host.value;
+    redraw(names, () =>
+      options(
+        names.map((name) => [name, name]),
+        before || last.host,
+      ),
+    );
+    if (host.value !== before) hostChanged();
+    [hostField.hidden, folderField.hidden] = [names.length === 0 || store.hosts.length < 2, names.length === 0];
+    morph(lack, [
+      names.length === 0 &&
+        "No host is online, so nothing can start. Run turnwire host on a machine that has the code.",
+    ]);
+  }
+
+  update();
   host.addEventListener("change", hostChanged);
-  const node = h("div", { class: "row" }, hosts.areSeveral() && field("Host", host), field("Folder", folder), allowed);
+  const node = h("div", { class: "row" }, hostField, folderField, allowed, lack);
   node.addEventListener("change", onChange);
-  return { node, read, remember: () => sessionStorage.setItem("place", JSON.stringify(read())) };
+  return { node, read, update, remember: () => localStorage.setItem("place", JSON.stringify(read())) };
 }

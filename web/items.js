@@ -2,14 +2,17 @@
 
 import { post } from "./api.js";
 import { askCard } from "./asks.js";
-import { button, fill, h, isAtEnd, visible } from "./dom.js";
-import { markdown } from "./markdown.js";
-import { deltaText, diffView, plain } from "./output.js";
+import { deltas } from "./deltas.js";
+import { button, fill, h, note } from "./dom.js";
+import { showMarkdown } from "./markdown.js";
+import { links } from "./router.js";
+import { toolCard, toolKey } from "./tool-card.js";
 import { verdictCard } from "./verdict.js";
-import { changesView, goBack, rewoundView } from "./work.js";
+import { changeCount, localTime, visible, worded } from "./wording.js";
+import { fileList, goBack, rewoundView } from "./work.js";
 
-/** The most characters that are kept of a command that is still running. */
-const LIVE_OUTPUT = 200_000;
+/** A longer prompt may get a scroll bar, which the keyboard must reach. */
+const MAY_SCROLL_CHARS = 100;
 /** @type {Record<string, string>} */
 export const STAGES = {
   reproduce: "Running the build",
@@ -46,7 +49,7 @@ export function itemOf(event) {
     case "tool_call":
     case "tool_delta":
     case "tool_result":
-      return [`tool ${scope} ${event.payload.id}`, tool];
+      return [toolKey(event, event.payload.id), toolCard];
     case "approval_request":
     case "approval_resolved":
       return [`ask ${event.payload.id}`, () => askCard(event.session)];
@@ -56,6 +59,15 @@ export function itemOf(event) {
     case "usage":
     case "usage_update":
       return [`usage ${scope}`, newest];
+    case "notice":
+      return event.payload.code === "attachment_dropped" && event.turn
+        ? [promptKey(event), prompt]
+        : [`event ${event.seq}`, newest];
+    // A result repeats the error that ended its turn.
+    case "error":
+      return [`failure ${scope} ${event.turn ? event.payload.message : event.seq}`, newest];
+    case "turn_result":
+      return [`failure ${scope} ${event.payload.error}`, newest];
     default:
       return [`event ${event.seq}`, newest];
   }
@@ -73,41 +85,30 @@ export const speechKey = (event, id) => `speech ${event.turn} ${event.agent} ${i
 /** @returns {Item} */
 export function prompt() {
   const node = h("div", { class: "prompt", hidden: true });
+  const warnings = h("div");
   return {
     node,
     take(event) {
+      if (event.kind === "notice") warnings.append(note(worded(event.payload.message), "warn"));
       if (event.kind !== "input") return;
-      const { text, attachments } = event.payload;
+      const { text, attachments, skills = [], review } = event.payload;
       const withdraw = button(
         "Withdraw",
         () => post(`sessions/${event.session}/turns/${event.turn}/interrupt`),
-        "quiet",
+        "quiet needs-host",
       );
       node.hidden = false;
       fill(node, [
         h("span", { class: "unseen" }, "You: "),
-        text && h("p", { class: "plain" }, text),
+        text && h("p", { class: "plain", tabindex: text.length > MAY_SCROLL_CHARS && 0 }, text),
         ...attachments.map(({ name }) => h("span", { class: "chip" }, name)),
-        h("footer", {}, "Queued", withdraw),
-        button("Go back…", () => goBack(event.session, event.turn ?? ""), "quiet back"),
+        ...skills.map((name) => h("span", { class: "chip" }, `Skill: ${name}`)),
+        review && h("span", { class: "chip" }, "Review"),
+        warnings,
+        h("div", { class: "queued" }, "Queued", withdraw),
+        button("Go back…", () => goBack(event.session, event.turn ?? ""), "quiet back needs-host"),
       ]);
     },
-  };
-}
-
-/** Joins deltas that come after those so far, or before them. */
-function deltas() {
-  let [text, first] = ["", Infinity];
-  return {
-    /**
-     * @param {number} seq
-     * @param {string} more
-     */
-    add(seq, more, limit = Infinity) {
-      text = (seq < first ? more + text : text + more).slice(-limit);
-      first = Math.min(first, seq);
-    },
-    text: () => text,
   };
 }
 
@@ -125,42 +126,8 @@ function speech() {
     draw() {
       node.classList.toggle("live", !whole);
       node.classList.toggle("commentary", whole?.phase === "commentary");
-      fill(node, [...markdown(whole?.text ?? heard.text()), whole?.partial && h("p", { class: "note" }, "Cut short")]);
-    },
-  };
-}
-
-/** @returns {Item} */
-function tool() {
-  const [title, state, given, output] = [h("code"), h("span"), h("div"), h("pre", { tabindex: 0 })];
-  const node = h("details", { class: "tool" }, h("summary", {}, title, state), given, output);
-  const heard = deltas();
-  /** @type {Payloads["tool_result"] | undefined} */
-  let result;
-  return {
-    node,
-    take(event) {
-      if (event.kind === "tool_result") result = event.payload;
-      else if (event.kind === "tool_delta" && !result) heard.add(event.seq, deltaText(event.payload), LIVE_OUTPUT);
-      else if (event.kind === "tool_call") {
-        const { tool } = event.payload;
-        const input = /** @type {ToolInput} */ (event.payload.input);
-        title.textContent = title.title = visible(
-          tool === "command" ? `$ ${input?.command ?? event.payload.title}` : event.payload.title,
-        );
-        node.open = ["command", "file_change"].includes(tool);
-        if (typeof input?.diff === "string") given.append(diffView(input.diff));
-        else if (!node.open && Object.keys(input ?? {}).length > 0)
-          given.append(h("pre", { tabindex: 0 }, JSON.stringify(input, null, 2)));
-      }
-    },
-    draw() {
-      const follows = !result && isAtEnd(output);
-      title.textContent ||= "An earlier call";
-      state.textContent = !result ? "running" : result.exit_code ? `exit code ${result.exit_code}` : result.status;
-      state.className = `state ${!result ? "busy" : result.status === "failed" ? "bad" : ""}`;
-      output.textContent = plain(result?.output ?? heard.text()).trimEnd();
-      if (follows) output.scrollTop = output.scrollHeight;
+      node.classList.toggle("partial", whole?.partial === true);
+      showMarkdown(node, whole?.text ?? heard.text());
     },
   };
 }
@@ -181,25 +148,50 @@ function newest() {
   };
 }
 
+/** @param {string} text */
+const prose = (text) => showMarkdown(h("div", { class: "speech" }), text);
+
+/** @param {Payloads["review"]} review */
+function reviewCard({ findings }) {
+  const finding = (/** @type {Schemas["ReviewFinding"]} */ { priority, title, file, start_line, end_line }) =>
+    h(
+      "li",
+      {},
+      h("span", { class: `chip ${priority < 2 ? "bad" : ""}` }, `P${priority}`),
+      visible(title),
+      h("small", {}, `${visible(file)}:${start_line}${end_line > start_line ? `-${end_line}` : ""}`),
+    );
+  return h(
+    "section",
+    { class: "card findings" },
+    h("h3", {}, findings.length > 0 ? "Findings" : "No findings"),
+    fill(h("ul"), findings.map(finding)),
+  );
+}
+
 /**
- * @param {string} text
- * @param {string} [tone]
+ * @param {Payloads["diff"]} changes
+ * @param {string} link
  */
-const note = (text, tone = "") => h("p", { class: `note ${tone}` }, text);
+function changesCard({ files = [] }, link) {
+  const lines = files.map(({ status, path, note }) => `${status} ${path}${note ? ` (${note})` : ""}`);
+  const heading = h(
+    "div",
+    { class: "heading" },
+    h("h3", {}, changeCount(files)),
+    h("a", { href: link, class: "needs-host" }, "Review this turn"),
+  );
+  return files.length > 0 && h("section", { class: "card" }, heading, fileList(lines, 8));
+}
 
 /**
  * @param {Row} event
  * @returns {Child}
  */
-function single({ kind, payload }) {
+function single({ kind, payload, session, turn }) {
   switch (kind) {
     case "thought":
-      return h(
-        "details",
-        { class: "thought" },
-        h("summary", {}, "Thought"),
-        fill(h("div", { class: "speech" }), markdown(payload.text)),
-      );
+      return h("details", { class: "thought" }, h("summary", {}, "Thought"), prose(payload.text));
     case "plan": {
       const steps = payload.steps.map(({ step, status }) =>
         h("li", { class: status }, step, h("span", { class: "unseen" }, `, ${status.replace("_", " ")}`)),
@@ -207,10 +199,11 @@ function single({ kind, payload }) {
       return h("section", { class: "card plan" }, h("h3", {}, "Plan"), fill(h("ol"), steps));
     }
     case "diff":
-      return (
-        payload.diff &&
-        h("details", { class: "tool" }, h("summary", {}, "All changes of this turn"), changesView(payload))
-      );
+      return changesCard(payload, links.review(session, turn));
+    case "review":
+      return reviewCard(payload);
+    case "proposed_plan":
+      return note("That is a plan, and nothing was edited. Your next message can have it carried out.");
     case "rewound":
       return rewoundView(payload);
     case "usage":
@@ -232,17 +225,19 @@ function single({ kind, payload }) {
         `${payload.engine} ${payload.version} ${payload.resumed ? "resumed" : "started"}. ${payload.posture_note ?? ""}`,
       );
     case "notice":
-      return note(payload.message);
+      return note(worded(payload.message));
     case "error":
-      return note(payload.message, "bad");
+      return note(worded(payload.message), "bad");
     case "request_refused":
       return note(`A request was refused: ${payload.reason}`, "warn");
     case "turn_result":
       return (
         payload.status !== "completed" &&
         note(
-          [ENDINGS[payload.status] ?? payload.status, payload.error].filter(Boolean).join(": ") +
-            (payload.resets_at ? ` It resets at ${new Date(payload.resets_at).toLocaleString()}.` : ""),
+          [ENDINGS[payload.status] ?? payload.status, worded(payload.error ?? "")].filter(Boolean).join(": ") +
+            (payload.resets_at && !payload.error?.includes(payload.resets_at)
+              ? ` It resets at ${localTime(payload.resets_at)}.`
+              : ""),
           payload.error && "bad",
         )
       );

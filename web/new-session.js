@@ -1,112 +1,104 @@
-// The dialog that makes a session.
+// The form that makes a session: on the overview with its first prompt, or in a dialog without.
 
-import { freshKey, get, post } from "./api.js";
-import { attempt, choice, dialog, field, fill, h } from "./dom.js";
+import { Refusal, freshKey, post } from "./api.js";
+import { modelField, postureField } from "./choices.js";
+import { sendsOnEnter } from "./composer.js";
+import { dialog } from "./dialogs.js";
+import { actions, button, choice, field, h, options, redrawer, toast } from "./dom.js";
 import { engineHelp } from "./engines.js";
-import { hosts, placeFields } from "./hosts.js";
-
-/** @type {Record<string, [string, string]>} */
-const POSTURES = {
-  converse: ["Converse", "It only talks."],
-  "read-local": ["Read", "It reads files, and changes nothing."],
-  "workspace-write": ["Write", "It edits and runs inside the folder, with no network."],
-  ask: ["Ask", "It works inside the folder, and asks you before anything more."],
-  unrestricted: ["Unrestricted", "It does anything that you can, unasked."],
-};
+import { placeFields } from "./hosts.js";
+import { ifStillHere, links } from "./router.js";
+import { store } from "./store.js";
 
 export function newSession() {
-  // Drawing again as the folder loses the focus would swallow the click that took it.
-  const place = placeFields(({ target }) => target instanceof HTMLSelectElement && showEngines());
-  const [engine, help, postures, models] = [h("select"), h("div"), h("div"), h("datalist", { id: "models" })];
-  const model = h("input", { type: "text", list: "models", placeholder: "The engine's default", spellcheck: "false" });
-  const worktree = h("input", { type: "checkbox" });
-  const create = h("button", { class: "primary" }, "Create");
-  const form = h(
-    "form",
-    {},
-    h("div", { class: "row" }, field("Engine", engine), field("Model", model)),
-    help,
-    place.node,
-    h("fieldset", {}, h("legend", {}, "Posture"), postures),
+  const closed = new AbortController();
+  const node = dialog("New session", sessionForm(false, closed.signal));
+  node.addEventListener("close", () => closed.abort());
+  node.querySelector("select")?.focus();
+}
+
+/**
+ * @param {boolean} hasPrompt
+ * @param {AbortSignal} signal
+ */
+export function sessionForm(hasPrompt, signal) {
+  const place = placeFields(() => update());
+  const [engine, help, worktree] = [h("select"), h("div"), h("input", { type: "checkbox" })];
+  const chosen = () => ({ host: place.read().host, engine: engine.value });
+  const [posture, model] = [postureField("read-local"), modelField("The engine's default", chosen)];
+  const text = h("textarea", { rows: 2, "aria-label": "First message", placeholder: "Describe a task" });
+  const create = button(hasPrompt ? "Start" : "Create", submit, "primary");
+  const [redrawEngines, redrawHelp] = [redrawer(engine), redrawer(help)];
+  const basics = h("div", { class: "row" }, field("Engine", engine), posture.node);
+  const rest = [
+    model.node,
     choice(worktree, "In a worktree of its own", "It works on its own branch, and leaves your checkout alone."),
-    models,
-    h("div", { class: "actions" }, create),
+  ];
+  /** A second try with the same settings makes no second session, and one with others never gets the first. */
+  let tried = { settings: "", id: "" };
+
+  function update() {
+    place.update();
+    const engines = store.host(place.read().host)?.engines ?? [];
+    const wanted = engine.value || engines.find(({ installed }) => installed)?.engine;
+    redrawEngines(engines, () =>
+      options(
+        engines.map(({ engine }) => [engine, engine]),
+        wanted,
+      ),
+    );
+    const found = store.engineOf(chosen());
+    redrawHelp(found, () => {
+      posture.offer(found);
+      const missing = { code: "engine_missing", message: `${engine.value} is not installed.` };
+      return [
+        found?.installed === false && engineHelp(chosen(), missing),
+        found?.postures.length === 0 && "This server allows the engine no posture.",
+      ];
+    });
+    basics.hidden = !found;
+    create.disabled = !found?.installed || found.postures.length === 0;
+  }
+
+  async function submit() {
+    if (hasPrompt && !text.value.trim()) return text.focus();
+    const go = ifStillHere();
+    const spec = {
+      ...place.read(),
+      ...chosen(),
+      posture: posture.read(),
+      model: model.read(),
+      worktree: worktree.checked ? {} : null,
+    };
+    const [prompt, settings] = [text.value, JSON.stringify([spec, text.value])];
+    const isRetry = tried.settings === settings;
+    if (!isRetry) tried = { settings, id: `s_${freshKey()}` };
+    const { id } = tried;
+    await post("sessions", { id, ...spec }).catch((error) => {
+      if (!(isRetry && error instanceof Refusal && error.code === "conflict" && error.message.includes(id)))
+        throw error;
+    });
+    if (hasPrompt) await post(`sessions/${id}/prompts`, { text: prompt, key: "first" });
+    if (hasPrompt) sessionStorage.removeItem("first message");
+    place.remember();
+    if (!go(links.session(id))) toast(h("a", { href: links.session(id) }, "Your new session is ready."));
+  }
+
+  engine.addEventListener("change", update);
+  store.watch(update, signal);
+  if (!hasPrompt) return h("div", {}, basics, posture.meaning, help, place.node, ...rest, actions(create));
+
+  text.value = sessionStorage.getItem("first message") ?? "";
+  text.addEventListener("input", () => sessionStorage.setItem("first message", text.value));
+  sendsOnEnter(text, () => create.click());
+  const more = h("details", {}, h("summary", {}, "More"), ...rest);
+  return h(
+    "div",
+    { class: "starter" },
+    text,
+    h("div", { class: "row" }, place.node, basics, create),
+    posture.meaning,
+    help,
+    more,
   );
-  const engines = () => hosts.named(place.read().host)?.engines ?? [];
-  const chosen = () => engines().find((other) => other.engine === engine.value);
-  const posture = () => new FormData(form).get("posture");
-
-  function showEngines() {
-    const wanted = engine.value || engines().find(({ installed }) => installed)?.engine;
-    fill(
-      engine,
-      engines().map((other) => h("option", { selected: other.engine === wanted }, other.engine)),
-    );
-    showEngine();
-  }
-
-  function showEngine() {
-    const offered = chosen()?.postures ?? [];
-    const wanted = [posture(), "read-local", offered[0]?.posture].find((name) =>
-      offered.some((other) => other.posture === name),
-    );
-    const choices = offered.map(({ posture, note }) => {
-      const [label, meaning] = POSTURES[posture] ?? [posture, ""];
-      return choice(
-        h("input", { type: "radio", name: "posture", value: posture, checked: posture === wanted }),
-        label,
-        note ?? meaning,
-      );
-    });
-    fill(postures, choices.length > 0 ? choices : ["This server allows the engine no posture."]);
-    const recheck = () => hosts.refresh().then(showEngines);
-    fill(help, [
-      chosen()?.installed === false &&
-        engineHelp(
-          place.read().host,
-          engine.value,
-          { code: "engine_missing", message: `${engine.value} is not installed.` },
-          recheck,
-        ),
-    ]);
-    create.disabled = !chosen()?.installed || offered.length === 0;
-    models.replaceChildren();
-  }
-
-  engine.addEventListener("change", showEngine);
-  model.addEventListener("focus", async () => {
-    if (models.hasChildNodes() || !chosen()?.abilities.includes("models")) return;
-    // These are only suggestions.
-    /** @type {{models: {id: string, description: string}[]}} */
-    const catalogue = await get(`engines/${engine.value}/models`, { host: place.read().host }).catch(() => ({
-      models: [],
-    }));
-    fill(
-      models,
-      catalogue.models.map(({ id, description }) => h("option", { value: id }, description)),
-    );
-  });
-  // With an id of our own, a second press makes no second session.
-  const id = `s_${freshKey()}`;
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    attempt(async () => {
-      await post("sessions", {
-        id,
-        ...place.read(),
-        engine: engine.value,
-        posture: posture(),
-        model: model.value.trim() || null,
-        worktree: worktree.checked ? {} : null,
-      }).catch((error) => {
-        if (error.code !== "conflict") throw error;
-      });
-      place.remember();
-      node.close();
-      location.hash = id;
-    });
-  });
-  showEngines();
-  const node = dialog("New session", form);
-  engine.focus();
 }

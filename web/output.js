@@ -1,6 +1,7 @@
 // Shows what programs produce: a command's output, and diffs.
 
-import { fill, h, visible } from "./dom.js";
+import { fill, h } from "./dom.js";
+import { visible } from "./wording.js";
 
 const COLOURED_LINES = 5000;
 // eslint-disable-next-line no-control-regex -- escape sequences are the very thing to match

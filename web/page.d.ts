@@ -23,6 +23,20 @@ type Payloads = { [Each in Row as Each["kind"]]: Each["payload"] };
 /** The keys of a tool call's `input` that the page reads. */
 type ToolInput = { command?: string; diff?: string; stage?: string } | null;
 
+type OpenAsk = Ask & { session: string };
+type Upload = { name: string; data: string };
+
+/** What the server makes of Markdown. */
+type Token = "close" | { text: string } | { open: [string, string | null] };
+
+type Route =
+  | { screen: "home" | "engines" }
+  | { screen: "search"; query: URLSearchParams }
+  | { screen: "session" | "review"; id: string; turn?: string };
+
+/** A line of a patch, with its numbers in the old file and the new. A hunk's heading has neither. */
+type PatchLine = { kind: "hunk" | "same" | "added" | "removed"; text: string; old?: number; new?: number };
+
 type Child = Node | string | false | null | undefined;
 
 /** One thing in a transcript. It takes its events in any order, and `draw` shows what it has. */

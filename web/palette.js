@@ -1,9 +1,12 @@
 // The command palette.
 
-import { attempt, choice, dialog, field, fill, h } from "./dom.js";
+import { pause } from "./api.js";
+import { dialog } from "./dialogs.js";
+import { attempt, choice, field, fill, h } from "./dom.js";
 
 const MODES = ["fuzzy", "substring", "regex"];
 const SHOWN = 50;
+const TYPING_MS = 200;
 
 /**
  * Rates a name: lower is better, and `null` is no match. It throws for a bad regular expression.
@@ -32,8 +35,11 @@ function rater(query, mode, mindsCase) {
   };
 }
 
-/** @param {Command[]} commands */
-export function palette(commands) {
+/**
+ * @param {Command[]} commands
+ * @param {(words: string) => Promise<Command[]>} findMore Those that only the server knows.
+ */
+export function palette(commands, findMore) {
   const saved = JSON.parse(localStorage.getItem("palette") ?? "{}");
   const query = h("input", {
     type: "text",
@@ -59,6 +65,8 @@ export function palette(commands) {
   /** @type {Command[]} */
   let found = [];
   let active = 0;
+  /** @type {Command[]} */
+  let more = [];
 
   function search() {
     localStorage.setItem("palette", JSON.stringify({ mode: mode.value, mindsCase: mindsCase.checked }));
@@ -69,7 +77,8 @@ export function palette(commands) {
         .filter(({ rating }) => rating < Infinity)
         .sort((a, b) => a.rating - b.rating)
         .slice(0, SHOWN)
-        .map(({ command }) => command);
+        .map(({ command }) => command)
+        .concat(more);
       remark.textContent = found.length > 0 ? "" : "Nothing matches.";
     } catch {
       [found, remark.textContent] = [[], "This is not a regular expression yet."];
@@ -105,7 +114,19 @@ export function palette(commands) {
   }
 
   node.classList.add("palette");
-  node.addEventListener("input", search);
+  node.addEventListener("input", async () => {
+    const words = query.value;
+    more = [];
+    search();
+    await pause(TYPING_MS);
+    if (words !== query.value || !words.trim() || mode.value === "regex") return;
+    const later = await findMore(words).catch(() => []);
+    if (words !== query.value || later.length === 0) return;
+    const chosen = active;
+    more = later;
+    search();
+    activate(chosen);
+  });
   query.addEventListener("keydown", (event) => {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (found.length === 0 || event.isComposing || !(step || event.key === "Enter")) return;

@@ -2,19 +2,22 @@
 
 import { button, fill, h } from "./dom.js";
 import { Progress } from "./progress.js";
+import { links } from "./router.js";
+import { folderName } from "./wording.js";
 
 const LINES = 5000;
 
 /** @type {Progress | undefined} */
 let progress;
-/** Kept across a reload, which the server allows for. @type {{id: string, isHidden?: boolean} | null} */
+/** Kept across a reload, which the server allows for. @type {{id: string, repository?: string, isHidden?: boolean} | null} */
 let repair = JSON.parse(sessionStorage.getItem("repair") ?? "null");
 
 const content = h("div", { class: "panel-content" });
 const transcript = h("a", {}, "Transcript");
 const dismiss = button("Dismiss", () => panel.show(null), "quiet");
 const hide = button("Hide", () => panel.toggle(), "quiet");
-const heading = h("header", {}, h("h2", {}, "Repair"), transcript, h("span", { class: "gap" }), hide, dismiss);
+const title = h("h2");
+const heading = h("div", { class: "heading" }, title, transcript, h("span", { class: "gap" }), hide, dismiss);
 
 export const panel = {
   node: h("section", { class: "panel", "aria-label": "Repair", hidden: true }, heading, content),
@@ -45,7 +48,9 @@ function draw() {
   sessionStorage.setItem("repair", JSON.stringify(repair));
   panel.node.hidden = !repair || repair.isHidden === true;
   panel.stub.hidden = !repair?.isHidden;
-  panel.stub.textContent = `Show the repair: ${progress?.stage}`;
+  title.textContent = `Repair of ${folderName(repair?.repository ?? "")}`;
+  title.title = repair?.repository ?? "";
+  panel.stub.textContent = `Show the repair of ${folderName(repair?.repository ?? "")}: ${progress?.stage}`;
   dismiss.hidden = panel.isRunning();
-  transcript.href = `#${repair?.id}`;
+  transcript.href = links.session(repair?.id ?? "");
 }

@@ -1,11 +1,14 @@
 // Follows a repair that this tab owns: its stage, its clock, its newest lines and its outcome.
 
-import { follow, post } from "./api.js";
+import { post } from "./api.js";
 import { askCard } from "./asks.js";
-import { announce, button, eachFrame, h, messageOf, watchPin } from "./dom.js";
+import { announce, button, eachFrame, h, morph, note } from "./dom.js";
 import { STAGES, stageName } from "./items.js";
 import { deltaText, diffView, plain } from "./output.js";
-import { verdictCard, verdictName } from "./verdict.js";
+import { pin } from "./scrolling.js";
+import { follow } from "./streams.js";
+import { verdictCard } from "./verdict.js";
+import { messageOf, worded } from "./wording.js";
 
 const LONGEST_LINE = 16_000;
 
@@ -30,12 +33,14 @@ export class Progress {
   /** @type {Map<string, Item>} */
   #asks = new Map();
   #diff = "";
-  #isPinned = true;
+  #linesLeftOut = 0;
+  #cut = note("");
   #following = new AbortController();
   #timer = setInterval(() => this.#drawStatus(), 1000);
   #drawSoon = eachFrame(() => this.#drawLog());
   #status = h("p", { class: "status" });
   #log = h("pre", { class: "log", tabindex: 0, role: "region", "aria-label": "Output" });
+  #pin = pin(this.#log);
   #outcome = h("div", { class: "outcome-area" });
   #cancel = button("Cancel", () => this.cancel(), "danger");
   /** @type {string} */
@@ -48,6 +53,7 @@ export class Progress {
     "div",
     { class: "progress" },
     h("div", { class: "actions" }, this.#status, this.#cancel),
+    this.#cut,
     h("div", { class: "parts" }, this.#log, this.#outcome),
   );
 
@@ -58,13 +64,15 @@ export class Progress {
    */
   constructor(repair, capacity, onChange) {
     [this.#repair, this.#capacity, this.#onChange] = [repair, capacity, onChange];
-    const options = { after: 0, signal: this.#following.signal, onEvent: this.#take.bind(this) };
+    const onEvent = (/** @type {Row} */ event) => {
+      try {
+        this.#take(event);
+      } catch {
+        this.#say(`[event ${event.seq}, of the kind ${event.kind}, is unreadable here]`);
+      }
+    };
+    const options = { after: 0, signal: this.#following.signal, onEvent };
     follow(repair, options).catch((error) => this.#end(Date.now(), messageOf(error)));
-    watchPin(
-      this.#log,
-      () => this.#isPinned,
-      (isPinned) => (this.#isPinned = isPinned),
-    );
     // A log that was hidden could not be scrolled.
     new ResizeObserver(this.#drawSoon).observe(this.#log);
     this.#drawStatus();
@@ -107,7 +115,7 @@ export class Progress {
     } else if (kind === "text") {
       this.#say(payload.text);
     } else if (kind === "error" || (kind === "notice" && payload.code !== "repair_launch")) {
-      this.#say(payload.message);
+      this.#say(worded(payload.message));
     } else if (kind === "approval_request") {
       const card = askCard(event.session);
       card.take(event);
@@ -134,10 +142,11 @@ export class Progress {
   #end(time, error) {
     this.close();
     [this.isOver, this.#cancel.hidden, this.#times.ended] = [true, true, time];
-    if (error) this.#outcome.append(h("p", { class: "note bad" }, error));
-    if (this.result) this.#outcome.append(verdictCard(this.result));
+    const isTold = this.result?.findings.some(({ headline }) => headline);
+    if (error && !isTold) this.#outcome.append(note(worded(error), "bad"));
+    if (this.result) this.#outcome.append(verdictCard(this.result, (name) => this.#setStage(name)));
+    else this.#setStage(error ? "Failed" : "Cancelled");
     if (this.#diff) this.#outcome.append(diffView(this.#diff));
-    this.#setStage(error ? "Failed" : verdictName(this.result ?? { verdict: "cancelled", findings: [] }));
   }
 
   /** @param {string} stage */
@@ -155,15 +164,21 @@ export class Progress {
 
   /** @param {string} text */
   #write(text) {
-    const more = `${this.#lines.pop()}${text}`.split("\n").slice(-this.#capacity - 1);
-    this.#lines = [...this.#lines, ...more.map((line) => line.slice(0, LONGEST_LINE))].slice(-this.#capacity - 1);
+    const last = this.#lines.pop();
+    const all = this.#lines.concat(`${last}${text}`.split("\n"));
+    const shorten = (/** @type {string} */ line) =>
+      line.length > LONGEST_LINE ? `${line.slice(0, LONGEST_LINE)}…` : line;
+    this.#lines = all.slice(-this.#capacity - 1).map(shorten);
+    this.#linesLeftOut += all.length - this.#lines.length;
     this.#drawSoon();
   }
 
   #drawLog() {
     const lines = this.#lines.at(-1) ? this.#lines : this.#lines.slice(0, -1);
-    this.#log.textContent = plain(lines.slice(-this.#capacity).join("\n"));
-    if (this.#isPinned) this.#log.scrollTop = this.#log.scrollHeight;
+    morph(this.#log, [plain(lines.join("\n"))]);
+    if (this.#linesLeftOut > 0)
+      this.#cut.textContent = `${this.#linesLeftOut.toLocaleString()} earlier lines are left out here. The transcript has more.`;
+    this.#pin.keep();
   }
 
   #drawStatus() {

@@ -1,10 +1,12 @@
 // The composers of a repair. Each shows what would be launched, and starts it only when told to.
 
 import { get, post, startRepair } from "./api.js";
-import { attempt, button, choice, dialog, facts, field, fill, h, messageOf } from "./dom.js";
+import { dialog } from "./dialogs.js";
+import { attempt, button, choice, facts, field, fill, h } from "./dom.js";
 import { engineHelp } from "./engines.js";
-import { hosts, placeFields } from "./hosts.js";
+import { placeFields } from "./hosts.js";
 import { panel } from "./panel.js";
+import { messageOf } from "./wording.js";
 
 /** @type {Record<string, string>} */
 export const PROVIDERS = { codex: "Codex", claude: "Claude Code", opencode: "OpenCode" };
@@ -19,16 +21,35 @@ const TYPING_MS = 600;
 /** @param {Profile} profile */
 export const buildLine = (profile) => profile.steps.map(({ command }) => command.join(" ")).join(" && ");
 
+/** The box for a build that was not detected. @param {string} [value] */
+export function commandField(value) {
+  const input = h("input", {
+    type: "text",
+    value,
+    placeholder: "Such as: make test",
+    spellcheck: "false",
+    autocapitalize: "off",
+  });
+  return {
+    node: field("Or a command of your own", input),
+    input,
+    /** @param {string | undefined} profile */
+    or: (profile) =>
+      input.value.trim() ? { command: ["sh", "-c", input.value.trim()] } : { profile: profile || null },
+  };
+}
+
 /**
  * @param {keyof typeof CAUSES} cause
- * @param {{engine?: string, profile?: string, failure?: string}} known
+ * @param {{engine?: string, profile?: string, command?: string, failure?: string}} known
  */
 export function composeRepair(cause, known = {}) {
   const place = placeFields(() => attempt(load));
   const engine = h("select", {}, ...Object.entries(PROVIDERS).map(([value, name]) => h("option", { value }, name)));
   const profile = h("select");
-  const attempts = h("input", { type: "number", min: 1, max: 10, value: 1 });
-  const [autoApprove, interactive, worktree] = [1, 2, 3].map(() => h("input", { type: "checkbox" }));
+  const attempts = h("input", { type: "number", min: 1, max: 10, value: 1, required: true });
+  const command = commandField(known.command);
+  const [autoApprove, interactive, worktree, detached] = [1, 2, 3, 4].map(() => h("input", { type: "checkbox" }));
   const request = h("textarea", { rows: 4 });
   const run = h("input", { type: "text", inputmode: "numeric" });
   const review = h("div", { class: "review", "aria-live": "polite" });
@@ -39,12 +60,14 @@ export function composeRepair(cause, known = {}) {
     cause === "request" && field("Request", request),
     cause === "ci" && field("The id of the GitHub Actions run", run),
     h("div", { class: "row" }, field("Provider", engine), field("Build", profile), field("Attempts", attempts)),
+    command.node,
     h(
       "div",
       { class: "row" },
       choice(autoApprove, "Auto-approve"),
       choice(interactive, "Let the agent ask me"),
       cause !== "conflicts" && choice(worktree, "In a worktree"),
+      choice(detached, "Keep it running if I close this page"),
     ),
   );
   const node = dialog(CAUSES[cause], place.node, settings, review, h("div", { class: "actions" }, start));
@@ -53,13 +76,17 @@ export function composeRepair(cause, known = {}) {
   let typing = 0;
   /** The controls whose choice a repository's defaults must not replace. */
   const touched = new Set();
+  /** What was ticked, for each provider, since it means something else to each. @type {Map<string, boolean>} */
+  const autoApproves = new Map();
+  let repository = "";
 
   const describe = () => ({
     ...place.read(),
     engine: engine.value,
-    profile: profile.value || null,
+    ...command.or(profile.value),
     attempts: attempts.valueAsNumber,
-    auto_approve: autoApprove.checked,
+    auto_approve: autoApproves.get(engine.value),
+    detached: detached.checked,
     interactive: interactive.checked,
     worktree: worktree.checked || null,
     ...{
@@ -81,13 +108,12 @@ export function composeRepair(cause, known = {}) {
     outdate();
     review.replaceChildren();
     /** @type {Repository} */
-    const repository = await get("repository", asked);
+    const found = await get("repository", asked);
     if (JSON.stringify(asked) !== JSON.stringify(place.read())) return;
     const wanted = touched.has(profile) ? profile.value : known.profile;
-    const options = repository.profiles.map(({ name }) => h("option", { selected: name === wanted }, name));
+    const options = found.profiles.map(({ name }) => h("option", { selected: name === wanted }, name));
     fill(profile, options.length > 0 ? options : [h("option", { value: "" }, "None")]);
-    if (!touched.has(engine)) engine.value = known.engine ?? repository.engine;
-    if (!touched.has(autoApprove)) autoApprove.checked = repository.auto_approve;
+    if (!touched.has(engine)) engine.value = known.engine ?? found.engine;
     await check();
   }
 
@@ -96,10 +122,13 @@ export function composeRepair(cause, known = {}) {
     if ((cause === "request" && request.value.trim() === "") || (cause === "ci" && run.value.trim() === ""))
       return void review.replaceChildren();
     /** @type {Plan | string} */
-    const plan = await post("repair-plans", describe()).catch(messageOf);
+    const plan = attempts.checkValidity()
+      ? await post("repair-plans", describe()).catch(messageOf)
+      : "Give from 1 to 10 attempts.";
     if (own !== version) return;
     if (typeof plan === "string") return void review.replaceChildren(h("p", { class: "note bad" }, plan));
     const { profile: build, problem } = plan;
+    [repository, autoApprove.checked] = [plan.repository, plan.auto_approve];
     const shown = facts([
       ["Repository", plan.repository],
       ["Working folder", plan.folder],
@@ -108,27 +137,27 @@ export function composeRepair(cause, known = {}) {
       ["Provider", PROVIDERS[plan.engine]],
       ["Model", plan.model],
       ["Auto-approve", `${plan.auto_approve ? "On" : "Off"}: ${plan.auto_approve_means}`],
+      ["Closing this page", detached.checked ? "Leaves it running" : "Cancels it"],
       ["Note", plan.notes.join(" ")],
     ]);
-    fill(review, [
-      shown,
-      problem && engineHelp(place.read().host, plan.engine, problem, () => hosts.refresh().then(check)),
-    ]);
+    fill(review, [shown, problem && engineHelp({ host: place.read().host, engine: plan.engine }, problem, check)]);
     start.disabled = problem !== null;
   }
 
   async function launch() {
     if (panel.isRunning()) throw new Error("This tab is following another repair. Let it finish, or cancel it.");
-    const id = await startRepair(describe());
+    // What the person has been shown is what they consent to.
+    const id = await startRepair({ ...describe(), auto_approve: autoApprove.checked });
     place.remember();
     node.close();
-    panel.show({ id });
+    panel.show({ id, repository });
   }
 
   settings.addEventListener("input", ({ target }) => {
     touched.add(target);
+    if (target === autoApprove) autoApproves.set(engine.value, autoApprove.checked);
     outdate();
-    typing = setTimeout(check, target === request || target === run ? TYPING_MS : 0);
+    typing = setTimeout(check, [request, run, command.input].some((box) => box === target) ? TYPING_MS : 0);
   });
   node.classList.add("wide");
   node.addEventListener("close", outdate);

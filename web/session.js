@@ -1,49 +1,61 @@
-// The view of one session: its heading and menu, its transcript and its composer.
+// The screen of one session: its heading, its transcript, what holds it up, and its composer.
 
-import { Refusal, get, pause, post, remove } from "./api.js";
+import { get, isFinal, pause } from "./api.js";
 import { composer } from "./composer.js";
-import { announce, button, closeDialog, dialog, fill, h, messageOf } from "./dom.js";
-import { engineHelp, holdCard } from "./engines.js";
-import { hosts } from "./hosts.js";
+import { actions, announce, button, fill, h, note, redrawer } from "./dom.js";
+import { MENDABLE, engineHelp, holdCard } from "./engines.js";
+import { removeHost } from "./host-list.js";
+import { links } from "./router.js";
+import { sessionHeader } from "./session-header.js";
+import { unsettle } from "./settling.js";
+import { store } from "./store.js";
+import { RETRY_MS } from "./streams.js";
 import { Transcript } from "./transcript.js";
-import { abilitiesOf, workActions } from "./work.js";
+import { undelivered } from "./undelivered.js";
+import { messageOf } from "./wording.js";
 
-/** The errors that a person can mend, by the help that each gets. @type {Record<string, string>} */
-const PROBLEMS = { engine_missing: "engine_missing", logged_out: "logged_out", unauthorized: "logged_out" };
+/** @param {unknown} error */
+export const cannotShow = (error) =>
+  h(
+    "div",
+    { class: "blank" },
+    h("h1", {}, "This session cannot be shown"),
+    h("p", {}, messageOf(error)),
+    h("a", { href: links.home }, "Go to the overview"),
+  );
 
-/** @param {Summary} session */
-export const titleOf = (session) => session.title || "New session";
+/**
+ * @param {string} id
+ * @param {AbortSignal} signal
+ */
+export const sessionScreen = (id, signal) => new SessionScreen(id, signal).node;
 
-/** @param {Session} session */
-function awayNote({ host, undelivered: { length } }) {
-  const waiting = ["A prompt would wait for it.", "1 prompt waits for it."][length] ?? `${length} prompts wait for it.`;
-  return `The host ${host} is away. ${waiting}`;
-}
-
-export class SessionView {
+class SessionScreen {
   node = h("div", { class: "session" });
-  #title = h("h1");
   #banner = h("div", { class: "banner" });
-  #hold = h("div", { class: "banner" });
-  #away = h("div", { class: "banner", role: "status" });
-  #isClosed = false;
+  #redrawBanner = redrawer(this.#banner);
+  #failed = new AbortController();
   #isLoading = false;
-  /** @type {ReturnType<typeof composer> | undefined} */
-  #composer;
-  /** @type {Session | undefined} */
-  #session;
+  #wasAway = false;
+  /** The turns that wait for the host. @type {string[]} */
+  #undelivered = [];
+  /** The turn whose failure has been mended since. */
+  #mended = "";
+  /** @type {{session: Summary, header: ReturnType<typeof sessionHeader>, composer?: ReturnType<typeof composer>} | undefined} */
+  #parts;
   /** @type {string} */
   #id;
+  /** @type {AbortSignal} */
+  #signal;
   #transcript;
-  /** @type {() => void} */
-  #onChange;
 
   /**
    * @param {string} id
-   * @param {() => void} onChange Told when the session's status may have changed.
+   * @param {AbortSignal} left
    */
-  constructor(id, onChange) {
-    [this.#id, this.#onChange] = [id, onChange];
+  constructor(id, left) {
+    const signal = AbortSignal.any([left, this.#failed.signal]);
+    [this.#id, this.#signal] = [id, signal];
     this.#transcript = new Transcript(id, (event) => this.#hear(event));
     this.node.addEventListener(
       "dragover",
@@ -52,131 +64,113 @@ export class SessionView {
     this.node.addEventListener("drop", (event) => {
       if (!event.dataTransfer?.files.length) return;
       event.preventDefault();
-      this.#composer?.attach(event.dataTransfer.files);
+      this.#parts?.composer?.attach(event.dataTransfer.files);
     });
+    // A browser allows a server only six connections, so a tab that is out of sight gives its up.
+    document.addEventListener("visibilitychange", () => this.#follow(), { signal });
+    signal.addEventListener("abort", () => this.#transcript.rest());
+    store.watch(() => this.#draw(), signal);
     this.#load();
-  }
-
-  close() {
-    this.#isClosed = true;
-    this.#transcript.rest();
-  }
-
-  /** A browser allows a server only six connections, so a tab that is out of sight gives its up. */
-  visibilityChanged() {
-    if (document.hidden) this.#transcript.rest();
-    else if (!this.#isLoading) this.#follow();
-  }
-
-  async refresh() {
-    if (!this.#session || this.#isLoading) return;
-    if (this.#transcript.isOvergrown) await this.#load();
-    else this.#update(await get(`sessions/${this.#id}`));
   }
 
   async #load() {
     this.#isLoading = true;
     this.#transcript.rest();
-    while (this.#isLoading && !this.#isClosed) {
+    while (this.#isLoading && !this.#signal.aborted) {
       try {
         await this.#transcript.open();
-        /** @type {Session} */
-        const session = await get(`sessions/${this.#id}`);
-        if (!this.#session) this.#build(session);
+        const session = await this.#read();
         for (const { turn, after } of session.queue.toReversed()) await this.#transcript.showPrompt(turn, after);
         session.asks.forEach((ask) => this.#transcript.showAsk(ask));
-        this.#update(session);
+        if (!this.#parts) this.#build(session);
         this.#isLoading = false;
       } catch (error) {
-        if (error instanceof Refusal && error.status < 500) return this.#fail(error);
-        await pause(1000);
+        if (isFinal(error)) return this.#fail(error);
+        await pause(RETRY_MS);
       }
     }
     this.#follow();
   }
 
+  async #read() {
+    /** @type {Session} */
+    const session = await get(`sessions/${this.#id}`);
+    this.#undelivered = session.undelivered;
+    undelivered.keepOnly(this.#id, session.undelivered);
+    store.learn(session);
+    store.changed();
+    return session;
+  }
+
   #follow() {
-    if (!this.#isClosed && !document.hidden) this.#transcript.follow().catch((error) => this.#fail(error));
+    if (document.hidden || this.#signal.aborted) this.#transcript.rest();
+    else if (!this.#isLoading) this.#transcript.follow().catch((error) => this.#fail(error));
   }
 
   /** @param {unknown} error */
   #fail(error) {
-    this.#session = undefined;
-    this.close();
-    fill(this.node, [
-      h("div", { class: "blank" }, h("h1", {}, "This session cannot be shown"), h("p", {}, messageOf(error))),
-    ]);
+    this.#failed.abort();
+    fill(this.node, [cannotShow(error)]);
   }
 
-  /** @param {Session} session */
+  /** @param {Summary} session */
   #build(session) {
-    const host = hosts.named(session.host);
-    const sent = () => {
+    /** @type {(accepted: Schemas["Accepted"], text: string) => void} */
+    const sent = ({ turn, undelivered: mustWait }, text) => {
       this.#transcript.toEnd();
-      this.#banner.replaceChildren();
-      this.#onChange();
+      if (!mustWait) return;
+      undelivered.keep(this.#id, turn, text);
+      Promise.all([store.readHosts(), this.#read()]).catch(() => {});
     };
-    this.#composer = session.is_repair ? undefined : composer(session, host, sent);
-    const about = [
-      session.engine,
-      session.model,
-      session.posture,
-      hosts.areSeveral() && session.host,
-      session.cwd,
-      session.worktree?.branch,
-    ]
-      .filter(Boolean)
-      .join(" · ");
-    const heading = h("header", {}, h("div", {}, this.#title, h("p", { title: about }, about)), this.#menu(session));
-    fill(this.node, [heading, this.#transcript.node, this.#banner, this.#hold, this.#away, this.#composer?.node]);
+    const writer = session.is_repair ? undefined : composer(session, sent, () => this.#transcript.running);
+    this.#parts = { session, header: sessionHeader(session), composer: writer };
+    fill(this.node, [this.#parts.header.node, this.#transcript.node, this.#banner, writer?.node]);
+    this.#draw();
     this.#transcript.toEnd();
-    if (!matchMedia("(pointer: coarse)").matches && !document.querySelector("dialog[open]")) this.#composer?.focus();
+    if (!matchMedia("(pointer: coarse)").matches && !document.querySelector("dialog[open]")) writer?.focus();
   }
 
-  /** @param {Session} session */
-  #menu(session) {
-    const [path, abilities] = [`sessions/${session.id}`, abilitiesOf(session)];
-    const forget = async () => {
-      await remove(path);
-      closeDialog();
-      location.hash = "";
-    };
-    const confirm = () =>
-      dialog(
-        "Forget this session?",
-        h("p", {}, "It is stopped, and its transcript and checkpoints are deleted for good."),
-        session.worktree && h("p", {}, "Its worktree goes too. Work that is not merged stays on its branch."),
-        h("div", { class: "actions" }, button("Forget", forget, "danger")),
-      );
-    const menu = h(
-      "div",
-      { id: "menu", class: "menu", popover: true },
-      abilities.includes("fork") && button("Fork", async () => (location.hash = (await post(`${path}/fork`)).id)),
-      abilities.includes("compact") && button("Compact", () => post(`${path}/compact`)),
-      ...workActions(session),
-      !session.is_repair && button("Run the queue", () => post(`${path}/proceed`)),
-      !session.is_repair && button("Stop everything", () => post(`${path}/stop`)),
-      button("Forget…", confirm, "danger"),
-    );
-    menu.addEventListener("click", () => menu.hidePopover());
-    return h(
-      "div",
-      {},
-      h("button", { class: "quiet", popovertarget: "menu", "aria-label": "Session actions" }, "•••"),
-      menu,
-    );
+  #draw() {
+    if (!this.#parts) return;
+    const session = (this.#parts.session = store.sessions.get(this.#id) ?? this.#parts.session);
+    const [isAway, { held, last_turn, status }] = [store.isAway(session), session];
+    if (this.#wasAway !== isAway) this.#read().catch(() => {});
+    this.#wasAway = isAway;
+    this.node.classList.toggle("away", isAway);
+    this.node.classList.toggle("running", status === "running" && !isAway && !session.is_repair);
+    this.#parts.header.update(session, this.#transcript.context);
+    this.#parts.composer?.update(session);
+    const failed =
+      status === "idle" && last_turn?.id !== this.#mended && MENDABLE.includes(last_turn?.code ?? "") && last_turn;
+    this.#redrawBanner([isAway && this.#undelivered, held, failed], () => {
+      if (isAway) return this.#awayNote(session);
+      if (held) return [holdCard(session, held)];
+      const mended = () => {
+        if (store.engineOf(session)?.installed) this.#mended = last_turn?.id ?? "";
+      };
+      return [
+        failed && engineHelp(session, { code: failed.code ?? "", message: `${session.engine} cannot run.` }, mended),
+      ];
+    });
   }
 
-  /** @param {Session} session */
-  #update(session) {
-    const wasHeld = this.#session?.held;
-    this.#session = session;
-    this.#title.textContent = titleOf(session);
-    this.#composer?.update(session);
-    const away = session.host_online ? "" : awayNote(session);
-    if (away !== this.#away.textContent) fill(this.#away, [away && h("p", { class: "note" }, away)]);
-    if (session.held) this.#banner.replaceChildren();
-    if (session.held?.message !== wasHeld?.message) fill(this.#hold, [session.held && holdCard(session, session.held)]);
+  /** @param {Summary} session */
+  #awayNote({ host }) {
+    const { length } = this.#undelivered;
+    const waiting =
+      ["A prompt would wait for it.", "1 prompt waits for it."][length] ?? `${length} prompts wait for it.`;
+    const texts = this.#undelivered.flatMap((turn) => undelivered.textOf(this.#id, turn) ?? []);
+    return [
+      h(
+        "div",
+        { class: "queue" },
+        ...texts.map((text) => h("div", { class: "prompt" }, h("p", { class: "plain" }, text))),
+      ),
+      actions(
+        note(`The host ${host} is away. ${waiting}`, "warn gap"),
+        button("Remove the host…", () => removeHost(host), "quiet"),
+      ),
+    ];
   }
 
   /** @param {Row} event */
@@ -184,19 +178,8 @@ export class SessionView {
     if (kind === "approval_request" && !payload.automatic) announce(`The agent asks: ${payload.title}`);
     else if (kind === "text") announce(payload.text.slice(0, 1000));
     else if (kind === "turn_result" && payload.status !== "completed") announce(`The turn ended as ${payload.status}.`);
-    const code = kind === "error" && PROBLEMS[payload.code];
-    if (code && this.#session) {
-      const { host, engine } = this.#session;
-      const recheck = async () => {
-        await hosts.refresh();
-        if (hosts.named(host)?.engines.some((other) => other.engine === engine && other.installed))
-          this.#banner.replaceChildren();
-      };
-      // Only the next prompt can check a login.
-      const help = engineHelp(host, engine, { ...payload, code }, code === "engine_missing" ? recheck : undefined);
-      if (!this.#session.held) fill(this.#banner, [help]);
-    }
-    if (["input", "turn_start", "turn_result", "approval_request", "approval_resolved"].includes(kind))
-      this.#onChange();
+    if (kind === "approval_resolved" || kind === "turn_result") unsettle(this.node);
+    if (kind === "usage_update") store.changed();
+    if (this.#transcript.isOvergrown && !this.#isLoading) this.#load();
   }
 }

@@ -1,12 +1,18 @@
 // A transcript that opens at its end, follows what is new, and pages backwards.
 
-import { follow, get } from "./api.js";
-import { attempt, button, eachFrame, h, watchPin } from "./dom.js";
+import { get } from "./api.js";
+import { attempt, button, eachFrame, fill, h, note } from "./dom.js";
 import { itemOf, prompt, promptKey, speechKey } from "./items.js";
+import { prepare } from "./markdown.js";
+import { pin } from "./scrolling.js";
+import { follow } from "./streams.js";
+import { toolCard, toolKey } from "./tool-card.js";
 
 const PAGE = 200;
 /** With this many items, a transcript that is read at its end lets the older ones go. */
 const MOST_ITEMS = 3000;
+/** How many long pages are read to find the start of what is still being written. */
+const MOST_PAGES = 50;
 
 export class Transcript {
   /** @type {Map<string, Item>} */
@@ -15,6 +21,8 @@ export class Transcript {
   #undrawn = new Set();
   /** The messages that a retry has superseded. @type {Set<string>} */
   #replaced = new Set();
+  /** The call that each ask holds up. @type {Map<string, Item>} */
+  #askedCalls = new Map();
   #flow = h("div", { class: "flow" });
   /** Prompts that wait for their turn. */
   #queue = h("div", { class: "flow queue" });
@@ -23,19 +31,28 @@ export class Transcript {
   #scroller = h(
     "div",
     { class: "transcript", role: "region", "aria-label": "Transcript", tabindex: 0 },
+    h("h2", { class: "unseen" }, "Transcript"),
     this.#earlier,
     this.#flow,
+    h("p", { class: "flow note busy awaiting" }, "Waiting for the model…"),
     this.#queue,
   );
   #drawSoon = eachFrame(() => this.#draw());
   #following = new AbortController();
   #range = { first: 0, last: 0 };
-  #isPinned = true;
+  #pin = pin(this.#scroller, () => {
+    this.#latest.hidden = this.#pin.isOn;
+    if (this.#scroller.scrollTop < 300 && !this.#pin.isOn) attempt(() => this.#pageBack());
+  });
   #isPaging = false;
   /** @type {string} */
   #session;
   /** @type {(event: Row) => void} */
   #onEvent;
+  /** The turn that was seen to start, and not to end. @type {string | undefined} */
+  running;
+  /** The newest event that says how full the context is. @type {Payloads["usage_update"] | undefined} */
+  context;
   node = h("div", { class: "stack" }, this.#scroller, this.#latest);
 
   /**
@@ -45,27 +62,20 @@ export class Transcript {
   constructor(session, onEvent) {
     [this.#session, this.#onEvent] = [session, onEvent];
     this.#earlier.hidden = this.#latest.hidden = true;
-    watchPin(
-      this.#scroller,
-      () => this.#isPinned,
-      (isPinned) => {
-        this.#latest.hidden = this.#isPinned = isPinned;
-        if (this.#scroller.scrollTop < 300 && !isPinned) attempt(() => this.#pageBack());
-      },
-    );
-    new ResizeObserver(this.#drawSoon).observe(this.#scroller);
+    const sizes = new ResizeObserver(() => this.#pin.keep());
+    [this.#scroller, ...this.#scroller.children].forEach((part) => sizes.observe(part));
   }
 
   /** Shows the end of the transcript. */
   async open() {
     const events = await this.#page("end");
-    // The message that is being written should not lack its start.
-    for (let top; (top = events[0])?.kind === "text_delta" && top.payload.offset > 0; ) {
-      const more = await this.#page(top.seq, 1000);
+    for (let count = 0; count < MOST_PAGES && lacksAStart(events); count++) {
+      const more = await this.#page(events[0].seq, 1000);
       if (more.length === 0) break;
       events.unshift(...more);
     }
-    this.#items.clear();
+    this.running = undefined;
+    [this.#items, this.#askedCalls].forEach((known) => known.clear());
     [this.#flow, this.#queue].forEach((part) => part.replaceChildren());
     events.forEach((event) => this.#take(event, false));
     this.#range = { first: events[0]?.seq ?? 0, last: events.at(-1)?.seq ?? 0 };
@@ -115,12 +125,12 @@ export class Transcript {
   }
 
   get isOvergrown() {
-    return this.#isPinned && this.#items.size > MOST_ITEMS;
+    return this.#pin.isOn && this.#items.size > MOST_ITEMS;
   }
 
   toEnd() {
-    this.#latest.hidden = this.#isPinned = true;
-    this.#scroller.scrollTop = this.#scroller.scrollHeight;
+    this.#latest.hidden = true;
+    this.#pin.toEnd();
   }
 
   /**
@@ -128,7 +138,12 @@ export class Transcript {
    * @returns {Promise<Row[]>}
    */
   async #page(before, limit = PAGE) {
-    return (await get(`sessions/${this.#session}/events`, { before, limit })).events;
+    /** @type {Row[]} */
+    const events = (await get(`sessions/${this.#session}/events`, { before, limit })).events;
+    await prepare(
+      events.flatMap(({ kind, payload }) => (kind === "text" && typeof payload.text === "string" ? payload.text : [])),
+    );
+    return events;
   }
 
   async #pageBack() {
@@ -153,12 +168,40 @@ export class Transcript {
   }
 
   /**
+   * @param {Row} event
+   * @param {boolean} isOlder
+   */
+  #take(event, isOlder) {
+    try {
+      this.#place(event, isOlder);
+      if (!isOlder) this.#track(event);
+    } catch (error) {
+      this.#flow[isOlder ? "prepend" : "append"](unreadable(`Event ${event.seq}, of the kind ${event.kind},`, error));
+    }
+  }
+
+  /** @param {Row} event */
+  #track(event) {
+    const { kind, payload, turn, agent } = event;
+    if (kind === "turn_start") this.running = turn;
+    if (kind === "turn_result" && turn === this.running) this.running = undefined;
+    if (kind === "usage_update" && payload.context_tokens && !agent) this.context = payload;
+    if (kind === "rewound" && payload.memory) this.context = undefined;
+    if (kind === "approval_request" && payload.tool_call && !this.#askedCalls.has(payload.id))
+      this.#askedCalls.set(payload.id, this.#item(toolKey(event, payload.tool_call), toolCard));
+    const call = (kind === "approval_request" || kind === "approval_resolved") && this.#askedCalls.get(payload.id);
+    if (!call) return;
+    call.take(event);
+    this.#undrawn.add(call);
+  }
+
+  /**
    * An item stands where its first event does. A prompt stands where its turn begins, or ends if
    * it never began.
    * @param {Row} event
    * @param {boolean} isOlder
    */
-  #take(event, isOlder) {
+  #place(event, isOlder) {
     const side = isOlder ? "prepend" : "append";
     const placeEndedPrompt = () => {
       const { node } = this.#item(promptKey(event), prompt);
@@ -171,7 +214,7 @@ export class Transcript {
     this.#undrawn.add(item);
     item.node.classList.toggle("delegated", event.agent !== undefined);
     const movesDown = ["turn_start", "diff", "usage", "usage_update"].includes(event.kind);
-    if (event.kind === "input") {
+    if (event.kind === "input" || (event.kind === "notice" && key === promptKey(event))) {
       if (!item.node.parentNode) this.#queue[side](item.node);
     } else if (!item.node.parentNode || event.kind === "turn_start" || isOlder !== movesDown) {
       this.#flow[side](item.node);
@@ -196,8 +239,26 @@ export class Transcript {
   }
 
   #draw() {
-    this.#undrawn.forEach((item) => item.draw?.());
+    for (const item of this.#undrawn) {
+      try {
+        item.draw?.();
+      } catch (error) {
+        fill(item.node, [unreadable("This", error)]);
+      }
+    }
     this.#undrawn.clear();
-    if (this.#isPinned) this.toEnd();
+    this.#pin.keep();
   }
+}
+
+/** @type {(what: string, error: unknown) => HTMLElement} */
+const unreadable = (what, error) => note(`${what} is unreadable here (${error}). “turnwire log” has it.`, "warn");
+
+/** Whether a message or a command that is being written began before these events. @param {Row[]} events */
+function lacksAStart(events) {
+  const begun = new Set();
+  return events.some(({ kind, payload }) => {
+    if (kind === "tool_call" || (kind === "text_delta" && payload.offset === 0)) begun.add(payload.id);
+    return (kind === "text_delta" || kind === "tool_delta") && !begun.has(payload.id);
+  });
 }

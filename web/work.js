@@ -1,33 +1,20 @@
-// A session's work on its files: showing it, taking it back, forking from it and landing it.
+// What can be done with a session's work: taking it back, forking from it and landing it.
 
-import { Refusal, get, post } from "./api.js";
-import { button, choice, closeDialog, dialog, field, fill, h, visible } from "./dom.js";
-import { hosts } from "./hosts.js";
-import { diffView } from "./output.js";
+import { Refusal, post } from "./api.js";
+import { confirm, dialog } from "./dialogs.js";
+import { actions, button, choice, field, fill, h, toast } from "./dom.js";
+import { ifStillHere, links } from "./router.js";
+import { store } from "./store.js";
+import { messageOf, titleOf, visible } from "./wording.js";
 
-const LISTED_FILES = 200;
-
-/** @param {Session} session */
-export const abilitiesOf = (session) =>
-  session.is_repair
-    ? []
-    : (hosts.named(session.host)?.engines.find(({ engine }) => engine === session.engine)?.abilities ?? []);
+/** @param {Summary} session */
+export const abilitiesOf = (session) => (session.is_repair ? [] : (store.engineOf(session)?.abilities ?? []));
 
 /** @param {string[]} lines */
-function fileList(lines) {
-  const more = lines.length > LISTED_FILES && h("li", {}, `and ${lines.length - LISTED_FILES} more`);
-  const shown = lines.slice(0, LISTED_FILES).map((line) => h("li", {}, visible(line)));
+export function fileList(lines, most = 200) {
+  const more = lines.length > most && h("li", {}, `and ${lines.length - most} more`);
+  const shown = lines.slice(0, most).map((line) => h("li", {}, visible(line)));
   return lines.length > 0 && fill(h("ul", { class: "files" }), [...shown, more]);
-}
-
-/** @param {Payloads["diff"]} changes */
-export function changesView({ diff, files }) {
-  const lines = (files ?? []).map(({ status, path, old_path, added, removed, note }) =>
-    [status, old_path && `${old_path} →`, path, added + removed > 0 && `+${added} −${removed}`, note && `(${note})`]
-      .filter(Boolean)
-      .join(" "),
-  );
-  return h("div", {}, fileList(lines), diffView(diff));
 }
 
 /** @param {Payloads["rewound"]} rewound */
@@ -41,13 +28,28 @@ export function rewoundView({ files, memory, undone, restored, removed, kept }) 
 }
 
 /**
+ * It may take seconds, and goes to the fork only if the person has done nothing else meanwhile.
+ * @param {Summary} session
+ * @param {Schemas["Forking"]} where
+ */
+export async function fork(session, where) {
+  const [go, done] = [ifStillHere(), new AbortController()];
+  let hasTyped = false;
+  addEventListener("input", () => (hasTyped = true), { signal: done.signal });
+  toast(h("span", { class: "busy" }, `Forking “${titleOf(session)}”…`));
+  const link = links.session((await post(`sessions/${session.id}/fork`, where).finally(() => done.abort())).id);
+  toast((hasTyped || !go(link)) && h("a", { href: link }, `The fork of “${titleOf(session)}” is ready.`));
+}
+
+/**
  * The dialog that goes back to one turn, or forks from it.
  * @param {string} id
- * @param {string} turn
+ * @param {string | number} turn
  */
-export async function goBack(id, turn) {
-  const path = `sessions/${id}`;
-  const canForget = abilitiesOf(await get(path)).includes("rewind");
+export function goBack(id, turn) {
+  const session = store.sessions.get(id);
+  if (!session) throw new Error("The session is not known here now. Reload the page.");
+  const canForget = abilitiesOf(session).includes("rewind");
   const [files, memory] = [true, canForget].map((is) => h("input", { type: "checkbox", checked: is, disabled: !is }));
   const worktree = h("input", { type: "checkbox" });
   const refusal = h("div", { class: "actions", role: "status" });
@@ -55,75 +57,67 @@ export async function goBack(id, turn) {
   /** @param {boolean} force */
   async function rewind(force) {
     if (!files.checked && !memory.checked) throw new Error("Choose the files, the memory or both.");
+    const go = ifStillHere();
     try {
-      await post(`${path}/rewind`, { turn, force, files_only: !memory.checked, memory_only: !files.checked });
-      closeDialog();
+      await post(`sessions/${id}/rewind`, { turn, force, files_only: !memory.checked, memory_only: !files.checked });
+      node.close();
+      go(links.session(id));
     } catch (error) {
       if (!(error instanceof Refusal && error.message.includes("--force"))) throw error;
-      fill(refusal, [visible(error.message), button("Force the rewind", () => rewind(true), "danger")]);
+      fill(refusal, [visible(messageOf(error)), button("Force the rewind", () => rewind(true), "danger")]);
     }
   }
 
-  async function fork() {
-    location.hash = (await post(`${path}/fork`, { at: turn, worktree: worktree.checked })).id;
-    closeDialog();
-  }
-
-  dialog(
-    "Go back",
-    h("p", {}, "A rewind takes back this turn and all after it. The transcript stays."),
+  const forkHere = () => {
+    node.close();
+    return fork(session, { at: turn, worktree: worktree.checked });
+  };
+  const mayFork = canForget && turn !== 1;
+  const node = dialog(
+    `Go back in “${titleOf(session)}”`,
+    h(
+      "p",
+      {},
+      `A rewind takes back ${turn === 1 ? "every turn" : "this turn and all after it"}. The transcript stays.`,
+    ),
     choice(files, "The files"),
     choice(memory, "The agent's memory", canForget ? null : "This engine cannot forget, so it is told instead."),
-    h(
-      "div",
-      { class: "actions" },
-      button("Rewind", () => rewind(false), "primary"),
-    ),
+    actions(button("Rewind", () => rewind(false), "primary")),
     refusal,
-    canForget && h("p", {}, "A fork is a new session that goes on from the end of this turn."),
-    canForget && choice(worktree, "In a worktree of its own", "It gets the files as this turn left them."),
-    canForget && h("div", { class: "actions" }, button("Fork from here", fork)),
+    mayFork && h("p", {}, "A fork is a new session that goes on from the end of this turn."),
+    mayFork && choice(worktree, "In a worktree of its own", "It gets the files as this turn left them."),
+    mayFork && actions(button("Fork from here", forkHere)),
   );
 }
 
-/** The entries of a session's menu. @param {Session} session */
-export function workActions({ id, worktree }) {
-  const path = `sessions/${id}`;
+/** @param {Summary} session */
+export const undoRewind = ({ id }) => post(`sessions/${id}/rewind`, { undo: true });
 
-  async function showChanges() {
-    const changes = await get(`${path}/diff`);
-    const content = changes.files?.length > 0 ? changesView(changes) : h("p", {}, "No file was changed.");
-    dialog("All changes", content).classList.add("wide");
-  }
+/**
+ * @param {Summary} session
+ * @param {"commit" | "merge"} verb
+ * @param {object} body
+ */
+async function land({ id }, verb, body) {
+  /** @type {Schemas["Landing"]} */
+  const { commit, branch } = await post(`sessions/${id}/${verb}`, body);
+  toast(commit ? `${visible(branch)} is now at ${commit.slice(0, 10)}.` : `There is nothing to ${verb}.`);
+}
 
-  /**
-   * @param {"commit" | "merge"} verb
-   * @param {object} body
-   */
-  async function land(verb, body) {
-    /** @type {Schemas["Landing"]} */
-    const { commit, branch, files } = await post(`${path}/${verb}`, body);
-    const outcome = commit ? `${branch} is now at ${commit.slice(0, 10)}.` : `There is nothing to ${verb}.`;
-    dialog(verb === "commit" ? "Commit" : "Merge", h("p", {}, visible(outcome)), fileList(files));
-  }
+/** @param {Summary} session */
+export function commit(session) {
+  const message = h("textarea", { rows: 3, placeholder: "The session's title" });
+  const go = () => land(session, "commit", { message: message.value.trim() || null }).then(() => node.close());
+  const node = dialog(
+    `Commit the work of “${titleOf(session)}”`,
+    field("Commit message", message),
+    actions(button("Commit", go, "primary")),
+  );
+  message.focus();
+}
 
-  function commit() {
-    const message = h("textarea", { rows: 3, placeholder: "The session's title" });
-    const go = button("Commit", () => land("commit", { message: message.value.trim() || null }), "primary");
-    dialog("Commit the work", field("Commit message", message), h("div", { class: "actions" }, go));
-    message.focus();
-  }
-
-  function merge() {
-    const go = button("Merge", () => land("merge", {}), "primary");
-    const what = `${worktree?.branch} is merged into the branch that the project has checked out.`;
-    dialog("Merge the branch?", h("p", {}, visible(what)), h("div", { class: "actions" }, go));
-  }
-
-  return [
-    button("Show all changes", showChanges),
-    button("Undo the last rewind", () => post(`${path}/rewind`, { undo: true })),
-    worktree && button("Commit…", commit),
-    worktree && button("Merge…", merge),
-  ];
+/** @param {Summary} session */
+export function merge(session) {
+  const what = `${session.worktree?.branch} is merged into the branch that ${session.cwd} has checked out.`;
+  confirm(`Merge “${titleOf(session)}”?`, [h("p", {}, visible(what))], "Merge", () => land(session, "merge", {}));
 }

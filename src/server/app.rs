@@ -6,6 +6,7 @@ use axum::{
     Router, extract,
     http::{Method, Uri},
     middleware,
+    routing::post,
 };
 use serde_json::Value;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -14,6 +15,7 @@ use super::{
     Listen,
     backend::{ApiCall, Backend},
     gate::{self, Gate},
+    markdown,
     needs::Effect,
     page,
     problem::{Problem, Reply, log_refusal},
@@ -42,6 +44,7 @@ pub fn router(
         router = router.route(&path, file);
         public.push((Method::GET, path));
     }
+    router = router.route("/page/markdown", post(markdown::parse_all));
     for Route { head, handler, .. } in routes::all() {
         router = router.route(head.path, handler);
         if !head.needs_token {

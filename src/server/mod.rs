@@ -22,6 +22,7 @@ mod extract;
 pub(crate) mod feed;
 mod gate;
 pub(crate) mod local;
+mod markdown;
 mod metrics;
 pub(crate) mod needs;
 mod openapi;

@@ -12,10 +12,16 @@ macro_rules! files {
 }
 
 const PAGE: &[(&str, &str)] = files! {
-    "api.js" "app.js" "asks.js" "build.js" "composer.js" "dom.js" "engines.js" "hosts.js"
-    "icon.svg" "index.html" "items.js" "layout.css" "markdown.js" "new-session.js" "output.js"
-    "palette.js" "panel.js" "progress.js" "repair.js" "session.js" "sidebar.js" "style.css"
-    "transcript.css" "transcript.js" "verdict.js" "work.js"
+    "adopt.js" "api.js" "app.js" "app.webmanifest" "asks.js" "attachments.js" "build.js"
+    "choices.js" "commands.js" "comments.js" "completion.js" "composer.js" "credentials.js"
+    "deltas.js" "dialogs.css" "dialogs.js" "dom.js" "engines-screen.js" "engines.js" "file-diff.js"
+    "frame.js" "home.js" "host-list.js" "hosts.js" "icon.svg" "index.html" "items.js" "layout.css"
+    "login.js" "markdown.js" "new-session.js" "notifications.js" "outcomes.js" "output.js"
+    "overview.css" "palette.js" "panel.js" "patch.js" "preferences.js" "progress.js" "repair.js"
+    "review.css" "review.js" "router.js" "rows.js" "rules.js" "scrolling.js" "search.js"
+    "session-header.js" "session.css" "session.js" "settings.js" "settling.js" "sidebar.js"
+    "sign-in.js" "store.js" "streams.js" "style.css" "tool-card.js" "transcript.css" "transcript.js"
+    "turn-options.js" "undelivered.js" "verdict.js" "wording.js" "work.js" "worker.js"
 };
 
 /// Each with its path.
@@ -25,6 +31,7 @@ pub fn files() -> impl Iterator<Item = (String, MethodRouter<App>)> {
             Some("html") => "text/html; charset=utf-8",
             Some("css") => "text/css; charset=utf-8",
             Some("js") => "text/javascript; charset=utf-8",
+            Some("webmanifest") => "application/manifest+json",
             Some("svg") => "image/svg+xml",
             _ => "text/plain; charset=utf-8",
         };

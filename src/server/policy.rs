@@ -111,7 +111,10 @@ impl Policy {
 
     /// The folder with its links followed. A relative one starts from the first that is allowed.
     pub(super) fn folder(&self, folder: &Path) -> Reply<PathBuf> {
-        let whole = self.folders.first().map_or(folder.into(), |first| first.join(folder));
+        let whole = match folder.strip_prefix("~").ok().zip(std::env::home_dir()) {
+            Some((rest, home)) => home.join(rest),
+            None => self.folders.first().map_or(folder.into(), |first| first.join(folder)),
+        };
         // Going by the part that exists tells nobody what is outside.
         let nearest = whole.ancestors().find_map(|part| dunce::canonicalize(part).ok());
         if !nearest.is_some_and(|real| self.covers(&real)) {

@@ -1,6 +1,6 @@
 const assert = require("node:assert/strict");
 const { readFileSync } = require("node:fs");
-const { browse, button, say, shoot } = require("./harness.cjs");
+const { browse, button, say, shoot, shootAll } = require("./harness.cjs");
 
 browse(async (page, context) => {
   const speech = (text) => page.locator(".speech", { hasText: text }).last();
@@ -8,10 +8,12 @@ browse(async (page, context) => {
 
   await button(page, "New session").click();
   assert(!page.url().includes("token"));
-  await page.getByLabel("Folder", { exact: true }).fill(".");
-  await page.getByRole("radio", { name: /asks you before anything more/ }).check();
-  assert.equal(await page.getByRole("radio", { name: /Unrestricted/ }).count(), 0);
-  await page.getByLabel("Model", { exact: true }).fill("chosen");
+  const dialog = page.getByRole("dialog");
+  await dialog.getByLabel("Folder", { exact: true }).fill("~/../workspace");
+  await dialog.getByLabel("Posture").selectOption("Ask");
+  await dialog.getByText(/asks you before anything more/).waitFor();
+  assert.equal(await dialog.getByRole("option", { name: "Unrestricted" }).count(), 0);
+  await dialog.getByLabel("Model", { exact: true }).fill("chosen");
   await shoot(page, "new-session");
   await button(page, "Create").click();
 
@@ -19,17 +21,17 @@ browse(async (page, context) => {
   await say(page, "Why do the tests fail? Mend it and commit.");
   await button(page, "Accept").waitFor();
   await page.locator("nav .badge", { hasText: "1" }).waitFor();
+  await page.getByText("waits for approval").waitFor();
   assert.equal(await speech("That is mended").locator("strong").textContent(), "subtracted");
   assert.match(await page.locator(".tool pre").first().textContent(), /FAILED/);
   assert.equal(await page.locator(".plan li").count(), 2);
+  await shootAll(page, "chat");
   // This is the README's picture, which should not show the scratch folder.
   await page.evaluate((folder) => {
     const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
-    while (texts.nextNode()) texts.currentNode.data = texts.currentNode.data.replace(folder, "~/calc");
+    while (texts.nextNode()) texts.currentNode.data = texts.currentNode.data.replace(folder, "~/workspace");
   }, process.cwd());
-  await shoot(page, "chat");
-  await page.emulateMedia({ colorScheme: "dark" });
-  await shoot(page, "chat-dark");
+  await shoot(page, "readme");
   const other = await context.newPage();
   await other.goto(page.url());
   await button(other, "Accept").click();
@@ -44,7 +46,8 @@ browse(async (page, context) => {
   await page.locator(".ask fieldset").last().getByRole("textbox").fill("Ada");
   await shoot(page, "questions");
   await button(page, "Answer").click();
-  await page.getByText("Answered: green, Ada").waitFor();
+  await page.getByText("Answered", { exact: true }).waitFor();
+  assert.match(await page.locator(".ask").last().innerText(), /colour\?\s+green\s.*called\?\s+Ada/is);
   await page.locator(".diff .added", { hasText: "+hello" }).first().waitFor();
   await idle();
   assert.equal(await page.locator(".thought[open]").count(), 0);
@@ -75,7 +78,7 @@ browse(async (page, context) => {
   const markup = "<img src=x onerror=alert(1)><script>alert(2)</script>";
   await say(page, `say: ${markup} [click](javascript:alert(3)) ![pixel](https://example.test/a.png)`);
   await speech("pixel").waitFor();
-  assert.equal(await speech("pixel").textContent(), `${markup} click Image: pixel`);
+  assert.equal(await speech("pixel").textContent(), `${markup} click javascript:alert(3) Image: pixel`);
   assert.equal(await page.locator(".transcript :is(img, script, [href^=javascript])").count(), 0);
   await idle();
 
@@ -91,6 +94,7 @@ browse(async (page, context) => {
 
   await say(page, "hang");
   await page.locator(".flow:not(.queue) > .prompt", { hasText: "hang" }).waitFor();
+  await page.getByText("Waiting for the model…").waitFor();
   await button(page, "Stop").click();
   await page.getByText("Interrupted", { exact: true }).waitFor();
   await idle();
@@ -105,6 +109,12 @@ browse(async (page, context) => {
   await button(page.locator(".banner"), "Run the queue").click();
   await speech(/^held$/).waitFor();
   await page.getByText("codex login", { exact: true }).waitFor({ state: "detached" });
+  assert.equal(await page.locator(".transcript .note.bad").count(), 1);
+  await say(page, "fail: 401");
+  await page.getByText("codex login", { exact: true }).waitFor();
+  await idle();
+  await page.reload();
+  await page.getByText("codex login", { exact: true }).waitFor();
   assert.match(await page.title(), /^Why do the tests fail/);
 
   const give = (how, name, type, bytes) =>
@@ -117,13 +127,14 @@ browse(async (page, context) => {
       },
       [how, name, type, [...bytes]],
     );
-  await give("paste", "green.png", "image/png", readFileSync(`${__dirname}/../../fixtures/green.png`));
+  await give("paste", "green", "", readFileSync(`${__dirname}/../../fixtures/green.png`));
   await give("drop", "words.txt", "text/plain", Buffer.from("dropped words"));
   await give("drop", "paper.pdf", "application/pdf", Buffer.from("%PDF-1.4"));
   await page.getByText("codex cannot take paper.pdf").waitFor();
   await page.getByRole("link", { name: "turnwire" }).click();
+  await page.getByText("What shall we work on?").waitFor();
   await page.goBack();
   await say(page, "say: seen");
   await speech(/^seen$/).waitFor();
-  assert.deepEqual(await page.locator(".prompt .chip").allTextContents(), ["green.png", "words.txt"]);
+  assert.deepEqual(await page.locator(".prompt .chip").allTextContents(), ["green", "words.txt"]);
 });

@@ -1,7 +1,7 @@
 const assert = require("node:assert/strict");
 const { execSync } = require("node:child_process");
 const { readFileSync, writeFileSync } = require("node:fs");
-const { browse, button, shoot } = require("./harness.cjs");
+const { api, browse, button, shoot } = require("./harness.cjs");
 
 browse(async (page) => {
   const dialog = page.getByRole("dialog");
@@ -22,6 +22,7 @@ browse(async (page) => {
   await button(page, "Fix with OpenCode…").waitFor();
   await shoot(page, "build");
   assert.equal(await lines(dialog), 400);
+  await dialog.getByText(/earlier lines are left out/).waitFor();
 
   // A missing engine, then one that is logged out.
   await button(page, "Fix with OpenCode…").click();
@@ -35,11 +36,19 @@ browse(async (page) => {
 
   await page.getByLabel("Provider").selectOption("codex");
   await dialog.getByText(/Off: it does nothing under/).waitFor();
+  await page.getByLabel("Auto-approve").check();
+  await dialog.getByText(/^On: /).waitFor();
+  await page.getByLabel("Provider").selectOption("opencode");
+  await dialog.getByText(/^Off: /).waitFor();
+  assert(!(await page.getByLabel("Auto-approve").isChecked()));
+  await page.getByLabel("Provider").selectOption("codex");
+  await dialog.getByText(/^On: /).waitFor();
+  await page.getByLabel("Auto-approve").uncheck();
   await dialog.getByText(/^test: python3/).waitFor();
+  await dialog.getByText("Cancels it").waitFor();
   await dialog.getByText("scripted, from the provider scripted").waitFor();
-  await shoot(page, "review");
-  // The sidebar only polls, so the server is asked.
-  const { sessions } = await page.evaluate(async () => (await import("./api.js")).get("sessions"));
+  await shoot(page, "consent");
+  const { sessions } = await api("sessions");
   assert.equal(sessions.length, 1, "the offer alone starts nothing");
   await button(page, "Start the repair").click();
   await panel.getByText("The agent is at work").waitFor();
@@ -48,9 +57,9 @@ browse(async (page) => {
   // The panel stays hidden through a reload, new output and the verdict.
   await command("hide panel");
   await page.reload();
-  await button(page, "Show the repair: The agent is at work").waitFor();
+  await button(page, "Show the repair of workspace: The agent is at work").waitFor();
   writeFileSync("go", "");
-  await button(page, "Show the repair: Fixed").waitFor();
+  await button(page, "Show the repair of workspace: Fixed").waitFor();
   assert(await panel.isHidden());
   await command("restore panel");
   await panel.locator(".diff .added", { hasText: "return a + b" }).waitFor();
@@ -58,15 +67,23 @@ browse(async (page) => {
   await shoot(page, "verdict");
   assert.equal(await lines(panel), 5000);
   assert.match(readFileSync("calc.py", "utf8"), /a \+ b/);
-  await button(panel, "Undo").click();
+  await panel.getByRole("heading", { name: "Repair of workspace" }).waitFor();
+  await button(panel, "Undo…").click();
+  await dialog.getByText("calc.py", { exact: true }).waitFor();
+  assert.match(readFileSync("calc.py", "utf8"), /a \+ b/);
+  await button(dialog, "Undo").click();
   await panel.getByText(/^Restored calc.py/).waitFor();
   await page.reload();
-  await panel.getByText(/and that was undone/).waitFor();
+  await panel.getByRole("heading", { name: "Undone" }).waitFor();
+  await page.getByRole("region", { name: "Finished" }).getByText("Undone").waitFor();
 
   await command("on request");
   await page.getByRole("textbox", { name: "Request" }).fill("Make it add.");
+  await page.keyboard.press("Escape");
+  await page.keyboard.press("Escape");
+  await button(dialog, "Stay").click();
   await page.getByLabel("Auto-approve").check();
-  await page.getByLabel("Folder", { exact: true }).fill(".");
+  await dialog.getByLabel("Folder", { exact: true }).fill(".");
   await Promise.all([page.waitForResponse(/repository\?/), page.keyboard.press("Tab")]);
   await button(page, "Start the repair").click({ trial: true });
   assert(await page.getByLabel("Auto-approve").isChecked());
@@ -88,7 +105,8 @@ browse(async (page) => {
     .getByText(/changes to its checks: test_calc.py$/)
     .waitFor();
   await shoot(page, "caveat");
-  await button(panel, "Undo").click();
+  await button(panel, "Undo…").click();
+  await button(dialog, "Undo").click();
   await panel.getByText(/^Restored test_calc.py/).waitFor();
   await button(panel, "Dismiss").click();
 

@@ -1,7 +1,10 @@
 const assert = require("node:assert/strict");
-const { browse, button, say, shoot } = require("./harness.cjs");
+const { browse, button, open, say, shoot } = require("./harness.cjs");
 
-const MARKDOWN = `Some *light*, **bold \`code\`**, snake_case_name, 2 * 3 * 4 and https://example.test/a.
+const MARKDOWN = `Some *light*, **bold \`code\`**, snake_case_name, 2 * 3 * 4 and https://example.test/a_(b).
+See src/**/*.rs and tests/**/*.py, and [main.rs](/path/main.rs:42).
+
+    if __name__:
 
 ## Steps
 1. One
@@ -18,10 +21,10 @@ const MARKDOWN = `Some *light*, **bold \`code\`**, snake_case_name, 2 * 3 * 4 an
 <b>kept</b>
 \`\`\``;
 
-browse(async (page, context) => {
+browse(async (page) => {
   const pages = [];
-  page.on("request", (request) => request.url().includes("before=") && pages.push(request.url()));
-  await page.getByRole("link", { name: /items 25000/ }).click();
+  page.on("request", (request) => /before=.*limit=\d{3}/.test(request.url()) && pages.push(request.url()));
+  await open(page, /items 25000/);
   await page.getByText("done", { exact: true }).waitFor();
   const transcript = page.getByRole("region", { name: "Transcript" });
   assert(await transcript.evaluate((node) => node.scrollHeight - node.scrollTop - node.clientHeight < 2));
@@ -71,25 +74,29 @@ browse(async (page, context) => {
   // The stand-in says back what it is told.
   await say(page, MARKDOWN);
   const answer = page.locator(".speech", { hasText: "Quoted" });
-  await answer.locator("pre").waitFor();
+  await answer.locator("pre").last().waitFor();
+  assert.match(await answer.innerText(), /src\/\*\*\/\*.rs and tests\/\*\*\/\*.py, and main.rs \/path\/main.rs:42/);
   const texts = (selector) => answer.locator(selector).allTextContents();
   for (const [selector, expected] of Object.entries({
     em: ["light"],
     "strong code": ["code"],
-    "a[rel*=noreferrer]": ["https://example.test/a"],
-    h4: ["Steps"],
+    "a[rel*=noreferrer]": ["https://example.test/a_(b)"],
+    h3: ["Steps"],
     "ol > li > ul > li": ["inner"],
-    td: ["x", "<i>y</i>"],
+    td: ["a", "b", "x", "<i>y</i>"],
     blockquote: ["Quoted"],
-    pre: ["<b>kept</b>"],
+    strong: ["bold code"],
+    pre: ["if __name__:", "<b>kept</b>"],
     "b, i": [],
   })) {
     assert.deepEqual(await texts(selector), expected, selector);
   }
   const odd = ["*", "**a ", "[", "[a](", "`", "> ", "- ", "1. \n", "|-|\n", "_a ", " ", "```\n", "# ", "-  -"];
   await page.evaluate(async (pieces) => {
-    const { markdown } = await import("./markdown.js");
-    for (const first of pieces) for (const second of pieces) markdown((first + second).repeat(300));
+    const { prepare, showMarkdown } = await import("./markdown.js");
+    const texts = pieces.flatMap((first) => pieces.map((second) => (first + second).repeat(300)));
+    await prepare(texts);
+    for (const text of texts) showMarkdown(document.createElement("div"), text);
   }, odd);
 
   await page.setViewportSize({ width: 375, height: 720 });
@@ -101,15 +108,18 @@ browse(async (page, context) => {
       [document.documentElement, document.querySelector(".transcript")].every((node) => node.scrollWidth <= innerWidth),
     );
   assert(await fits());
-  await button(page, "☰ Sessions").click();
+  await button(page, "☰ Menu").click();
   await page.keyboard.press("Escape");
-  assert.equal(await button(page, "☰ Sessions").getAttribute("aria-expanded"), "false");
-  await button(page, "☰ Sessions").click();
-  await button(page, "Theme: auto").click();
-  await button(page, "Theme: light").click();
+  assert.equal(await button(page, "☰ Menu").getAttribute("aria-expanded"), "false");
+  await button(page, "☰ Menu").click();
+  await button(page, "Preferences").click();
+  await page.getByLabel("Theme").selectOption("dark");
+  await shoot(page, "preferences");
+  await button(page, "Close").click();
   await shoot(page, "phone-list");
   assert.equal(await page.evaluate(() => getComputedStyle(document.documentElement).colorScheme), "dark");
-  await page.getByRole("link", { name: /items 25000/ }).click();
+  await open(page, /items 25000/);
+  await button(page, "Accept").click({ trial: true });
   await button(page, "Accept").press("Enter");
   await page.getByText("Accepted", { exact: true }).waitFor();
 
@@ -117,11 +127,4 @@ browse(async (page, context) => {
   await button(page, "Forget…").click();
   await button(page, "Forget").click();
   await page.getByText("What shall we work on?").waitFor();
-
-  const stranger = await context.browser().newPage();
-  await stranger.goto(`${process.env.URL}/#token=wrong`);
-  await stranger.getByText("The server refused the token").waitFor();
-  await stranger.getByLabel("Token").fill(process.env.TURNWIRE_TOKEN);
-  await stranger.keyboard.press("Enter");
-  await button(stranger, "New session").waitFor();
 });

@@ -1,48 +1,67 @@
-const { browse, button, say, shoot } = require("./harness.cjs");
+const assert = require("node:assert/strict");
+const { browse, button, menu, say, shoot, shootAll } = require("./harness.cjs");
 
 browse(async (page) => {
   const dialog = page.getByRole("dialog");
-  const menu = async (name) => {
-    await button(page, "Session actions").click();
-    await button(page, name).click();
-  };
-  await button(page, "New session").first().click();
-  await dialog.getByRole("radio", { name: /^Write/ }).check();
+  const turns = page.getByRole("link", { name: "Review this turn" });
+  await button(page, "New session").click();
+  await dialog.getByLabel("Posture").selectOption("Write");
   await dialog.getByRole("checkbox", { name: /worktree/ }).check();
   await button(dialog, "Create").click();
   await page.getByText(/turnwire\/s_/).waitFor();
 
-  for (const [count, name] of ["kept", "'<b>dropped'"].entries()) {
-    await say(page, `run: echo text > ${name}`);
-    await page.getByText("All changes of this turn").nth(count).waitFor();
+  const edits = [
+    "printf 'one\\n-- two\\nreturn a - b\\n' > kept",
+    "printf 'one\\n-- 2\\nreturn a + b\\n' > kept; echo text > '<b>drop é\"d'; seq 4000 > long",
+  ];
+  for (const [count, edit] of edits.entries()) {
+    await say(page, `run: ${edit}`);
+    await turns.nth(count).waitFor();
+    await button(page, "Send").waitFor();
   }
-  await menu("Show all changes");
-  await dialog.getByText("added <b>dropped +1 −0").waitFor();
-  await button(dialog, "Close").click();
+  await turns.last().click();
+  const file = (name) => page.locator(".file-diff", { has: page.locator("summary", { hasText: name }) });
+  await file('<b>drop é"d').locator(".line.added", { hasText: "text" }).waitFor();
+  assert.deepEqual(await file("kept").locator("mark").allTextContents(), ["two", "-", "2", "+"]);
+  assert.equal(await file("long").locator(".line").count(), 0);
+  await button(file("kept"), "Comment on line 3").click();
+  await page.getByRole("textbox", { name: "Your comment on kept:3" }).fill("Why a plus?");
+  await shootAll(page, "review");
+  await page.reload();
+  assert.equal(await page.getByRole("textbox").inputValue(), "Why a plus?");
+  await page.getByRole("navigation", { name: "Files" }).getByRole("button", { name: /^long/ }).click();
+  await button(page, "Show more lines").click();
+  await button(file("long"), "Comment on line 1500").waitFor();
+  await button(page, "Send 1 comment").click();
+  await page.locator(".flow:not(.queue) > .prompt", { hasText: "Why a plus?" }).waitFor();
+  await button(page, "Send").waitFor();
 
   const rewind = async () => {
-    await button(page, "Go back…").last().click();
+    await turns.last().click();
+    await button(page, "Rewind…").click();
     await shoot(page, "go-back");
     await button(dialog, "Rewind").click();
     await dialog.waitFor({ state: "detached" });
   };
   await rewind();
-  await page.getByText("removed <b>dropped").waitFor();
-  await menu("Undo the last rewind");
-  await page.getByText("restored <b>dropped").waitFor();
+  await page.getByText("removed <b>drop").waitFor();
+  await menu(page, "Undo the last rewind");
+  await page.getByText("restored <b>drop").waitFor();
   await rewind();
+  await page.getByText("removed <b>drop").nth(1).waitFor();
   await shoot(page, "rewound");
 
-  await menu("Commit…");
+  await page.getByRole("link", { name: "Changes", exact: true }).click();
+  await page.getByText("The whole session · 1 file +3 −0").waitFor();
+  await button(page, "Commit…").click();
   await dialog.getByLabel("Commit message").fill("From the page");
   await button(dialog, "Commit").click();
-  await dialog.getByText(/is now at/).waitFor();
-  await button(dialog, "Close").click();
-  await menu("Merge…");
+  await page.getByText(/is now at/).waitFor();
+  await button(page, "Merge…").click();
   await button(dialog, "Merge").click();
-  await dialog.getByText(/^main is now at/).waitFor();
-  await button(dialog, "Close").click();
+  await page.getByText(/^main is now at/).waitFor();
 
+  await page.goBack();
   await button(page, "Go back…").first().click();
   await button(dialog, "Fork from here").click();
   await page.getByText(/^forked from session/).waitFor();

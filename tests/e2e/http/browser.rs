@@ -1,13 +1,14 @@
-//! The page, in headless Chromium. The steps are in `tests/browser`.
+//! The page, in headless Chromium and once in Firefox. The steps are in `tests/browser`.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, process::Stdio, time::Duration};
 
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::{client::Api, repairs::serve_repairs, sessions::offer_npm};
 use crate::{
     repair::project::PYTHON,
-    support::{Lab, assert_has, samples},
+    support::{Lab, assert_has, processes::Signal, samples},
 };
 
 cases! {
@@ -16,25 +17,55 @@ cases! {
         a_person_raises_a_budget,
         a_person_repairs_a_build,
         a_person_rewinds_commits_and_merges,
+        a_person_reads_while_it_streams,
+        a_repair_outlives_its_tab_or_says_why_not,
+        the_page_works_in_firefox,
     ]
+    NEWEST_LOGGED_IN: [a_person_signs_an_engine_in_and_goes_on_with_its_conversation]
     CLAUDE: [a_person_picks_several_choices]
-    STAND_IN: [long_transcripts_markdown_and_small_screens]
+    STAND_IN: [
+        long_transcripts_markdown_and_small_screens,
+        a_person_watches_a_crowd,
+        a_person_signs_in_and_the_server_hangs,
+        npm_installs_an_engine,
+    ]
 }
 
 /// Screenshots go to `target/tmp/screenshots`.
 pub async fn browse(lab: &Lab, api: &Api, steps: &str) {
+    browse_with_cues(lab, &api.address, steps, async |cue| panic!("no cue was expected: {cue}"))
+        .await;
+}
+
+/// The steps wait while `act` does what they ask for. It gives the address of a new server, if it has started one.
+pub async fn browse_with_cues(
+    lab: &Lab,
+    address: &str,
+    steps: &str,
+    mut act: impl AsyncFnMut(&str) -> Option<String>,
+) {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let mut node = lab.command("node");
     node.arg(root.join("tests/browser").join(steps))
-        .env("URL", format!("http://{}", api.address))
+        .env("URL", format!("http://{address}"))
         .env("NODE_PATH", root.join("target/web-tools/node_modules"))
         .env(
             "CHROMIUM",
             which::which("chromium").expect("the page's tests need `chromium` on PATH"),
         )
         .env("SCREENSHOTS", Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots"));
-    let output =
-        tokio::time::timeout(Duration::from_secs(300), node.output()).await.unwrap().unwrap();
+    let mut child = node.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut replies, mut cues) =
+        (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    let obey = async {
+        while let Some(cue) = cues.next_line().await.unwrap() {
+            let url =
+                act(&cue).await.map(|address| format!("http://{address}")).unwrap_or_default();
+            replies.write_all(format!("{url}\n").as_bytes()).await.unwrap();
+        }
+    };
+    let both = async { tokio::join!(child.wait_with_output(), obey).0.unwrap() };
+    let output = tokio::time::timeout(Duration::from_secs(400), both).await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
@@ -91,6 +122,7 @@ async fn a_person_rewinds_commits_and_merges(lab: &Lab) {
     lab.clean_project().await;
     let api = lab.serve(&[]).await;
     browse(lab, &api, "work.cjs").await;
+    assert!(lab.model_saw(r#"\"kept\", line 3: \"return a + b\"\nWhy a plus?"#));
     assert_eq!(lab.sh("git show --format=%s --name-only").await, "From the page\n\nkept\n");
     api.stop().await;
 }
@@ -123,5 +155,79 @@ async fn long_transcripts_markdown_and_small_screens(lab: &Lab) {
     let session = api.session("ask").await;
     assert!(api.prompt(&session, "items 25000").await.rest().await.0.len() > 50_000);
     browse(lab, &api, "transcript.cjs").await;
+    api.stop().await;
+}
+
+async fn a_person_reads_while_it_streams(lab: &Lab) {
+    let api = lab.serve(&[]).await;
+    browse(lab, &api, "streaming.cjs").await;
+    api.stop().await;
+}
+
+async fn a_repair_outlives_its_tab_or_says_why_not(lab: &Lab) {
+    lab.clean_project().await;
+    lab.agent("run: touch edited; sleep 300");
+    let mut api = Some(serve_repairs(lab, &["--owner-grace", "3s"]).await);
+    let address = api.as_ref().unwrap().address.clone();
+    browse_with_cues(lab, &address, "owners.cjs", async |_| {
+        api.take()?.kill().await;
+        Some(api.insert(serve_repairs(lab, &[]).await).address.clone())
+    })
+    .await;
+    api.unwrap().stop().await;
+}
+
+async fn the_page_works_in_firefox(lab: &Lab) {
+    lab.dirty_project().await;
+    lab.set("FIREFOX", which::which("firefox-esr").expect("this test needs `firefox-esr` on PATH"));
+    let api = lab.serve(&[]).await;
+    browse(lab, &api, "smoke.cjs").await;
+    assert_eq!(lab.read("made"), "text\n");
+    api.stop().await;
+}
+
+async fn a_person_signs_an_engine_in_and_goes_on_with_its_conversation(lab: &Lab) {
+    lab.dirty_project().await;
+    lab.add_skill("workspace", "greet");
+    lab.use_engine(".", "say: from its own terminal").await;
+    lab.model().when("Review the", lab.findings_script());
+    lab.without_login();
+    let api = lab.serve(&[]).await;
+    browse_with_cues(lab, &api.address, "engines.cjs", async |_| {
+        lab.model().approve_login();
+        None
+    })
+    .await;
+    assert!(lab.outside("ruled").exists() && !lab.inside("unmade").exists());
+    assert!(lab.model_saw("The body of greet.") && lab.model_saw(r#""effort":"high""#));
+    api.stop().await;
+    lab.assert_keeps_no_secret().await;
+}
+
+async fn a_person_watches_a_crowd(lab: &Lab) {
+    let api = lab.serve(&[]).await;
+    browse(lab, &api, "overview.cjs").await;
+    api.stop().await;
+}
+
+async fn a_person_signs_in_and_the_server_hangs(lab: &Lab) {
+    let api = lab.serve(&[]).await;
+    browse_with_cues(lab, &api.address, "sign-in.cjs", async |cue| {
+        api.server.signal(if cue == "suspend the server" {
+            Signal::Stop
+        } else {
+            Signal::Continue
+        });
+        None
+    })
+    .await;
+    api.stop().await;
+}
+
+async fn npm_installs_an_engine(lab: &Lab) {
+    // Never one that this machine happens to have.
+    lab.set("TURNWIRE_OPENCODE_BIN", lab.outside("data/engines/node_modules/.bin/opencode"));
+    let api = lab.serve(&[]).await;
+    browse(lab, &api, "install.cjs").await;
     api.stop().await;
 }

@@ -20,7 +20,7 @@ pub struct Daemon(Child);
 
 pub struct Serving {
     pub api: Api,
-    server: Daemon,
+    pub server: Daemon,
     /// The one host behind a hub that stands in for `serve`.
     host: Option<Daemon>,
 }

@@ -1,6 +1,6 @@
 //! The page of a hub with several hosts.
 
-use crate::{http::browser::browse, support::Lab};
+use crate::{http::browser::browse_with_cues, support::Lab};
 
 cases! {
     STAND_IN: [a_person_sees_the_hosts_and_one_inbox]
@@ -22,11 +22,23 @@ async fn a_person_sees_the_hosts_and_one_inbox(lab: &Lab) {
             .until("approval_request")
             .await;
     }
-    browse(lab, &hub, "hosts.cjs").await;
+    let mut hosts = Some((a, b));
+    browse_with_cues(lab, &hub.address, "hosts.cjs", async |cue| {
+        match cue {
+            "kill NATS" => lab.nats().await.kill(),
+            "restart NATS" => lab.nats().await.restart().await,
+            _ => {
+                let (a, b) = hosts.take()?;
+                tokio::join!(a.stop(), b.stop());
+            }
+        }
+        None
+    })
+    .await;
     let newest = hub.get("/v1/sessions").await.is(200)["sessions"][0].take();
     assert_eq!(
         (newest["host"].as_str(), newest["title"].as_str()),
         (Some("bergen"), Some("made here"))
     );
-    tokio::join!(a.stop(), b.stop(), hub.stop());
+    hub.stop().await;
 }
