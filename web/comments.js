@@ -1,7 +1,7 @@
 // A reviewer's comments on lines, which go to the agent together as one prompt.
 
 import { freshKey, post } from "./api.js";
-import { button, h } from "./dom.js";
+import { button, h, note } from "./dom.js";
 import { ifStillHere, links } from "./router.js";
 import { counted, visible } from "./wording.js";
 
@@ -45,9 +45,8 @@ export function comments(session, scope) {
     go(links.session(session));
   }
 
-  /** @type {(path: string, line: PatchLine) => HTMLElement} */
-  function box(path, line) {
-    const [place, label] = [placeOf(path, line), `Your comment on ${visible(path)}:${line.new ?? line.old}`];
+  /** @type {(place: string, label: string) => HTMLElement} */
+  function box(place, label) {
     const text = h(
       "textarea",
       { rows: 2, "aria-label": label, placeholder: "Tell the agent about this line" },
@@ -66,7 +65,19 @@ export function comments(session, scope) {
   draw();
   return {
     send,
-    box,
+    /** @type {(path: string, line: PatchLine) => HTMLElement} */
+    box: (path, line) => box(placeOf(path, line), `Your comment on ${visible(path)}:${line.new ?? line.old}`),
+    /** Those whose lines are no longer in the diff as they were. @param {Map<string, PatchLine[]>} patches */
+    outdated(patches) {
+      const lost = new Set(written().map(([place]) => place));
+      if (lost.size > 0) patches.forEach((lines, path) => lines.forEach((line) => lost.delete(placeOf(path, line))));
+      return [...lost].map((place) => {
+        const label = `Your comment on a line that has changed since: ${visible(place)}`;
+        const node = box(place, label);
+        node.prepend(note(label, "warn"));
+        return node;
+      });
+    },
     /** @type {(path: string, line: PatchLine) => boolean} */
     has: (path, line) => !send.hidden && Boolean(draft.texts[placeOf(path, line)]),
   };

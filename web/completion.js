@@ -26,6 +26,8 @@ export function completion(session, box) {
   /** @type {{word: string, hint?: string}[]} */
   let offers = [];
   let active = 0;
+  /** What had been typed when the offers were found. */
+  let offeredFor = "";
   const typed = () => LAST_WORD.exec(box.value.slice(Math.max(0, box.selectionStart - 500), box.selectionStart));
 
   /** @returns {Promise<Schemas["Skill"][]>} */
@@ -66,6 +68,7 @@ export function completion(session, box) {
 
   /** @param {string} word */
   function take(word) {
+    if (offeredFor !== typed()?.[0]) return;
     box.setRangeText(`${word} `, box.selectionStart - (typed()?.[0].length ?? 0), box.selectionStart, "end");
     box.dispatchEvent(new Event("input"));
   }
@@ -75,7 +78,9 @@ export function completion(session, box) {
   box.addEventListener("input", async () => {
     const [word, mark, part] = typed() ?? [];
     const found = mark && part !== undefined ? await find(mark, part) : [];
-    if (word === typed()?.[0]) show(found.filter((offer) => offer.word !== word));
+    if (word !== typed()?.[0]) return;
+    offeredFor = word ?? "";
+    show(found.filter((offer) => offer.word !== word));
   });
   box.addEventListener("keydown", (event) => {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];

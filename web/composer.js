@@ -10,6 +10,8 @@ import { turnOptions } from "./turn-options.js";
 
 /** Each session's unsent attachments, which are too large for the browser's storage. @type {Map<string, Upload[]>} */
 const unsent = new Map();
+/** A screen that opens again meanwhile gets the same composer, which alone will hear the reply. @type {Map<string, Composer>} */
+const stillSending = new Map();
 
 /**
  * @param {HTMLTextAreaElement} box
@@ -35,8 +37,16 @@ export function sendsOnEnter(box, send) {
  * @param {Summary} session
  * @param {(accepted: Schemas["Accepted"], text: string) => void} onSent
  * @param {() => string | undefined} running The turn that the screen shows as running.
+ * @returns {Composer}
  */
 export function composer(session, onSent, running) {
+  const earlier = stillSending.get(session.id);
+  earlier?.tell(onSent, running);
+  return earlier ?? newComposer(session, onSent, running);
+}
+
+/** @type {(...given: Parameters<typeof composer>) => Composer} */
+function newComposer(session, onSent, running) {
   const [host, engine] = [store.host(session.host), store.engineOf(session)];
   const path = `sessions/${session.id}`;
   const saved = `draft ${session.id}`;
@@ -62,10 +72,7 @@ export function composer(session, onSent, running) {
     { class: "actions" },
     button("Attach", () => picker.click(), "quiet"),
     ...choices.buttons,
-    h("span", { class: "gap" }),
-    stop,
-    steer,
-    submit,
+    h("div", { class: "actions sending" }, stop, steer, submit),
   );
   const node = h("div", { class: "composer" }, completer.node, chips, text, choices.node, actions, picker);
 
@@ -109,6 +116,7 @@ export function composer(session, onSent, running) {
       const prompt = { text: text.value, attachments, key, mode, ...(mode === "queue" && choices.read()) };
       if (prompt.text.trim() === "" && attachments.length === 0) return;
       [inFlight, text.value] = [prompt.text, ""];
+      stillSending.set(session.id, self);
       try {
         const skills = await completer.skillsIn(prompt.text);
         onSent(await post(`${path}/prompts`, { ...prompt, ...(skills.length > 0 && { skills }) }), prompt.text);
@@ -117,6 +125,7 @@ export function composer(session, onSent, running) {
         throw error;
       } finally {
         inFlight = "";
+        stillSending.delete(session.id);
       }
       attachments = attachments.filter((attachment) => !prompt.attachments.includes(attachment));
       if (mode === "queue") choices.sent();
@@ -162,5 +171,13 @@ export function composer(session, onSent, running) {
   fill(chips, attachments.map(chip));
   if (files.length > attachments.length)
     chips.append(h("span", { class: "note bad" }, `The reload dropped ${files.join(", ")}. Attach again.`));
-  return { node, attach, update, focus: () => text.focus() };
+  /** @type {Composer} */
+  const self = {
+    node,
+    attach,
+    update,
+    focus: () => text.focus(),
+    tell: (...hooks) => void ([onSent, running] = hooks),
+  };
+  return self;
 }

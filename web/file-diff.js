@@ -50,7 +50,7 @@ export function fileDiff(file, lines, comments) {
     const runs = (old && changedWords(old.text, now.text)?.[line === old ? 0 : 1]) || [line.text];
     const text = fill(
       h("code"),
-      runs.map((run, at) => (at % 2 ? h("mark", {}, show(run) || "␍") : show(run))),
+      runs.map((run, at) => (at % 2 ? h("mark", {}, show(run) || "⟨CR⟩") : show(run))),
     );
     if (line.kind === "hunk") return h("div", { class: "line hunk" }, text);
     const comment = () => {

@@ -6,6 +6,7 @@ import { deltas } from "./deltas.js";
 import { button, fill, h, note } from "./dom.js";
 import { showMarkdown } from "./markdown.js";
 import { links } from "./router.js";
+import { settling, unsettle } from "./settling.js";
 import { toolCard, toolKey } from "./tool-card.js";
 import { verdictCard } from "./verdict.js";
 import { changeCount, localTime, visible, worded } from "./wording.js";
@@ -92,11 +93,11 @@ export function prompt() {
       if (event.kind === "notice") warnings.append(note(worded(event.payload.message), "warn"));
       if (event.kind !== "input") return;
       const { text, attachments, skills = [], review } = event.payload;
-      const withdraw = button(
-        "Withdraw",
-        () => post(`sessions/${event.session}/turns/${event.turn}/interrupt`),
-        "quiet needs-host",
-      );
+      const cancel = () => {
+        unsettle(document);
+        return post(`sessions/${event.session}/turns/${event.turn}/interrupt`);
+      };
+      const withdraw = settling(button("Withdraw", cancel, "quiet needs-host"));
       node.hidden = false;
       fill(node, [
         h("span", { class: "unseen" }, "You: "),

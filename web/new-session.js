@@ -27,7 +27,7 @@ export function sessionForm(hasPrompt, signal) {
   const chosen = () => ({ host: place.read().host, engine: engine.value });
   const [posture, model] = [postureField("read-local"), modelField("The engine's default", chosen)];
   const text = h("textarea", { rows: 2, "aria-label": "First message", placeholder: "Describe a task" });
-  const create = button(hasPrompt ? "Start" : "Create", submit, "primary");
+  const create = button(hasPrompt ? "Start" : "Create", submitLocked, "primary");
   const [redrawEngines, redrawHelp] = [redrawer(engine), redrawer(help)];
   const basics = h("div", { class: "row" }, field("Engine", engine), posture.node);
   const rest = [
@@ -60,6 +60,12 @@ export function sessionForm(hasPrompt, signal) {
     create.disabled = !found?.installed || found.postures.length === 0;
   }
 
+  /** Words that were typed meanwhile would be lost. */
+  function submitLocked() {
+    text.readOnly = true;
+    return submit().finally(() => (text.readOnly = false));
+  }
+
   async function submit() {
     if (hasPrompt && !text.value.trim()) return text.focus();
     const go = ifStillHere();
@@ -84,7 +90,10 @@ export function sessionForm(hasPrompt, signal) {
     if (!go(links.session(id))) toast(h("a", { href: links.session(id) }, "Your new session is ready."));
   }
 
-  engine.addEventListener("change", update);
+  engine.addEventListener("change", () => {
+    model.input.value = "";
+    update();
+  });
   store.watch(update, signal);
   if (!hasPrompt) return h("div", {}, basics, posture.meaning, help, place.node, ...rest, actions(create));
 

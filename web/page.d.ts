@@ -51,3 +51,12 @@ interface Command {
   hint?: string;
   run(): void;
 }
+
+interface Composer {
+  node: HTMLElement;
+  attach(files: Iterable<File>): void;
+  update(session: Summary): void;
+  focus(): void;
+  /** Gives it the hooks of another screen. */
+  tell(onSent: (accepted: Schemas["Accepted"], text: string) => void, running: () => string | undefined): void;
+}

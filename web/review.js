@@ -22,7 +22,7 @@ const LISTED_FILES = 1000;
  */
 export function reviewScreen(id, turn, signal) {
   const node = h("div", { class: "session" }, h("div", { class: "blank" }, note("Reading the changes…", "busy")));
-  const stale = button("There is newer work. Show it", load, "stale-note");
+  const stale = button("This may have changed. Show it as it is now", load, "stale-note");
   /** @type {Summary | undefined} */
   let shown;
 
@@ -41,9 +41,11 @@ export function reviewScreen(id, turn, signal) {
 
   // What is being read is not replaced unasked.
   store.watch(() => {
-    const now = store.sessions.get(id);
-    if (shown && now && now.last_turn?.id !== shown.last_turn?.id && (!turn || turn === now.last_turn?.id))
-      stale.hidden = false;
+    const last = store.sessions.get(id)?.last_turn?.id;
+    if (store.forgotten.has(id)) fill(node, [cannotShow("It has been forgotten.")]);
+    if (!shown) return;
+    const hasWorked = last && last !== shown.last_turn?.id && (!turn || turn === last);
+    if (hasWorked || (store.rewinds.get(id) ?? 0) > shown.last_seq) stale.hidden = false;
   }, signal);
   load();
   return node;
@@ -77,14 +79,16 @@ function parts(session, turn, changes, stale) {
       remarks?.send,
     ),
   );
+  const patches = parsePatch(diff);
+  const outdated = h("div", { class: "outdated" }, ...(remarks?.outdated(patches) ?? []));
   if (files.length === 0)
     return [
       top,
       stale,
+      outdated,
       h("div", { class: "blank" }, h("p", {}, typeof changes === "string" ? changes : "No file was changed.")),
     ];
 
-  const patches = parsePatch(diff);
   const [list, diffs] = [h("ul"), h("div", { class: "diffs", role: "region", "aria-label": "Changes", tabindex: 0 })];
   if (remarks) diffs.append(note("Press a line's number to tell the agent about that line."));
   let room = OPEN_LINES;
@@ -106,5 +110,5 @@ function parts(session, turn, changes, stale) {
   }
   if (files.length > LISTED_FILES)
     diffs.append(note(`${files.length - LISTED_FILES} more files are not shown. “turnwire diff ${id}” has all.`));
-  return [top, stale, h("div", { class: "review-pane" }, h("nav", { "aria-label": "Files" }, list), diffs)];
+  return [top, stale, outdated, h("div", { class: "review-pane" }, h("nav", { "aria-label": "Files" }, list), diffs)];
 }

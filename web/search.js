@@ -75,7 +75,13 @@ export function searchScreen(given, signal) {
       const known = store.sessions.get(session.id);
       return known && known.updated >= session.updated ? { ...known, hit: session.hit } : session;
     };
-    morph(rows, found.map(current).map(fullRow));
+    morph(
+      rows,
+      found
+        .filter(({ id }) => !store.forgotten.has(id))
+        .map(current)
+        .map(fullRow),
+    );
   }
 
   filters.addEventListener("input", async () => {

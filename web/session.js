@@ -41,7 +41,7 @@ class SessionScreen {
   #undelivered = [];
   /** The turn whose failure has been mended since. */
   #mended = "";
-  /** @type {{session: Summary, header: ReturnType<typeof sessionHeader>, composer?: ReturnType<typeof composer>} | undefined} */
+  /** @type {{session: Summary, header: ReturnType<typeof sessionHeader>, composer?: Composer} | undefined} */
   #parts;
   /** @type {string} */
   #id;

@@ -22,10 +22,7 @@ export async function openSettings(id) {
   const session = await get(path);
   if (location.hash !== here) return;
   const title = h("input", { type: "text", value: session.title });
-  const [posture, model] = [
-    postureField(session.posture),
-    modelField(session.model ?? "The engine's default", () => session),
-  ];
+  const [posture, model] = [postureField(session.posture), modelField("The engine's default", () => session)];
   const limits = LIMITS.map(([name]) =>
     h("input", {
       type: "number",
@@ -36,6 +33,7 @@ export async function openSettings(id) {
     }),
   );
   const rules = rulesEditor(session.rules ?? []);
+  model.input.value = session.model ?? "";
   posture.offer(store.engineOf(session));
 
   const read = () => ({
@@ -53,6 +51,8 @@ export async function openSettings(id) {
   /** Only what was changed is sent, so that a change made elsewhere meanwhile stays. */
   async function save() {
     if (!limits.every((limit) => limit.reportValidity())) return;
+    if (session.model && !model.read())
+      throw new Error("A session that has a model needs one. Type the name of the engine's default.");
     const change = Object.fromEntries(
       Object.entries(read()).filter(([key, value]) => JSON.stringify(value) !== JSON.stringify(before[key])),
     );
@@ -84,5 +84,6 @@ export async function openSettings(id) {
     rules.node,
     actions(button("Save", save, "primary")),
   );
+  node.addEventListener("input", () => (node.dataset.loss = "Closing discards your changes."));
   node.classList.add("wide");
 }

@@ -3,7 +3,7 @@
 import { Refusal, get, pause } from "./api.js";
 import { RETRY_MS, read } from "./streams.js";
 
-const FEED = "feed?kinds=session,forgotten,approval_request,approval_resolved";
+const FEED = "feed?kinds=session,forgotten,rewound,approval_request,approval_resolved";
 const PAGE = 200;
 const RECENT = 50;
 const LOAD_MS = 20_000;
@@ -22,6 +22,10 @@ export const store = {
   sessions: new Map(),
   /** The oldest first. @type {Map<string, OpenAsk>} */
   asks: new Map(),
+  /** @type {Set<string>} */
+  forgotten: new Set(),
+  /** The number of each session's last `rewound` event since the page opened. @type {Map<string, number>} */
+  rewinds: new Map(),
   isLoaded: false,
   isRefused: false,
   /** Why what is shown may be out of date. */
@@ -148,8 +152,12 @@ async function load(signal) {
 }
 
 /** @param {Schemas["FeedEntry"]} entry */
-function take({ kind, session, payload }) {
-  if (kind === "session") {
+function take(entry) {
+  const { kind, session, payload } = entry;
+  if (entry.kind === "rewound") {
+    store.rewinds.set(session, entry.seq);
+  } else if (kind === "session") {
+    store.forgotten.delete(session);
     store.learn(payload);
   } else if (kind === "approval_request" && !payload.automatic) {
     store.asks.set(payload.id, { ...payload, session });
@@ -157,6 +165,7 @@ function take({ kind, session, payload }) {
     store.asks.delete(payload.id);
   } else if (kind === "forgotten") {
     store.sessions.delete(session);
+    store.forgotten.add(session);
     for (const ask of store.asks.values()) if (ask.session === session) store.asks.delete(ask.id);
   }
   store.changed();

@@ -30,6 +30,8 @@ browse(async (page) => {
   await button(dialog, "Add a rule").click();
   await dialog.getByLabel("Pattern").fill("touch  ../ruled");
   await shootAll(page, "settings");
+  await page.keyboard.press("Escape");
+  await button(dialog, "Stay").click();
   await button(dialog, "Save").click();
   await page.getByRole("heading", { name: "Adopted", level: 1 }).waitFor();
   await say(page, "run-escalated: touch ../ruled\nsay: ruled");

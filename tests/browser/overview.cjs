@@ -36,12 +36,32 @@ browse(async (page, context) => {
   await button(page, "Accept").click({ trial: true });
   assert.equal(await page.getByText("Accepted", { exact: true }).count(), 1);
   await button(page, "Accept").click();
-  for (const text of ["wait", "wait 2"]) await say(page, text);
+  for (const text of ["wait", "wait 2", "withdrawn"]) await say(page, text);
+  await page.locator(".queue .prompt", { hasText: "withdrawn" }).waitFor();
+  await clickTwice(page, button(page, "Withdraw").last());
+  await button(page, "Withdraw").click({ trial: true });
+  assert.equal(await page.getByText("Cancelled before it was sent").count(), 1);
   await clickTwice(page, button(page, "Stop"));
   await button(page, "Stop").click({ trial: true });
   assert.equal(await page.getByText("Interrupted", { exact: true }).count(), 1);
   await button(page, "Stop").click();
   await button(page, "Send").waitFor();
+
+  // The screen is left and opened again while a prompt is on its way.
+  const box = page.getByRole("textbox", { name: "Message", exact: true });
+  let hold;
+  const held = new Promise((resolve) => (hold = resolve));
+  await page.route("**/prompts", hold, { times: 1 });
+  await box.fill("once");
+  await box.press("Enter");
+  const route = await held;
+  await open(page, "Overview");
+  await group("Finished").waitFor();
+  await page.goBack();
+  await box.waitFor();
+  await route.continue();
+  await page.locator(".speech", { hasText: "once" }).waitFor();
+  assert.equal(await box.inputValue(), "");
 
   await start("ancient", "the walrus ticket");
   await open(page, /walrus/);

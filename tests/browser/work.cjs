@@ -1,5 +1,5 @@
 const assert = require("node:assert/strict");
-const { browse, button, menu, say, shoot, shootAll } = require("./harness.cjs");
+const { api, browse, button, menu, say, shoot, shootAll } = require("./harness.cjs");
 
 browse(async (page) => {
   const dialog = page.getByRole("dialog");
@@ -47,7 +47,15 @@ browse(async (page) => {
   await page.getByText("removed <b>drop").waitFor();
   await menu(page, "Undo the last rewind");
   await page.getByText("restored <b>drop").waitFor();
-  await rewind();
+  await page.getByRole("link", { name: "Changes", exact: true }).click();
+  await button(file("kept"), "Comment on line 2").click();
+  await page.getByRole("textbox").fill("Why 2?");
+  await api(`sessions/${/#([\w-]+)/.exec(page.url())[1]}/rewind`, { turn: 2, files_only: true });
+  await page.getByRole("button", { name: /^This may have changed/ }).click();
+  await page.getByRole("textbox", { name: /a line that has changed since/ }).waitFor();
+  await button(page, "Discard").click();
+  assert(await page.getByRole("button", { name: /^Send/ }).isHidden());
+  await page.goBack();
   await page.getByText("removed <b>drop").nth(1).waitFor();
   await shoot(page, "rewound");
 

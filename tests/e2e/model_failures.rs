@@ -14,6 +14,7 @@ cases! {
         a_spent_quota_or_an_expired_login_holds_the_queue,
         a_held_queue_goes_on_at_the_reset_time,
     ]
+    CLAUDE: [an_answer_that_is_resumed_says_so]
 }
 
 async fn a_refusal_fails_the_turn_and_reaches_the_exit_code(lab: &Lab) {
@@ -36,6 +37,12 @@ async fn a_retry_is_a_notice_and_supersedes_the_cut_try(lab: &Lab) {
     assert_has(turn.notice("retrying"), "Reconnecting");
     let [first, second] = turn.all("text")[..] else { panic!("{turn}") };
     assert_eq!((&second["replaces"], turn.statuses()), (&first["id"], vec!["failed"]));
+}
+
+async fn an_answer_that_is_resumed_says_so(lab: &Lab) {
+    let turn = Transcript::run(&lab.session(Posture::ReadLocal).await, "say: part\ncut").await;
+    assert_eq!(turn.each("notice", "code"), ["retrying"; 3], "{turn}");
+    assert_eq!(turn.each("text", "text"), ["part"; 4]);
 }
 
 async fn a_silent_model_fails_the_turn_and_names_the_clock(lab: &Lab) {

@@ -280,6 +280,10 @@ impl ClaudeConnection {
                 self.items.label(&mut self.single, None);
                 self.single.activity(Activity::Retrying(cause));
             }
+            ClaudeFrame::Resuming => self.notice(Message::new(
+                "retrying",
+                "the answer broke off, and the model is asked to go on from there",
+            )),
             ClaudeFrame::ModelFailed(failure) => self.failure = Some(failure),
             ClaudeFrame::Notice(notice) => self.notice(notice),
             ClaudeFrame::TaskStarted { task, call } => {

@@ -76,6 +76,8 @@ pub enum ClaudeFrame {
         response: (String, Counts),
     },
     Retrying(Message),
+    /// The model's stream broke. What it had said stands, and it is asked for the rest.
+    Resuming,
     /// What the error was that the next result reports.
     ModelFailed(ApiFailure),
     Notice(Message),
@@ -136,6 +138,7 @@ impl ClaudeFrame {
             ("assistant", _) if frame["aborted"] == true || frame["error"].is_string() => {
                 Self::Progress
             }
+            ("user", _) if agent.is_none() && asks_to_resume(&frame) => Self::Resuming,
             ("assistant" | "user", _) => {
                 let blocks = list(&frame["message"]["content"])
                     .filter_map(|content| block(&frame, content))
@@ -235,6 +238,11 @@ fn reply(reply: &Value) -> Option<ClaudeFrame> {
         Err(text(&reply["error"]))
     };
     Some(ClaudeFrame::Reply(ticket, outcome))
+}
+
+fn asks_to_resume(frame: &Value) -> bool {
+    frame["isSynthetic"] == true
+        && text(&frame["message"]["content"][0]["text"]).contains("cut off mid-stream")
 }
 
 fn stream_event(frame: &Value) -> ClaudeFrame {
