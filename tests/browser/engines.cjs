@@ -1,6 +1,7 @@
 // Codex has a conversation of its own and a skill, and is logged out.
 
 const assert = require("node:assert/strict");
+const { writeFileSync } = require("node:fs");
 const { api, browse, button, cue, menu, open, say, shoot, shootAll, speech } = require("./harness.cjs");
 
 browse(async (page) => {
@@ -63,8 +64,9 @@ browse(async (page) => {
   await page.locator(".findings", { hasText: "src/a.txt:2-3" }).waitFor();
   await idle();
 
-  await say(page, "run: sleep 1\nfail: 429 usage_limit_reached 3600");
+  await say(page, "run: until test -e go; do sleep 0.1; done\nfail: 429 usage_limit_reached 3600");
   await say(page, "say: later");
+  writeFileSync("go", "");
   await button(page, "Run the queue").waitFor();
   await shoot(page, "quota");
   assert.doesNotMatch(await page.locator("main").innerText(), /\d\dT\d\d:/);

@@ -6,13 +6,19 @@ async function start(id, text, more = {}) {
   if (text) await api(`sessions/${id}/prompts`, { text });
 }
 
-/** Two clicks on one spot, as a hand makes them. */
-async function clickTwice(page, target) {
+/** Two clicks on one spot. The page's own clock parts them, so a slow machine cannot. */
+async function clickTwice(target) {
   await target.click({ trial: true });
-  const { x, y } = await target.boundingBox();
-  await page.mouse.click(x + 9, y + 9);
-  await page.waitForTimeout(400);
-  await page.mouse.click(x + 9, y + 9);
+  await target.evaluate(async (node) => {
+    const { x, y } = node.getBoundingClientRect();
+    const [pause, click] = [
+      new Promise((resolve) => setTimeout(resolve, 400)),
+      () => document.elementFromPoint(x + 9, y + 9).click(),
+    ];
+    click();
+    await pause;
+    click();
+  });
 }
 
 browse(async (page, context) => {
@@ -32,16 +38,20 @@ browse(async (page, context) => {
   const first = page.url().split("#")[1];
   assert.equal((await api(`sessions/${first}`)).posture, "ask");
 
-  await clickTwice(page, button(page, "Accept"));
+  await clickTwice(button(page, "Accept"));
+  await page.getByText("Accepted", { exact: true }).waitFor();
   await button(page, "Accept").click({ trial: true });
   assert.equal(await page.getByText("Accepted", { exact: true }).count(), 1);
   await button(page, "Accept").click();
   for (const text of ["wait", "wait 2", "withdrawn"]) await say(page, text);
   await page.locator(".queue .prompt", { hasText: "withdrawn" }).waitFor();
-  await clickTwice(page, button(page, "Withdraw").last());
-  await button(page, "Withdraw").click({ trial: true });
-  assert.equal(await page.getByText("Cancelled before it was sent").count(), 1);
-  await clickTwice(page, button(page, "Stop"));
+  await page.locator(".flow:not(.queue) > .prompt", { hasText: "wait" }).waitFor();
+  await clickTwice(button(page, "Withdraw").last());
+  await page.getByText("Cancelled before it was sent").waitFor();
+  assert.equal((await api(`sessions/${first}`)).queued, 1);
+  await clickTwice(button(page, "Stop"));
+  await page.getByText("Interrupted", { exact: true }).waitFor();
+  await page.locator(".flow:not(.queue) > .prompt", { hasText: "wait 2" }).waitFor();
   await button(page, "Stop").click({ trial: true });
   assert.equal(await page.getByText("Interrupted", { exact: true }).count(), 1);
   await button(page, "Stop").click();
@@ -94,14 +104,16 @@ browse(async (page, context) => {
     .getByText("workspace · codex")
     .waitFor();
   await shootAll(page, "crowded");
-  await clickTwice(page, button(page, "Accept").first());
+  await clickTwice(button(page, "Accept").first());
+  await page.waitForFunction(() => !document.title.startsWith("(53)"));
   await button(page, "Accept").first().click({ trial: true });
   assert.equal((await api("approvals?limit=200")).approvals.length, 52);
 
   await group("Finished").getByText(/^Task/).waitFor();
   await page.waitForTimeout(1000);
   const asked = [];
-  page.on("request", (request) => asked.push(request.url()));
+  // A row fetches its own last events once.
+  page.on("request", (request) => request.url().includes("before=end") || asked.push(request.url()));
   // A hub's hosts are not on the feed.
   const isOfHub = (await api("hosts")).hosts[0].capacity !== undefined;
   await page.waitForTimeout(5000);

@@ -26,7 +26,8 @@ browse(async (page, context) => {
     await startIn(tab, request, keeps);
     await tab.close();
     // A tab that shows a repair keeps it alive, so this one stays away for longer than the server's grace.
-    await page.waitForTimeout(6000);
+    await page.waitForTimeout(keeps ? 6000 : 0);
+    while (!keeps && (await api("sessions")).sessions[0].status !== "idle") await page.waitForTimeout(200);
     await open(page, request);
   };
 

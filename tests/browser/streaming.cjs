@@ -9,7 +9,7 @@ browse(async (page) => {
   await api("sessions", { id: "other", cwd: ".", title: "Other" });
   await open(page, /^Main/);
 
-  await say(page, "run: until test -e ../enough; do echo tick; sleep 0.02; done\nrun: sleep 25\nsay: over");
+  await say(page, "run: until test -e ../enough; do echo tick; sleep 0.02; done\nhang");
   const deltas = async () =>
     (await api("sessions/main/events?limit=1000")).events.filter(({ kind }) => kind === "tool_delta").length;
   while ((await deltas()) < 220) await page.waitForTimeout(200);
@@ -24,7 +24,7 @@ browse(async (page) => {
   // While text streams, a small scroll and a selection both stay.
   await say(page, `lines: ${"line|".repeat(60)}`);
   await idle();
-  await say(page, "stream: 900 0.05");
+  await say(page, "stream: 9000 0.05");
   await speech(page, "0 1 2 3").waitFor();
   await transcript.hover();
   await page.mouse.wheel(0, -12);

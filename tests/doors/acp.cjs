@@ -168,9 +168,13 @@ const scenes = {
     });
     await edit(["--keep", "1m"], async (editor) => {
       const { sessionId } = await editor.open();
-      await editor.say(sessionId, 'call: spawn_agent {"message":"run: sleep 4; touch late"}\nsay: parent');
+      await editor.say(
+        sessionId,
+        'call: spawn_agent {"message":"run: until test -e go; do sleep 0.1; done; touch late"}\nsay: parent',
+      );
       await assert.rejects(editor.call("session/set_mode", { sessionId, modeId: "read-local" }), /sub-agents/);
     });
+    fs.writeFileSync("go", "");
     await until(() => fs.existsSync("late"));
     cli("stop", listed()[0].id);
   },

@@ -83,14 +83,16 @@ const scenes = {
       assert.match(long.answer, /give the offset 40000/);
       assert.equal((await call("wait_for_turn", { session: long.session, offset: 40000 })).answer, "the end");
 
-      const prompt = 'call: spawn_agent {"message":"run: sleep 4; touch late"}\nsay: parent';
+      const prompt =
+        'call: spawn_agent {"message":"run: until test -e go; do sleep 0.1; done; touch late"}\nsay: parent';
       const { session } = await call("start_agent", { prompt, posture: "workspace-write" });
       await assert.rejects(call("start_agent", { prompt: "hello" }), /--max-agents/);
+      fs.writeFileSync("go", "");
       await until(() => fs.existsSync("late"));
 
       await call("send_prompt", {
         session,
-        prompt: "run: sleep 1\nfail: 429 usage_limit_reached 3600",
+        prompt: "run: sleep 3\nfail: 429 usage_limit_reached 3600",
         wait_seconds: 0,
       });
       assert.equal((await call("send_prompt", { session, prompt: "hello", wait_seconds: 3600 })).status, "held");
