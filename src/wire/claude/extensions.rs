@@ -15,7 +15,11 @@ pub struct SkillFile<'a> {
 
 /// Reads a `SKILL.md` that has LF line ends. `None` if it has no front matter, or is not for users.
 pub fn skill(file: &str) -> Option<SkillFile<'_>> {
-    let (head, body) = file.strip_prefix("---\n")?.split_once("\n---")?;
+    let (head, body) = file
+        .strip_prefix("---")?
+        .trim_start_matches([' ', '\t'])
+        .strip_prefix('\n')?
+        .split_once("\n---")?;
     // People write values that are not YAML, such as one with a colon, and Claude Code takes them.
     let yaml: Value = serde_yaml_ng::from_str(head).unwrap_or_default();
     let field = |key: &str| {
@@ -49,4 +53,13 @@ pub fn mcp_servers(reply: &str) -> Vec<McpServer> {
         error: server["error"].as_str().map(String::from),
     };
     list(&tree(reply)["mcpServers"]).map(server).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn spaces_at_the_ends_of_lines_change_nothing() {
+        let skill = super::skill("--- \nname: greet \n--- \nThe body. \n").unwrap();
+        assert_eq!((skill.name.as_deref(), skill.body), (Some("greet"), "The body."));
+    }
 }
