@@ -117,8 +117,8 @@ async function followOnce(signal) {
       await load(inTime());
       hostsRead = Date.now();
     } else if (store.isOfHub() && Date.now() - hostsRead > HOSTS_MS) {
-      // A hub remembers its hosts even without NATS, so the list is what shows that it has lost that.
-      await Promise.all([store.readHosts(inTime()), get("sessions", { limit: 1 }, inTime())]);
+      // This is also what fails once a hub has lost NATS.
+      await store.readHosts(inTime());
       hostsRead = Date.now();
     }
     entries.forEach(take);

@@ -118,7 +118,7 @@ browse(async (page, context) => {
   const isOfHub = (await api("hosts")).hosts[0].capacity !== undefined;
   await page.waitForTimeout(5000);
   assert.deepEqual(
-    asked.filter((url) => !(isOfHub && /hosts\?$|limit=1$/.test(url))),
+    asked.filter((url) => !(isOfHub && url.endsWith("hosts?"))),
     [],
   );
 
