@@ -144,7 +144,9 @@ impl StandIn {
                 json!({"account": null, "requiresOpenaiAuth": self.fault == "logged-out"})
             }
             ("config/read", _) => json!({"config": {}, "origins": {}, "layers": []}),
-            ("model/list" | "thread/loaded/list", _) => json!({"data": [], "nextCursor": null}),
+            ("model/list" | "thread/loaded/list" | "skills/list" | "mcpServerStatus/list", _) => {
+                json!({"data": [], "nextCursor": null})
+            }
             ("command/exec", _) if self.fault == "no-sandbox" => {
                 json!({"exitCode": 1, "stdout": "", "stderr": "bwrap: No permissions to create a new namespace"})
             }

@@ -15,10 +15,12 @@ pub fn check(method: &str, params: &Value) -> Result<(), String> {
         "account/read" | "config/read" | "model/list" | "thread/loaded/list" | "thread/start" => {
             &[]
         }
+        "skills/list" => &["/cwds/0"],
         "command/exec" => &["/command/0"],
         "turn/interrupt" => &["/threadId", "/turnId"],
         "turn/steer" => &["/threadId", "/expectedTurnId"],
         "turn/start"
+        | "mcpServerStatus/list"
         | "thread/resume"
         | "thread/turns/list"
         | "thread/archive"
