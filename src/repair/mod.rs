@@ -42,7 +42,7 @@ pub struct RepairSettings {
     pub repository: PathBuf,
     /// Its provider: the one chosen, else the first that is installed of codex, OpenCode and Claude Code.
     pub engine: Family,
-    /// For that provider. Off unless it was switched on.
+    /// Off unless it was switched on.
     pub auto_approve: bool,
 }
 

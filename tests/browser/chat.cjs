@@ -67,6 +67,7 @@ browse(async (page, context) => {
   await page.getByText("The server cannot be reached").waitFor();
   await context.setOffline(false);
   await speech(/^queued$/).waitFor();
+  await speech("148 149").waitFor();
   const counted = await page.locator(".speech", { hasText: "0 1 2 3" }).textContent();
   assert.equal(counted.trim(), [...Array(150).keys()].join(" "));
   const order = await page.locator(".flow > :is(.prompt, .speech)").allTextContents();
@@ -77,7 +78,7 @@ browse(async (page, context) => {
 
   const markup = "<img src=x onerror=alert(1)><script>alert(2)</script>";
   await say(page, `say: ${markup} [click](javascript:alert(3)) ![pixel](https://example.test/a.png)`);
-  await speech("pixel").waitFor();
+  await speech("Image: pixel").waitFor();
   assert.equal(await speech("pixel").textContent(), `${markup} click javascript:alert(3) Image: pixel`);
   assert.equal(await page.locator(".transcript :is(img, script, [href^=javascript])").count(), 0);
   await idle();

@@ -25,7 +25,7 @@ browse(async (page) => {
   await say(page, `lines: ${"line|".repeat(60)}`);
   await idle();
   await say(page, "stream: 9000 0.05");
-  await speech(page, "0 1 2 3").waitFor();
+  await speech(page, " 19 20 ").waitFor();
   await transcript.hover();
   await page.mouse.wheel(0, -12);
   await button(page, "Jump to the end").waitFor();

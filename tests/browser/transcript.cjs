@@ -74,7 +74,7 @@ browse(async (page) => {
   // The stand-in says back what it is told.
   await say(page, MARKDOWN);
   const answer = page.locator(".speech", { hasText: "Quoted" });
-  await answer.locator("pre").last().waitFor();
+  await answer.locator("pre", { hasText: "</b>" }).waitFor();
   assert.match(await answer.innerText(), /src\/\*\*\/\*.rs and tests\/\*\*\/\*.py, and main.rs \/path\/main.rs:42/);
   const texts = (selector) => answer.locator(selector).allTextContents();
   for (const [selector, expected] of Object.entries({
