@@ -1,12 +1,13 @@
 //! Skills, finding files, and how MCP servers stand.
 
 use serde_json::json;
-use turnwire::{Family, McpStatus, Posture, Prompt, Worktree};
+use turnwire::{Family, McpStatus, Posture, Prompt, Worktree, wire::codex::UserInput};
 
-use crate::support::{Lab, Transcript, assert_has, say};
+use crate::support::{Lab, Transcript, assert_has, eventually, say};
 
 cases! {
     PLANNERS: [a_skill_is_listed_and_reaches_the_model, mcp_servers_say_how_they_stand]
+    CODEX: [codex_takes_a_mention]
     CLAUDE: [a_skill_file_may_be_saved_in_any_way]
     STAND_IN: [files_are_found_by_a_part_of_their_paths]
 }
@@ -131,4 +132,18 @@ async fn files_are_found_by_a_part_of_their_paths(lab: &Lab) {
     );
     assert_eq!(find(&["", "--cwd", "src"]).await, json!(["a.txt", "b.txt", "Render.rs"]));
     assert_eq!(find(&[".env"]).await, json!([]));
+}
+
+async fn codex_takes_a_mention(lab: &Lab) {
+    let session = lab.session(Posture::ReadLocal).await;
+    say(&session, "hi").await;
+    let input = [
+        UserInput::Text { text: "say: mentioned".into() },
+        UserInput::Mention { name: "notes".into(), path: "app://notes".into() },
+    ];
+    let params = json!({"threadId": session.info().await.unwrap().handle, "input": input});
+    session.raw_request("turn/start", params).await.unwrap();
+    eventually("the raw turn ends", async || Transcript::of(&session).await.statuses().len() == 2)
+        .await;
+    assert_eq!(Transcript::of(&session).await.each("turn_result", "text"), ["ok", "mentioned"]);
 }
