@@ -2,11 +2,11 @@
 
 /** Advice for the command line, and what does the same here. @type {[RegExp, string][]} */
 const ADVICE = [
+  [/`turnwire undo [^`]*`/g, "Undo"],
   [/ \(--force\)/g, ""],
   [/--force/g, "forcing it"],
   [/--files-only/g, "choosing only the files"],
   [/--memory-only/g, "choosing only the memory"],
-  [/`turnwire undo [^`]*`/g, "Undo"],
   [/run `turnwire commit`/g, "commit"],
   [/run `turnwire (install|login) \S+`(?! on the host)/g, "see Engines"],
   [/; (?:if the folder has moved, resume with --cwd|--cwd chooses the folder)/g, ""],
@@ -33,9 +33,7 @@ export function ago(time) {
 
 /** @param {string} message One of the server's. */
 export function worded(message) {
-  // The flag in this one goes with the whole command.
-  const short = message.replace(/`turnwire undo \S+ --force`/, "Undo");
-  return ADVICE.reduce((text, [advice, own]) => text.replace(advice, own), short).replace(UTC_TIME, localTime);
+  return ADVICE.reduce((text, [advice, own]) => text.replace(advice, own), message).replace(UTC_TIME, localTime);
 }
 
 /** @param {unknown} error */

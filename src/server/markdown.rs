@@ -78,11 +78,10 @@ fn is_part_of_a_name(source: &str, span: &Range<usize>) -> bool {
         return false;
     };
     let inner = marked.trim_matches(['*', '_']);
-    before.trim_end_matches('*').ends_with('/') && inner.starts_with(['/', '.'])
-        || after.trim_start_matches('*').starts_with(['/', '.'])
-            && inner.ends_with('/')
-            && inner.starts_with(['/', '.'])
-        || marked.starts_with("__") && !inner.contains(' ')
+    let follows_a_folder = before.trim_end_matches('*').ends_with('/');
+    let leads_on = inner.ends_with('/') && after.trim_start_matches('*').starts_with(['/', '.']);
+    let is_glob = inner.starts_with(['/', '.']) && (follows_a_folder || leads_on);
+    is_glob || marked.starts_with("__") && !inner.contains(' ')
 }
 
 fn opening(tag: Tag) -> Token {
