@@ -10,6 +10,7 @@ cases! {
     NEWEST: [
         markdown_is_coloured_and_wrapped_at_any_width,
         an_adopted_conversation_is_shown_at_once,
+        a_key_between_two_lines_is_not_lost,
         a_choice_is_shown_and_taken_back_and_an_ask_is_not_left_unsaid,
     ]
 }
@@ -172,4 +173,21 @@ async fn an_adopted_conversation_is_shown_at_once(lab: &Lab) {
     let tty = chat(lab, &["--adopt", &handle]).await;
     assert_has(tty.screen(), "› say: earlier\nearlier\n");
     leave(tty).await;
+}
+
+async fn a_key_between_two_lines_is_not_lost(lab: &Lab) {
+    let mut tty = chat(lab, &[]).await;
+    tty.enter("/model other").await;
+    tty.shows("later messages use other").await;
+    // The editor waits for this lock to save a line, before it reads the next.
+    let history = std::fs::File::open(lab.root().join("data/history")).unwrap();
+    history.lock().unwrap();
+    tty.enter("/help").await;
+    tty.has_read_lines(2).await;
+    tty.press("\x03").await;
+    tty.shows("Nothing is running").await;
+    tty.press("\x04").await;
+    tty.shows("^D").await;
+    drop(history);
+    tty.exits(0).await;
 }

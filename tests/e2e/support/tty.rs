@@ -51,6 +51,13 @@ impl Tty {
         }
     }
 
+    /// The line editor turns bracketed paste off at the end of each line.
+    pub async fn has_read_lines(&mut self, count: usize) {
+        while self.raw.matches("\x1b[?2004l").count() < count {
+            assert!(in_time("a line to be read", self.read()).await, "{}", self.screen());
+        }
+    }
+
     pub async fn press(&mut self, keys: &str) {
         self.pty.write_all(keys.as_bytes()).await.unwrap();
     }

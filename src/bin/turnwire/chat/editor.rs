@@ -115,7 +115,33 @@ impl Validator for Assistant {
 
 impl Helper for Assistant {}
 
-/// The lines end when the user quits, with the terminal back as it was.
+/// Turns the terminal's own line editing off until it is dropped. The editor does so only while it reads a
+/// line, and a Ctrl-D that the terminal takes between two lines is lost.
+#[cfg(unix)]
+pub struct SingleKeys(rustix::termios::Termios);
+
+#[cfg(unix)]
+impl SingleKeys {
+    pub fn begin() -> std::io::Result<Self> {
+        use rustix::termios::{self, LocalModes, OptionalActions};
+        let original = termios::tcgetattr(std::io::stdin())?;
+        let mut modes = original.clone();
+        modes.local_modes -= LocalModes::ICANON;
+        termios::tcsetattr(std::io::stdin(), OptionalActions::Now, &modes)?;
+        Ok(Self(original))
+    }
+}
+
+#[cfg(unix)]
+impl Drop for SingleKeys {
+    fn drop(&mut self) {
+        use rustix::termios::{self, OptionalActions};
+        // This fails only once the terminal has gone.
+        let _ = termios::tcsetattr(std::io::stdin(), OptionalActions::Now, &self.0);
+    }
+}
+
+/// The lines end when the user quits.
 pub fn open(
     history: PathBuf,
     view: watch::Receiver<View>,

@@ -80,6 +80,8 @@ pub async fn chat(service: &Service, args: args::ChatFlags) -> Outcome {
     };
     let (view, mut signals) =
         (watch::Sender::new(View { place, status: status.line(None) }), signals::listen()?);
+    #[cfg(unix)]
+    let _single_keys = editor::SingleKeys::begin()?;
     let (mut typed, printer) =
         editor::open(Config::default_data_dir()?.join("history"), view.subscribe())?;
     let mut chat = Chat {
@@ -116,7 +118,11 @@ pub async fn chat(service: &Service, args: args::ChatFlags) -> Outcome {
                 Ok(event) => chat.show(&event).await,
                 Err(error) => Err(error.into()),
             },
-            Some(Signal::Terminate) = signals.recv() => return Ok(Exit::Interrupted),
+            Some(signal) = signals.recv() => match signal {
+                // Between two lines, Ctrl-C comes as a signal.
+                Signal::Interrupt => chat.ctrl_c().await,
+                Signal::Terminate => return Ok(Exit::Interrupted),
+            },
         };
     }
     if let Some(session) = chat.session {
