@@ -126,7 +126,11 @@ const scenes = {
       let turn = editor.say(sessionId, "mcp: the_kit.touch\nask");
       for (const choice of ["allow_once", "blue", "alpha"]) (await editor.card()).choose(choice);
       await turn;
-      assert.match(editor.text(), /blue.*alpha/);
+      // Codex gives the model its answers in any order.
+      assert.deepEqual(JSON.parse(editor.text().split("result: ").at(-1)).answers, {
+        colour: { answers: ["blue"] },
+        name: { answers: ["alpha"] },
+      });
       assert.equal(await editor.say(sessionId, "run: true\n".repeat(9)), "max_turn_requests");
       await assert.rejects(editor.say(sessionId, "fail: 400"), /turn failed/);
 
