@@ -35,7 +35,7 @@ export function sendsOnEnter(box, send) {
 
 /**
  * @param {Summary} session
- * @param {(accepted: Schemas["Accepted"], text: string) => void} onSent
+ * @param {(accepted: Schemas["Accepted"]) => void} onSent
  * @param {() => string | undefined} running The turn that the screen shows as running.
  * @returns {Composer}
  */
@@ -119,7 +119,7 @@ function newComposer(session, onSent, running) {
       stillSending.set(session.id, self);
       try {
         const skills = await completer.skillsIn(prompt.text);
-        onSent(await post(`${path}/prompts`, { ...prompt, ...(skills.length > 0 && { skills }) }), prompt.text);
+        onSent(await post(`${path}/prompts`, { ...prompt, ...(skills.length > 0 && { skills }) }));
       } catch (error) {
         text.value = inFlight + text.value;
         throw error;

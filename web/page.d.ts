@@ -58,5 +58,5 @@ interface Composer {
   update(session: Summary): void;
   focus(): void;
   /** Gives it the hooks of another screen. */
-  tell(onSent: (accepted: Schemas["Accepted"], text: string) => void, running: () => string | undefined): void;
+  tell(onSent: (accepted: Schemas["Accepted"]) => void, running: () => string | undefined): void;
 }

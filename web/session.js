@@ -11,8 +11,10 @@ import { unsettle } from "./settling.js";
 import { store } from "./store.js";
 import { RETRY_MS } from "./streams.js";
 import { Transcript } from "./transcript.js";
-import { undelivered } from "./undelivered.js";
 import { messageOf } from "./wording.js";
+
+const UNDELIVERED_SHOWN = 20;
+const UNDELIVERED_CHARS = 2000;
 
 /** @param {unknown} error */
 export const cannotShow = (error) =>
@@ -39,6 +41,8 @@ class SessionScreen {
   #wasAway = false;
   /** The turns that wait for the host. @type {string[]} */
   #undelivered = [];
+  /** The texts of those that are shown. @type {Map<string, string>} */
+  #undeliveredTexts = new Map();
   /** The turn whose failure has been mended since. */
   #mended = "";
   /** @type {{session: Summary, header: ReturnType<typeof sessionHeader>, composer?: Composer} | undefined} */
@@ -95,8 +99,12 @@ class SessionScreen {
   async #read() {
     /** @type {Session} */
     const session = await get(`sessions/${this.#id}`);
+    for (const turn of session.undelivered.slice(0, UNDELIVERED_SHOWN)) {
+      if (this.#undeliveredTexts.has(turn)) continue;
+      const { undelivered_text: text = "" } = await get(`sessions/${this.#id}/turns/${turn}`);
+      this.#undeliveredTexts.set(turn, text.length > UNDELIVERED_CHARS ? `${text.slice(0, UNDELIVERED_CHARS)}…` : text);
+    }
     this.#undelivered = session.undelivered;
-    undelivered.keepOnly(this.#id, session.undelivered);
     store.learn(session);
     store.changed();
     return session;
@@ -115,12 +123,10 @@ class SessionScreen {
 
   /** @param {Summary} session */
   #build(session) {
-    /** @type {(accepted: Schemas["Accepted"], text: string) => void} */
-    const sent = ({ turn, undelivered: mustWait }, text) => {
+    /** @param {Schemas["Accepted"]} accepted */
+    const sent = ({ undelivered }) => {
       this.#transcript.toEnd();
-      if (!mustWait) return;
-      undelivered.keep(this.#id, turn, text);
-      Promise.all([store.readHosts(), this.#read()]).catch(() => {});
+      if (undelivered) this.#read().catch(() => {});
     };
     const writer = session.is_repair ? undefined : composer(session, sent, () => this.#transcript.running);
     this.#parts = { session, header: sessionHeader(session), composer: writer };
@@ -159,7 +165,7 @@ class SessionScreen {
     const { length } = this.#undelivered;
     const waiting =
       ["A prompt would wait for it.", "1 prompt waits for it."][length] ?? `${length} prompts wait for it.`;
-    const texts = this.#undelivered.flatMap((turn) => undelivered.textOf(this.#id, turn) ?? []);
+    const texts = this.#undelivered.flatMap((turn) => this.#undeliveredTexts.get(turn) || []);
     return [
       h(
         "div",

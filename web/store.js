@@ -3,12 +3,10 @@
 import { Refusal, get, pause } from "./api.js";
 import { RETRY_MS, read } from "./streams.js";
 
-const FEED = "feed?kinds=session,forgotten,rewound,approval_request,approval_resolved";
+const FEED = "feed?hosts=true&kinds=session,forgotten,rewound,approval_request,approval_resolved";
 const PAGE = 200;
 const RECENT = 50;
 const LOAD_MS = 20_000;
-/** A hub's hosts are not on the feed, so they are read again when it stirs, at most this often. */
-const HOSTS_MS = 5000;
 
 /** @type {Set<() => void>} */
 const listeners = new Set();
@@ -110,17 +108,10 @@ function troubleOf(error) {
 
 /** The stream is opened before the lists are read, so that nothing falls between them. @param {AbortSignal} signal */
 async function followOnce(signal) {
-  const inTime = () => AbortSignal.any([signal, AbortSignal.timeout(LOAD_MS)]);
-  let hostsRead = 0;
+  let isLoaded = false;
   for await (const entries of read(FEED, signal)) {
-    if (hostsRead === 0) {
-      await load(inTime());
-      hostsRead = Date.now();
-    } else if (store.isOfHub() && Date.now() - hostsRead > HOSTS_MS) {
-      // This is also what fails once a hub has lost NATS.
-      await store.readHosts(inTime());
-      hostsRead = Date.now();
-    }
+    if (!isLoaded) await load(AbortSignal.any([signal, AbortSignal.timeout(LOAD_MS)]));
+    isLoaded = true;
     entries.forEach(take);
   }
 }
@@ -151,8 +142,12 @@ async function load(signal) {
   store.changed();
 }
 
-/** @param {Schemas["FeedEntry"]} entry */
+/** @param {Schemas["FeedData"]} entry */
 function take(entry) {
+  if (entry.kind === "hosts") {
+    store.hosts = entry.payload.hosts;
+    return store.changed();
+  }
   const { kind, session, payload } = entry;
   if (entry.kind === "rewound") {
     store.rewinds.set(session, entry.seq);

@@ -1117,7 +1117,9 @@ export interface components {
     Failure: {
       error: components["schemas"]["Cause"];
     };
-    /** @description The data of each message of the feed. Its id is a cursor. */
+    /** @description The data of each message of the feed. */
+    FeedData: components["schemas"]["FeedEntry"] | components["schemas"]["HostsChanged"];
+    /** @description What happened in a session. Its message's id is a cursor. */
     FeedEntry:
       | components["schemas"]["Event"]
       | components["schemas"]["SessionChanged"]
@@ -1207,6 +1209,12 @@ export interface components {
     };
     Hosts: {
       hosts: components["schemas"]["Host"][];
+    };
+    /** @description The hosts as they stand now. It comes only with `hosts=true`, and has no id. */
+    HostsChanged: {
+      /** @enum {string} */
+      kind: "hosts";
+      payload: components["schemas"]["Hosts"];
     };
     Id: string;
     /** @description The payload of `input`. */
@@ -2321,6 +2329,8 @@ export interface components {
       /** @description `null` until it has ended. */
       result: components["schemas"]["TurnResult"] | null;
       turn: components["schemas"]["Id"];
+      /** @description The text of its prompt, while that waits in a hub for the host to come back. */
+      undelivered_text?: string;
     };
     /** @description The payload of `turn_result`. */
     TurnResult: {
@@ -2931,6 +2941,8 @@ export interface operations {
         kinds?: string;
         /** @description `KEY=VALUE`. Repeat it to require several. */
         meta?: string[];
+        /** @description Also gives the list of hosts: at once and, on a hub, whenever it changes. */
+        hosts?: boolean;
       };
       header?: {
         /** @description It is used in place of `after`. */
@@ -2947,7 +2959,7 @@ export interface operations {
           [name: string]: unknown;
         };
         content: {
-          "text/event-stream": components["schemas"]["FeedEntry"];
+          "text/event-stream": components["schemas"]["FeedData"];
         };
       };
       default: components["responses"]["Error"];

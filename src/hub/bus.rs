@@ -5,7 +5,11 @@ use std::{fmt::Display, time::Duration};
 use async_nats::{
     Client, Request, RequestErrorKind,
     connection::State,
-    jetstream::{self, kv, message::PublishMessage, stream::Stream},
+    jetstream::{
+        self, kv,
+        message::{PublishMessage, StreamMessage},
+        stream::{RawMessageErrorKind, Stream},
+    },
 };
 use bytes::Bytes;
 use serde::Serialize;
@@ -83,6 +87,27 @@ impl Bus {
 
     pub async fn stream(&self, name: &str) -> Result<Stream> {
         self.patiently("find a stream", || self.jetstream.get_stream(name)).await
+    }
+
+    /// The first message with this subject from a place on, or else the newest.
+    pub async fn stored_message(
+        &self,
+        stream: &Stream,
+        subject: &str,
+        from: Option<u64>,
+    ) -> Result<Option<StreamMessage>> {
+        let get = || async {
+            let request = stream.raw_message_builder();
+            let request = match from {
+                Some(place) => request.next_by_subject(subject).sequence(place),
+                None => request.last_by_subject(subject),
+            };
+            match request.send().await {
+                Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
+                message => message.map(Some),
+            }
+        };
+        self.patiently("give a stored message", get).await
     }
 
     pub async fn bucket(&self, name: &str) -> Result<kv::Store> {

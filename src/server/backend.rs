@@ -9,6 +9,7 @@ use super::{
     bodies::*,
     feed::FeedMessage,
     problem::{Problem, Reply},
+    replies::Hosts,
 };
 use crate::{
     AskId, Error, ErrorKind, Event, Family, FeedFilter, SessionId, TurnId,
@@ -47,6 +48,9 @@ pub trait Backend: Send + Sync {
 
     /// What happens in all sessions after a cursor, or from now on.
     fn feed(&self, filter: FeedFilter, after: Option<String>) -> BoxFuture<'_, Reply<OpenFeed>>;
+
+    /// The hosts as they are now, and again after each change.
+    fn hosts(&self) -> BoxStream<'static, Reply<Hosts>>;
 }
 
 #[derive(Clone, Copy)]

@@ -225,6 +225,7 @@ bodies! {
     }
     /// It needs a text or an attachment.
     #[schemars(extend("minProperties" = 1))]
+    #[derive(Default)]
     NewPrompt {
         optional {
             id: TurnId,
@@ -446,6 +447,8 @@ bodies! {
             kinds: String,
             /// `KEY=VALUE`. Repeat it to require several.
             meta: Vec<String>,
+            /// Also gives the list of hosts: at once and, on a hub, whenever it changes.
+            hosts: bool,
         }
     }
     EventPage {

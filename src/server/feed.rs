@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use axum::response::Response;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::timeout;
@@ -14,7 +14,7 @@ use super::{
     extract::{FeedHeaders, QueryWithMeta},
     openapi::{DescribeOutput, Operation},
     problem::Reply,
-    replies::Summary,
+    replies::{Hosts, Summary},
     sse::{self, HEARTBEAT},
 };
 #[cfg(feature = "hub")]
@@ -33,9 +33,32 @@ impl FeedMessage {
         sse::write_message(&mut bytes, cursor, entry);
         Self(bytes)
     }
+
+    /// It has no id, so the caller's cursor stays where it is.
+    fn hosts(payload: Hosts) -> Self {
+        let entry = serde_json::json!(HostsChanged { kind: "hosts", payload });
+        Self(format!("data: {entry}\n\n").into_bytes())
+    }
 }
 
-/// The data of each message of the feed. Its id is a cursor.
+/// The data of each message of the feed.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "only its schema is used")]
+enum FeedData {
+    Entry(FeedEntry),
+    Hosts(HostsChanged),
+}
+
+/// The hosts as they stand now. It comes only with `hosts=true`, and has no id.
+#[derive(Serialize, JsonSchema)]
+struct HostsChanged {
+    #[schemars(extend("enum" = ["hosts"]))]
+    kind: &'static str,
+    payload: Hosts,
+}
+
+/// What happened in a session. Its message's id is a cursor.
 #[derive(JsonSchema)]
 #[serde(untagged)]
 #[expect(dead_code, reason = "only its schema is used")]
@@ -69,7 +92,7 @@ pub struct FeedStream;
 
 impl DescribeOutput for FeedStream {
     fn describe(operation: &mut Operation) {
-        operation.gives::<FeedEntry>("text/event-stream");
+        operation.gives::<FeedData>("text/event-stream");
     }
 }
 
@@ -79,6 +102,8 @@ pub async fn follow(
 ) -> Reply<Response> {
     let query = FeedQuery { after: headers.last_event_id.or(query.after), meta, ..query };
     let (start, messages) = app.backend.feed(query.filter()?, query.after).await?;
+    let hosts = stream::iter((query.hosts == Some(true)).then(|| app.backend.hosts())).flatten();
+    let messages = stream::select(messages, hosts.map_ok(FeedMessage::hosts));
     // After a failure the stream just ends: the caller's next request is told the cause.
     let messages = messages.take_while(|message| std::future::ready(message.is_ok()));
     let state = (messages.ready_chunks(BATCH), app.streams.token());

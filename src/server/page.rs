@@ -21,7 +21,7 @@ const PAGE: &[(&str, &str)] = files! {
     "review.css" "review.js" "router.js" "rows.js" "rules.js" "scrolling.js" "search.js"
     "session-header.js" "session.css" "session.js" "settings.js" "settling.js" "sidebar.js"
     "sign-in.js" "store.js" "streams.js" "style.css" "tool-card.js" "transcript.css" "transcript.js"
-    "turn-options.js" "undelivered.js" "verdict.js" "wording.js" "work.js" "worker.js"
+    "turn-options.js" "verdict.js" "wording.js" "work.js" "worker.js"
 };
 
 /// Each with its path.

@@ -194,6 +194,9 @@ pub struct TurnDetail {
     pub after: u64,
     /// `null` until it has ended.
     pub result: Option<TurnResult>,
+    /// The text of its prompt, while that waits in a hub for the host to come back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undelivered_text: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]

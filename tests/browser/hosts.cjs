@@ -12,6 +12,8 @@ browse(async (page) => {
   await page.locator(".flow").getByText("still readable").last().waitFor();
   await say(page, "for later");
   await page.getByText("The host cusco is away. 1 prompt waits for it.").waitFor();
+  // The text must come from the hub, as it would for another browser.
+  await page.evaluate(() => localStorage.clear());
   await page.reload();
   await page.locator(".prompt", { hasText: "for later" }).waitFor();
   for (const name of ["Stop", "Session actions", "Go back…"]) assert(await button(page, name).isHidden(), name);

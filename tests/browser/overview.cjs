@@ -114,13 +114,8 @@ browse(async (page, context) => {
   const asked = [];
   // A row fetches its own last events once.
   page.on("request", (request) => request.url().includes("before=end") || asked.push(request.url()));
-  // A hub's hosts are not on the feed.
-  const isOfHub = (await api("hosts")).hosts[0].capacity !== undefined;
   await page.waitForTimeout(5000);
-  assert.deepEqual(
-    asked.filter((url) => !(isOfHub && url.endsWith("hosts?"))),
-    [],
-  );
+  assert.deepEqual(asked, []);
 
   await page.keyboard.press("Control+k");
   await page.getByRole("combobox", { name: "Command" }).fill("walrus");

@@ -1117,7 +1117,9 @@ export interface components {
     Failure: {
       error: components["schemas"]["Cause"];
     };
-    /** @description The data of each message of the feed. Its id is a cursor. */
+    /** @description The data of each message of the feed. */
+    FeedData: components["schemas"]["FeedEntry"] | components["schemas"]["HostsChanged"];
+    /** @description What happened in a session. Its message's id is a cursor. */
     FeedEntry:
       | components["schemas"]["Event"]
       | components["schemas"]["SessionChanged"]
@@ -1207,6 +1209,12 @@ export interface components {
     };
     Hosts: {
       hosts: components["schemas"]["Host"][];
+    };
+    /** @description The hosts as they stand now. It comes only with `hosts=true`, and has no id. */
+    HostsChanged: {
+      /** @enum {string} */
+      kind: "hosts";
+      payload: components["schemas"]["Hosts"];
     };
     Id: string;
     /** @description The payload of `input`. */
@@ -2321,6 +2329,8 @@ export interface components {
       /** @description `null` until it has ended. */
       result: components["schemas"]["TurnResult"] | null;
       turn: components["schemas"]["Id"];
+      /** @description The text of its prompt, while that waits in a hub for the host to come back. */
+      undelivered_text?: string;
     };
     /** @description The payload of `turn_result`. */
     TurnResult: {
@@ -2587,6 +2597,7 @@ export type Event = components["schemas"]["Event"];
 export type EventStream = components["schemas"]["EventStream"];
 export type Events = components["schemas"]["Events"];
 export type Failure = components["schemas"]["Failure"];
+export type FeedData = components["schemas"]["FeedData"];
 export type FeedEntry = components["schemas"]["FeedEntry"];
 export type FileDiff = components["schemas"]["FileDiff"];
 export type FileStatus = components["schemas"]["FileStatus"];
@@ -2598,6 +2609,7 @@ export type Hit = components["schemas"]["Hit"];
 export type Hold = components["schemas"]["Hold"];
 export type Host = components["schemas"]["Host"];
 export type Hosts = components["schemas"]["Hosts"];
+export type HostsChanged = components["schemas"]["HostsChanged"];
 export type Id = components["schemas"]["Id"];
 export type Input = components["schemas"]["Input"];
 export type InputEvent = components["schemas"]["InputEvent"];
@@ -3084,6 +3096,8 @@ export interface operations {
         kinds?: string;
         /** @description `KEY=VALUE`. Repeat it to require several. */
         meta?: string[];
+        /** @description Also gives the list of hosts: at once and, on a hub, whenever it changes. */
+        hosts?: boolean;
       };
       header?: {
         /** @description It is used in place of `after`. */
@@ -3100,7 +3114,7 @@ export interface operations {
           [name: string]: unknown;
         };
         content: {
-          "text/event-stream": components["schemas"]["FeedEntry"];
+          "text/event-stream": components["schemas"]["FeedData"];
         };
       };
       default: components["responses"]["Error"];

@@ -110,7 +110,8 @@ impl HubFeed {
         let mut messages = self.changed_sessions();
         let next = self.cursor.place + u64::from(self.cursor.seq == 0);
         if next <= self.last {
-            match self.front.stored_message(&layout::events("*", ">"), Some(next)).await? {
+            let (Front { bus, events, .. }, all) = (&*self.front, layout::events("*", ">"));
+            match bus.stored_message(events, &all, Some(next)).await? {
                 Some(stored) => messages
                     .extend(self.batch(stored.sequence, &stored.subject, &stored.payload).await?),
                 None => (self.cursor.place, self.cursor.seq) = (self.last, 0),

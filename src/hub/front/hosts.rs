@@ -2,10 +2,12 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    sync::Arc,
     time::Duration,
 };
 
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, stream};
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{Front, replica::Revisioned};
@@ -24,6 +26,7 @@ use crate::{
 };
 
 const NEW_HOST_CHECK: Duration = Duration::from_millis(500);
+const CHANGE_CHECK: Duration = Duration::from_secs(1);
 const ASKED_AT_ONCE: usize = 256;
 
 pub struct KnownHost {
@@ -48,9 +51,32 @@ pub fn unknown(name: &str) -> Problem {
     Problem::new(404, "not_found", format!("there is no host {name:?}; /v1/hosts lists them"))
 }
 
+fn describe(hosts: Vec<KnownHost>) -> Hosts {
+    let detail = |KnownHost { name, is_online, registration: host, load }| HostDetail {
+        name,
+        online: is_online,
+        allow: host.allow,
+        max_posture: host.max_posture,
+        attachment_bytes: host.attachment_bytes,
+        engines: host.engines,
+        in_hub: Some(HostInHub {
+            draining: is_online && host.phase == HostPhase::Draining,
+            labels: host.labels,
+            capacity: host.capacity,
+            working: load.working,
+            sessions: load.sessions,
+        }),
+    };
+    Hosts { hosts: hosts.into_iter().map(detail).collect() }
+}
+
 impl Front {
     pub(super) async fn known_hosts(&self) -> Reply<Vec<KnownHost>> {
         tokio::try_join!(self.hosts.refresh(), self.sessions.refresh())?;
+        Ok(self.hosts_in_memory())
+    }
+
+    fn hosts_in_memory(&self) -> Vec<KnownHost> {
         let mut loads = HashMap::<String, Load>::new();
         self.sessions.read(|table| {
             for (host, entry) in table.sessions() {
@@ -65,7 +91,7 @@ impl Front {
             registration: row.value.clone(),
             load: loads.get(name).copied().unwrap_or_default(),
         };
-        Ok(self.hosts.read(|table| table.rows.iter().map(know).collect()))
+        self.hosts.read(|table| table.rows.iter().map(know).collect())
     }
 
     /// Judged by its last heartbeat, with no ping.
@@ -74,22 +100,21 @@ impl Front {
     }
 
     pub(super) async fn list_hosts(&self) -> Reply<Hosts> {
-        let describe = |KnownHost { name, is_online, registration: host, load }| HostDetail {
-            name,
-            online: is_online,
-            allow: host.allow,
-            max_posture: host.max_posture,
-            attachment_bytes: host.attachment_bytes,
-            engines: host.engines,
-            in_hub: Some(HostInHub {
-                draining: is_online && host.phase == HostPhase::Draining,
-                labels: host.labels,
-                capacity: host.capacity,
-                working: load.working,
-                sessions: load.sessions,
-            }),
-        };
-        Ok(Hosts { hosts: self.known_hosts().await?.into_iter().map(describe).collect() })
+        Ok(describe(self.known_hosts().await?))
+    }
+
+    /// It looks at intervals, because a host goes away by writing nothing.
+    pub(super) fn follow_hosts(self: Arc<Self>) -> impl Stream<Item = Hosts> {
+        stream::unfold((self, Value::Null), async |(front, given)| {
+            loop {
+                let hosts = describe(front.hosts_in_memory());
+                let json = json!(hosts);
+                if json != given {
+                    return Some((hosts, (front, json)));
+                }
+                sleep(CHANGE_CHECK).await;
+            }
+        })
     }
 
     /// With no host named, each engine is described by the first online host that has it installed.

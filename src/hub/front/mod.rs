@@ -19,7 +19,7 @@ use std::{
 };
 
 use async_nats::jetstream::stream::Stream;
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use serde_json::Value;
 use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
@@ -38,7 +38,7 @@ use crate::{
         Server,
         backend::{ApiCall, Backend, Cursor, Following, OpenFeed},
         problem::Reply,
-        replies::to_value,
+        replies::{Hosts, to_value},
     },
 };
 
@@ -214,5 +214,9 @@ impl Backend for Arc<Front> {
 
     fn feed(&self, filter: FeedFilter, after: Option<String>) -> BoxFuture<'_, Reply<OpenFeed>> {
         feed::open(self.clone(), filter, after).boxed()
+    }
+
+    fn hosts(&self) -> BoxStream<'static, Reply<Hosts>> {
+        self.clone().follow_hosts().map(Ok).boxed()
     }
 }

@@ -12,7 +12,11 @@ use uuid::Uuid;
 use super::{Front, sessions::LocatedSession};
 use crate::{
     Error, ErrorKind, SessionId, TurnId,
-    hub::{bus::Presence, layout},
+    hub::{
+        bus::Presence,
+        layout::{self, Address},
+        records::HostOrder,
+    },
     plumbing::random,
     server::{
         backend::{Act, ApiCall},
@@ -72,6 +76,26 @@ impl Front {
             return Err(Error::new(ErrorKind::QueueFull, message).into());
         }
         Ok(())
+    }
+
+    /// The prompt of a turn that waits for its host. If it was sent twice, the first one counts.
+    pub(super) async fn undelivered_prompt(
+        &self,
+        Address { host, id, .. }: &Address,
+        turn: &TurnId,
+    ) -> Reply<Option<Box<NewPrompt>>> {
+        let subject = layout::commands(host, &format!("prompt.{id}.{turn}.*"));
+        let stored = self.bus.stored_message(&self.commands, &subject, Some(1)).await?;
+        let order = stored.and_then(|stored| serde_json::from_slice(&stored.payload).ok());
+        let Some(HostOrder { call, .. }) = order else {
+            return Ok(None);
+        };
+        match self.bus.objects(host).open(&call).await {
+            Ok(ApiCall::Session { act: Act::Prompt(prompt), .. }) => Ok(Some(prompt)),
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error.into()),
+            // Its content has expired, or a later hub wrote it. It waits all the same.
+            _ => Ok(Some(Box::default())),
+        }
     }
 
     /// The turns that wait for a host, of one session or of all, in order. The host may be `*`.

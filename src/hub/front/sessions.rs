@@ -177,14 +177,9 @@ impl Front {
             && let Some(mirrored) = Transcript::new(self, found).turn(turn).await?
         {
             return Ok(to_value(mirrored)?);
-        } else if self
-            .undelivered(host, Some(&address.id))
-            .await?
-            .values()
-            .flatten()
-            .any(|other| other == turn)
-        {
-            return Ok(to_value(TurnDetail { turn: turn.clone(), after: 0, result: None })?);
+        } else if let Some(prompt) = self.undelivered_prompt(address, turn).await? {
+            let (turn, undelivered_text) = (turn.clone(), prompt.text);
+            return Ok(to_value(TurnDetail { turn, after: 0, result: None, undelivered_text })?);
         }
         // The host may have taken the prompt after the mirror was read and before the waiting prompts were.
         self.ask_if_here(host, &object_prefix, call).await.unwrap_or_else(|| Err(away(host)))

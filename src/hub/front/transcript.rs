@@ -8,7 +8,6 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use async_nats::{
     Message, Subscriber,
     header::{NATS_LAST_SEQUENCE, NATS_SEQUENCE},
-    jetstream::{message::StreamMessage, stream::RawMessageErrorKind},
 };
 use futures::{StreamExt, stream};
 use tokio::{sync::watch, time::timeout};
@@ -88,6 +87,7 @@ impl Transcript {
         while let Some(event) = reader.next().await? {
             if event.turn() == Some(id) {
                 let shown = shown.get_or_insert(TurnDetail {
+                    undelivered_text: None,
                     turn: id.clone(),
                     after: event.seq().saturating_sub(1),
                     result: None,
@@ -151,7 +151,11 @@ impl Transcript {
 
     /// The first batch from this place on, or else the newest.
     async fn get(&self, from: Option<u64>) -> Result<Option<StoredBatch>> {
-        let message = self.front.stored_message(&self.address.events(&self.epoch), from).await?;
+        let message = self
+            .front
+            .bus
+            .stored_message(&self.front.events, &self.address.events(&self.epoch), from)
+            .await?;
         Ok(message.map(|message| StoredBatch {
             place: message.sequence,
             batch: serde_json::from_slice(&message.payload).ok(),
@@ -170,26 +174,6 @@ impl Transcript {
 }
 
 impl Front {
-    /// The first message with this subject from a place on, or else the newest.
-    pub(super) async fn stored_message(
-        &self,
-        subject: &str,
-        from: Option<u64>,
-    ) -> Result<Option<StreamMessage>> {
-        let get = || async {
-            let request = self.events.raw_message_builder();
-            let request = match from {
-                Some(place) => request.next_by_subject(subject).sequence(place),
-                None => request.last_by_subject(subject),
-            };
-            match request.send().await {
-                Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
-                message => message.map(Some),
-            }
-        };
-        self.bus.patiently("give events", get).await
-    }
-
     /// Those of a large batch may have expired.
     pub(super) async fn events_of(&self, host: &str, batch: &Batch) -> Result<Vec<Event>> {
         match self.bus.objects(host).open(&batch.events).await {

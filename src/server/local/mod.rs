@@ -11,7 +11,11 @@ mod repairs;
 mod sessions;
 mod work;
 
-use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture};
+use futures::{
+    FutureExt, StreamExt, TryStreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
 use serde_json::Value;
 
 pub use self::policy_check::PolicyCheck;
@@ -217,5 +221,10 @@ impl Backend for Local {
             };
             Ok((feed.start().to_string(), feed.map_ok(message).map_err(Problem::from).boxed()))
         })
+    }
+
+    fn hosts(&self) -> BoxStream<'static, Reply<Hosts>> {
+        let hosts = self.describe().map(|host| Hosts { hosts: vec![host] });
+        stream::iter([hosts.map_err(Problem::from)]).boxed()
     }
 }

@@ -120,6 +120,7 @@ impl Local {
             Act::Turn(id) => {
                 let turn = session.turn(&id).await?;
                 to_value(TurnDetail {
+                    undelivered_text: None,
                     turn: id,
                     after: turn.cursor(),
                     result: turn.result().await?,

@@ -205,7 +205,12 @@ impl Stream {
                 self.unread.drain(..std::mem::take(&mut searched) + end + 2).collect(),
             )
             .unwrap();
-            if !message.starts_with(':') {
+            if let Some(data) = message.strip_prefix("data: ") {
+                let entry: Value = serde_json::from_str(data).unwrap();
+                assert_eq!(entry["kind"], "hosts", "no other entry is without an id");
+                assert_eq!(contract::check_feed_entry(&entry), Ok(()));
+                return Some(entry);
+            } else if !message.starts_with(':') {
                 let (id, data) = message.split_once("\ndata: ").unwrap();
                 let event: Value = serde_json::from_str(data).unwrap();
                 self.cursor = id.strip_prefix("id: ").unwrap().into();

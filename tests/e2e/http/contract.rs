@@ -63,7 +63,7 @@ pub fn check_event(event: &Value) -> Result<(), String> {
 
 pub fn check_feed_entry(entry: &Value) -> Result<(), String> {
     static ENTRY: LazyLock<Validator> =
-        LazyLock::new(|| validator(&json!({"$ref": "#/components/schemas/FeedEntry"})));
+        LazyLock::new(|| validator(&json!({"$ref": "#/components/schemas/FeedData"})));
     ENTRY.validate(entry).map_err(|error| format!("{:.2000}", error.to_string()))
 }
 

@@ -74,6 +74,8 @@ async fn the_feed_resumes_across_a_restart_and_shows_only_what_is_allowed(lab: &
         "{}",
         filtered.seen
     );
+    let mut with_hosts = api.follow("/v1/feed?hosts=true").await;
+    assert_eq!(with_hosts.until("hosts").await["hosts"][0]["online"], true);
     for query in ["after=7", "after=99999.0.0", "after=h99999.0.0", "kinds=texts", "meta=bot"] {
         api.get(&format!("/v1/feed?{query}")).await.is(400);
     }

@@ -46,6 +46,8 @@ async fn prompts_wait_for_an_absent_host_and_keys_hold(lab: &Lab) {
     let shown = hub.get(&session).await.is(200);
     let gist = ["host_online", "status", "queued", "undelivered"].map(|key| shown[key].clone());
     assert_eq!(json!(gist), json!([false, "queued", 2, [second["turn"], third["turn"]]]));
+    let turn = hub.get(&format!("{session}/turns/{}", text(&second["turn"]))).await.is(200);
+    assert_eq!(turn["undelivered_text"], "say: second");
     assert_eq!(hub.turn(&session, &first).await.answer(), "first");
     assert_eq!(hub.send_prompt(&session, keyed("first")).await["turn"], first["turn"]);
     assert_eq!(

@@ -8,7 +8,12 @@ use crate::{
 };
 
 cases! {
-    NEWEST: [an_id_is_forgotten_before_it_is_used_again, a_cursor_moves_between_hubs_and_outlasts_a_hosts_crash, a_search_merges_the_hosts_and_names_those_that_are_away]
+    NEWEST: [
+        an_id_is_forgotten_before_it_is_used_again,
+        a_cursor_moves_between_hubs_and_outlasts_a_hosts_crash,
+        a_search_merges_the_hosts_and_names_those_that_are_away,
+        the_feed_tells_of_a_host_that_comes_and_dies,
+    ]
 }
 
 async fn a_cursor_moves_between_hubs_and_outlasts_a_hosts_crash(lab: &Lab) {
@@ -81,4 +86,19 @@ async fn an_id_is_forgotten_before_it_is_used_again(lab: &Lab) {
     while feed.until("session").await["title"] != "new" {}
     assert_eq!(feed.seen.all("forgotten").len(), 1);
     tokio::join!(host.stop(), hub.stop());
+}
+
+async fn the_feed_tells_of_a_host_that_comes_and_dies(lab: &Lab) {
+    let url = lab.nats().await.url();
+    let hub = lab.hub(&url, &[]).await;
+    let mut feed = hub.follow("/v1/feed?hosts=true").await;
+    assert_eq!(feed.until("hosts").await, json!({"hosts": []}));
+    let host = lab.host(&url, "one", &[]).await;
+    assert_eq!(feed.until("hosts").await["hosts"][0]["online"], true);
+    host.kill().await;
+    // Its heartbeats changed nothing, so they gave no entry.
+    let away = feed.until("hosts").await;
+    assert_eq!(away["hosts"][0]["online"], false);
+    assert_eq!(away, hub.get("/v1/hosts").await.is(200));
+    hub.stop().await;
 }

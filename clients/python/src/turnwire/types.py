@@ -1124,6 +1124,13 @@ class Hosts(TypedDict):
     hosts: list[Host]
 
 
+class HostsChanged(TypedDict):
+    """The hosts as they stand now. It comes only with `hosts=true`, and has no id."""
+
+    kind: Literal["hosts"]
+    payload: Hosts
+
+
 class Input(TypedDict):
     """The payload of `input`."""
 
@@ -1726,6 +1733,8 @@ class TurnDetail(TypedDict):
     result: TurnResult | None
     """`null` until it has ended."""
     turn: Id
+    undelivered_text: NotRequired[str]
+    """The text of its prompt, while that waits in a hub for the host to come back."""
 
 
 class ApprovalRequestEvent(TypedDict):
@@ -1774,4 +1783,8 @@ class Events(TypedDict):
 
 
 FeedEntry: TypeAlias = Event | SessionChanged | SessionForgotten
-"""The data of each message of the feed. Its id is a cursor."""
+"""What happened in a session. Its message's id is a cursor."""
+
+
+FeedData: TypeAlias = FeedEntry | HostsChanged
+"""The data of each message of the feed."""
