@@ -45,6 +45,7 @@ mod keeping;
 mod layers;
 mod local_model;
 mod model_failures;
+mod needs;
 mod opencode;
 mod panics;
 mod parity;
@@ -216,6 +217,7 @@ fn main() -> ExitCode {
         work::worktrees::cases,
     ];
     let mode = std::env::var("TURNWIRE_E2E").unwrap_or_default();
+    let missing = std::env::var("TURNWIRE_E2E_MISSING").unwrap_or_default();
     let mut trials = Vec::new();
     for Case { name, engines, test } in modules.into_iter().flat_map(|cases| cases()) {
         let name = name.trim_start_matches("e2e::");
@@ -223,17 +225,13 @@ fn main() -> ExitCode {
         let through_hub =
             engines.last().filter(|_| name.starts_with("http::")).map(|engine| (engine, true));
         for (&engine, is_hub) in engines.iter().map(|engine| (engine, false)).chain(through_hub) {
-            let needs_programs = is_hub
-                || name.starts_with("hub::")
-                || name.contains("::browser::")
-                || name.contains("released::");
+            let name = format!("{name}::{engine}{}", if is_hub { "::through_hub" } else { "" });
             let is_enabled = match engine {
                 Engine::LocalModel => mode == "local",
                 Engine::Account => mode == "account",
-                Engine::StandIn => mode == "1" || !needs_programs,
-                _ => mode == "1",
+                Engine::StandIn if needs::of(&name).next().is_none() => true,
+                _ => mode == "1" && !needs::of(&name).any(|need| missing.contains(need)),
             };
-            let name = format!("{name}::{engine}{}", if is_hub { "::through_hub" } else { "" });
             let trial = Trial::test(name, move || {
                 Lab::conduct(engine, is_hub, test);
                 Ok(())
@@ -241,6 +239,7 @@ fn main() -> ExitCode {
             trials.push(trial.with_ignored_flag(!is_enabled));
         }
     }
+    needs::assert_each_part_names_one(&Vec::from_iter(trials.iter().map(Trial::name)));
     outgrow_nohup();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
