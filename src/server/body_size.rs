@@ -11,7 +11,7 @@ use super::problem::{Problem, Reply};
 const MAX_VALUES: usize = 200_000;
 const MAX_FIELD_BYTES: usize = 256 << 10;
 /// The service has a limit of its own for each of these, but for `ci_log`, which is only read.
-const LARGE_FIELDS: [&str; 10] = [
+const LARGE_FIELDS: [&str; 11] = [
     "answers",
     "attachments",
     "ci_log",
@@ -20,6 +20,7 @@ const LARGE_FIELDS: [&str; 10] = [
     "instructions",
     "output_schema",
     "request",
+    "rules",
     "text",
     "tools",
 ];

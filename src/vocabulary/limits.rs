@@ -63,7 +63,7 @@ limits! {
     attachment_bytes: usize = 20 * MIB,
     /// Bytes in all the attachments of one prompt.
     prompt_attachment_bytes: usize = 40 * MIB,
-    /// Bytes of JSON in each of: a prompt's output schema, a session's tools, and its configuration.
+    /// Bytes of JSON in each of: a prompt's output schema, and a session's tools, rules and configuration.
     json_bytes: usize = MIB,
     /// Unfinished prompts in one session.
     queued_prompts: usize = 256,
@@ -93,7 +93,7 @@ limits! {
     interrupt: Duration = Duration::from_secs(15),
     /// How long to keep dialling a remote engine that has one of our turns.
     reconnect: Duration = Duration::from_secs(300),
-    /// How long one command may run: of a repair's build, a worktree's set-up, or git with its hooks.
+    /// How long one command may run: of a repair's build, a worktree's set-up, an install, or git with its hooks.
     build: Duration = Duration::from_secs(1800),
     /// How long a repair's agent may work on one attempt. Paused during an ask.
     repair_agent: Duration = Duration::from_secs(1800),

@@ -60,6 +60,11 @@ async fn every_field_has_a_limit(lab: &Lab) {
     api.post(&prompts, costly).await.refuses(413, "limit_exceeded", "200000 JSON values");
     assert_eq!(api.transcript(&session).await.0, [Value::Null; 0]);
 
+    let rule = |at| json!({"decision": "accept", "command": [format!("{at:0>500}")]});
+    api.post("/v1/sessions", json!({"cwd": ".", "rules": Vec::from_iter((0..600).map(rule))}))
+        .await
+        .is(201);
+
     let brackets = json!({"text": "\\\"[{,".repeat(150_000), "output_schema": {"type": "object", "additionalProperties": false, "title": &long[100..]}});
     let turn = api.prompt_with(&session, brackets).await.rest().await;
     assert_eq!(turn.statuses(), ["completed"], "{}", turn.one("turn_result"));
