@@ -26,12 +26,6 @@ browse(async (page, context) => {
   assert.match(await page.locator(".tool pre").first().textContent(), /FAILED/);
   assert.equal(await page.locator(".plan li").count(), 2);
   await shootAll(page, "chat");
-  // This is the README's picture, which should not show the scratch folder.
-  await page.evaluate((folder) => {
-    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
-    while (texts.nextNode()) texts.currentNode.data = texts.currentNode.data.replace(folder, "~/workspace");
-  }, process.cwd());
-  await shoot(page, "readme");
   const other = await context.newPage();
   await other.goto(page.url());
   await button(other, "Accept").click();

@@ -7,7 +7,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::{client::Api, repairs::serve_repairs, sessions::offer_npm};
 use crate::{
-    repair::project::PYTHON,
+    repair::project::{PYTHON, Project},
     support::{Lab, assert_has, processes::Signal, samples},
 };
 
@@ -20,6 +20,7 @@ cases! {
         a_person_reads_while_it_streams,
         a_repair_outlives_its_tab_or_says_why_not,
         the_page_works_in_firefox,
+        the_readmes_pictures,
     ]
     NEWEST_LOGGED_IN: [a_person_signs_an_engine_in_and_goes_on_with_its_conversation]
     CLAUDE: [a_person_picks_several_choices]
@@ -229,5 +230,41 @@ async fn npm_installs_an_engine(lab: &Lab) {
     lab.set("TURNWIRE_OPENCODE_BIN", lab.outside("data/engines/node_modules/.bin/opencode"));
     let api = lab.serve(&[]).await;
     browse(lab, &api, "install.cjs").await;
+    api.stop().await;
+}
+
+async fn the_readmes_pictures(lab: &Lab) {
+    const RETRY: &str = "import time\n\n\ndef retry(call, attempts=3):\n    \"\"\"Calls again after a network error.\"\"\"\n    \
+        for attempt in range(attempts):\n        try:\n            return call()\n        except OSError:\n            \
+        if attempt == attempts - 1:\n                raise\n            time.sleep(1)\n";
+    let files = &[
+        ("retry.py", RETRY),
+        ("usage.md", "# Retries\n\nA call is tried 3 times, a second apart.\n"),
+    ];
+    lab.project(&Project { files, fix: "" }).await;
+    let api = lab.serve(&[]).await;
+    let back_off = "run: sed -i 's/attempts=3/attempts=5/; s/sleep(1)/sleep(2**attempt)/' retry.py; \
+        sed -i 's/3 times, a second apart/5 times, with a pause that doubles/' usage.md\nsay: The pause now doubles.";
+    let mut sessions = Vec::new();
+    for (task, script, last_event) in [
+        ("Explain how errors are retried", "say: An OSError is retried twice.", "turn_result"),
+        ("Back off between retries", back_off, "turn_result"),
+        (
+            "Add type hints",
+            r#"reject: 400 {"error": {"message": "The request is too long."}}"#,
+            "turn_result",
+        ),
+        ("Find out why the upload test is slow", "run: sleep 600", "tool_call"),
+        ("Add tests for the retries", "run-escalated: pip install pytest", "approval_request"),
+    ] {
+        lab.model().when(task, script);
+        let session = super::unattended::create(&api, json!({"posture": "ask"})).await;
+        api.prompt(&session, task).await.until(last_event).await;
+        sessions.push(session);
+    }
+    browse(lab, &api, "pictures.cjs").await;
+    for session in sessions {
+        api.post(&format!("{session}/stop"), json!({})).await.is(200);
+    }
     api.stop().await;
 }
