@@ -3,6 +3,7 @@
 use super::{
     Service,
     family::{Ability, FamilyRow, Protocol},
+    pool::Lease,
 };
 use crate::{
     Account, Error, Family, Posture, RateLimit, Result, SessionSpec,
@@ -25,8 +26,7 @@ impl Service {
     }
 
     async fn codex_account(&self, family: &Family) -> Result<Account> {
-        let mut lease = self.shared.lease(&SessionSpec::new(family.clone(), ""))?;
-        let read = async {
+        let read = async |lease: &mut Lease| {
             let account =
                 codex::account::account(family.clone(), &lease.call(Call::read_account()).await?);
             if account.plan.is_none() {
@@ -39,9 +39,7 @@ impl Service {
                 result.map(|result| quotas.read(&result)).map(|()| quotas.limits()),
             ))
         };
-        let account = read.await;
-        lease.close().await;
-        account
+        self.shared.with_lease(&SessionSpec::new(family.clone(), ""), read).await
     }
 
     async fn claude_account(&self, row: &FamilyRow) -> Result<Account> {

@@ -101,10 +101,8 @@ impl Shared {
         row.require(Ability::Skills)?;
         if row.protocol == Protocol::AppServer {
             let call = wire::codex::extensions::list_skills(&folder.to_string_lossy());
-            let mut lease = self.lease(spec)?;
-            let listed = lease.call(call).await;
-            lease.close().await;
-            return Ok(wire::codex::extensions::skills(&listed?)
+            let listed = self.with_lease(spec, async |lease| lease.call(call).await).await?;
+            return Ok(wire::codex::extensions::skills(&listed)
                 .into_iter()
                 .map(|skill| (skill, String::new()))
                 .collect());

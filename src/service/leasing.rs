@@ -37,7 +37,19 @@ impl Shared {
         Ok(self.pool.lease(self.config.row(&spec.family)?, self.target(spec)?))
     }
 
-    /// The same for the conversation of `opening`, whose terms it completes.
+    /// Runs `work` with such a lease, and closes that whatever the outcome.
+    pub async fn with_lease<T>(
+        &self,
+        spec: &SessionSpec,
+        work: impl AsyncFnOnce(&mut Lease) -> Result<T>,
+    ) -> Result<T> {
+        let mut lease = self.lease(spec)?;
+        let outcome = work(&mut lease).await;
+        lease.close().await;
+        outcome
+    }
+
+    /// A lease for the conversation of `opening`, whose terms it completes.
     pub async fn lease_for(&self, spec: &SessionSpec, opening: &mut Opening) -> Result<Lease> {
         let target = self.target_for(spec, opening).await?;
         Ok(self.pool.lease(self.config.row(&spec.family)?, target))
@@ -71,7 +83,7 @@ impl Shared {
         tokio::time::timeout(self.limits.call, work).await.map_err(late)?
     }
 
-    /// The same for a session, whose engine may be kept. It gives `early` if that still fits.
+    /// A lease for a session, whose engine may be kept. It gives `early` if that still fits.
     pub async fn lease_for_session(
         &self,
         spec: &SessionSpec,

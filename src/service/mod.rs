@@ -51,7 +51,6 @@ use futures::FutureExt;
 
 #[cfg(feature = "doctor")]
 pub use self::doctor::{Check, Diagnosis, Health};
-use self::shared::Shared;
 pub use self::{
     config::{Config, InstallScope},
     family::AcpAgent,
@@ -61,6 +60,7 @@ pub use self::{
     session::Session,
     turn::Turn,
 };
+use self::{pool::Lease, shared::Shared};
 use crate::{
     EngineInfo, Error, ErrorKind, Family, Limits, Listing, LiveSession, Model, Prompt, Result,
     SessionId, SessionInfo, SessionSpec, Stats,
@@ -212,8 +212,7 @@ impl Service {
     pub async fn models(&self, family: &Family) -> Result<Vec<Model>> {
         const MAX_PAGES: usize = 100;
         self.shared.config.row(family)?.require(family::Ability::Requests)?;
-        let mut lease = self.shared.lease(&SessionSpec::new(family.clone(), ""))?;
-        let pages = async {
+        let pages = async |lease: &mut Lease| {
             let (mut models, mut cursor) = (Vec::new(), None::<String>);
             for _ in 0..MAX_PAGES {
                 let (page, next) =
@@ -224,9 +223,7 @@ impl Service {
             }
             Ok(models)
         };
-        let models = pages.await;
-        lease.close().await;
-        models
+        self.shared.with_lease(&SessionSpec::new(family.clone(), ""), pages).await
     }
 
     /// Runs `work` on another thread while this service has no transaction open, and opens none until it

@@ -7,6 +7,7 @@ use super::{
     family::{Ability, Protocol, claude, claude_conversation, opencode},
     intake,
     leasing::own_environment,
+    pool::Lease,
     shared::Shared,
     work::blocking,
 };
@@ -73,23 +74,15 @@ impl Shared {
         family: &Family,
         listing: &ThreadListing,
     ) -> Result<Vec<EngineThread>> {
-        let mut lease = self.lease(&SessionSpec::new(family.clone(), ""))?;
-        let pages = async {
-            let (mut found, mut cursor) = (Vec::new(), None);
-            loop {
-                let result =
-                    lease.call(wire::codex::threads::list_threads(cursor.as_deref())).await?;
-                let (page, next) = wire::codex::threads::threads(family, &result);
-                found.extend(chosen(page, listing));
-                if next.is_none() || next == cursor || found.len() >= listing.limit {
-                    return Ok(chosen(found, listing));
-                }
-                cursor = next;
-            }
+        let read = |result: &str| {
+            let (page, next) = wire::codex::threads::threads(family, result);
+            (chosen(page, listing), next)
         };
-        let threads = self.within_call_limit(pages).await;
-        lease.close().await;
-        threads
+        let spec = SessionSpec::new(family.clone(), "");
+        let found = self
+            .codex_pages(&spec, listing.limit, wire::codex::threads::list_threads, read)
+            .await?;
+        Ok(chosen(found, listing))
     }
 
     async fn opencode_prints(&self, spec: &SessionSpec, arguments: &[&str]) -> Result<String> {
@@ -150,23 +143,33 @@ impl Shared {
     }
 
     async fn codex_turns(&self, spec: &SessionSpec, handle: &str) -> Result<Vec<PastTurn>> {
-        let mut lease = self.lease(spec)?;
-        let pages = async {
-            let (mut turns, mut cursor) = (Vec::new(), None);
+        let list = |cursor: Option<&str>| Call::list_turns(handle, cursor, 20);
+        let mut turns =
+            self.codex_pages(spec, MOST_TURNS + 1, list, wire::codex::threads::past_turns).await?;
+        turns.reverse();
+        Ok(turns)
+    }
+
+    /// Reads a list until it ends or has given `enough` items. `read` gives a page's items and the next cursor.
+    async fn codex_pages<T>(
+        &self,
+        spec: &SessionSpec,
+        enough: usize,
+        list: impl Fn(Option<&str>) -> Call,
+        read: impl Fn(&str) -> (Vec<T>, Option<String>),
+    ) -> Result<Vec<T>> {
+        let pages = async |lease: &mut Lease| {
+            let (mut items, mut cursor) = (Vec::new(), None);
             loop {
-                let result = lease.call(Call::list_turns(handle, cursor.as_deref(), 20)).await?;
-                let (page, next) = wire::codex::threads::past_turns(&result);
-                turns.extend(page);
-                if next.is_none() || next == cursor || turns.len() > MOST_TURNS {
-                    turns.reverse();
-                    return Ok(turns);
+                let (page, next) = read(&lease.call(list(cursor.as_deref())).await?);
+                items.extend(page);
+                if next.is_none() || next == cursor || items.len() >= enough {
+                    return Ok(items);
                 }
                 cursor = next;
             }
         };
-        let turns = self.within_call_limit(pages).await;
-        lease.close().await;
-        turns
+        self.with_lease(spec, async |lease| self.within_call_limit(pages(lease)).await).await
     }
 }
 
