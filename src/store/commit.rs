@@ -229,7 +229,7 @@ fn start_turn(
 
 fn end_turn(db: &Connection, turn: Option<&str>, seq: i64, status: TurnStatus) -> Result<usize> {
     let sql = "UPDATE turns SET result_seq = ? WHERE id = ? RETURNING started_at";
-    let started_at: Option<i64> = db.one(sql, params![seq, turn], |row| Ok(row.get(0)?))?.flatten();
+    let started_at = db.number(sql, params![seq, turn])?;
     // Nobody knows when a lost turn really ended.
     if let Some(started_at) = started_at.filter(|_| status != TurnStatus::Lost) {
         let time = Duration::from_millis(now_millis().saturating_sub(started_at).max(0) as u64);

@@ -246,9 +246,8 @@ impl<'a> Page<'a> {
         Ok(())
     }
 
-    /// Fails if the session has been forgotten, though some of its rows may be left to erase.
     fn finish(self) -> Result<Vec<Event>> {
-        self.session.row(self.db, "1", |_| Ok(self.events))
+        self.session.require_exists(self.db).map(|()| self.events)
     }
 }
 

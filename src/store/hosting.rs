@@ -130,10 +130,7 @@ impl Db {
     }
 
     pub fn has_taken(&self, command: &str) -> Result<bool> {
-        Ok(self
-            .connection
-            .one("SELECT 1 FROM commands WHERE id = ?", [command], |_| Ok(()))?
-            .is_some())
+        self.connection.has_row("SELECT 1 FROM commands WHERE id = ?", [command])
     }
 
     /// Notes a command with what is left to do of it.
@@ -164,10 +161,7 @@ impl Db {
     ) -> Result<()> {
         self.write(Durability::Synced, |db, owners| {
             owners.living(db, session)?;
-            let holder: Option<i64> =
-                db.one("SELECT session FROM turns WHERE id = ?", [id.as_str()], |row| {
-                    Ok(row.get(0)?)
-                })?;
+            let holder = db.number("SELECT session FROM turns WHERE id = ?", [id.as_str()])?;
             let (scope, ending) = if holder == Some(session.key) {
                 let message = format!(
                     "a second prompt for the turn {id} was refused: {}",

@@ -119,10 +119,7 @@ impl Db {
     }
 
     pub fn is_handled(&self, number: i64) -> Result<bool> {
-        Ok(self
-            .connection
-            .one("SELECT 1 FROM inbox WHERE number = ?", [number], |_| Ok(()))?
-            .is_none())
+        Ok(!self.connection.has_row("SELECT 1 FROM inbox WHERE number = ?", [number])?)
     }
 
     /// Whether a command, a rewind, or a prompt up to the place `through`, still needs an owner.
@@ -130,14 +127,12 @@ impl Db {
         let sql = "SELECT 1 FROM inbox WHERE session = ?1
                    UNION ALL SELECT 1 FROM rewinds WHERE session = ?1 AND state = 'pending'
                    UNION ALL SELECT 1 FROM turns WHERE session = ?1 AND result_seq IS NULL AND position <= ?2";
-        Ok(self.connection.one(sql, [session.key, through], |_| Ok(()))?.is_some())
+        self.connection.has_row(sql, [session.key, through])
     }
 }
 
 fn last_position(db: &Connection) -> Result<i64> {
-    Ok(db
-        .one("SELECT coalesce(max(position), 0) FROM turns", [], |row| Ok(row.get(0)?))?
-        .unwrap_or(0))
+    Ok(db.number("SELECT max(position) FROM turns", [])?.unwrap_or(0))
 }
 
 pub(super) fn post(db: &Connection, session: &SessionRef, command: &InboxCommand) -> Result<i64> {

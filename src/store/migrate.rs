@@ -47,7 +47,7 @@ fn format_of(db: &Connection) -> Result<usize> {
         (APPLICATION_ID, format) => Err(refused(format!(
             "it has format {format}, and this turnwire reads formats up to {FORMAT}; upgrade turnwire"
         ))),
-        (0, 0) if db.one("SELECT 1 FROM sqlite_schema", [], |_| Ok(()))?.is_none() => Ok(0),
+        (0, 0) if !db.has_row("SELECT 1 FROM sqlite_schema", [])? => Ok(0),
         _ => Err(refused(format!("{FILE_NAME} is another program's database"))),
     }
 }

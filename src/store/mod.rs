@@ -125,8 +125,7 @@ impl Db {
 
     /// Wakes the followers of sessions that other processes have changed, and names those sessions.
     pub fn poll_changes(&mut self) -> Result<Vec<i64>> {
-        let version =
-            self.connection.one("PRAGMA data_version", [], |row| Ok(row.get(0)?))?.unwrap_or(0);
+        let version = self.connection.number("PRAGMA data_version", [])?.unwrap_or(0);
         if version == self.seen.0 {
             return Ok(Vec::new());
         }
@@ -167,6 +166,10 @@ trait Sql {
     /// The first column of the first row, unless there is none or it is `NULL`.
     fn number(&self, sql: &str, params: impl Params) -> Result<Option<i64>> {
         Ok(self.one(sql, params, |row| Ok(row.get(0)?))?.flatten())
+    }
+
+    fn has_row(&self, sql: &str, params: impl Params) -> Result<bool> {
+        Ok(self.one(sql, params, |_| Ok(()))?.is_some())
     }
 }
 

@@ -26,9 +26,7 @@ impl Db {
     pub fn stats(&self) -> Result<Stats> {
         let count = |rows: &str| {
             let sql = format!("SELECT count(*) FROM {rows}");
-            self.connection
-                .one(&sql, [], |row| Ok(row.get::<_, i64>(0)? as u64))
-                .map(Option::unwrap_or_default)
+            self.connection.number(&sql, []).map(|count| count.unwrap_or(0) as u64)
         };
         let tally = |row: &Row| Ok((row.get(0)?, row.get::<_, i64>(1)? as u64));
         Ok(Stats {

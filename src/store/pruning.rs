@@ -85,7 +85,7 @@ impl Db {
 
 fn give_back_space(db: &Connection) -> Result<()> {
     // With no stream open, `recent_deltas` has only rows that were copied out, and this empties it.
-    if db.one("SELECT 1 FROM streams", [], |_| Ok(()))?.is_none() {
+    if !db.has_row("SELECT 1 FROM streams", [])? {
         streams::settle_all(db)?;
     }
     Ok(db.pragma(None, "incremental_vacuum", PAGES_RETURNED, |_| Ok(()))?)

@@ -19,7 +19,7 @@ impl Db {
 
     pub fn auto_approves(&self, root: &Path, engine: &Family) -> Result<bool> {
         let sql = "SELECT 1 FROM auto_approvals WHERE root = ? AND engine = ?";
-        Ok(self.connection.one(sql, params![root.to_str(), engine.as_str()], |_| Ok(()))?.is_some())
+        self.connection.has_row(sql, params![root.to_str(), engine.as_str()])
     }
 
     /// Changes only what is given. Auto-approve is for one provider, since it means something else to each.
@@ -52,9 +52,8 @@ impl Db {
     /// The slowest of the stage's recent runs, in milliseconds.
     pub fn slowest(&self, root: &Path, stage: &str) -> Result<Option<u64>> {
         let sql = "SELECT max(millis) FROM timings WHERE root = ? AND stage = ?";
-        let millis: Option<Option<i64>> =
-            self.connection.one(sql, params![root.to_str(), stage], |row| Ok(row.get(0)?))?;
-        Ok(millis.flatten().map(|millis| millis.max(0) as u64))
+        let millis = self.connection.number(sql, params![root.to_str(), stage])?;
+        Ok(millis.map(|millis| millis.max(0) as u64))
     }
 
     pub fn add_timing(&mut self, root: &Path, stage: &str, millis: i64) -> Result<()> {

@@ -90,7 +90,7 @@ impl Db {
 
     /// Its event, once it has been carried out.
     pub fn rewound(&self, session: &SessionRef, number: i64) -> Result<Option<Rewound>> {
-        session.row(&self.connection, "1", |_| Ok(()))?;
+        session.require_exists(&self.connection)?;
         let sql = "SELECT number, job FROM rewinds WHERE number = ? AND state <> 'pending'";
         Ok(self.connection.one(sql, [number], StoredRewind::read)?.map(|stored| stored.job.event))
     }

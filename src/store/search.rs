@@ -42,7 +42,7 @@ impl Db {
     }
 
     pub(super) fn has_index(&self) -> Result<bool> {
-        Ok(self.connection.number("SELECT 1 FROM indexed", [])?.is_some())
+        self.connection.has_row("SELECT 1 FROM indexed", [])
     }
 
     /// Gives the last commit that is indexed.
@@ -96,10 +96,8 @@ fn index_session(
         remove(db, first, &old_title)?;
         insert(db, first, &title)?;
     }
-    let sql = format!(
-        "SELECT place, {TEXT} FROM events WHERE place > ? AND place <= ? AND {IS_SEARCHED} ORDER BY place"
-    );
-    let (mut statement, mut reached) = (db.prepare_cached(&sql)?, last);
+
+    let (mut statement, mut reached) = (db.prepare_cached(&texts_between())?, last);
     let mut rows = statement.query([first + after, first + last])?;
     while let Some((place, text)) = rows.next()?.map(place_and_text).transpose()? {
         if *room == 0 {
@@ -120,10 +118,8 @@ pub fn remove_through(db: &Connection, session: i64, place: i64) -> Result<()> {
     let indexed: Option<(i64, String)> = db.one(sql, [session], |row| Ok(row.try_into()?))?;
     let (Some((seq, title)), first) = (indexed, session << SEQ_BITS) else { return Ok(()) };
     remove(db, first, &title)?;
-    let sql = format!(
-        "SELECT place, {TEXT} FROM events WHERE place > ? AND place <= ? AND {IS_SEARCHED} ORDER BY place"
-    );
-    db.all(&sql, [first, place.min(first + seq)], |row| {
+
+    db.all(&texts_between(), [first, place.min(first + seq)], |row| {
         place_and_text(row).and_then(|(place, text)| remove(db, place, &text))
     })?;
     let sql = if place < first + seq {
@@ -138,6 +134,13 @@ pub fn remove_through(db: &Connection, session: i64, place: i64) -> Result<()> {
 pub fn clear(db: &Connection) -> Result<()> {
     db.execute_batch("INSERT INTO words (words) VALUES ('delete-all'); DELETE FROM indexed")?;
     INDEXED.update(db, |indexed| *indexed = 0).map(drop)
+}
+
+/// The query for the texts after one place and up to another. What leaves the index must be what went in.
+fn texts_between() -> String {
+    format!(
+        "SELECT place, {TEXT} FROM events WHERE place > ? AND place <= ? AND {IS_SEARCHED} ORDER BY place"
+    )
 }
 
 fn place_and_text(row: &Row) -> Result<(i64, String)> {

@@ -41,6 +41,11 @@ impl SessionRef {
         let sql = format!("SELECT {columns} FROM sessions WHERE key = ? AND id IS NOT NULL");
         db.one(&sql, [self.key], read)?.ok_or_else(|| not_found(&self.id))
     }
+
+    /// Fails if it has been forgotten, though some of its rows may be left to erase.
+    pub(super) fn require_exists(&self, db: &Connection) -> Result<()> {
+        self.row(db, "1", |_| Ok(()))
+    }
 }
 
 fn not_found(id: &SessionId) -> Error {
@@ -151,7 +156,7 @@ fn first_try(db: &Connection, spec: &SessionSpec, key: Option<&str>) -> Result<O
 
 fn insert(db: &Connection, new: NewSession, start_key: Option<&str>) -> Result<SessionRef> {
     let NewSession { id, tag, spec, memory, first_event, inheritance, adoption } = new;
-    if db.one("SELECT 1 FROM sessions WHERE id = ?", [id.as_str()], |_| Ok(()))?.is_some() {
+    if db.has_row("SELECT 1 FROM sessions WHERE id = ?", [id.as_str()])? {
         return Err(Error::new(ErrorKind::Conflict, format!("there is already a session {id}")));
     }
     db.run(

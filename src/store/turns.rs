@@ -98,7 +98,7 @@ impl Db {
         let sql = "SELECT 1 FROM turns WHERE id = ?1 AND octet_length(content) > ?2
                    AND octet_length(content -> 'output_schema') > ?2";
         let values = params![turn.as_str(), i64::try_from(json_bytes).unwrap_or(i64::MAX)];
-        if self.connection.one(sql, values, |_| Ok(()))?.is_some() {
+        if self.connection.has_row(sql, values)? {
             return Err(Error::past_limit(
                 "the output schema is too large",
                 "json_bytes",
@@ -113,18 +113,15 @@ impl Db {
         let sql = "SELECT 1 FROM turns WHERE position = ? AND delivery = 'steered'";
         Ok(match self.result(session, turn)? {
             Some(result) => result.status == TurnStatus::Merged,
-            None => self.connection.one(sql, [turn.position], |_| Ok(()))?.is_some(),
+            None => self.connection.has_row(sql, [turn.position])?,
         })
     }
 
     pub fn result(&self, session: &SessionRef, turn: &TurnRef) -> Result<Option<TurnResult>> {
         let db = &self.connection;
-        session.row(db, "1", |_| Ok(()))?;
-        let seq =
-            db.one("SELECT result_seq FROM turns WHERE position = ?", [turn.position], |row| {
-                Ok(row.get(0)?)
-            })?;
-        let Some(Some(seq)) = seq else { return Ok(None) };
+        session.require_exists(db)?;
+        let seq = db.number("SELECT result_seq FROM turns WHERE position = ?", [turn.position])?;
+        let Some(seq) = seq else { return Ok(None) };
         let event = event_at(db, session, seq)?;
         match Payload::decode(event.kind(), event.raw.get()) {
             Payload::TurnResult(result) => Ok(Some(result)),
@@ -145,7 +142,7 @@ pub(super) fn accept(
         return Ok(earlier);
     }
     let sql = "SELECT count(*) FROM turns WHERE session = ? AND result_seq IS NULL";
-    let waiting: i64 = db.one(sql, [session.key], |row| Ok(row.get(0)?))?.unwrap_or(0);
+    let waiting = db.number(sql, [session.key])?.unwrap_or(0);
     if waiting as usize >= turn.queue_limit {
         let message = format!(
             "{waiting} prompts are unfinished; the limit queued_prompts is {}",

@@ -87,17 +87,19 @@ pub fn indexed(text: &str) -> String {
     split(&composed(text)).fold(String::new(), |words, (_, word)| words + &folded(word) + " ")
 }
 
+fn phrases(typed: &str) -> impl Iterator<Item = String> {
+    typed.split_whitespace().map(indexed).filter(|phrase| !phrase.trim().is_empty())
+}
+
 /// The FTS5 query for all the parts of what was typed, each as a phrase. It has no quote of the user's.
 pub fn query(typed: &str) -> Option<String> {
-    let phrases = typed.split_whitespace().map(indexed).filter(|phrase| !phrase.trim().is_empty());
-    phrases.map(|phrase| format!("\"{phrase}\"")).reduce(|query, phrase| query + " " + &phrase)
+    phrases(typed)
+        .map(|phrase| format!("\"{phrase}\""))
+        .reduce(|query, phrase| query + " " + &phrase)
 }
 
 pub fn snippet(text: &str, typed: &str) -> String {
-    let (text, first) = (
-        composed(text),
-        typed.split_whitespace().map(indexed).find(|phrase| !phrase.trim().is_empty()),
-    );
+    let (text, first) = (composed(text), phrases(typed).next());
     let wanted = Vec::from_iter(first.iter().flat_map(|phrase| phrase.split_whitespace()));
     let begins_phrase = |(start, word): &(usize, &str)| {
         let words = || split(&text[*start..]).map(|(_, word)| folded(word)).take(wanted.len());

@@ -55,7 +55,7 @@ impl TurnWork {
 
 impl Db {
     pub fn work(&self, session: &SessionRef) -> Result<Vec<TurnWork>> {
-        session.row(&self.connection, "1", |_| Ok(()))?;
+        session.require_exists(&self.connection)?;
         let sql = format!("{WORK} WHERE work.session = ? ORDER BY number");
         self.connection.all(&sql, [session.key], TurnWork::read)
     }
@@ -123,7 +123,7 @@ impl Db {
     /// Whether a session that is being forgotten has had checkpoints.
     pub fn has_forgotten_copies(&self) -> Result<bool> {
         let sql = "SELECT 1 FROM work WHERE session IN (SELECT session FROM forgetting) AND files IS NOT NULL";
-        Ok(self.connection.one(sql, [], |_| Ok(()))?.is_some())
+        self.connection.has_row(sql, [])
     }
 
     /// The id of each record among the copies that a session needs.
