@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::vocabulary::Environment;
+use crate::{plumbing::children, vocabulary::Environment};
 
 /// Where installers put programs, under the home folder.
 const HOME_FOLDERS: &[&str] = &[
@@ -29,7 +29,7 @@ pub fn search_path(environment: &Environment, own: Option<PathBuf>) -> Vec<PathB
         std::env::split_paths(path).filter(|folder| folder.is_absolute()).chain(own).collect();
     if let Some(home) = home(environment) {
         folders.extend(HOME_FOLDERS.iter().map(|folder| home.join(folder)));
-        let mut nodes = children(&home.join(".nvm/versions/node"));
+        let mut nodes = sorted_children(&home.join(".nvm/versions/node"));
         nodes.reverse();
         folders.extend(nodes.into_iter().map(|node| node.join("bin")));
     }
@@ -66,7 +66,7 @@ pub fn behind_launcher(launcher: &Path, package: &str, name: &str) -> Option<Pat
         .ancestors()
         .map(|folder| folder.join("node_modules").join(&platform))
         .chain([root.clone()]);
-    let targets = homes.flat_map(|home| children(&home.join("vendor")));
+    let targets = homes.flat_map(|home| sorted_children(&home.join("vendor")));
     targets
         .map(|target| target.join("bin").join(format!("{name}{EXE_SUFFIX}")))
         // Other packages put theirs here, under this name on every system.
@@ -95,9 +95,8 @@ pub fn variable<'a>(environment: &'a Environment, name: &str) -> Option<&'a OsSt
     named.next().map(|(_, value)| value.as_os_str()).filter(|value| !value.is_empty())
 }
 
-fn children(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> =
-        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+fn sorted_children(folder: &Path) -> Vec<PathBuf> {
+    let mut paths = Vec::from_iter(children(folder));
     paths.sort();
     paths
 }

@@ -1,6 +1,7 @@
 //! What a prompt can name or use: skills, files and MCP servers.
 
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -17,6 +18,7 @@ use super::{
 };
 use crate::{
     Error, McpServer, McpStatus, Result, SessionSpec, Skill,
+    plumbing::children,
     vocabulary::{Content, Part},
     wire::{self, codex::params::Call},
     workspace::{finding, git::root_of},
@@ -164,8 +166,7 @@ fn claudes_skills(folder: &Path, home: PathBuf) -> Vec<(Skill, String)> {
     };
     let mut skills = indexmap::IndexMap::new();
     for settings in projects.chain([home]) {
-        let folders =
-            std::collections::BTreeSet::from_iter(files::children(&settings.join("skills")));
+        let folders = BTreeSet::from_iter(children(&settings.join("skills")));
         for found in folders.into_iter().filter_map(read) {
             skills.entry(found.0.name.clone()).or_insert(found);
         }

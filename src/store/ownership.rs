@@ -16,7 +16,7 @@ use super::{Db, Durability, SessionRef, Sql, StoredLease, StoredRewind, json_at,
 use crate::{
     Result, SessionSpec,
     driver::session::Unfinished,
-    plumbing::{create_private_folder, private_file},
+    plumbing::{children, create_private_folder, private_file},
 };
 
 /// More events than can be committed and not yet synced, so that a power cut reuses no number.
@@ -113,11 +113,7 @@ impl Drop for Owners {
 
 /// Whether any service has the store in this data folder open.
 pub fn has_living_user(data_folder: &Path) -> bool {
-    fs::read_dir(data_folder.join(FOLDER))
-        .into_iter()
-        .flatten()
-        .flatten()
-        .any(|entry| is_locked(&entry.path()))
+    children(&data_folder.join(FOLDER)).any(|file| is_locked(&file))
 }
 
 /// True in doubt, because two owners would be worse than none.

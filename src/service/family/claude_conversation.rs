@@ -9,8 +9,9 @@ use std::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::files::children;
-use crate::{EngineThread, Family, vocabulary::PastTurn, wire::claude::history};
+use crate::{
+    EngineThread, Family, plumbing::children, vocabulary::PastTurn, wire::claude::history,
+};
 
 const TAIL_BYTES: u64 = 64 << 10;
 

@@ -17,10 +17,6 @@ pub fn read(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(path).ok()?).into())
 }
 
-pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
 pub fn unreadable(path: &Path, why: &str) -> Error {
     Error::invalid(format!(
         "{} cannot be read, so its rules could not be kept: {why}; mend it or move it away",

@@ -11,7 +11,12 @@ use std::{
 use serde::Deserialize;
 
 use super::files::LaunchFiles;
-use crate::{Error, Result, driver::protocol::Opening, plumbing::random, process::Launch};
+use crate::{
+    Error, Result,
+    driver::protocol::Opening,
+    plumbing::{children, random},
+    process::Launch,
+};
 
 /// `launch` is the session's own.
 pub async fn opencode(launch: &Launch, opening: &mut Opening) -> Result<()> {
@@ -90,9 +95,7 @@ async fn import_again(launch: &Launch, handle: &str, cwd: &Path) -> io::Result<O
 fn copy_chats(projects: &Path, handle: &str, cwd: &Path) -> io::Result<Option<PathBuf>> {
     /// In each project's folder, with the path of the project.
     const MARKER: &str = ".project_root";
-    let entries = |folder: PathBuf| {
-        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-    };
+
     let root_of =
         |project: &Path| Some(PathBuf::from(fs::read_to_string(project.join(MARKER)).ok()?.trim()));
 
@@ -101,17 +104,16 @@ fn copy_chats(projects: &Path, handle: &str, cwd: &Path) -> io::Result<Option<Pa
         let is_it = |file: &PathBuf| {
             file.file_stem().is_some_and(|name| name.to_string_lossy().ends_with(&ending))
         };
-        Vec::from_iter(entries(project.join("chats")).filter(is_it))
+        Vec::from_iter(children(&project.join("chats")).filter(is_it))
     };
     let last_used = |project: &Path| {
         chats(project).iter().filter_map(|file| file.metadata().ok()?.modified().ok()).max()
     };
-    let holders =
-        entries(projects.into()).filter_map(|project| Some((last_used(&project)?, project)));
+    let holders = children(projects).filter_map(|project| Some((last_used(&project)?, project)));
     let Some((_, source)) = holders.max() else { return Ok(None) };
     let began_in = root_of(&source);
     if began_in.as_deref() != Some(cwd) {
-        let own = entries(projects.into()).find(|project| root_of(project).as_deref() == Some(cwd));
+        let own = children(projects).find(|project| root_of(project).as_deref() == Some(cwd));
         let target = own.unwrap_or_else(|| projects.join(random()));
         fs::create_dir_all(target.join("chats"))?;
         fs::write(target.join(MARKER), cwd.as_os_str().as_encoded_bytes())?;

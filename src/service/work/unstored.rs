@@ -9,7 +9,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{blocking, worktrees::WORKTREES};
-use crate::{ErrorKind, Result, SessionId, SessionSpec, service::shared::Shared, workspace};
+use crate::{
+    ErrorKind, Result, SessionId, SessionSpec, plumbing::children, service::shared::Shared,
+    workspace,
+};
 
 const EXTENSION: &str = "unstored";
 
@@ -45,10 +48,8 @@ impl Shared {
             return Ok(());
         };
         let read = move || {
-            let files =
-                fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-            let notes =
-                files.filter(|file| file.extension().is_some_and(|ending| ending == EXTENSION));
+            let notes = children(&folder)
+                .filter(|file| file.extension().is_some_and(|ending| ending == EXTENSION));
             Ok(Vec::from_iter(
                 notes.filter_map(|file| serde_json::from_slice(&fs::read(file).ok()?).ok()),
             ))
