@@ -3,11 +3,13 @@
 use std::{
     ffi::OsString,
     fs,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::{Duration, Instant, SystemTime},
 };
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
+
+use crate::plumbing::lock;
 
 pub const TAG_PREFIX: &str = "TURNWIRE_TAG_";
 /// Process ids wrap around, so after longer than this an unchanged newest id proves nothing.
@@ -73,7 +75,7 @@ impl ProcessTable {
 
     fn reusing(will_do: impl FnOnce(&Self) -> bool) -> Arc<Self> {
         let asked = Instant::now();
-        let mut latest = LATEST.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = lock(&LATEST);
         let last =
             latest.take().filter(|last| last.began > asked || last.is_reliable && will_do(last));
         latest.insert(last.unwrap_or_else(|| Arc::new(Self::take()))).clone()

@@ -31,8 +31,7 @@ impl Session {
             if is_new_environment {
                 this.shared.set_environment(&this.session, environment);
             }
-            Ok(command
-                .inspect(|_| drop(this.shared.actors.notify(&this.shared, &this.session, |_| {}))))
+            Ok(command.inspect(|_| this.wake_actor()))
         };
         let Some(number) = self.uncancelled(store).await? else { return Ok(()) };
         self.in_time(watch.until(move |db, _| Ok(db.is_handled(number)?.then_some(())))).await

@@ -31,9 +31,7 @@ impl Service {
     /// Follows every session that fits `filter`.
     pub async fn feed(&self, mut filter: FeedFilter) -> Result<Feed> {
         filter.check()?;
-        for root in &mut filter.roots {
-            *root = intake::folder(root).unwrap_or(root.clone());
-        }
+        intake::canonicalize_each(&mut filter.roots);
         let (shared, filter) = (self.shared.clone(), Arc::new(filter));
         let (commits, asked) = (shared.store.watchers.commits.subscribe(), filter.clone());
         let start = shared.store.read(move |db| db.feed_start(&asked)).await?;

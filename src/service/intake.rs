@@ -179,6 +179,15 @@ pub fn folder(path: &Path) -> Result<PathBuf> {
     }
 }
 
+/// Gives the folders of a filter the form in which sessions have theirs. One that has gone stays as it is.
+pub fn canonicalize_each<'a>(folders: impl IntoIterator<Item = &'a mut PathBuf>) {
+    for path in folders {
+        if let Ok(found) = folder(path) {
+            *path = found;
+        }
+    }
+}
+
 pub fn compaction(limits: &Limits) -> NewTurn {
     NewTurn {
         id: TurnId::trusted(format!("t_{}", random())),

@@ -175,12 +175,9 @@ impl Service {
 
     /// A page of sessions, from the newest down.
     pub async fn sessions(&self, mut listing: Listing) -> Result<Vec<SessionInfo>> {
-        for folder in listing.cwd.iter_mut().chain(&mut listing.roots) {
-            *folder = intake::folder(folder).unwrap_or(folder.clone());
-        }
-        if listing.search.take_if(|text| text.trim().is_empty()).is_none()
-            && let Some(text) = &listing.search
-        {
+        intake::canonicalize_each(listing.cwd.iter_mut().chain(&mut listing.roots));
+        listing.search.take_if(|text| text.trim().is_empty());
+        if let Some(text) = &listing.search {
             bounds::search(text)?;
             self.shared.store.catch_up_index().await?;
         }

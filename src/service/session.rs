@@ -262,7 +262,7 @@ impl Session {
             };
             let turns =
                 this.write(unfinished).await?.into_iter().map(|turn| this.drive(turn)).collect();
-            this.shared.actors.notify(&this.shared, &this.session, |_| {});
+            this.wake_actor();
             Ok(turns)
         })
         .await
@@ -273,6 +273,11 @@ impl Session {
             Ok(this.drive(this.write(|db, session| db.accept(session, turn)).await?))
         })
         .await
+    }
+
+    /// Has its actor look at the store, and starts one if there is none.
+    pub(super) fn wake_actor(&self) {
+        self.shared.actors.notify(&self.shared, &self.session, |_| {});
     }
 
     /// Makes this process run the queue, at least as far as `turn`.
@@ -316,7 +321,7 @@ impl Session {
     ) -> Result<T> {
         self.uncancelled(|this| async move {
             let receipt = this.write(post).await?;
-            this.shared.actors.notify(&this.shared, &this.session, |_| {});
+            this.wake_actor();
             Ok(receipt)
         })
         .await

@@ -35,9 +35,7 @@ impl Service {
         let (shared, row, engine) = (&self.shared, self.config().row(family)?, family.clone());
         row.require(Ability::Threads)?;
         bounds::search(&listing.search)?;
-        for root in &mut listing.roots {
-            *root = intake::folder(root).unwrap_or(root.clone());
-        }
+        intake::canonicalize_each(&mut listing.roots);
         let mut threads = match row.protocol {
             Protocol::AppServer => shared.codex_threads(family, &listing).await?,
             Protocol::StreamJson => {

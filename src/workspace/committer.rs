@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 use super::{
-    git::{Repository, fields, read_all},
+    git::{Repository, fields, path_list, read_all},
     path::{TreePath, named, names},
     programs::{NO_HOOKS, impose},
 };
@@ -81,7 +81,7 @@ impl Committer {
         if self.runs_programs {
             return Ok(());
         }
-        let input = Vec::from_iter(paths.iter().flat_map(|path| [path.bytes(), b"\0"].concat()));
+        let input = path_list(paths);
         let attributes =
             at.exchange(&["check-attr", "-z", "--stdin", "filter"], &input, &[0], read_all)?;
         let arguments = ["config", "-z", "--type=bool", "--get-regexp", r"^filter\..*\.required$"];

@@ -239,6 +239,11 @@ pub fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
     output.split(|byte| *byte == 0).filter(|field| !field.is_empty())
 }
 
+/// Paths as git reads them with `-z --stdin`.
+pub fn path_list(paths: &[TreePath]) -> Vec<u8> {
+    paths.iter().flat_map(|path| [path.bytes(), b"\0"].concat()).collect()
+}
+
 /// Splits a line of `ls-tree` or `ls-files --stage` into its words and its path.
 pub fn entry(line: &[u8]) -> Option<(std::str::SplitAsciiWhitespace<'_>, &[u8])> {
     let tab = memchr::memchr(b'\t', line)?;

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use super::{
     committer::Committer,
     disk::{Kind, Stat},
-    git::{Repository, fields},
+    git::{Repository, fields, path_list},
     objects::ObjectId,
     path::{TreePath, named, names},
     worktree::Worktree,
@@ -43,7 +43,7 @@ impl Worktree {
             )));
         }
         git.refuse_required_filters(&checkout, &unstaged)?;
-        let input = Vec::from_iter(unstaged.iter().flat_map(|path| [path.bytes(), b"\0"].concat()));
+        let input = path_list(&unstaged);
         git.run(
             &checkout,
             &["update-index", "--add", "--remove", "--replace", "-z", "--stdin"],

@@ -175,7 +175,7 @@ fn pin(
     memory: &Memory,
     without: &[String],
 ) -> Result<Option<ForkPoint>> {
-    let folder = Files::of(environment).folder;
+    let folder = home(environment);
     let is_saved = |handle: &String| entries(&folder, handle).next().is_some();
     if memory.used && !memory.handle.iter().chain(&memory.fork_of).any(is_saved) {
         return Err(Error::engine(format!(
@@ -227,7 +227,7 @@ fn settings(spec: &SessionSpec) -> Value {
 
 /// The model and the effort that the user has chosen.
 pub fn users_choice(environment: &Environment) -> [Option<String>; 2] {
-    let settings = read_json(&Files::of(environment).folder.join("settings.json"));
+    let settings = read_json(&home(environment).join("settings.json"));
     [("ANTHROPIC_MODEL", "model"), ("CLAUDE_CODE_EFFORT_LEVEL", "effortLevel")].map(
         |(variable, key)| {
             let inherited = || locate::variable(environment, variable)?.to_str();

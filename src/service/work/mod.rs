@@ -164,16 +164,7 @@ impl Workspace {
     /// What has changed since the checkpoint in `files`, added to the changes that those have.
     pub fn since(&self, files: &TurnFiles) -> Result<(Scan, Comparison)> {
         let before = self.checkpoint(files.before.as_deref().unwrap_or_default())?;
-        let Self { repository, objects, coverage } = self;
-        let after = Scan::take(
-            repository,
-            objects,
-            coverage,
-            before.scopes.clone(),
-            ScanMoment::End { start: &before },
-        )?;
-        let Comparison { changes, lost } =
-            ChangeSet::between(&before, &after, repository, objects)?;
+        let (after, Comparison { changes, lost }) = self.compare_with(&before)?;
         let earlier = files.changes.as_deref().map(|id| self.changes(id)).transpose()?;
         Ok((
             after,
@@ -181,7 +172,21 @@ impl Workspace {
         ))
     }
 
-    /// Records the checkpoint at the end of that work, and the changes.
+    /// The files as they are now, and how they differ from `start`.
+    fn compare_with(&self, start: &Checkpoint) -> Result<(Scan, Comparison)> {
+        let Self { repository, objects, coverage } = self;
+        let now = Scan::take(
+            repository,
+            objects,
+            coverage,
+            start.scopes.clone(),
+            ScanMoment::End { start },
+        )?;
+        let comparison = ChangeSet::between(start, &now, repository, objects)?;
+        Ok((now, comparison))
+    }
+
+    /// Records the checkpoint at the end of some work, and the changes.
     pub fn end(
         &self,
         files: TurnFiles,

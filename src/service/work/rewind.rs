@@ -46,7 +46,7 @@ impl Session {
             (job.steps, _held) = blocking(save).await?;
         }
         let number = self.write(move |db, session| db.begin_rewind(session, &job, version)).await?;
-        self.shared.actors.notify(&self.shared, &self.session, |_| {});
+        self.wake_actor();
         for (other, paths) in overruled {
             let message = format!(
                 "session {} was forced back over the changes to {}",

@@ -11,10 +11,7 @@ use crate::{
     process::command::Runner,
     service::shared::Shared,
     vocabulary::Checkout,
-    workspace::{
-        self, ChangeSet, Checkpoint, Scan, ScanMoment, committer::Committer, named, restore,
-        worktree::Worktree,
-    },
+    workspace::{self, Checkpoint, committer::Committer, named, restore, worktree::Worktree},
 };
 
 /// The folder of the checkouts, inside the data folder.
@@ -206,20 +203,13 @@ impl Shared {
 impl Workspace {
     /// Makes a new checkout's files those of a checkpoint. It may give words for what that has no copy of.
     fn lay_out(&self, files: &Checkpoint) -> Result<Option<String>> {
-        let Self { repository, objects, coverage } = self;
-        let now = Scan::take(
-            repository,
-            objects,
-            coverage,
-            files.scopes.clone(),
-            ScanMoment::End { start: files },
-        )?;
-        let mut changes = ChangeSet::between(files, &now, repository, objects)?.changes;
+        let mut changes = self.compare_with(files)?.1.changes;
         // What has no copy stays as the commit has it. A submodule's `.git` would lead to the original's.
         changes
             .changes
             .retain(|change| !change.before.is_uncovered() && change.path.file_name() != b".git");
-        let kept = restore::apply(&self.plan(&changes)?.steps, &repository.root, objects).kept;
+        let kept =
+            restore::apply(&self.plan(&changes)?.steps, &self.repository.root, &self.objects).kept;
         if !kept.is_empty() {
             return Err(workspace::failed(format_args!("{} could not be written", named(&kept))));
         }
