@@ -141,8 +141,9 @@ impl Config {
         self
     }
 
-    /// The program that is started as a keeper, with the one argument `keeper`. The default is `turnwire-keeper`
-    /// on `PATH`. It can be your own, if that then calls [`run_keeper`](crate::run_keeper).
+    /// Names the program that [`keep`](Self::keep) starts for each engine. The default is `turnwire-keeper` on `PATH`.
+    ///
+    /// It gets the one argument `keeper`. Your own program will do, if it then calls [`run_keeper`](crate::run_keeper).
     pub fn keeper(mut self, program: impl Into<PathBuf>) -> Self {
         self.keeper = Some(program.into());
         self

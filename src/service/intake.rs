@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     Config, bounds, budgets,
-    family::{Ability, FamilyRow, Protocol},
+    family::{Ability, FamilyRow},
     launch, review,
 };
 use crate::{
@@ -258,7 +258,7 @@ pub fn prompt(prompt: Prompt, spec: &SessionSpec, config: &Config) -> Result<New
         (_, Some(_)) => PromptKind::Review,
         (_, None) => PromptKind::Prompt,
     };
-    // `Shared::complete` finds their files.
+    // `Shared::complete_prompt` finds their files.
     parts.extend(skills.iter().map(|name| Part::Skill {
         name: name.clone(),
         path: String::new(),
@@ -304,12 +304,10 @@ fn check_settings(prompt: &Prompt, row: &FamilyRow) -> Result<()> {
             "a steering prompt joins a running turn, so it cannot plan or review, or set a model, effort, output schema or budget",
         ));
     }
-    for (what, value) in [("model", &options.model), ("level of effort", &options.effort)] {
-        value
-            .as_ref()
-            .filter(|_| row.protocol == Protocol::StreamJson)
-            .map(|value| launch::argument(what, value))
-            .transpose()?;
+    if row.takes_options_at_launch() {
+        for (what, value) in [("model", &options.model), ("level of effort", &options.effort)] {
+            value.as_ref().map(|value| launch::argument(what, value)).transpose()?;
+        }
     }
     if options.review.is_some() && (options.plan || options.output_schema.is_some()) {
         return Err(Error::invalid(

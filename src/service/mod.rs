@@ -138,7 +138,9 @@ impl Service {
                     shared.make_worktree(&new.id, &mut new.spec, None).await?;
                 }
                 let is_next = first.key.is_none() && new.spec.worktree.is_none();
-                if let Err(error) = shared.complete(&mut first.content, &new.spec, is_next).await {
+                if let Err(error) =
+                    shared.complete_prompt(&mut first.content, &new.spec, is_next).await
+                {
                     shared.discard_worktree(&new.spec).await;
                     work::unstored::Unstored::clear(&new.spec);
                     return Err(error);

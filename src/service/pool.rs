@@ -12,6 +12,7 @@ use tracing::Instrument;
 use super::{
     engine::{self, EngineMessage},
     family::{FamilyRow, codex},
+    in_process_engine::{InProcessEngine, Orders},
     keepers::Keepers,
     recorder::Recorder,
 };
@@ -186,14 +187,10 @@ impl Lease {
         (Self { lease_id, kept, messages, reports, is_over: false }, sender)
     }
 
-    pub fn in_process() -> (Self, super::in_process_engine::InProcessEngine) {
+    pub fn in_process() -> (Self, InProcessEngine) {
         let (messages, orders) = mpsc::unbounded_channel();
         let (lease, sender) = Self::new(0, messages, None);
-        let engine_end = super::in_process_engine::InProcessEngine {
-            orders: super::in_process_engine::Orders(orders),
-            reports: sender,
-        };
-        (lease, engine_end)
+        (lease, InProcessEngine { orders: Orders(orders), reports: sender })
     }
 
     /// An engine that has gone drops the order; the last report says so.

@@ -16,11 +16,11 @@ impl Recorder {
         path.map(open).transpose().map(Self)
     }
 
-    /// One write a line, so that several connections and processes can share the file.
     pub fn is_on(&self) -> bool {
         self.0.is_some()
     }
 
+    /// One write a line, so that several connections and processes can share the file.
     pub fn record(&self, connection: &str, direction: char, frame: &[u8]) {
         if let Some(mut file) = self.0.as_ref()
             && let Err(error) = file.write_all(

@@ -67,7 +67,7 @@ impl Session {
         let is_next = turn.content.options.review.is_some()
             && !may_be_retry
             && self.info().await?.status == crate::SessionStatus::Idle;
-        Box::pin(self.shared.complete(&mut turn.content, &spec, is_next)).await?;
+        Box::pin(self.shared.complete_prompt(&mut turn.content, &spec, is_next)).await?;
         self.accept(turn).await
     }
 

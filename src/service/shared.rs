@@ -102,7 +102,7 @@ impl Shared {
     }
 
     /// Adds to a prompt what only the disk or the engine can tell, and checks what it names.
-    pub async fn complete(
+    pub async fn complete_prompt(
         &self,
         content: &mut Content,
         spec: &SessionSpec,

@@ -14,7 +14,7 @@ use super::{
     Db, Durability, SessionRef, Sql, Store, disk_full,
     events::{Appender, LAST_SEQ, SEQ_BITS},
     failed, feed, reserve, search,
-    sessions::is_running,
+    sessions::running_conflict,
 };
 use crate::Result;
 
@@ -73,7 +73,7 @@ impl Db {
     pub fn forget(&mut self, session: &SessionRef) -> Result<()> {
         self.write(Durability::Synced, |db, owners| {
             if owners.is_running(db, session)? {
-                return Err(is_running(session, "stop it first"));
+                return Err(running_conflict(session, "stop it first"));
             }
             Appender::begin(db, session)?.finish()?;
             feed::note_forgotten(db, session)?;

@@ -6,7 +6,7 @@ use rusqlite::{Connection, Row, params};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Db, Durability, SessionRef, Sql, events::Appender, json_at, sessions::is_running, to_json,
+    Db, Durability, SessionRef, Sql, events::Appender, json_at, sessions::running_conflict, to_json,
 };
 use crate::{
     Error, ErrorKind, Payload, Result,
@@ -77,7 +77,7 @@ impl Db {
         self.require_file()?;
         self.write(Durability::Synced, |db, owners| {
             if owners.is_running(db, session)? || idle_version(db, session, "rewind")? != version {
-                return Err(is_running(
+                return Err(running_conflict(
                     session,
                     "it was given other work meanwhile, so nothing was rewound",
                 ));

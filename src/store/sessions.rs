@@ -52,7 +52,7 @@ fn not_found(id: &SessionId) -> Error {
     Error::new(ErrorKind::NotFound, format!("there is no session {id}"))
 }
 
-pub(super) fn is_running(session: &SessionRef, instead: &str) -> Error {
+pub(super) fn running_conflict(session: &SessionRef, instead: &str) -> Error {
     Error::new(ErrorKind::Conflict, format!("session {} is running; {instead}", session.id))
 }
 
@@ -128,7 +128,7 @@ impl Db {
             let (is_owned, is_overseen) =
                 (owners.is_running(db, session)?, before.oversight != after.oversight);
             if is_owned && before.fixed_part() != after.fixed_part() {
-                return Err(is_running(session, "stop it before changing its settings"));
+                return Err(running_conflict(session, "stop it before changing its settings"));
             }
             let spec = spec(db, session)?.with_changes(before, after);
             let (cwd, mut memory): (String, Memory) = session

@@ -72,7 +72,7 @@ impl Worktree {
                 "the session has not committed {left}; run `turnwire commit` first"
             )));
         }
-        let _locks = (self.take_turn()?, project.lock()?);
+        let _locks = (self.lock_worktrees()?, project.lock()?);
         let (base, branch) = (&self.info.base, project.branch().unwrap_or("HEAD".into()));
         if *base != branch && project.commit(&format!("refs/heads/{base}")).is_some() {
             return Err(refusal(format!(

@@ -38,7 +38,7 @@ impl Worktree {
         if !is_valid || branch.starts_with('-') || branch == "HEAD" {
             return Err(Error::invalid(format!("git takes no branch named {branch:?}")));
         }
-        let turn = self.take_turn()?;
+        let lock = self.lock_worktrees()?;
         if self.project.commit(&self.reference()).is_some() {
             let message = format!(
                 "there is already a branch {branch}; choose another name, and give this one as the base to go on from it"
@@ -49,7 +49,7 @@ impl Worktree {
         let (path, start) = (path.to_string_lossy(), self.start.to_string());
         let add = ["worktree", "add", "--quiet", "--no-checkout", "-b", branch, &path, &start];
         let added = self.git.run(&self.project, &add, &[]);
-        drop(turn);
+        drop(lock);
         let fill = ["read-tree", "-u", "--reset", "--no-recurse-submodules", "HEAD"];
         let filled = added.and_then(|_| self.git.run(&self.checkout(), &fill, &[]));
         filled.map(drop).inspect_err(|_| drop(self.discard()))
@@ -116,7 +116,7 @@ impl Worktree {
         removed.map_err(|error| {
             Error::new(ErrorKind::Store, format!("cannot delete {}: {error}", doomed.display()))
         })?;
-        let _turn = self.take_turn()?;
+        let _lock = self.lock_worktrees()?;
         let remove = ["worktree", "remove", "--force", "--force", &path.to_string_lossy()];
         // The user may have pruned it.
         let _ = self.git.run(&self.project, &remove, &[]);
@@ -134,7 +134,7 @@ impl Worktree {
     }
 
     /// Git fails if two of its commands change the list of worktrees, or one checkout, at once.
-    pub(super) fn take_turn(&self) -> Result<File> {
+    pub(super) fn lock_worktrees(&self) -> Result<File> {
         let folder = self.info.path.parent().unwrap_or(Path::new("."));
         let file =
             create_private_folder(folder).and_then(|()| private_file().open(folder.join("lock")));

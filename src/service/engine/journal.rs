@@ -58,7 +58,7 @@ pub struct LeaseState {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Input {
+pub enum StepInput {
     /// The keeper's output of this number.
     Output(u64),
     Order(LeaseId, Order, Option<u64>),
@@ -67,7 +67,7 @@ pub enum Input {
 
 /// A step as the keeper holds it.
 #[derive(Serialize, Deserialize)]
-pub struct Note<I = Input> {
+pub struct Note<I = StepInput> {
     time: Duration,
     pub at: SystemTime,
     pub input: I,
@@ -133,7 +133,7 @@ impl Journal {
         &mut self,
         now: Instant,
         at: SystemTime,
-        input: Input,
+        input: StepInput,
         lines: &[u8],
     ) -> io::Result<(Vec<DialectOutput>, String)> {
         let time = now.saturating_duration_since(self.context.origin) + self.ahead;
@@ -153,7 +153,7 @@ impl Journal {
     fn take(
         &mut self,
         time: Duration,
-        input: Input,
+        input: StepInput,
         lines: &[u8],
         known: Answers,
     ) -> (Vec<DialectOutput>, Answers) {
@@ -163,7 +163,7 @@ impl Journal {
         let dialect = state.dialect.get();
         let answers = with_answers(known, || {
             match input {
-                Input::Output(number) => {
+                StepInput::Output(number) => {
                     state.output = number;
                     for line in Line::all(lines) {
                         match line {
@@ -175,13 +175,13 @@ impl Journal {
                         }
                     }
                 }
-                Input::Order(lease_id, order, number) => {
+                StepInput::Order(lease_id, order, number) => {
                     let lease = state.leases.entry(lease_id).or_default();
                     lease.orders = number.unwrap_or(lease.orders);
                     lease.is_closing |= matches!(order, Order::Close);
                     dialect.handle(now, DialectInput::Order(lease_id, order));
                 }
-                Input::Tick => dialect.handle(now, DialectInput::Tick),
+                StepInput::Tick => dialect.handle(now, DialectInput::Tick),
             }
             outputs.extend(std::iter::from_fn(|| dialect.poll_output()));
         });
@@ -254,7 +254,7 @@ mod tests {
     fn a_state_that_a_release_saved_can_be_answered_and_its_step_replayed() {
         for (name, lease_id, key) in SAVED {
             let (mut first, mut second) = (restore(name), restore(name));
-            let answer = Input::Order(
+            let answer = StepInput::Order(
                 lease_id,
                 Order::Answer { key: key.into(), answer: Answer::accept() },
                 Some(9),

@@ -11,7 +11,7 @@ use std::{
 
 use super::{
     EngineActor, EngineFailure, EngineMessage, RelayEnd,
-    journal::{Input, Journal, Snapshot},
+    journal::{Journal, Snapshot, StepInput},
 };
 use crate::{
     Error,
@@ -58,10 +58,16 @@ impl KeptEngine {
                 self.pool.recorder.record(&self.id, '<', frame);
             }
         }
-        self.step(now, output.at, Input::Output(output.number), &output.lines)
+        self.step(now, output.at, StepInput::Output(output.number), &output.lines)
     }
 
-    fn step(&mut self, now: Instant, at: SystemTime, input: Input, lines: &[u8]) -> io::Result<()> {
+    fn step(
+        &mut self,
+        now: Instant,
+        at: SystemTime,
+        input: StepInput,
+        lines: &[u8],
+    ) -> io::Result<()> {
         let (outputs, note) = self.journal.step(now, at, input, lines)?;
         self.link.note(self.journal.state.step, &note);
         for output in outputs {
@@ -133,7 +139,7 @@ impl EngineActor {
     }
 
     async fn relay_kept(&mut self, kept: &mut KeptEngine) -> Result<RelayEnd, Error> {
-        self.step(kept, Input::Tick)?;
+        self.step(kept, StepInput::Tick)?;
         loop {
             for output in std::mem::take(&mut kept.outputs) {
                 self.route(output)?;
@@ -175,12 +181,12 @@ impl EngineActor {
                 () = self.clock.sleep_until(tick.into_iter().chain(self.held_until).min()) => {}
             }
             if kept.journal.poll_timeout().is_some_and(|time| time <= self.clock.now()) {
-                self.step(kept, Input::Tick)?;
+                self.step(kept, StepInput::Tick)?;
             }
         }
     }
 
-    fn step(&mut self, kept: &mut KeptEngine, input: Input) -> Result<(), Error> {
+    fn step(&mut self, kept: &mut KeptEngine, input: StepInput) -> Result<(), Error> {
         kept.step(self.clock.now(), SystemTime::now(), input, &[]).map_err(unnoted)
     }
 
@@ -198,7 +204,7 @@ impl EngineActor {
                 }
                 self.change_saving(lease_id, |saving| saving.is_session |= number.is_some());
                 if self.takes(lease_id, &order) {
-                    self.step(kept, Input::Order(lease_id, order, number))?;
+                    self.step(kept, StepInput::Order(lease_id, order, number))?;
                 }
             }
             EngineMessage::Saved(lease_id, step) => self.saved(lease_id, step),

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::{
     EngineActor,
-    journal::{Input, Journal},
+    journal::{Journal, StepInput},
     kept::KeptEngine,
 };
 use crate::{
@@ -82,7 +82,7 @@ impl TakenOver {
         for note in backlog.notes() {
             let note = self.kept.journal.read_note(note)?;
             let lines = match note.input {
-                Input::Output(number) => {
+                StepInput::Output(number) => {
                     unread
                         .pop_front_if(|next| next.number == number)
                         .ok_or(io::ErrorKind::InvalidData)?

@@ -173,6 +173,11 @@ impl FamilyRow {
         Err(Error::new(ErrorKind::Unsupported, message))
     }
 
+    /// Whether a turn's options go on the engine's command line, so that they must be known at its launch.
+    pub fn takes_options_at_launch(&self) -> bool {
+        self.protocol == Protocol::StreamJson
+    }
+
     pub fn info(&self, installed: bool, login_command: Option<String>) -> EngineInfo {
         let posture = |posture_settings: &PostureSettings| PostureInfo {
             posture: posture_settings.posture,

@@ -17,7 +17,7 @@ use super::{
     awake_clock::AwakeClock,
     catch_panic,
     engine::Rejoined,
-    family::{LaunchFiles, Protocol},
+    family::LaunchFiles,
     leasing::EarlyLease,
     pool::Lease,
     session_log::SessionLog,
@@ -375,12 +375,7 @@ impl OwnedSession<'_> {
 
     async fn open(&mut self, mut opening: Box<Opening>) -> Result<()> {
         let spec = self.shared.with_environment(self.session, (*opening.spec).clone());
-        if self
-            .shared
-            .config
-            .row(&spec.family)
-            .is_ok_and(|row| row.protocol == Protocol::StreamJson)
-        {
+        if self.shared.config.row(&spec.family).is_ok_and(|row| row.takes_options_at_launch()) {
             opening.next_turn = self.next_turn().await;
         }
         let lease = if spec.is_repair {

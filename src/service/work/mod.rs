@@ -61,7 +61,7 @@ pub struct Workspace {
 }
 
 impl Shared {
-    /// The root of the repository that holds `folder`, or an error that says what `needs` one.
+    /// The repository that holds `folder`, or an error that says what `needs` one.
     pub fn repository_around(&self, folder: &Path, needs: &str) -> Result<Repository> {
         let root = root_of(folder).ok_or_else(|| {
             Error::invalid(format!(
