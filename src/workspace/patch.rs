@@ -64,6 +64,23 @@ pub fn patch(set: &ChangeSet, objects: &Objects, form: Form, limit: usize) -> Pa
     Patch { diff: Diff { diff: whole, files }, is_cut: left_out > 0 }
 }
 
+/// Only lists the files, and says `why` their content is left out. Blocks.
+pub fn without_content(set: &ChangeSet, objects: &Objects, why: &str) -> Diff {
+    let writer = Writer { objects, form: Form::Readable, deadline: Instant::now() + PATIENCE };
+    let listed = |pair: &FilePair| {
+        let (mut file, _) = writer.file(pair, 0);
+        file.note.get_or_insert_with(|| why.into());
+        file
+    };
+    let files = Vec::from_iter(renames::pair_up(set, objects).iter().map(listed));
+    let diff = if files.is_empty() {
+        String::new()
+    } else {
+        format!("# {why}; `turnwire diff` has all\n")
+    };
+    Diff { diff, files }
+}
+
 fn heading(pair: &FilePair, note: Option<&str>, form: Form) -> String {
     if form != Form::Plain {
         return note

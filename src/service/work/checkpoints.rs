@@ -20,7 +20,7 @@ use crate::{
         Checkpoint,
         git::root_of,
         named, names,
-        patch::{Form, patch},
+        patch::{Form, patch, without_content},
     },
 };
 
@@ -170,8 +170,7 @@ impl TurnCheckpoints {
             self.ended_at.take()
         };
         let has_engines_diff = std::mem::take(&mut self.turns.has_engines_diff);
-        // Only the repair itself knows the secrets to keep out of its transcript.
-        let limit = if self.spec.is_repair { 0 } else { shared.limits.tool_output_bytes };
+        let (is_repair, limit) = (self.spec.is_repair, shared.limits.tool_output_bytes);
         let take = move |workspace: &mut Workspace| {
             let (scan, mut found) = workspace.since(&files)?;
             let later = BTreeSet::from_iter(
@@ -194,7 +193,13 @@ impl TurnCheckpoints {
                 ));
             }
             secrets.withhold(&mut found.changes, &workspace.repository.root);
-            let diff = patch(&found.changes, &workspace.objects, Form::Readable, limit).diff;
+            let diff = if is_repair {
+                // Only the repair itself knows the secrets to keep out of its transcript.
+                let why = "not shown, because the repair did not finish";
+                without_content(&found.changes, &workspace.objects, why)
+            } else {
+                patch(&found.changes, &workspace.objects, Form::Readable, limit).diff
+            };
             if is_late && !diff.files.is_empty() {
                 let message = "this turn's changes were found after a crash, and include any that were made since";
                 events.push(notice("checkpoint_late", message.into()));
