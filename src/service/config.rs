@@ -127,7 +127,8 @@ impl Config {
     }
 
     /// The ceilings on a turn's budget, and on a session's.
-    pub fn max_budgets(&self) -> (Budget, Budget) {
+    #[cfg(feature = "server")]
+    pub(crate) fn max_budgets(&self) -> (Budget, Budget) {
         (self.ceilings.turn, self.ceilings.session)
     }
 
@@ -150,7 +151,8 @@ impl Config {
     }
 
     /// The time that was given to [`keep`](Self::keep).
-    pub fn keeps_for(&self) -> Option<Duration> {
+    #[cfg(feature = "server")]
+    pub(crate) fn keeps_for(&self) -> Option<Duration> {
         self.keep
     }
 

@@ -18,12 +18,13 @@ mod follow;
 mod for_host;
 #[cfg(feature = "repair")]
 mod for_repair;
+#[cfg(feature = "server")]
+mod for_server;
 mod forget;
 mod held_deltas;
 mod housekeeping;
 pub(crate) mod in_process_engine;
-#[cfg(feature = "server")]
-mod install;
+
 pub(crate) mod intake;
 mod keepers;
 pub(crate) mod launch;
@@ -41,11 +42,7 @@ mod threads;
 mod turn;
 pub(crate) mod work;
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fmt, sync::Arc};
 
 use futures::FutureExt;
 
@@ -87,11 +84,6 @@ impl Service {
     /// once there is something to do for a session on its engine.
     pub async fn open(config: Config) -> Result<Self> {
         Ok(Self { shared: Shared::open(config).await? })
-    }
-
-    /// The root of the git checkout that holds `folder`, from which the paths of a diff start.
-    pub fn repository_root(folder: impl AsRef<Path>) -> Option<PathBuf> {
-        crate::workspace::git::root_of(&intake::folder(folder.as_ref()).ok()?).map(PathBuf::from)
     }
 
     /// The bounds and deadlines in force.

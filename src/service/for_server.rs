@@ -1,15 +1,25 @@
-//! Runs an engine's installation with nobody at a terminal.
+//! What the server may ask of a service, beyond the public API.
 
-use std::{process::Stdio, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
-use super::{InstallScope, Service, shut_down};
+use super::{InstallScope, Service, intake, shut_down};
 use crate::{
     Error, ErrorKind, Family, Result,
     plumbing::random,
     process::sweep::{ProcessTree, tag_variable},
+    workspace::git::root_of,
 };
 
 impl Service {
+    /// The root of the git checkout that holds `folder`, from which the paths of a diff start.
+    pub(crate) fn repository_root(folder: &Path) -> Option<PathBuf> {
+        root_of(&intake::folder(folder).ok()?).map(PathBuf::from)
+    }
+
     /// Runs [`Config::install_command`](crate::Config::install_command), within the limit `build`.
     /// Show that command and get consent first.
     pub(crate) async fn install(&self, family: &Family, scope: InstallScope) -> Result<()> {
