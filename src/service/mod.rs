@@ -24,7 +24,6 @@ mod forget;
 mod held_deltas;
 mod housekeeping;
 pub(crate) mod in_process_engine;
-
 pub(crate) mod intake;
 mod keepers;
 pub(crate) mod launch;
@@ -134,7 +133,6 @@ impl Service {
                     shared.complete_prompt(&mut first.content, &new.spec, is_next).await
                 {
                     shared.discard_worktree(&new.spec).await;
-                    work::unstored::Unstored::clear(&new.spec);
                     return Err(error);
                 }
                 // A retry may find its turn over, and need no engine.

@@ -74,7 +74,8 @@ impl Budget {
     }
 
     /// Its own limits, and those of `other` where it has none.
-    pub fn or(self, other: Self) -> Self {
+    #[cfg(feature = "server")]
+    pub(crate) fn or(self, other: Self) -> Self {
         Self {
             tokens: self.tokens.or(other.tokens),
             tool_calls: self.tool_calls.or(other.tool_calls),

@@ -95,7 +95,6 @@ async fn import_again(launch: &Launch, handle: &str, cwd: &Path) -> io::Result<O
 fn copy_chats(projects: &Path, handle: &str, cwd: &Path) -> io::Result<Option<PathBuf>> {
     /// In each project's folder, with the path of the project.
     const MARKER: &str = ".project_root";
-
     let root_of =
         |project: &Path| Some(PathBuf::from(fs::read_to_string(project.join(MARKER)).ok()?.trim()));
 
