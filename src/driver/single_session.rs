@@ -39,6 +39,10 @@ impl SingleSession {
         }
     }
 
+    pub fn write(&mut self, frame: String) {
+        self.output.push_back(DialectOutput::Write(frame));
+    }
+
     pub fn report(&mut self, report: Report) {
         self.output.push_back(DialectOutput::Report(self.lease_id, report));
     }
@@ -47,9 +51,17 @@ impl SingleSession {
         self.report(Report::Activity(None, activity));
     }
 
+    pub fn event(&mut self, payload: Payload) {
+        self.activity(Activity::Event(payload));
+    }
+
+    pub fn notice(&mut self, notice: Message) {
+        self.event(Payload::Notice(notice));
+    }
+
     pub fn refused(&mut self, method: &str, reason: &str) {
         let refusal = Refusal { method: method.into(), reason: reason.into() };
-        self.activity(Activity::Event(Payload::RequestRefused(refusal)));
+        self.event(Payload::RequestRefused(refusal));
     }
 
     pub fn opened(&mut self, plan: &Opening, version: String, handle: String, resumed: bool) {
@@ -80,7 +92,7 @@ impl SingleSession {
 
     pub fn starting_afresh(&mut self) {
         let message = "the engine ended before it had saved or answered the first prompt, so the conversation starts afresh";
-        self.activity(Activity::Event(Payload::Notice(Message::new("started_afresh", message))));
+        self.notice(Message::new("started_afresh", message));
     }
 
     pub fn open_failed(&mut self, error: Error) {
@@ -95,7 +107,7 @@ impl SingleSession {
 
     pub fn turn_ended(&mut self, ending: Ending) {
         if let Some(cause) = &ending.cause {
-            self.activity(Activity::Event(Payload::Error(cause.clone())));
+            self.event(Payload::Error(cause.clone()));
         }
         self.report(Report::TurnEnded(ending));
     }
@@ -103,7 +115,7 @@ impl SingleSession {
     pub fn frame_skipped(&mut self, why: &str) {
         self.skipped_frames += 1;
         if let Some(notice) = salvage::skip_notice(self.skipped_frames, why) {
-            self.activity(Activity::Event(Payload::Notice(notice)));
+            self.notice(notice);
         }
     }
 

@@ -8,7 +8,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-pub const METHOD_NOT_FOUND: i64 = -32601;
+const METHOD_NOT_FOUND: i64 = -32601;
 pub const INVALID_PARAMS: i64 = -32602;
 pub const OVERLOADED: i64 = -32001;
 
@@ -149,9 +149,13 @@ pub fn refusal(id: &Id, code: i64, message: impl Into<String>) -> String {
     format!(r#"{{"id":{},"error":{}}}"#, raw(id), raw(&RpcError { code, message: message.into() }))
 }
 
+pub fn unknown_method(id: &Id) -> String {
+    refusal(id, METHOD_NOT_FOUND, "Method not found")
+}
+
 /// Serializes one of our own shapes. They hold only strings, numbers and string-keyed maps, so
 /// this cannot fail.
-pub fn raw(value: &impl Serialize) -> Box<RawValue> {
+fn raw(value: &impl Serialize) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).unwrap_or_default()
 }
 

@@ -13,12 +13,12 @@ pub use self::retries::Retries;
 use self::turn::Turn;
 use super::{
     calls::{CallError, Calls},
-    protocol::{Dialect, DialectInput, DialectOutput, Opening, Order, Report},
+    protocol::{Dialect, DialectInput, DialectOutput, Opening, Order, Report, carry},
     saving,
     single_session::SingleSession,
 };
 use crate::{
-    Error, ErrorKind, Limits, TurnStatus,
+    Decision, Error, ErrorKind, Limits, TurnStatus,
     payload::Usage,
     vocabulary::Part,
     wire::{
@@ -90,8 +90,7 @@ impl AcpConnection {
             (Order::Start(prompt, content), None) => {
                 let carried =
                     content.carried(|media_type| self.agent.carries(media_type), "this agent");
-                let Some(mut parts) =
-                    super::protocol::carry(&prompt, carried, |report| self.single.report(report))
+                let Some(mut parts) = carry(&prompt, carried, |report| self.single.report(report))
                 else {
                     return;
                 };
@@ -140,11 +139,7 @@ impl AcpConnection {
 
     fn requested(&mut self, id: Id, method: &str, params: &str) {
         if method != acp::PERMISSION {
-            self.single.output.push_back(DialectOutput::Write(jsonrpc::refusal(
-                &id,
-                jsonrpc::METHOD_NOT_FOUND,
-                "Method not found",
-            )));
+            self.single.write(jsonrpc::unknown_method(&id));
             // OpenCode offers each edit to the client's editor as well as making it.
             if !method.starts_with("fs/") {
                 self.single.refused(method, "the method is not supported");
@@ -154,10 +149,7 @@ impl AcpConnection {
         let (key, permission) = (id.to_string(), Permission::parse(id, params));
         match &mut self.turn {
             Some(turn) => turn.requested(&mut self.single, self.now, key, permission),
-            None => self
-                .single
-                .output
-                .push_back(DialectOutput::Write(permission.answer(crate::Decision::Cancel))),
+            None => self.single.write(permission.answer(Decision::Cancel)),
         }
     }
 
@@ -279,14 +271,11 @@ impl AcpConnection {
         self.single.frame_skipped(why);
         match Head::of(start) {
             Head { id: Some(id), method: None } => {
-                self.calls
-                    .settle(self.now, &id, None)
-                    .into_iter()
-                    .for_each(|purpose| self.replied(purpose, Err(CallError::Unanswered)));
+                if let Some(purpose) = self.calls.settle(self.now, &id, None) {
+                    self.replied(purpose, Err(CallError::Unanswered));
+                }
             }
-            Head { id: Some(id), .. } => {
-                self.single.output.push_back(DialectOutput::Write(salvage::refusal(&id, why)))
-            }
+            Head { id: Some(id), .. } => self.single.write(salvage::refusal(&id, why)),
             Head { id: None, .. } => {}
         }
     }
@@ -316,17 +305,12 @@ impl Dialect for AcpConnection {
     }
 
     fn poll_output(&mut self) -> Option<DialectOutput> {
-        Some(
-            match self
-                .single
-                .output
-                .pop_front()
-                .or_else(|| self.calls.poll_write(self.now).map(DialectOutput::Write))?
-            {
-                DialectOutput::Write(frame) => DialectOutput::Write(jsonrpc::with_version(frame)),
-                other => other,
-            },
-        )
+        let frame = match self.single.output.pop_front() {
+            Some(DialectOutput::Write(frame)) => frame,
+            Some(other) => return Some(other),
+            None => self.calls.poll_write(self.now)?,
+        };
+        Some(DialectOutput::Write(jsonrpc::with_version(frame)))
     }
 
     fn poll_timeout(&self) -> Option<Instant> {

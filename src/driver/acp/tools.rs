@@ -10,12 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AskType, Decision, Posture, SessionSpec,
-    driver::{
-        protocol::{Activity, DialectOutput},
-        saving,
-        single_session::SingleSession,
-        terms::Terms,
-    },
+    driver::{protocol::Activity, saving, single_session::SingleSession, terms::Terms},
     payload::{ToolCall, ToolStatus},
     wire::{
         acp::{self, Maker, Permission, Tool, Workspace},
@@ -204,7 +199,7 @@ impl Tools {
         if let Some(running) = self.running.get_mut(&permission.tool.id()) {
             running.is_declined = !decision.grants();
         }
-        single.output.push_back(DialectOutput::Write(permission.answer(decision)));
+        single.write(permission.answer(decision));
     }
 
     /// The protocol wants every open request answered.

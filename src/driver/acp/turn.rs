@@ -12,7 +12,7 @@ use crate::{
     Answer, Decision, Payload, TurnId, TurnStatus,
     driver::{
         calls::CallError,
-        protocol::{Activity, DialectOutput, Ending, Opening, Report, Speech},
+        protocol::{Activity, Ending, Opening, Report, Speech},
         saving,
         single_session::SingleSession,
     },
@@ -96,7 +96,7 @@ impl Turn {
                 self.calling(single, &change.id());
                 self.tools.changed(single, change);
             }
-            Update::Plan(plan) => single.activity(Activity::Event(Payload::Plan(plan))),
+            Update::Plan(plan) => single.event(Payload::Plan(plan)),
             Update::Retry(retry) => {
                 self.retrying(single, Message::new("retrying", &*retry.cause.message));
                 self.last_chance = retry.is_last.then_some(retry.cause);
@@ -197,7 +197,7 @@ impl Turn {
         self.tools.tick(single, now);
         // The message in progress may be the retry's own, so it stays open.
         if let Some(notice) = self.retries.poll_notice(now) {
-            single.activity(Activity::Event(Payload::Notice(notice)));
+            single.notice(notice);
         }
         if let Some(cause) = self.retries.poll_failure(now).filter(|_| self.cancel_at.is_none()) {
             (self.given_up, self.hold_until) = (Some(cause), now);
@@ -209,7 +209,7 @@ impl Turn {
     fn cancel_if_due(&mut self, single: &mut SingleSession, now: Instant) {
         if self.cancel_at.is_some_and(|at| at <= now) {
             self.cancel_at = Some(now + CANCEL_REPEAT);
-            single.output.push_back(DialectOutput::Write(acp::cancel(&self.session)));
+            single.write(acp::cancel(&self.session));
         }
     }
 

@@ -100,19 +100,11 @@ impl ClaudeConnection {
         }
     }
 
-    fn write(&mut self, frame: String) {
-        self.single.output.push_back(DialectOutput::Write(frame));
-    }
-
-    fn notice(&mut self, notice: Message) {
-        self.single.activity(Activity::Event(Payload::Notice(notice)));
-    }
-
     fn order(&mut self, order: Order) {
         match order {
             Order::Open(plan) => {
                 let schema = plan.next_turn.options.output_schema.as_ref();
-                self.write(claude::initialize(plan.spec.instructions.as_deref(), schema));
+                self.single.write(claude::initialize(plan.spec.instructions.as_deref(), schema));
                 self.plan = Some(plan);
             }
             Order::Start(prompt, mut content) if self.running.is_none() => {
@@ -132,11 +124,11 @@ impl ClaudeConnection {
             Order::Interrupt => self.interrupt(),
             Order::Answer { key, answer } => {
                 if let Some((_, request)) = self.requests.remove(&key) {
-                    self.write(request.answer(&answer));
+                    self.single.write(request.answer(&answer));
                 }
             }
             Order::Close | Order::Detach => self.single.report(Report::Closed),
-            Order::Raw(ticket, call) => self.write(claude::request(ticket, &call)),
+            Order::Raw(ticket, call) => self.single.write(claude::request(ticket, &call)),
         }
     }
 
@@ -151,7 +143,7 @@ impl ClaudeConnection {
             return self.single.report(Report::NeedsAnotherLaunch(prompt));
         }
         let uuid = claude::uuid(&prompt);
-        self.write(frame(&uuid));
+        self.single.write(frame(&uuid));
         self.single.report(Report::EngineTurn(uuid.clone()));
         // Claude Code cannot be asked later whether a prompt arrived, so it counts as taken once written.
         self.single.report(Report::Taken(prompt.clone()));
@@ -166,7 +158,7 @@ impl ClaudeConnection {
             let message = format!(
                 "the changes to {path} are not reviewed: a rule of Claude Code's may forbid reading it"
             );
-            self.notice(Message::new("review_incomplete", message));
+            self.single.notice(Message::new("review_incomplete", message));
         }
         !is_hidden
     }
@@ -191,7 +183,7 @@ impl ClaudeConnection {
                 id,
                 text.clone(),
             ));
-            self.single.activity(Activity::Event(Payload::ProposedPlan(ProposedPlan { text })));
+            self.single.event(Payload::ProposedPlan(ProposedPlan { text }));
         }
     }
 
@@ -202,11 +194,11 @@ impl ClaudeConnection {
         }
         if self.running.is_some() {
             self.serial += 1;
-            self.write(claude::interrupt(self.serial));
+            self.single.write(claude::interrupt(self.serial));
         }
         for task in std::mem::take(&mut self.background_tasks) {
             self.serial += 1;
-            self.write(claude::stop_task(self.serial, &task));
+            self.single.write(claude::stop_task(self.serial, &task));
         }
     }
 
@@ -226,7 +218,7 @@ impl ClaudeConnection {
                 }
                 for name in failed_servers {
                     if self.failed_servers.insert(name.clone()) {
-                        self.notice(Message::new(
+                        self.single.notice(Message::new(
                             "mcp_failed",
                             format!("the MCP server {name} did not start"),
                         ));
@@ -263,7 +255,7 @@ impl ClaudeConnection {
             ClaudeFrame::Totals(totals) => self.counter.heard(&mut self.single, totals),
             ClaudeFrame::Limits(limits) => {
                 if let Some(limits) = self.told_limits.changed_to(limits) {
-                    self.single.activity(Activity::Event(Payload::RateLimits(limits)));
+                    self.single.event(Payload::RateLimits(limits));
                 }
             }
             ClaudeFrame::Reply(ticket, reply) => {
@@ -280,12 +272,12 @@ impl ClaudeConnection {
                 self.items.label(&mut self.single, None);
                 self.single.activity(Activity::Retrying(cause));
             }
-            ClaudeFrame::Resuming => self.notice(Message::new(
+            ClaudeFrame::Resuming => self.single.notice(Message::new(
                 "retrying",
                 "the answer broke off, and the model is asked to go on from there",
             )),
             ClaudeFrame::ModelFailed(failure) => self.failure = Some(failure),
-            ClaudeFrame::Notice(notice) => self.notice(notice),
+            ClaudeFrame::Notice(notice) => self.single.notice(notice),
             ClaudeFrame::TaskStarted { task, call } => {
                 self.items.task_started(&mut self.single, task, call)
             }
@@ -356,7 +348,7 @@ impl ClaudeConnection {
             return self.single.logged_out(plan);
         }
         self.version = Some(version);
-        self.write(claude::read_settings());
+        self.single.write(claude::read_settings());
     }
 
     fn opened(&mut self, mut settings: Settings) {
@@ -375,7 +367,7 @@ impl ClaudeConnection {
         settings
             .errors
             .drain(..)
-            .for_each(|error| self.notice(Message::new("engine_warning", error)));
+            .for_each(|error| self.single.notice(Message::new("engine_warning", error)));
         self.guard.settings = settings;
     }
 
@@ -412,7 +404,7 @@ impl ClaudeConnection {
 
     fn requested(&mut self, request: ControlRequest) {
         let Some((plan, mut tool)) = self.plan.as_ref().zip(request.tool_use()) else {
-            self.write(request.unsupported());
+            self.single.write(request.unsupported());
             return self.single.refused(request.method(), "the method is not supported");
         };
         if request.is_hook()
@@ -420,7 +412,7 @@ impl ClaudeConnection {
             && tool.ends_planning()
             && self.is_planning()
         {
-            self.write(request.plan_received());
+            self.single.write(request.plan_received());
             return self.propose(tool.id.clone(), tool.plan());
         }
         let (agent, call) =
@@ -428,7 +420,7 @@ impl ClaudeConnection {
         let refusal = if request.is_hook() {
             match self.guard.judge(plan, &request, &tool) {
                 Verdict::Refused => request.judge(&tool, Verdict::Refused),
-                verdict => return self.write(request.judge(&tool, verdict)),
+                verdict => return self.single.write(request.judge(&tool, verdict)),
             }
         } else if let Some(ask) = request.ask(&tool, &call).filter(|_| plan.spec.posture.can_ask())
         {
@@ -439,7 +431,7 @@ impl ClaudeConnection {
             request.answer(&Answer::decline())
         };
         self.items.refused(&call.id);
-        self.write(refusal);
+        self.single.write(refusal);
         self.single.refused("can_use_tool", "the posture does not allow it");
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Usd,
     driver::{
-        protocol::{Activity, DialectOutput, Report, Use},
+        protocol::{Activity, Report, Use},
         single_session::SingleSession,
     },
     payload::Usage,
@@ -36,7 +36,7 @@ pub struct Counter {
 impl Counter {
     pub fn watch_cost(&mut self, single: &mut SingleSession) {
         if !std::mem::replace(&mut self.watches_cost, true) && self.cost.is_none() {
-            single.output.push_back(DialectOutput::Write(usage::ask(false)));
+            single.write(usage::ask(false));
         }
     }
 
@@ -77,7 +77,7 @@ impl Counter {
     /// Only its totals have the size of the context and the cost.
     fn ask(&mut self, single: &mut SingleSession) {
         if !std::mem::replace(&mut self.has_asked, true) || self.watches_cost {
-            single.output.push_back(DialectOutput::Write(usage::ask(true)));
+            single.write(usage::ask(true));
         }
     }
 

@@ -5,9 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::link::Link;
+use super::{link::Link, thread::tool_activity};
 use crate::{
-    driver::{boundary::Boundary, protocol::Report},
+    driver::boundary::Boundary,
     wire::{
         codex::{edit, item::Tool},
         diff::FileText,
@@ -100,9 +100,6 @@ impl Edits {
 
 impl Held {
     fn report(self, link: &mut Link) {
-        link.report(Report::Activity(
-            None,
-            super::thread::tool_activity(*self.tool, self.is_complete),
-        ));
+        link.activity(None, tool_activity(*self.tool, self.is_complete));
     }
 }

@@ -258,7 +258,7 @@ impl Thread {
                 }
                 _ => continue,
             };
-            link.report(Report::Activity(None, activity));
+            link.activity(None, activity);
         }
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::unrouted_frames::UnroutedFrames;
 use crate::{
-    Limits, TurnId,
+    Limits, Payload, TurnId,
     driver::{
         calls::Calls,
         protocol::{Activity, DialectOutput, LeaseId, Report},
@@ -112,6 +112,15 @@ impl Link {
         self.output.push_back(DialectOutput::Report(self.lease_id, report));
     }
 
+    /// `agent` is the sub-agent that it comes from, if any.
+    pub fn activity(&mut self, agent: Option<&str>, activity: Activity) {
+        self.report(Report::Activity(agent.map(String::from), activity));
+    }
+
+    pub fn notice(&mut self, agent: Option<&str>, notice: Message) {
+        self.activity(agent, Activity::Event(Payload::Notice(notice)));
+    }
+
     /// Joins the delta to the one before it where it can, so that a flood costs no allocations.
     /// Gives whether it did.
     pub fn delta(&mut self, from: Option<&str>, item: &str, more: &str) -> bool {
@@ -127,7 +136,7 @@ impl Link {
             return true;
         }
         let delta = Activity::Delta { id: item.into(), text: more.into() };
-        self.report(Report::Activity(from.map(String::from), delta));
+        self.activity(from, delta);
         false
     }
 

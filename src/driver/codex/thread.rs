@@ -214,12 +214,12 @@ impl Thread {
                 let is_current =
                     self.turn.as_ref().is_some_and(|current| current.id.as_ref() == Some(&turn));
                 let latest =
-                    is_current.then(|| Box::new(call(&self.in_force, last, context_window)));
+                    is_current.then(|| Box::new(model_call(&self.in_force, last, context_window)));
                 return link.report(Report::Usage { total, latest });
             }
             Update::Unloaded => return,
         };
-        link.report(Report::Activity(agent.map(String::from), activity));
+        link.activity(agent, activity);
     }
 
     /// The limits are the account's, so codex does not say which thread has used them.
@@ -227,7 +227,7 @@ impl Thread {
         if self.turn.is_some()
             && let Some(limits) = self.told_limits.changed_to(link.quotas.limits())
         {
-            link.report(Report::Activity(None, Activity::Event(Payload::RateLimits(limits))));
+            link.activity(None, Activity::Event(Payload::RateLimits(limits)));
         }
     }
 
@@ -237,10 +237,7 @@ impl Thread {
             self.warnings.clear();
         }
         if warning.code == "model_rerouted" || self.warnings.insert(warning.message.clone()) {
-            link.report(Report::Activity(
-                agent.map(String::from),
-                Activity::Event(Payload::Notice(warning)),
-            ));
+            link.notice(agent, warning);
         }
     }
 
@@ -265,7 +262,7 @@ impl Thread {
             Item::Message { id, text, phase } => speech(Speech::Message(phase), id, text),
             Item::Plan { id, text } if is_complete => {
                 let said = speech(Speech::Message(Some(Phase::Answer)), id, text.clone());
-                link.report(Report::Activity(agent.map(String::from), said));
+                link.activity(agent, said);
                 Activity::Event(Payload::ProposedPlan(ProposedPlan { text }))
             }
             Item::Plan { id, text } => speech(Speech::Message(Some(Phase::Answer)), id, text),
@@ -301,11 +298,11 @@ impl Thread {
                 }
             }
         };
-        link.report(Report::Activity(agent.map(String::from), activity));
+        link.activity(agent, activity);
     }
 
     pub fn request(&mut self, link: &mut Link, from: &str, id: Id, request: ServerRequest) {
-        let agent = self.agent(from).map(String::from);
+        let agent = self.agent(from);
         self.edits.asked(link, request.item());
         let ask = if self.requests.len() < MAX_REQUESTS {
             request.ask(&self.spec.answerable)
@@ -329,7 +326,7 @@ impl Thread {
                 Activity::Event(Payload::RequestRefused(refusal))
             }
         };
-        link.report(Report::Activity(agent, activity));
+        link.activity(agent, activity);
     }
 
     fn answer(&mut self, link: &mut Link, key: &str, answer: &Answer) {
@@ -376,14 +373,11 @@ impl Thread {
             // Its total can begin with its parent's, or with what was counted before we reconnected.
             Update::Usage { total, last, context_window, .. } => {
                 let before = agent.total.replace(total);
-                if let Some(call) = call(&self.in_force, last, context_window)
+                if let Some(call) = model_call(&self.in_force, last, context_window)
                     .risen(before, total)
                     .filter(|_| !agent.is_resting)
                 {
-                    link.report(Report::Activity(
-                        Some(thread.into()),
-                        Activity::Used(Box::new(call)),
-                    ));
+                    link.activity(Some(thread), Activity::Used(Box::new(call)));
                 }
             }
             Update::TurnCompleted(record) => {
@@ -423,7 +417,7 @@ impl Thread {
         }
         self.skipped_frames += 1;
         if let Some(notice) = salvage::skip_notice(self.skipped_frames, why) {
-            link.report(Report::Activity(None, Activity::Event(Payload::Notice(notice))));
+            link.notice(None, notice);
         }
         self.check_soon(link);
     }
@@ -440,7 +434,7 @@ impl Thread {
     }
 }
 
-fn call(choice: &ModelChoice, usage: Usage, context_window: Option<u64>) -> Use {
+fn model_call(choice: &ModelChoice, usage: Usage, context_window: Option<u64>) -> Use {
     Use {
         usage,
         model: Some(choice.model.clone()),
@@ -461,6 +455,6 @@ pub fn tool_activity(tool: Tool, is_complete: bool) -> Activity {
 pub fn refusal(id: &Id, request: &ServerRequest) -> String {
     match request.refusal() {
         Some(result) => jsonrpc::reply(id, &result),
-        None => jsonrpc::refusal(id, jsonrpc::METHOD_NOT_FOUND, "Method not found"),
+        None => jsonrpc::unknown_method(id),
     }
 }

@@ -10,11 +10,11 @@ use super::{
     thread::Thread,
 };
 use crate::{
-    Payload, TurnId, TurnStatus,
+    TurnId, TurnStatus,
     driver::{
         calls::CallError,
         memory::{ModelChoice, Receipt},
-        protocol::{Activity, Ending, Report, carry},
+        protocol::{Ending, Report, carry},
         saving,
     },
     payload::Message,
@@ -130,8 +130,7 @@ impl Thread {
                         "strict mode has no optional keys, so the answer will have these too: {:.2000}",
                         fitted.now_required.join(", ")
                     );
-                    let notice = Payload::Notice(Message::new("schema_narrowed", message));
-                    link.report(Report::Activity(None, Activity::Event(notice)));
+                    link.notice(None, Message::new("schema_narrowed", message));
                 }
                 Ok(fitted.schema)
             }

@@ -9,7 +9,6 @@ use super::{
     thread::Thread,
 };
 use crate::{
-    Payload,
     driver::{
         calls::CallError,
         protocol::{Activity, Report},
@@ -107,8 +106,7 @@ impl Thread {
             let message = format!(
                 "a command that the sandbox stopped may be missing from this turn, because the server could not list its calls: {why}"
             );
-            let notice = Payload::Notice(Message::new("transcript_incomplete", message));
-            link.report(Report::Activity(agent.map(String::from), Activity::Event(notice)));
+            link.notice(agent, Message::new("transcript_incomplete", message));
         }
     }
 
