@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::{Block, block};
+use super::frame::{Block, block};
 use crate::{
     Payload, TurnStatus,
     vocabulary::PastTurn,
