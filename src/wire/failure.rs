@@ -4,6 +4,8 @@ use serde_json::Value;
 
 use crate::payload::Message;
 
+pub const STREAM_CUT: &str = "the model's stream ended before its response did";
+
 /// Providers agree on no status for these, so their codes and sentences tell. The first match wins.
 const SIGNS: [(&str, &[&str]); 4] = [
     (

@@ -15,9 +15,11 @@ pub(crate) mod review;
 pub(crate) mod salvage;
 pub(crate) mod shell;
 
+use std::path::{Component, Path, PathBuf};
+
 use serde_json::{Map, Value};
 
-use crate::{Payload, payload::Text};
+use crate::{Choice, Payload, payload::Text};
 
 /// One line from an engine that runs a single prompt and exits.
 #[cfg(feature = "repair")]
@@ -62,6 +64,27 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 
 fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().into()
+}
+
+/// The texts in a list of content parts.
+fn texts(parts: &Value) -> impl Iterator<Item = &str> {
+    list(parts).filter_map(|part| part["text"].as_str())
+}
+
+fn choice(option: &Value) -> Choice {
+    Choice { label: text(&option["label"]), description: text(&option["description"]) }
+}
+
+/// Takes out each `..` by its spelling alone, with no regard to links.
+pub(crate) fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            part => plain.push(part),
+        }
+    }
+    plain
 }
 
 /// Claude Code and ACP agents take a leading slash for one of their own commands, and the model

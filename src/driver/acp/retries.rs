@@ -7,7 +7,12 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Limits, driver::saving, payload::Message, wire::opencode::log::LogEntry};
+use crate::{
+    Limits,
+    driver::saving,
+    payload::Message,
+    wire::{failure::STREAM_CUT, opencode::log::LogEntry},
+};
 
 /// How often a response may be cut, or the conversation compacted, with no tool call in between.
 const MOST_SETBACKS: u32 = 5;
@@ -15,7 +20,6 @@ const MOST_SETBACKS: u32 = 5;
 const LONGEST_WAIT: Duration = Duration::from_secs(65);
 /// The log runs ahead of the frames, so a notice waits this long for those that come before it.
 const LAG: Duration = Duration::from_secs(1);
-const CUT: &str = "the model's stream ended before its response did";
 
 #[derive(Serialize, Deserialize)]
 pub struct Retries {
@@ -55,8 +59,8 @@ impl Retries {
                 self.failure = None;
                 if std::mem::replace(&mut self.request, LatestRequest::Open) == LatestRequest::Open
                 {
-                    self.notice.get_or_insert((now + LAG, Message::new("retrying", CUT)));
-                    let message = format!("{CUT}, again and again");
+                    self.notice.get_or_insert((now + LAG, Message::new("retrying", STREAM_CUT)));
+                    let message = format!("{STREAM_CUT}, again and again");
                     self.set_back(now, Message::new(Message::MODEL_FAILED, message));
                 }
             }
@@ -103,7 +107,7 @@ impl Retries {
     /// The model has called a tool. Not every call is in the log.
     pub fn progressed(&mut self) {
         self.setbacks = 0;
-        self.notice.take_if(|(_, notice)| notice.message == CUT);
+        self.notice.take_if(|(_, notice)| notice.message == STREAM_CUT);
         if self.request == LatestRequest::Open {
             self.request = LatestRequest::Settled;
         }

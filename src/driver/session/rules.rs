@@ -5,7 +5,10 @@ use std::path::{Component, Path, PathBuf};
 use glob::{MatchOptions, Pattern};
 
 use super::Setup;
-use crate::{Ask, AskType, Decision, Rule, wire::shell::Script};
+use crate::{
+    Ask, AskType, Decision, Rule,
+    wire::{shell::Script, without_dots},
+};
 
 /// A longer script is not kept as a rule.
 const LONGEST_KEPT: usize = 16 << 10;
@@ -196,15 +199,4 @@ impl Judge<'_> {
         let real = (self.setup.resolve)(&self.setup.spec.working_folder().join(path));
         real.filter(|real| real.components().all(|part| part != Component::ParentDir))
     }
-}
-
-fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(plain.pop()),
-            part => plain.push(part),
-        }
-    }
-    plain
 }

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     RateLimit, TurnStatus,
     payload::{Message, Phase, ToolResult, ToolStatus, Usage},
-    wire::{failure, list, text},
+    wire::{failure, list, text, texts},
 };
 
 /// A line from Claude Code.
@@ -255,8 +255,7 @@ pub(super) fn block(frame: &Value, content: &Value) -> Option<Block> {
             Block::Call(ToolUse::new(&content["id"], &content["name"], &content["input"]))
         }
         "tool_result" => {
-            let parts: Vec<_> =
-                list(&content["content"]).filter_map(|part| part["text"].as_str()).collect();
+            let parts = Vec::from_iter(texts(&content["content"]));
             let output = content["content"].as_str().map_or_else(|| parts.join("\n"), String::from);
             let meta =
                 list(&frame["tool_result_meta"]).find(|meta| meta["id"] == content["tool_use_id"]);

@@ -8,7 +8,7 @@ use super::frame::{Block, block};
 use crate::{
     Payload, TurnStatus,
     vocabulary::PastTurn,
-    wire::{diff::FileText, list, past_speech, text},
+    wire::{diff::FileText, list, past_speech, text, texts},
 };
 
 /// What a person typed, if that is what this line is.
@@ -22,14 +22,13 @@ pub fn prompt(entry: &Value) -> Option<String> {
     {
         return None;
     }
-    let texts =
-        content.as_str().into_iter().chain(list(content).filter_map(|part| part["text"].as_str()));
+    let parts = content.as_str().into_iter().chain(texts(content));
     let is_note = |text: &&str| {
         ["<command-", "<local-command-", "<system-reminder>", INTERRUPTED]
             .iter()
             .any(|start| text.starts_with(start))
     };
-    Some(Vec::from_iter(texts.filter(|text| !is_note(text))).join("\n\n"))
+    Some(Vec::from_iter(parts.filter(|text| !is_note(text))).join("\n\n"))
         .filter(|typed| !typed.is_empty())
 }
 

@@ -7,9 +7,9 @@ use serde_json::{Map, Value, json};
 
 use super::{Reach, ToolUse};
 use crate::{
-    Answer, Ask, AskType, Choice, Decision, Question,
+    Answer, Ask, AskType, Decision, Question,
     payload::ToolCall,
-    wire::{list, text},
+    wire::{choice, list, text},
 };
 
 const DECLINED: &str = "This was declined.";
@@ -74,27 +74,22 @@ impl ControlRequest {
 
     /// A sub-agent is kept in the foreground, where its turn waits for it.
     pub fn judge(&self, tool: &ToolUse, verdict: Verdict) -> String {
-        let mut output = json!({"hookEventName": "PreToolUse"});
-        match verdict {
-            Verdict::LeftToClaude => {}
-            Verdict::MustAsk => output["permissionDecision"] = "ask".into(),
-            Verdict::Refused => {
-                (output["permissionDecision"], output["permissionDecisionReason"]) =
-                    ("deny".into(), DECLINED.into())
-            }
-        }
+        let mut output = match verdict {
+            Verdict::LeftToClaude => json!({}),
+            Verdict::MustAsk => json!({"permissionDecision": "ask"}),
+            Verdict::Refused => denial(DECLINED),
+        };
         if matches!(tool.name.as_str(), "Agent" | "Task") && tool.input.is_object() {
             output["updatedInput"] = tool.input.clone();
             output["updatedInput"]["run_in_background"] = false.into();
         }
-        self.success(json!({"hookSpecificOutput": output}))
+        self.hook_reply(output)
     }
 
     /// Keeps Claude Code in its plan mode.
     pub fn plan_received(&self) -> String {
         let reason = "The user has your plan, and will answer in their next message. End your turn now, without repeating it.";
-        let output = json!({"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason});
-        self.success(json!({"hookSpecificOutput": output}))
+        self.hook_reply(denial(reason))
     }
 
     /// Its suggestions are never offered: they save rules.
@@ -142,6 +137,11 @@ impl ControlRequest {
         self.success(response)
     }
 
+    fn hook_reply(&self, mut output: Value) -> String {
+        output["hookEventName"] = "PreToolUse".into();
+        self.success(json!({"hookSpecificOutput": output}))
+    }
+
     fn success(&self, response: Value) -> String {
         json!({"type": "control_response", "response": {"subtype": "success", "request_id": self.id, "response": response}}).to_string()
     }
@@ -151,11 +151,11 @@ impl ControlRequest {
     }
 }
 
+fn denial(reason: &str) -> Value {
+    json!({"permissionDecision": "deny", "permissionDecisionReason": reason})
+}
+
 fn question(id: String, asked: &Value) -> Question {
-    let choice = |option: &Value| Choice {
-        label: text(&option["label"]),
-        description: text(&option["description"]),
-    };
     Question {
         id,
         header: text(&asked["header"]),

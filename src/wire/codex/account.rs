@@ -2,18 +2,21 @@
 
 use serde_json::Value;
 
-use super::config::entries;
+use super::{
+    config::entries,
+    reply::{LoginState, login},
+};
 use crate::{Account, AccountStatus, Family, RateLimit, wire::tree};
 
 /// Reads the reply to `account/read`.
 pub fn account(engine: Family, result: &str) -> Account {
+    let status = match login(result) {
+        LoginState::Missing => AccountStatus::LoggedOut,
+        LoginState::NotNeeded => AccountStatus::NotNeeded,
+        LoginState::With(_) => AccountStatus::LoggedIn,
+    };
     let result = tree(result);
     let text = |key: &str| result["account"][key].as_str().map(String::from);
-    let status = match (&result["account"], result["requiresOpenaiAuth"].as_bool()) {
-        (Value::Null, Some(true)) => AccountStatus::LoggedOut,
-        (Value::Null, _) => AccountStatus::NotNeeded,
-        _ => AccountStatus::LoggedIn,
-    };
     Account {
         method: text("type"),
         email: text("email"),

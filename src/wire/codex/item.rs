@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Choice, Question,
     payload::{Phase, ToolCall, ToolResult, ToolStatus},
-    wire::{diff::FileText, list, text},
+    wire::{diff::FileText, list, text, texts},
 };
 
 /// An item as it stands when it starts or completes.
@@ -55,8 +55,7 @@ pub struct Tool {
     pub changes: Vec<FileChange>,
 }
 
-/// The fields of every type of item at once, so that one pass reads any of them.
-/// An item as codex writes it.
+/// An item as codex writes it. It has the fields of every type, so that one pass reads any of them.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ItemFields {
@@ -142,14 +141,14 @@ impl From<ItemFields> for Item {
                 )
             }
             "mcpToolCall" => {
-                output = texts(&item.result["content"])
+                output = joined(&item.result["content"])
                     + item.error["message"].as_str().unwrap_or_default();
                 let input =
                     json!({"server": item.server, "tool": item.tool, "arguments": item.arguments});
                 ("mcp", format!("{}.{}", item.server, item.tool), input)
             }
             "dynamicToolCall" => {
-                output = texts(&item.content_items);
+                output = joined(&item.content_items);
                 (
                     "host_tool",
                     item.tool.clone(),
@@ -205,8 +204,8 @@ impl From<ItemFields> for Item {
     }
 }
 
-fn texts(parts: &Value) -> String {
-    list(parts).filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n")
+fn joined(parts: &Value) -> String {
+    Vec::from_iter(texts(parts)).join("\n")
 }
 
 /// They have no ids, so they are numbered.

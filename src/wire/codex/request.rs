@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Answer, Ask, AskType, Choice, Decision, Question,
-    wire::{list, shell, text},
+    Answer, Ask, AskType, Decision, Question,
+    wire::{choice, list, shell, text},
 };
 
 pub(super) const COMMAND: &str = "item/commandExecution/requestApproval";
@@ -269,10 +269,6 @@ impl ServerRequest {
 }
 
 fn question(question: &Value) -> Question {
-    let choice = |option: &Value| Choice {
-        label: text(&option["label"]),
-        description: text(&option["description"]),
-    };
     let options: Vec<_> = list(&question["options"]).map(choice).collect();
     Question {
         id: text(&question["id"]),

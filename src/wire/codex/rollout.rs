@@ -6,6 +6,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use crate::wire::{texts, tree};
+
 /// How the messages begin that codex writes in the user's name. One that we do not know counts as the
 /// user's, so that a prompt ends as `lost` and is not doubled.
 const CODEXS_OWN: [&str; 2] = ["<turn_aborted>", "<environment_context>"];
@@ -13,7 +15,7 @@ const CODEXS_OWN: [&str; 2] = ["<turn_aborted>", "<environment_context>"];
 /// The newest of `turns` that ends in such a message. `turns` are ids, newest first, and `result` is
 /// the reply to `fs/readFile`.
 pub fn unlisted_message(result: &str, turns: &[&str]) -> Result<Option<usize>, &'static str> {
-    let reply: Value = serde_json::from_str(result).unwrap_or_default();
+    let reply = tree(result);
     let file = reply["dataBase64"].as_str().and_then(|data| BASE64_STANDARD.decode(data).ok());
     let file = file.ok_or("its file for the thread was unreadable")?;
 
@@ -23,9 +25,7 @@ pub fn unlisted_message(result: &str, turns: &[&str]) -> Result<Option<usize>, &
         let line: Value = serde_json::from_slice(line).unwrap_or_default();
         let payload = &line["payload"];
         let place = turns.iter().position(|turn| payload["turn_id"] == *turn);
-        let parts = payload["content"].as_array().into_iter().flatten();
-        let is_codexs_own = parts
-            .filter_map(|part| part["text"].as_str())
+        let is_codexs_own = texts(&payload["content"])
             .any(|text| CODEXS_OWN.iter().any(|tag| text.starts_with(tag)));
         match (line["type"].as_str(), payload["type"].as_str(), place, ending) {
             (_, Some("task_started"), Some(place), Some(true)) => return Ok(Some(place)),

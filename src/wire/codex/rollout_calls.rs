@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{params::Call, tool_log::Logged};
 use crate::{
     payload::{ToolCall, ToolResult},
-    wire::{text, tree},
+    wire::{text, texts, tree},
 };
 
 /// Has the server pick out one turn's lines: the whole file could be too long for a frame. `file` is that
@@ -66,6 +66,5 @@ pub fn read(result: &str, cwd: &Path) -> TurnCalls {
 
 /// An output is a text or a list of parts.
 fn joined(output: &Value) -> String {
-    let parts = output.as_array().into_iter().flatten().filter_map(|part| part["text"].as_str());
-    output.as_str().into_iter().chain(parts).collect()
+    output.as_str().into_iter().chain(texts(output)).collect()
 }

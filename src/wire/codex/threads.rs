@@ -12,7 +12,7 @@ use crate::{
     EngineThread, Family, Payload, TurnStatus,
     payload::Text,
     vocabulary::PastTurn,
-    wire::{list, past_speech, text, time, tree},
+    wire::{list, past_speech, text, texts, time, tree},
 };
 
 /// By default codex leaves out those of `codex exec`, and of other providers than the present one.
@@ -47,8 +47,7 @@ pub fn past_turns(result: &str) -> (Vec<PastTurn>, Option<String>) {
         let mut turns = Vec::<PastTurn>::new();
         for item in list(&record["items"]) {
             if item["type"] == "userMessage" {
-                let texts = list(&item["content"]).filter_map(|part| part["text"].as_str());
-                turns.push(PastTurn::new(Vec::from_iter(texts).join("\n\n")));
+                turns.push(PastTurn::new(Vec::from_iter(texts(&item["content"])).join("\n\n")));
             } else if let Some(turn) = turns.last_mut()
                 && let Ok(item) = serde_json::from_str::<ItemFields>(&item.to_string())
             {

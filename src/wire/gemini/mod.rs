@@ -3,7 +3,7 @@
 pub mod policy;
 pub mod settings;
 
-use super::acp::error;
+use super::{acp::error, failure::STREAM_CUT};
 use crate::payload::Message;
 
 /// It announces a retry as a thought: `[Retry 1/4] CAUSE. Retrying in 2s...`.
@@ -17,7 +17,7 @@ impl Retry {
         let (count, rest) = thought.strip_prefix("[Retry ")?.split_once("] ")?;
         let (failed, allowed) = count.split_once('/')?;
         let cause = match rest.rsplit_once(". Retrying in ")?.0 {
-            "NO_FINISH_REASON" => "the model's stream ended before its response did",
+            "NO_FINISH_REASON" => STREAM_CUT,
             cause => cause,
         };
         let is_last = failed.parse::<u32>().ok()?.saturating_add(1) >= allowed.parse().ok()?;

@@ -1,12 +1,12 @@
 //! OpenCode's permission rules. The last that matches wins, so a list cannot be narrowed by adding
 //! another to its end: the two are combined into one that gives the stricter verdict everywhere.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Setting, pattern};
-use crate::{Error, Result};
+use crate::{Error, Result, wire::without_dots};
 
 /// Past this, the rules for one permission would not fit in a variable.
 const MOST_PATTERNS: usize = 2000;
@@ -54,13 +54,7 @@ impl AllowedPaths {
 
 /// The path that OpenCode matches its rules against.
 fn relative(root: &Path, path: &Path) -> String {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(plain.pop()),
-            part => plain.push(part),
-        }
-    }
+    let plain = without_dots(path);
     let from = |(climbed, base): (usize, &Path)| {
         Some("../".repeat(climbed) + &plain.strip_prefix(base).ok()?.to_string_lossy())
     };
