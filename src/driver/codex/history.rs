@@ -121,7 +121,8 @@ impl Thread {
     }
 
     pub(super) fn check_soon(&mut self, link: &Link) {
-        self.check_at = Some(self.check_at.map_or(link.now + GRACE, |at| at.min(link.now + GRACE)));
+        let soon = link.now + GRACE;
+        self.check_at = Some(self.check_at.map_or(soon, |at| at.min(soon)));
     }
 
     pub(super) fn check(&mut self, link: &mut Link) {

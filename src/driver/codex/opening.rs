@@ -14,7 +14,7 @@ use crate::{
     driver::{
         calls::CallError,
         memory::{Memory, ModelChoice},
-        protocol::{self, Opened, Report},
+        protocol::{Opened, Opening, Report},
     },
     payload::Message,
     wire::codex::{
@@ -33,7 +33,7 @@ const LOCK_RETRY_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Serialize, Deserialize)]
 pub struct ThreadOpener {
-    plan: protocol::Opening,
+    plan: Opening,
     step: OpenStep,
     /// Replies still to come in this step.
     awaited: usize,
@@ -60,7 +60,7 @@ pub enum OpenProgress {
 }
 
 impl ThreadOpener {
-    pub fn begin(link: &mut Link, plan: protocol::Opening) -> Self {
+    pub fn begin(link: &mut Link, plan: Opening) -> Self {
         link.call(Call::read_account(), Purpose::Account);
         link.call(Call::read_config(&plan.spec.cwd.to_string_lossy()), Purpose::Configuration);
         // A resume puts our folder in the place of the thread's own.
@@ -157,16 +157,14 @@ impl ThreadOpener {
     }
 
     fn request_thread(&mut self, link: &mut Link, delay: Duration) -> Result<()> {
-        let protocol::Opening { spec, tag, memory, terms, .. } = &self.plan;
+        let Opening { spec, tag, memory, terms, .. } = &self.plan;
         let (layers, release) = (self.layers(), Release::of(&link.version));
-        let (confinement, variables) = (
-            Confinement::of(&layers, release),
-            Variables {
-                tag,
-                replaced: &terms.replaced_variables,
-                added: terms.added_variable.as_deref(),
-            },
-        );
+        let confinement = Confinement::of(&layers, release);
+        let variables = Variables {
+            tag,
+            replaced: &terms.replaced_variables,
+            added: terms.added_variable.as_deref(),
+        };
         let settings = posture::settings(&layers, &confinement, release, &variables);
         let call = match (&memory.handle, &memory.fork_of) {
             (Some(handle), _) => {
@@ -236,7 +234,7 @@ impl ThreadOpener {
     }
 
     fn opened(&mut self, link: &mut Link, thread: OpenThread) -> Result<OpenProgress> {
-        let protocol::Opening { spec, memory, .. } = &self.plan;
+        let Opening { spec, memory, .. } = &self.plan;
         if link.routes.contains_key(&thread.id) {
             let message =
                 format!("another session has thread {} open; stop it, or fork it", thread.id);

@@ -53,22 +53,20 @@ impl UnroutedFrames {
     /// A frame that has waited too long, or that there is no room for.
     pub fn poll_abandoned(&mut self, now: Instant) -> Option<String> {
         let is_full = self.bytes > MAX_BYTES;
-        let unrouted_frame = self
-            .waiting
-            .pop_front_if(|unrouted_frame| is_full || unrouted_frame.deadline <= now)?;
-        self.bytes -= unrouted_frame.frame.len();
-        Some(unrouted_frame.frame)
+        let entry = self.waiting.pop_front_if(|entry| is_full || entry.deadline <= now)?;
+        self.bytes -= entry.frame.len();
+        Some(entry.frame)
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.waiting.front().map(|unrouted_frame| unrouted_frame.deadline)
+        self.waiting.front().map(|entry| entry.deadline)
     }
 
     fn take(&mut self, thread: &str) -> Vec<String> {
         let (taken, kept): (VecDeque<_>, _) =
-            self.waiting.drain(..).partition(|unrouted_frame| unrouted_frame.thread == thread);
+            self.waiting.drain(..).partition(|entry| entry.thread == thread);
         self.waiting = kept;
-        self.bytes -= taken.iter().map(|unrouted_frame| unrouted_frame.frame.len()).sum::<usize>();
-        taken.into_iter().map(|unrouted_frame| unrouted_frame.frame).collect()
+        self.bytes -= taken.iter().map(|entry| entry.frame.len()).sum::<usize>();
+        taken.into_iter().map(|entry| entry.frame).collect()
     }
 }

@@ -21,11 +21,11 @@ pub struct RunningTurn {
     pub turn: TurnId,
     /// Whether this connection has confirmed it. One restored from the store has not been.
     pub is_heard: bool,
-    /// Its fingerprint.
+    /// The fingerprint of its newest diff.
     last_diff: Option<u64>,
     #[serde(default)]
     pub is_review: bool,
-    /// The newest that the model has given.
+    /// The newest review that the model has given.
     #[serde(default)]
     pub review: Option<Review>,
 }
@@ -192,13 +192,11 @@ impl SessionMachine {
         match (&mut self.running, &payload) {
             _ if scope.agent.is_some() => {}
             // Codex sends the same diff again after every response.
-            (Some(running), Payload::Diff(diff))
-                if running.last_diff == Some(fingerprint(&diff.diff)) =>
-            {
-                return;
-            }
             (Some(running), Payload::Diff(diff)) => {
-                running.last_diff = Some(fingerprint(&diff.diff))
+                let new = fingerprint(&diff.diff);
+                if running.last_diff.replace(new) == Some(new) {
+                    return;
+                }
             }
             (Some(_), _) => {}
             (None, _) => scope.turn = self.sent.as_ref().map(|sent| sent.turn.clone()),

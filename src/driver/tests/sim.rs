@@ -13,7 +13,7 @@ use crate::{
     driver::{
         codex::Connection,
         memory::Memory,
-        protocol::{self, Dialect, Order, Report},
+        protocol::{Dialect, DialectInput, DialectOutput, Order, Report},
         session::{Moment, PromptKind, Record, Scope, SessionInput, SessionMachine, Setup, Step},
     },
     payload,
@@ -224,31 +224,31 @@ impl Sim {
     /// Gives the connection up to `count` orders.
     pub fn step_connection(&mut self, count: usize) {
         for order in Vec::from_iter(self.orders.drain(..count.min(self.orders.len()))) {
-            self.feed(protocol::DialectInput::Order(LEASE, order));
+            self.feed(DialectInput::Order(LEASE, order));
         }
-        self.feed(protocol::DialectInput::Tick);
+        self.feed(DialectInput::Tick);
     }
 
     pub fn receive(&mut self, frame: &str) {
         self.trace.push(format!("< {frame:.200}"));
-        self.feed(protocol::DialectInput::Frame(frame.as_bytes()));
+        self.feed(DialectInput::Frame(frame.as_bytes()));
     }
 
-    fn feed(&mut self, input: protocol::DialectInput<'_>) {
+    fn feed(&mut self, input: DialectInput<'_>) {
         let Some(connection) = &mut self.connection else { return };
         connection.handle(self.now.instant, input);
         while let Some(output) = self.connection.as_mut().and_then(Connection::poll_output) {
             match output {
-                protocol::DialectOutput::Write(frame) => {
+                DialectOutput::Write(frame) => {
                     self.trace.push(format!("> {frame:.200}"));
                     self.written.push_back(serde_json::from_str(&frame).unwrap());
                 }
-                protocol::DialectOutput::Report(_, report) => {
+                DialectOutput::Report(_, report) => {
                     self.connection.take_if(|_| report.is_last());
                     self.reports.push_back(report);
                 }
-                protocol::DialectOutput::Broken(error) => self.disconnect(error, false),
-                protocol::DialectOutput::Ready => {}
+                DialectOutput::Broken(error) => self.disconnect(error, false),
+                DialectOutput::Ready => {}
             }
         }
     }

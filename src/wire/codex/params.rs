@@ -259,10 +259,8 @@ impl TurnStartParams {
 
     /// With no instructions given, codex tells the model of the mode in its own words.
     pub(crate) fn set_plan_mode(&mut self, is_on: bool, model: &str, effort: Option<&str>) {
-        let (mode, settings) = (
-            if is_on { "plan" } else { "default" },
-            json!({"model": model, "reasoning_effort": effort}),
-        );
+        let mode = if is_on { "plan" } else { "default" };
+        let settings = json!({"model": model, "reasoning_effort": effort});
         self.collaboration_mode = Some(json!({"mode": mode, "settings": settings}));
     }
 

@@ -132,10 +132,8 @@ fn calls(release: Release) -> Vec<Call> {
     let found = Configuration::default();
     let confinement =
         |spec| Confinement::of(&ConfigLayers::new(&spec, &found, &Value::Null), release);
-    let (layers, variables) = (
-        ConfigLayers::new(&spec, &found, &Value::Null),
-        Variables { tag: "TAG", replaced: &[], added: None },
-    );
+    let layers = ConfigLayers::new(&spec, &found, &Value::Null);
+    let variables = Variables { tag: "TAG", replaced: &[], added: None };
     let settings = || posture::settings(&layers, &confinement(spec.clone()), release, &variables);
     let mut input = vec![UserInput::Text { text: "t".into() }];
     input.extend(UserInput::media("image/png", b""));
