@@ -8,8 +8,6 @@ mod stdio;
 #[cfg(feature = "websocket")]
 mod websocket;
 
-use std::future::Future;
-
 pub use endpoint::Endpoint;
 pub use keeper::run_keeper;
 pub use stdio::Stdio;
@@ -56,6 +54,13 @@ pub struct ExitReport {
     pub stderr: String,
     /// False when the engine gave up by itself, and so would again.
     pub transient: bool,
+}
+
+impl ExitReport {
+    /// For an engine whose stderr we do not have.
+    fn new(what_happened: String, transient: bool) -> Self {
+        Self { what_happened, kind: crate::ErrorKind::Engine, stderr: String::new(), transient }
+    }
 }
 
 /// A writer that has gone is not an error here: the reading side finds out why.

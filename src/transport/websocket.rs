@@ -46,15 +46,7 @@ pub struct WebSocket {
 
 impl WebSocket {
     pub async fn connect(endpoint: &Endpoint, frame_limit: usize) -> Result<Self, ExitReport> {
-        Self::dial(endpoint, frame_limit).await.map_err(|error| {
-            let is_refusal = matches!(&error, tungstenite::Error::Http(reply) if matches!(reply.status().as_u16(), 401 | 403));
-            let hint = if is_refusal { "; check TURNWIRE_CONNECT_TOKEN or the token file" } else { "" };
-            ExitReport {
-                what_happened: format!("could not be reached at {}: {error}{hint}", endpoint.url),
-                stderr: String::new(),
-                transient: !is_refusal, kind: if is_refusal { ErrorKind::LoggedOut } else { ErrorKind::Engine },
-            }
-        })
+        Self::dial(endpoint, frame_limit).await.map_err(|error| not_reached(endpoint, &error))
     }
 
     async fn dial(endpoint: &Endpoint, frame_limit: usize) -> tungstenite::Result<Self> {
@@ -133,12 +125,21 @@ impl Transport for WebSocket {
         let what_happened = self
             .failure
             .map_or("closed the connection".into(), |why| format!("was disconnected: {why}"));
-        ExitReport {
-            what_happened,
-            stderr: String::new(),
-            transient: true,
-            kind: ErrorKind::Engine,
+        ExitReport::new(what_happened, true)
+    }
+}
+
+fn not_reached(endpoint: &Endpoint, error: &tungstenite::Error) -> ExitReport {
+    let what_happened = format!("could not be reached at {}: {error}", endpoint.url);
+    match error {
+        tungstenite::Error::Http(reply) if matches!(reply.status().as_u16(), 401 | 403) => {
+            let hint = "; check TURNWIRE_CONNECT_TOKEN or the token file";
+            ExitReport {
+                kind: ErrorKind::LoggedOut,
+                ..ExitReport::new(what_happened + hint, false)
+            }
         }
+        _ => ExitReport::new(what_happened, true),
     }
 }
 

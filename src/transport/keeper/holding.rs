@@ -22,7 +22,7 @@ use super::{
     protocol::{FromKeeper, Inbound, Line, Outbound, ToKeeper, lines},
 };
 use crate::{
-    ErrorKind, Limits,
+    Limits,
     process::{Launch, StderrLines, sweep::SURVEY_INTERVAL},
     transport::{ExitReport, Incoming, Stdio, Transport},
 };
@@ -232,13 +232,7 @@ impl Keeper {
                             "could not be started as {}: {error}",
                             launch.program.display()
                         );
-                        let exit = ExitReport {
-                            what_happened,
-                            kind: ErrorKind::Engine,
-                            stderr: String::new(),
-                            transient: false,
-                        };
-                        self.keep(Vec::new(), Some(exit));
+                        self.keep(Vec::new(), Some(ExitReport::new(what_happened, false)));
                     }
                 }
             }

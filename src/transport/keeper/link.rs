@@ -14,7 +14,6 @@ use super::{
     protocol::{FromKeeper, Inbound, Outbound, ToKeeper, VERSION, lines},
 };
 use crate::{
-    ErrorKind,
     process::{Launch, sweep::ProcessTree},
     transport::ExitReport,
 };
@@ -244,13 +243,7 @@ impl KeeperLink {
             }
             None => {
                 Self::end(&self.files, &mut self.tree, Duration::ZERO).await;
-                let what_happened = "lost its keeper".into();
-                ExitReport {
-                    what_happened,
-                    kind: ErrorKind::Engine,
-                    stderr: String::new(),
-                    transient: true,
-                }
+                ExitReport::new("lost its keeper".into(), true)
             }
         }
     }
