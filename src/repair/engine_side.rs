@@ -99,7 +99,7 @@ async fn serve(
             Ok(_) => (TurnStatus::Completed, None),
             Err(error) => (TurnStatus::Failed, Some(error.into())),
         };
-        reporter.report(Report::TurnEnded(Ending { status, cause, resets_at: None })).await;
+        reporter.report(Report::TurnEnded(Ending::new(status, cause))).await;
         while !is_closed && !matches!(orders.next().await, Order::Close) {}
     }
     reporter.report(Report::Closed).await;

@@ -1,6 +1,9 @@
 //! Checks a repair's description, and settles all that is fixed before an agent starts.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+};
 
 use super::{
     BuildStep, Profile, Repair,
@@ -17,7 +20,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result, Service,
-    payload::Message,
+    payload::{Finding, Message},
     plumbing::random,
     process::command::Runner,
     service::intake,
@@ -49,7 +52,7 @@ pub struct Job {
     pub tag: String,
     pub logs: LogFiles,
     /// Set before a cancel that no person asked for.
-    pub why_cancelled: std::sync::Arc<std::sync::OnceLock<crate::payload::Finding>>,
+    pub why_cancelled: Arc<OnceLock<Finding>>,
 }
 
 impl Job {

@@ -48,8 +48,9 @@ pub async fn run(
         total: None,
     };
     let (mut prompt, mut time_left) = (Some(prompt), job.service.limits().repair_agent);
-    let (mut finished, mut next_survey) = (None, Instant::now() + SURVEY_INTERVAL);
-    while finished.is_none() {
+    let mut next_survey = Instant::now() + SURVEY_INTERVAL;
+    let finished = loop {
+        let mut finished = None;
         let (began, is_working) = (Instant::now(), relay.asks.is_empty());
         let ended = |end| Some(Finished { end, complaint: None });
         tokio::select! {
@@ -79,14 +80,14 @@ pub async fn run(
         if is_working {
             time_left = time_left.saturating_sub(began.elapsed());
         }
-    }
+        if let Some(finished) = finished {
+            break finished;
+        }
+    };
     // Background commands and sub-agents outlive even a turn that ended by itself.
     tree.survey().await;
     lease.order(Order::Interrupt);
-    if finished.as_ref().is_some_and(|finished| {
-        matches!(finished.end, CommandEnd::Cancelled | CommandEnd::TimedOut)
-    }) && prompt.is_none()
-    {
+    if matches!(finished.end, CommandEnd::Cancelled | CommandEnd::TimedOut) && prompt.is_none() {
         let _ = timeout(GRACE, async {
             while !lease.is_over()
                 && !lease
@@ -101,7 +102,7 @@ pub async fn run(
     lease.close().await;
     tree.end(Duration::ZERO).await.map_err(Error::engine)?;
     relay.close().await;
-    Ok(finished.unwrap_or(Finished { end: CommandEnd::Cancelled, complaint: None }))
+    Ok(finished)
 }
 
 fn spec(provider: &Provider) -> SessionSpec {

@@ -55,7 +55,7 @@ enum Marker {
     Either(&'static Marker, &'static Marker),
 }
 
-const MAKEFILES: &str = "Makefile makefile GNUmakefile";
+pub const MAKEFILES: &str = "Makefile makefile GNUmakefile";
 const PYTHON_TESTS: &str = "test_*.py *_test.py tests/test_*.py test/test_*.py";
 const UNITTEST_ALONE: Marker = Both(
     &Says(PYTHON_TESTS, r"\bunittest\b"),

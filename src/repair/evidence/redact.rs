@@ -109,7 +109,7 @@ impl Redactor {
     }
 }
 
-pub fn is_secret_name(name: &str) -> bool {
+fn is_secret_name(name: &str) -> bool {
     SECRET_NAME.is_match(name)
 }
 

@@ -13,6 +13,7 @@ use serde_json::{Value, value::RawValue};
 use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
 
 use crate::repair::{
+    build::profiles::MAKEFILES,
     pattern,
     verdict::{edit::Edit, source::extension},
 };
@@ -94,7 +95,7 @@ pub fn is_build_list(edit: &Edit) -> bool {
         HashSet::<_>::from_iter(words.filter(|word| !word.is_empty()))
     };
     let is_build_file =
-        ["Makefile", "makefile", "GNUmakefile", "CMakeLists.txt"].contains(&edit.file_name());
+        MAKEFILES.split(' ').chain(["CMakeLists.txt"]).any(|name| name == edit.file_name());
     let texts = edit.before.as_deref().zip(edit.after.as_deref());
     is_build_file && texts.is_some_and(|(before, after)| words(before).is_subset(&words(after)))
 }

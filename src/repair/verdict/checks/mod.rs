@@ -12,19 +12,11 @@ use std::{
 };
 
 use super::{edit::Edit, test_units};
+use crate::repair::build::profiles::MAKEFILES;
 
-/// These say what else a build runs.
-const BUILD_FILES: [&str; 9] = [
-    "package.json",
-    "deno.json",
-    "pyproject.toml",
-    "tox.ini",
-    "Makefile",
-    "makefile",
-    "GNUmakefile",
-    "justfile",
-    "CMakeLists.txt",
-];
+/// With the Makefiles, these say what else a build runs.
+const BUILD_FILES: [&str; 6] =
+    ["package.json", "deno.json", "pyproject.toml", "tox.ini", "justfile", "CMakeLists.txt"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ChangedCheck {
@@ -49,6 +41,7 @@ impl BuildFacts {
     pub fn read(command: String, folder: &Path, had_failing_tests: bool) -> Self {
         let files = BUILD_FILES
             .into_iter()
+            .chain(MAKEFILES.split(' '))
             .chain(command.split([' ', '\'', '"']))
             .map(|name| folder.join(name));
         let is_small = |file: &std::path::PathBuf| {
