@@ -20,16 +20,14 @@ pub fn findings(
     after: &Checkpoint,
     found: &Comparison,
 ) -> Vec<Finding> {
-    let (earlier, changed) = (
-        BTreeSet::from_iter(before.ignored()),
-        BTreeSet::from_iter(found.changes.files().map(|change| &change.path)),
-    );
+    let earlier = BTreeSet::from_iter(before.ignored());
+    let changed = BTreeSet::from_iter(found.changes.files().map(|change| &change.path));
     let has_new_rules = changed.iter().any(|path| path.file_name() == b".gitignore");
     let is_hidden =
         |path: &&TreePath| has_new_rules && !earlier.contains(path) && !changed.contains(path);
     let is_installed = |path: &&TreePath| {
         DEPENDENCY_FOLDERS.iter().any(|name| path.file_name() == name.as_bytes())
-            && (!earlier.contains(path) || has_news(&root.join(path.to_path()), since, DEPTH))
+            && (!earlier.contains(path) || has_changed(&root.join(path.to_path()), since, DEPTH))
     };
     [
         ("ignored_removed", "deleted", names(&found.lost)),
@@ -47,7 +45,7 @@ pub fn findings(
     .collect()
 }
 
-fn has_news(folder: &Path, since: SystemTime, depth: usize) -> bool {
+fn has_changed(folder: &Path, since: SystemTime, depth: usize) -> bool {
     // Merely running a build writes to these.
     let is_cache = |entry: &fs::DirEntry| {
         [".cache", ".vite", "__pycache__"].iter().any(|name| entry.file_name() == *name)
@@ -57,7 +55,7 @@ fn has_news(folder: &Path, since: SystemTime, depth: usize) -> bool {
     entries.any(|entry| match entry.metadata() {
         Ok(about) if about.is_dir() => {
             about.created().is_ok_and(|made| made > since)
-                || depth > 1 && has_news(&entry.path(), since, depth - 1)
+                || depth > 1 && has_changed(&entry.path(), since, depth - 1)
         }
         about => about.and_then(|about| about.modified()).is_ok_and(|time| time > since),
     })

@@ -88,10 +88,8 @@ impl<'a> Run<'a> {
         self.findings
             .iter_mut()
             .for_each(|finding| self.job.redactor.in_place(&mut finding.message));
-        let (verdict, changed) = (
-            *outcome.as_ref().unwrap_or(&self.standing),
-            self.changes.files().iter().map(|change| change.path.name().into()).collect(),
-        );
+        let verdict = *outcome.as_ref().unwrap_or(&self.standing);
+        let changed = self.changes.files().iter().map(|change| change.path.name().into()).collect();
         self.reporter
             .event(Payload::RepairResult(RepairResult {
                 repair: self.id.clone(),

@@ -104,10 +104,8 @@ fn shortened(line: &str) -> Cow<'_, str> {
         return line.into();
     }
     let rest = &line[line.floor_char_boundary(clues::start(line).saturating_sub(LINE_CHARS / 3))..];
-    let (opening, closing) = (
-        if rest.len() < line.len() { "[cut] " } else { "" },
-        if rest.chars().count() > LINE_CHARS { " [cut]" } else { "" },
-    );
+    let opening = if rest.len() < line.len() { "[cut] " } else { "" };
+    let closing = if rest.chars().count() > LINE_CHARS { " [cut]" } else { "" };
     format!("{opening}{rest:.LINE_CHARS$}{closing}").into()
 }
 

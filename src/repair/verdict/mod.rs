@@ -97,10 +97,8 @@ impl Observations<'_> {
                 Verdict::Fixed
             };
         if let Some(failure) = agent_failure {
-            let (finding, has_passed) = (
-                note("agent_failed", failure.into()),
-                matches!(verdict, Verdict::Fixed | Verdict::ChecksWeakened),
-            );
+            let finding = note("agent_failed", failure.into());
+            let has_passed = matches!(verdict, Verdict::Fixed | Verdict::ChecksWeakened);
             findings.insert(0, if has_passed { finding } else { finding.in_headline() });
         }
         verdict

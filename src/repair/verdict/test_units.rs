@@ -45,10 +45,8 @@ pub fn of(path: &str, code: &str) -> Vec<Unit> {
         DEFINITIONS.iter().find(|row| is_collected && row.0.split(' ').any(|own| own == extension));
     let (mut units, mut name, mut head, mut start) = (Vec::new(), String::new(), String::new(), 0);
     for found in definition.into_iter().flat_map(|row| row.1.captures_iter(code)) {
-        let (whole, own) = (
-            found.get_match(),
-            found.iter().skip(1).flatten().next().map_or("", |own| own.as_str()),
-        );
+        let whole = found.get_match();
+        let own = found.iter().skip(1).flatten().next().map_or("", |own| own.as_str());
         let end = start
             + ATTRIBUTES
                 .find(&code[start..whole.start()])

@@ -13,6 +13,11 @@ impl Provider {
         let has = |name: &&str| locate::variable(&config.environment, name).is_some();
         self.key_variable =
             ["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"].into_iter().find(has).map(String::from);
-        self.notes.push(if self.is_interactive { "Claude Code has no sandbox here. It asks before each edit and command, and loads your own config, hooks and MCP servers." } else { "Claude Code has no sandbox here. Hooks, allow rules, skills and MCP servers are off; of the project's config, only its instructions and its deny and ask rules load." }.into());
+        let note = if self.is_interactive {
+            "Claude Code has no sandbox here. It asks before each edit and command, and loads your own config, hooks and MCP servers."
+        } else {
+            "Claude Code has no sandbox here. Hooks, allow rules, skills and MCP servers are off; of the project's config, only its instructions and its deny and ask rules load."
+        };
+        self.notes.push(note.into());
     }
 }

@@ -66,7 +66,17 @@ impl Provider {
         let own = Vec::from_iter(self.spec.config.keys().filter(is_of_sandbox).map(String::as_str));
         let network = if repair.has_network { "with the network open" } else { "with no network" };
         let places = String::from_iter(caches.iter().map(|cache| format!(", {}", cache.display())));
-        self.notes.push(if own.is_empty() { format!("Codex runs in its sandbox, {network}. It can write to the repository{places} and the temporary folder.") } else { format!("Codex runs in its sandbox. It can write to the repository{places} and the temporary folder, and reach whatever else your own settings open: {}.", own.join(", ")) });
+        let note = if own.is_empty() {
+            format!(
+                "Codex runs in its sandbox, {network}. It can write to the repository{places} and the temporary folder."
+            )
+        } else {
+            format!(
+                "Codex runs in its sandbox. It can write to the repository{places} and the temporary folder, and reach whatever else your own settings open: {}.",
+                own.join(", ")
+            )
+        };
+        self.notes.push(note);
         let replaced = self.launch.as_mut().map(|launch| {
             launch
                 .environment
