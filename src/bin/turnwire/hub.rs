@@ -9,7 +9,7 @@ use turnwire::{
 
 use crate::{
     args::{self, NatsFlags},
-    exit::{Exit, Outcome},
+    exit::Outcome,
     serve::{address, announce, policy, until_signal},
     terminal,
 };
@@ -29,7 +29,7 @@ pub async fn host(service: &Service, args: args::HostFlags) -> Outcome {
     .await
 }
 
-pub async fn hub(args: args::HubFlags) -> Outcome<Exit> {
+pub async fn hub(args: args::HubFlags) -> Outcome {
     let address = address(&args.listen.listen)?;
     let mut hub = Hub::new();
     if let Some(replicas) = args.replicas {

@@ -10,22 +10,13 @@ use crate::{
     args::{EngineFlags, Inquiry},
     exit::{Exit, Outcome},
     listing::age,
-    login, select, signals,
+    login, select,
     terminal::{self, BOLD, DIM, labelled, paint, visible},
 };
 
 const NEWEST: usize = 100;
 
-/// After a signal, the shutdown ends the engine that was being asked.
 pub async fn inquire(service: &Service, command: Inquiry) -> Outcome {
-    let mut signals = signals::listen()?;
-    tokio::select! {
-        outcome = carry_out(service, command) => outcome,
-        _ = signals.recv() => Ok(Exit::Interrupted),
-    }
-}
-
-async fn carry_out(service: &Service, command: Inquiry) -> Outcome {
     match command {
         Inquiry::Login { engine, device, json } => {
             login::login(service, &Family::new(engine), device, json).await

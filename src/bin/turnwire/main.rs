@@ -45,6 +45,7 @@ use turnwire::{Config, Family, Limits, Service};
 use crate::{
     args::{Cli, Command},
     exit::{Exit, Failure, Outcome},
+    signals::interruptible,
 };
 
 fn main() -> ExitCode {
@@ -93,7 +94,10 @@ async fn execute(cli: Cli, owner_name: String) -> Outcome {
             with_service(config, async |service| run::run(service, (*args).into()).await).await
         }
         Command::Inquiry(command) => {
-            with_service(config, async |service| inquiry::inquire(service, command).await).await
+            with_service(config, async |service| {
+                interruptible(inquiry::inquire(service, command)).await
+            })
+            .await
         }
         Command::Chat(args) => {
             with_service(config, async |service| chat::chat(service, *args).await).await
@@ -129,7 +133,8 @@ async fn execute(cli: Cli, owner_name: String) -> Outcome {
             with_service(config, async |service| doctor::doctor(service, &args).await).await
         }
         Command::Work(command) => {
-            with_service(config, async |service| work::work(service, command).await).await
+            with_service(config, async |service| interruptible(work::work(service, command)).await)
+                .await
         }
         Command::Manage(command) => {
             with_service(config, async |service| manage::manage(service, command).await).await
@@ -145,10 +150,7 @@ fn completions(shell: clap_complete::Shell) -> Outcome {
     Ok(Exit::Done)
 }
 
-async fn with_service(
-    config: Config,
-    command: impl AsyncFnOnce(&Service) -> Outcome,
-) -> Outcome<Exit> {
+async fn with_service(config: Config, command: impl AsyncFnOnce(&Service) -> Outcome) -> Outcome {
     #[cfg(unix)]
     let suspensions = suspend::listen()?;
     let service = Service::open(config).await?;

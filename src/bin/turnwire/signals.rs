@@ -4,6 +4,8 @@ use std::io;
 
 use tokio::sync::mpsc;
 
+use crate::exit::{Exit, Outcome};
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Signal {
     Interrupt,
@@ -37,6 +39,16 @@ pub fn listen() -> io::Result<mpsc::Receiver<Signal>> {
         forward!(tokio::signal::windows::ctrl_close(), Signal::Terminate);
     }
     Ok(signals)
+}
+
+/// Drops `command` at the first signal. The service's shutdown then finishes what must not be left half done,
+/// and ends the rest.
+pub async fn interruptible(command: impl Future<Output = Outcome>) -> Outcome {
+    let mut signals = listen()?;
+    tokio::select! {
+        outcome = command => outcome,
+        _ = signals.recv() => Ok(Exit::Interrupted),
+    }
 }
 
 #[cfg(unix)]

@@ -1,8 +1,9 @@
 //! The commands that show a session's changes, take them back or land them.
 
-use std::io::{IsTerminal, Write};
-
-use std::path::Path;
+use std::{
+    io::{IsTerminal, Write},
+    path::Path,
+};
 
 use turnwire::{
     Forgotten, Fork, Landing, Rewind, Service, Session, WorktreeInfo,
@@ -13,20 +14,11 @@ use crate::{
     args::Work,
     exit::{Exit, Outcome},
     render::diff_line,
-    select, signals,
+    select,
     terminal::{self, DIM, WARN, labelled, paint, visible},
 };
 
-/// After a signal, the shutdown finishes what must not be left half done, and ends the rest.
 pub async fn work(service: &Service, command: Work) -> Outcome {
-    let mut signals = signals::listen()?;
-    tokio::select! {
-        outcome = carry_out(service, command) => outcome,
-        _ = signals.recv() => Ok(Exit::Interrupted),
-    }
-}
-
-async fn carry_out(service: &Service, command: Work) -> Outcome {
     match command {
         Work::Diff { session, turn, stat, json } => {
             let session = select::session_to_read(service, &session).await?;
