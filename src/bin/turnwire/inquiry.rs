@@ -9,12 +9,10 @@ use turnwire::{
 use crate::{
     args::{EngineFlags, Inquiry},
     exit::{Exit, Outcome},
-    listing::age,
+    listing::{NEWEST, age, keep_newest},
     login, select,
     terminal::{self, BOLD, DIM, labelled, paint, visible},
 };
-
-const NEWEST: usize = 100;
 
 pub async fn inquire(service: &Service, command: Inquiry) -> Outcome {
     match command {
@@ -30,11 +28,8 @@ pub async fn inquire(service: &Service, command: Inquiry) -> Outcome {
             let mut threads = service
                 .threads(&Family::new(flags.engine), cwd.iter().fold(listing, ThreadListing::under))
                 .await?;
-            if !all && threads.len() > NEWEST {
-                threads.truncate(NEWEST);
-                terminal::note(&format!(
-                    "These are the newest {NEWEST}; --all lists the rest too."
-                ));
+            if !all {
+                keep_newest(&mut threads);
             }
             show(&threads, flags.json, thread_line, "No conversation fits.")
         }

@@ -10,7 +10,8 @@ use crate::{
     terminal::{self, BOLD, DIM, paint, visible},
 };
 
-const NEWEST: usize = 100;
+pub const NEWEST: usize = 100;
+const HEADINGS: [&str; 6] = ["SESSION", "STATUS", "UPDATED", "POSTURE", "ENGINE", "OUTCOME"];
 
 pub async fn sessions(service: &Service, flags: ListFlags) -> Outcome<()> {
     let ListFlags { cwd, search, status, meta, order, all, json } = flags;
@@ -22,9 +23,8 @@ pub async fn sessions(service: &Service, flags: ListFlags) -> Outcome<()> {
     listing = meta.into_iter().fold(listing, |listing, (key, value)| listing.meta(key, value));
     let mut sessions =
         service.sessions(if order == "updated" { listing.by_update() } else { listing }).await?;
-    if !all && sessions.len() > NEWEST {
-        sessions.truncate(NEWEST);
-        terminal::note(&format!("These are the newest {NEWEST}; --all lists the rest too."));
+    if !all {
+        keep_newest(&mut sessions);
     }
     if json {
         return Ok(terminal::print_json(&sessions)?);
@@ -36,19 +36,12 @@ pub async fn sessions(service: &Service, flags: ListFlags) -> Outcome<()> {
         });
         return Ok(());
     }
-    let head = ["SESSION", "STATUS", "UPDATED", "POSTURE", "ENGINE", "OUTCOME"].map(String::from);
-    let rows = Vec::from_iter(sessions.iter().map(cells));
-    let width = |column: usize| {
-        rows.iter().chain([&head]).map(|row| row[column].chars().count()).max().unwrap_or(0)
-    };
-    let widths: [usize; 6] = std::array::from_fn(width);
-    let line = |row: &[String; 6]| {
-        String::from_iter(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")))
-    };
-    terminal::print(&paint(BOLD, &(line(&head) + "TITLE AND FOLDER")))?;
-    for (session, row) in sessions.iter().zip(&rows) {
+    let rows = [HEADINGS.map(String::from)].into_iter().chain(sessions.iter().map(cells));
+    let lines = terminal::columns(&Vec::from_iter(rows));
+    terminal::print(&paint(BOLD, &format!("{}TITLE AND FOLDER", lines[0])))?;
+    for (session, line) in sessions.iter().zip(&lines[1..]) {
         let folder = paint(DIM, &session.cwd.display().to_string());
-        terminal::print(&format!("{}{:.48}  {folder}", line(row), visible(&session.title)))?;
+        terminal::print(&format!("{line}{:.48}  {folder}", visible(&session.title)))?;
         if let Some(hit) = session.hit.as_ref().filter(|hit| hit.seq.is_some()) {
             terminal::print(&format!(
                 "    {} {}",
@@ -60,7 +53,14 @@ pub async fn sessions(service: &Service, flags: ListFlags) -> Outcome<()> {
     Ok(())
 }
 
-fn cells(session: &SessionInfo) -> [String; 6] {
+pub fn keep_newest<T>(list: &mut Vec<T>) {
+    if list.len() > NEWEST {
+        list.truncate(NEWEST);
+        terminal::note(&format!("These are the newest {NEWEST}; --all lists the rest too."));
+    }
+}
+
+fn cells(session: &SessionInfo) -> [String; HEADINGS.len()] {
     let status = if session.held.is_some() { "held" } else { session.status.as_str() };
     [
         session.id.as_str(),

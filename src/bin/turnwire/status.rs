@@ -21,15 +21,10 @@ pub async fn status(service: &Service, json: bool) -> Outcome<()> {
         );
         return Ok(());
     }
-    let (headings, rows) = (HEADINGS.map(String::from), Vec::from_iter(sessions.iter().map(cells)));
-    let widths: [usize; HEADINGS.len()] = std::array::from_fn(|column| {
-        rows.iter().chain([&headings]).map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    let line = |row: &[String]| {
-        String::from_iter(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")))
-    };
-    terminal::print(&paint(BOLD, line(&headings).trim_end()))?;
-    Ok(rows.iter().try_for_each(|row| terminal::print(line(row).trim_end()))?)
+    let rows = [HEADINGS.map(String::from)].into_iter().chain(sessions.iter().map(cells));
+    let lines = terminal::columns(&Vec::from_iter(rows));
+    terminal::print(&paint(BOLD, lines[0].trim_end()))?;
+    Ok(lines[1..].iter().try_for_each(|line| terminal::print(line.trim_end()))?)
 }
 
 fn cells(live: &LiveSession) -> [String; HEADINGS.len()] {

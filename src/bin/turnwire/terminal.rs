@@ -50,6 +50,17 @@ pub fn labelled(style: Style, label: &str, text: &str) -> String {
     format!("{} {}", paint(style, label), visible(text))
 }
 
+/// Each row as a line, with its cells padded to the widest of their columns.
+pub fn columns<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
+        String::from_iter(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")))
+    };
+    rows.iter().map(line).collect()
+}
+
 /// One line on stdout. Our own styles are dropped where they are not wanted.
 pub fn print(line: &str) -> io::Result<()> {
     writeln!(anstream::stdout(), "{line}")
