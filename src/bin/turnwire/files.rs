@@ -32,10 +32,8 @@ pub fn attachment(path: &Path, limits: &Limits) -> Outcome<Attachment> {
 }
 
 pub fn json(path: &Path, limits: &Limits) -> Outcome<Value> {
-    let name = path.display().to_string();
-    let text = text(File::open(path).map_err(|error| unreadable(&name, &error))?, &name, limits)?;
-    serde_json::from_str(&text)
-        .map_err(|error| Failure::usage(format!("{name} is not JSON: {error}")))
+    serde_json::from_str(&text_file(path, limits)?)
+        .map_err(|error| Failure::usage(format!("{} is not JSON: {error}", path.display())))
 }
 
 /// A JSON list of rules.
@@ -72,13 +70,13 @@ pub fn config(path: &Path) -> Outcome<ConfigFile> {
     if !path.exists() {
         return Ok(ConfigFile::default());
     }
+    toml::from_str(&text_file(path, &Limits::default())?)
+        .map_err(|error| Failure::usage(format!("{}: {error}", path.display())))
+}
+
+fn text_file(path: &Path, limits: &Limits) -> Outcome<String> {
     let name = path.display().to_string();
-    let text = text(
-        File::open(path).map_err(|error| unreadable(&name, &error))?,
-        &name,
-        &Limits::default(),
-    )?;
-    toml::from_str(&text).map_err(|error| Failure::usage(format!("{name}: {error}")))
+    text(File::open(path).map_err(|error| unreadable(&name, &error))?, &name, limits)
 }
 
 fn text(source: impl Read, name: &str, limits: &Limits) -> Outcome<String> {

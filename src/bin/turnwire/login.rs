@@ -4,9 +4,8 @@ use turnwire::{ErrorKind, Family, Login, LoginFlow, Service};
 
 use crate::{
     exit::{Exit, Failure, Outcome},
-    inquiry,
+    inquiry, stdin,
     terminal::{self, BAD, BOLD, labelled, paint},
-    watch::read_lines,
 };
 
 pub async fn login(service: &Service, engine: &Family, device: bool, json: bool) -> Outcome {
@@ -47,7 +46,7 @@ pub async fn login(service: &Service, engine: &Family, device: bool, json: bool)
 /// Returns only if the input ends with no code.
 async fn pass_codes(login: &Login) {
     terminal::note("Then paste the code that the page gives:");
-    let mut lines = read_lines();
+    let mut lines = stdin::lines();
     while let Some(line) = lines.recv().await {
         match login.enter_code(&line).await {
             Ok(()) => std::future::pending().await,

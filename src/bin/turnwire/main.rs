@@ -28,7 +28,6 @@ mod select;
 mod serve;
 mod signals;
 mod status;
-#[cfg(any(feature = "acp", feature = "mcp"))]
 mod stdin;
 #[cfg(unix)]
 mod suspend;

@@ -1,6 +1,6 @@
 //! Shows turns until they end, and gets their asks answered.
 
-use std::{collections::VecDeque, io, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
 use tokio::{sync::mpsc, time::MissedTickBehavior};
 use turnwire::{
@@ -11,6 +11,7 @@ use crate::{
     exit::Outcome,
     form::{Form, LineOutcome},
     screen::Screen,
+    stdin,
     terminal::{self, BAD, DIM, labelled, paint},
 };
 
@@ -19,7 +20,7 @@ const PAGE: usize = 256;
 
 pub struct Watcher {
     session: Session,
-    pub screen: Screen,
+    screen: Screen,
     policy: ApprovalPolicy,
     turns: Vec<Turn>,
     cursor: u64,
@@ -154,7 +155,7 @@ impl Watcher {
 
     fn begin_form(&mut self) -> Outcome<()> {
         terminal::discard_type_ahead();
-        while self.typed.get_or_insert_with(read_lines).try_recv().is_ok() {}
+        while self.typed.get_or_insert_with(stdin::lines).try_recv().is_ok() {}
         self.prompt()
     }
 
@@ -193,14 +194,6 @@ impl Watcher {
 
 fn concerns(turns: &[Turn], event: &Event) -> bool {
     event.turn().is_none_or(|id| turns.iter().any(|turn| turn.id() == id))
-}
-
-pub fn read_lines() -> mpsc::Receiver<String> {
-    let (sender, lines) = mpsc::channel(64);
-    std::thread::spawn(move || {
-        io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.blocking_send(line))
-    });
-    lines
 }
 
 async fn next_line(typed: &mut Option<mpsc::Receiver<String>>) -> Option<String> {
