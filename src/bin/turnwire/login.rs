@@ -4,7 +4,7 @@ use turnwire::{ErrorKind, Family, Login, LoginFlow, Service};
 
 use crate::{
     exit::{Exit, Failure, Outcome},
-    inquiry, stdin,
+    inquiry, select, stdin,
     terminal::{self, BAD, BOLD, labelled, paint},
 };
 
@@ -57,7 +57,7 @@ async fn pass_codes(login: &Login) {
 
 /// For an engine whose login is a dialogue. `None` if it has no such command.
 async fn in_terminal(service: &Service, engine: &Family) -> Option<Outcome> {
-    let info = service.engines().into_iter().find(|info| info.engine == *engine)?;
+    let info = select::engine(service, engine).ok()?;
     let words = shlex::split(&info.login_command?)?;
     let (named, arguments) = words.split_first()?;
     let run = async {

@@ -27,6 +27,7 @@ mod screen;
 mod select;
 mod serve;
 mod signals;
+mod spec;
 mod status;
 mod stdin;
 #[cfg(unix)]

@@ -14,8 +14,8 @@ use crate::{
     exit::{Exit, Failure, Outcome},
     files,
     screen::{Layout, Screen},
-    select,
     signals::{self, Signal},
+    spec,
     terminal::{self, DIM, WARN, labelled, paint},
     watch::Watcher,
 };
@@ -57,7 +57,7 @@ pub async fn run(service: &Service, args: RunFlags) -> Outcome {
         }
     };
     if turns.is_err() {
-        select::restore(&session, before.clone()).await;
+        spec::restore(&session, before.clone()).await;
     }
     let turns = turns?;
     let Some(first) = turns.first().cloned() else {
@@ -82,7 +82,7 @@ pub async fn run(service: &Service, args: RunFlags) -> Outcome {
     )
     .await?;
     if before.is_some() && exit(&results) != Exit::Done && !has_started(&first).await {
-        select::restore(&session, before).await;
+        spec::restore(&session, before).await;
     }
     if let Some((schema, answer)) =
         schema.as_ref().zip(results.first().and_then(|result| result.text.as_ref()))

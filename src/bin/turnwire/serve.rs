@@ -15,8 +15,9 @@ use turnwire::{
 use crate::{
     args::{ListenFlags, LogFlags, PolicyFlags, ServeFlags},
     exit::{Exit, Failure, Outcome},
-    select::toml_or_string,
-    signals, terminal,
+    signals,
+    spec::toml_or_string,
+    terminal,
 };
 
 pub async fn serve(service: &Service, args: ServeFlags) -> Outcome {

@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 use turnwire::{
-    EngineInfo, ErrorKind, Family, Listing, Posture, Service, Session, SessionId, SessionInfo,
-    SessionStatus, Turn, TurnStatus,
+    ErrorKind, Family, Listing, Posture, Service, Session, SessionId, SessionInfo, SessionStatus,
+    Turn, TurnStatus,
 };
 
 use self::{
@@ -28,7 +28,7 @@ use self::{
 use crate::{
     args::{AcpFlags, SessionFlags},
     exit::{Exit, Outcome},
-    signals, waiting,
+    select, signals, spec, waiting,
 };
 
 const PAGE: usize = 100;
@@ -168,7 +168,7 @@ impl Agent<'_> {
             Request::SetMode { session_id, mode_id } => {
                 self.require_posture(mode_id)?;
                 let (service, open) = (self.service, self.find(&session_id)?);
-                crate::select::change_posture(service, &open.session, mode_id).await?;
+                spec::change_posture(service, &open.session, mode_id).await?;
                 open.mode = mode_id;
                 return Ok(Some(json!({})));
             }
@@ -189,7 +189,7 @@ impl Agent<'_> {
     }
 
     fn capabilities(&self) -> Reply {
-        let media = self.engine(&self.flags.family())?.media;
+        let media = select::engine(self.service, &self.flags.family())?.media;
         let takes = |kind: &str| media.iter().any(|media| media.starts_with(kind));
         Ok(json!({
             "protocolVersion": 1,
@@ -232,7 +232,7 @@ impl Agent<'_> {
         is_new: bool,
     ) -> Reply<()> {
         let info = session.info().await?;
-        let engine = self.engine(&info.engine)?;
+        let engine = select::engine(self.service, &info.engine)?;
         self.open.remove(&info.id);
         let mut follower =
             Follower::new(self.editor.clone(), session.clone(), &info, self.key_prefix.clone());
@@ -328,13 +328,6 @@ impl Agent<'_> {
             ))
         };
         (posture <= self.ceiling).then_some(()).ok_or_else(refusal)
-    }
-
-    fn engine(&self, family: &Family) -> Reply<EngineInfo> {
-        let found = self.service.engines().into_iter().find(|info| info.engine == *family);
-        found.ok_or_else(|| {
-            Refusal::invalid(format!("there is no engine {family}; `turnwire doctor` lists them"))
-        })
     }
 
     fn find(&mut self, id: &SessionId) -> Reply<&mut OpenSession> {

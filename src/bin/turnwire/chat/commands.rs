@@ -12,7 +12,7 @@ use crate::{
     exit::{Failure, Outcome},
     files, inquiry, listing,
     render::diff_line,
-    select,
+    select, spec,
     terminal::{BOLD, DIM, labelled, paint, visible},
 };
 
@@ -254,7 +254,7 @@ impl Chat<'_> {
         let offer = offer
             .ok_or_else(|| Failure::usage(format!("{} has only: {names}", self.status.engine)))?;
         match self.place().session {
-            Some(session) => select::change_posture(self.service, &session, posture).await?,
+            Some(session) => spec::change_posture(self.service, &session, posture).await?,
             None => self.args.session.posture = Some(posture),
         }
         self.status.posture = posture;
