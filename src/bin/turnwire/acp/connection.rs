@@ -15,7 +15,7 @@ use std::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
-use turnwire::ErrorKind;
+use turnwire::{ErrorKind, SessionId};
 
 use crate::exit::Failure;
 
@@ -158,7 +158,12 @@ impl Editor {
         .await;
     }
 
-    pub async fn notify(&self, method: &str, params: Value) {
+    /// Shows something in a session.
+    pub async fn update(&self, session: &SessionId, update: Value) {
+        self.notify("session/update", json!({"sessionId": session, "update": update})).await;
+    }
+
+    async fn notify(&self, method: &str, params: Value) {
         self.send(json!({"method": method, "params": params})).await;
     }
 

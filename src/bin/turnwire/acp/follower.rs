@@ -52,8 +52,9 @@ impl Follower {
         {
             after = last.seq();
             for event in page {
-                let update = self.updates.of(event, false);
-                self.send(update).await;
+                if let Some(update) = self.updates.of(event, false) {
+                    self.send(update).await;
+                }
                 self.shown.send_replace(event.seq());
             }
         }
@@ -80,20 +81,20 @@ impl Follower {
         {
             self.editors_turns.insert(turn.clone());
         }
-        let update = self
-            .updates
-            .of(event, event.turn().is_some_and(|turn| self.editors_turns.contains(turn)));
-        self.send(update).await;
+        let is_editors = event.turn().is_some_and(|turn| self.editors_turns.contains(turn));
+        if let Some(update) = self.updates.of(event, is_editors) {
+            self.send(update).await;
+        }
         match event.payload() {
             Payload::ApprovalRequest(ask) if !ask.automatic => self.asked(ask).await,
             Payload::ApprovalResolved(end) => self.resolved(end).await,
             Payload::TurnResult(_) => {
                 let title = self.session.info().await?.title;
-                let is_new = std::mem::replace(&mut self.title, title.clone()) != title;
-                self.send(
-                    is_new.then(|| json!({"sessionUpdate": "session_info_update", "title": title})),
-                )
-                .await;
+                if title != self.title {
+                    self.send(json!({"sessionUpdate": "session_info_update", "title": title}))
+                        .await;
+                    self.title = title;
+                }
             }
             _ => {}
         }
@@ -108,7 +109,7 @@ impl Follower {
         if !self.updates.is_open(card_id(ask)) {
             let mut call = shown.clone();
             call["sessionUpdate"] = "tool_call".into();
-            self.send(Some(call)).await;
+            self.send(call).await;
         }
         self.cards.insert(ask.id().clone(), (card_id(ask).into(), closed.clone().drop_guard()));
         tokio::spawn(
@@ -131,17 +132,13 @@ impl Follower {
             Decision::Accept | Decision::AcceptForSession => "in_progress",
             _ => "failed",
         };
-        self.send(Some(
+        self.send(
             json!({"sessionUpdate": "tool_call_update", "toolCallId": call, "status": status}),
-        ))
+        )
         .await;
     }
 
-    pub async fn send(&self, update: Option<Value>) {
-        if let Some(update) = update {
-            self.editor
-                .notify("session/update", json!({"sessionId": self.session.id(), "update": update}))
-                .await;
-        }
+    async fn send(&self, update: Value) {
+        self.editor.update(self.session.id(), update).await;
     }
 }

@@ -253,16 +253,15 @@ impl Agent<'_> {
                 "{} is not given the editor's MCP servers ({names}); add them in its own settings.\n\n",
                 info.engine
             );
-            follower.send(Some(updates::chunk("agent_thought_chunk", "servers", &note))).await;
+            self.editor
+                .update(&info.id, updates::chunk("agent_thought_chunk", "servers", &note))
+                .await;
         }
         let (shown, editor, followed) =
             (follower.shown.subscribe(), self.editor.clone(), session.clone());
         let following = tokio::spawn(async move {
             let offer = async {
-                let update = prompts::commands(&followed, &engine).await;
-                editor
-                    .notify("session/update", json!({"sessionId": followed.id(), "update": update}))
-                    .await;
+                editor.update(followed.id(), prompts::commands(&followed, &engine).await).await
             };
             if let (Err(error), ()) = tokio::join!(follower.follow(), offer) {
                 tracing::debug!("a session is no longer followed: {error}");
@@ -289,9 +288,7 @@ impl Agent<'_> {
         if shown_mode != info.posture {
             let update =
                 json!({"sessionUpdate": "current_mode_update", "currentModeId": info.posture});
-            self.editor
-                .notify("session/update", json!({"sessionId": info.id, "update": update}))
-                .await;
+            self.editor.update(&info.id, update).await;
         }
         self.require_posture(info.posture)?;
         if shown_mode < info.posture {
