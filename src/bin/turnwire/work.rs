@@ -6,7 +6,7 @@ use std::{
 };
 
 use turnwire::{
-    Forgotten, Fork, Landing, Rewind, Service, Session, WorktreeInfo,
+    Forgotten, Fork, Landing, Rewind, Service, Session, WhichTurn, WorktreeInfo,
     payload::{Diff, FileDiff, FileOutcomes, Rewound},
 };
 
@@ -22,10 +22,7 @@ pub async fn work(service: &Service, command: Work) -> Outcome {
     match command {
         Work::Diff { session, turn, stat, json } => {
             let session = select::session_to_read(service, &session).await?;
-            let diff = match turn {
-                Some(turn) => session.turn_diff(turn).await?,
-                None => session.diff().await?,
-            };
+            let diff = diff(&session, turn).await?;
             if json { terminal::print_json(&diff)? } else { show_diff(&diff, stat)? }
         }
         Work::Rewind { session, turn, files_only, memory_only, force, undo: _, json } => {
@@ -71,6 +68,14 @@ pub async fn work(service: &Service, command: Work) -> Outcome {
         )?,
     }
     Ok(Exit::Done)
+}
+
+/// Of one turn, or else of the whole session.
+pub async fn diff(session: &Session, turn: Option<WhichTurn>) -> turnwire::Result<Diff> {
+    match turn {
+        Some(turn) => session.turn_diff(turn).await,
+        None => session.diff().await,
+    }
 }
 
 fn show_diff(diff: &Diff, stat: bool) -> Outcome<()> {

@@ -8,7 +8,6 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use turnwire::{
     ApprovalPolicy, Family, Posture, Prompt, Service, Session, SessionId, SessionStatus, Turn,
-    WhichTurn,
     server::{Policy, PolicyCheck},
 };
 
@@ -17,7 +16,7 @@ use crate::{
     args::{McpFlags, SessionFlags},
     exit::{Failure, Outcome},
     render::{Piece, Renderer},
-    waiting,
+    waiting, work,
 };
 
 /// Less than the minute after which codex gives a call up.
@@ -209,8 +208,10 @@ async fn standing(session: &Session, turn: &Turn, offset: usize) -> Outcome<Valu
     let mut reply = json!({"session": info.id, "turn": turn.id(), "worktree": info.worktree});
     match result {
         Some(result) => {
-            (reply["status"], reply["answer"]) =
-                (result.status.as_str().into(), result.text.map(|text| part(&text, offset)).into());
+            (reply["status"], reply["answer"]) = (
+                result.status.as_str().into(),
+                result.text.map(|text| clip(&text, Some(offset))).into(),
+            );
             (reply["code"], reply["error"]) = (result.code.into(), result.error.into());
         }
         None if let Some(hold) = info.held => {
@@ -234,12 +235,9 @@ async fn standing(session: &Session, turn: &Turn, offset: usize) -> Outcome<Valu
 }
 
 async fn diff(session: &Session, turn: Option<String>, offset: usize) -> Outcome<Value> {
-    let diff = match turn {
-        Some(turn) => session.turn_diff(turn.parse::<WhichTurn>()?).await?,
-        None => session.diff().await?,
-    };
-    let files = Vec::from_iter(diff.files.iter().map(crate::work::file_line));
-    Ok(json!({"files": clip(&files.join("\n")), "diff": part(&diff.diff, offset)}))
+    let diff = work::diff(session, turn.as_deref().map(str::parse).transpose()?).await?;
+    let files = Vec::from_iter(diff.files.iter().map(work::file_line));
+    Ok(json!({"files": clip(&files.join("\n"), None), "diff": clip(&diff.diff, Some(offset))}))
 }
 
 async fn page(session: &Session, mut after: u64) -> Outcome<Value> {
@@ -260,28 +258,20 @@ async fn page(session: &Session, mut after: u64) -> Outcome<Value> {
                     format!("{}\n", anstream::adapter::strip_str(&line))
                 }
             });
-            text += &clip(&String::from_iter(pieces));
+            text += &clip(&String::from_iter(pieces), None);
         }
     }
     Ok(json!({"text": text}))
 }
 
-fn clip(text: &str) -> String {
-    match text.char_indices().nth(MOST_CHARS) {
-        Some((end, _)) => {
-            format!("{}\n[{} more bytes are left out]\n", &text[..end], text.len() - end)
-        }
-        None => text.into(),
-    }
-}
-
-/// The characters from `offset` on, as many as one reply takes.
-fn part(text: &str, offset: usize) -> String {
-    let mut rest = text.chars().skip(offset);
+/// As many characters as one reply takes. `offset` is where to begin, for a text whose rest can be asked for.
+fn clip(text: &str, offset: Option<usize>) -> String {
+    let mut rest = text.chars().skip(offset.unwrap_or(0));
     let part = String::from_iter(rest.by_ref().take(MOST_CHARS));
-    match rest.count() {
-        0 => part,
-        left => format!(
+    match (rest.count(), offset) {
+        (0, _) => part,
+        (left, None) => format!("{part}\n[{left} more characters are left out]\n"),
+        (left, Some(offset)) => format!(
             "{part}\n[{left} more characters follow; give the offset {}]\n",
             offset + MOST_CHARS
         ),
