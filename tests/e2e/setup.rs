@@ -35,6 +35,7 @@ async fn the_demo_shows_a_stream_an_approval_and_a_resume(lab: &Lab) {
     {
         assert_has(&demo.stdout, part);
     }
+    assert_has(&demo.stdout, "run `turnwire login`");
     assert_has(demo.stderr, "resumed session");
     assert_eq!(fs::read_dir(lab.outside("tmp")).unwrap().count(), 0);
     assert!(lab.model().requests().is_empty() && !lab.outside("data").exists());

@@ -60,10 +60,9 @@ pub async fn demo(config: &Config, args: &DemoFlags) -> Outcome {
     };
     service.shutdown().await;
     if matches!(outcome, Ok(Exit::Done)) {
-        let login = config.login_advice(&Family::CODEX)?;
         terminal::print(&paint(
             DIM,
-            &format!("\nFor a real model, {login}, then `turnwire chat`."),
+            "\nFor a real model, run `turnwire login`, then `turnwire chat`.",
         ))?;
     }
     outcome
