@@ -89,7 +89,9 @@ impl Gate {
             |name| head.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let host = text(header::HOST).unwrap_or_default();
         self.check_host(&host)?;
-        text(header::ORIGIN).map(|origin| self.check_origin(&origin, &host)).transpose()?;
+        if let Some(origin) = text(header::ORIGIN) {
+            self.check_origin(&origin, &host)?;
+        }
         let asked = if head.method == Method::HEAD { &Method::GET } else { &head.method };
         if self.public.iter().any(|(method, path)| method == asked && path == head.uri.path()) {
             return Ok(Default::default());

@@ -21,8 +21,11 @@ pub async fn follow(
     FeedFlags { after, kinds, meta, json }: FeedFlags,
 ) -> Outcome<()> {
     let filter = kinds.iter().map(|kind| kind.trim()).fold(FeedFilter::new(), FeedFilter::kind);
-    let filter = meta.into_iter().fold(filter, |filter, (key, value)| filter.meta(key, value));
-    let mut feed = service.feed(after.into_iter().fold(filter, FeedFilter::after)).await?;
+    let mut filter = meta.into_iter().fold(filter, |filter, (key, value)| filter.meta(key, value));
+    if let Some(after) = after {
+        filter = filter.after(after);
+    }
+    let mut feed = service.feed(filter).await?;
     terminal::note(&paint(DIM, &format!("following all sessions after {}", feed.start())));
     let (mut stdout, mut shown) = (BufWriter::new(io::stdout()), HashMap::new());
     loop {

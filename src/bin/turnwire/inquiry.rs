@@ -23,11 +23,12 @@ pub async fn inquire(service: &Service, command: Inquiry) -> Outcome {
             show_account(service, &Family::new(engine), json).await
         }
         Inquiry::Threads { flags, search, cwd, all } => {
-            let listing = ThreadListing::newest(if all { usize::MAX } else { NEWEST + 1 })
+            let mut listing = ThreadListing::newest(if all { usize::MAX } else { NEWEST + 1 })
                 .search(search.unwrap_or_default());
-            let mut threads = service
-                .threads(&Family::new(flags.engine), cwd.iter().fold(listing, ThreadListing::under))
-                .await?;
+            if let Some(cwd) = cwd {
+                listing = listing.under(cwd);
+            }
+            let mut threads = service.threads(&Family::new(flags.engine), listing).await?;
             if !all {
                 keep_newest(&mut threads);
             }

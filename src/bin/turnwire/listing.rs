@@ -17,9 +17,15 @@ pub async fn sessions(service: &Service, flags: ListFlags) -> Outcome<()> {
     let ListFlags { cwd, search, status, meta, order, all, json } = flags;
     let is_filtered = cwd.is_some() || search.is_some() || status.is_some() || !meta.is_empty();
     let mut listing = Listing::newest(if all { usize::MAX } else { NEWEST + 1 });
-    listing = cwd.into_iter().fold(listing, Listing::in_folder);
-    listing = search.into_iter().fold(listing, Listing::search);
-    listing = status.into_iter().fold(listing, Listing::status);
+    if let Some(cwd) = cwd {
+        listing = listing.in_folder(cwd);
+    }
+    if let Some(search) = search {
+        listing = listing.search(search);
+    }
+    if let Some(status) = status {
+        listing = listing.status(status);
+    }
     listing = meta.into_iter().fold(listing, |listing, (key, value)| listing.meta(key, value));
     let mut sessions =
         service.sessions(if order == "updated" { listing.by_update() } else { listing }).await?;

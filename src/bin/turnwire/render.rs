@@ -75,10 +75,9 @@ impl Renderer {
         match event.payload() {
             Payload::Lifecycle(lifecycle) => self.lifecycle(event, lifecycle),
             Payload::Input(input) if self.is_verbose => {
-                event
-                    .turn()
-                    .into_iter()
-                    .for_each(|turn| self.line(paint(DIM, &format!("turn {turn}"))));
+                if let Some(turn) = event.turn() {
+                    self.line(paint(DIM, &format!("turn {turn}")));
+                }
                 self.line(labelled(BOLD, "›", &input.text));
                 input.attachments.iter().for_each(|file| {
                     self.line(paint(DIM, &format!("  + {} ({})", file.name, file.media_type)))
@@ -344,7 +343,9 @@ impl Renderer {
             let changed = std::mem::take(&mut self.changed);
             self.file_lines(changed.iter().map(work::file_line).collect());
         }
-        result.error.iter().for_each(|error| self.error(error));
+        if let Some(error) = &result.error {
+            self.error(error);
+        }
         (self.last_error, self.follows_answer) = (None, false);
         if result.code.as_deref() == Some("context_full") && !self.is_repair {
             let way = format!(

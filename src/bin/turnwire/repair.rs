@@ -137,14 +137,22 @@ fn describe(args: &args::RepairFlags) -> Repair {
     if !args.command.is_empty() {
         repair = repair.command(&args.command);
     }
-    let switches = [
-        (args.conflicts, Repair::conflicts as fn(_) -> _),
-        (args.interactive, Repair::interactive),
-        (args.network, Repair::network),
-        (args.worktree, Repair::worktree),
-        (!args.yes, Repair::ask_first),
-    ];
-    switches.into_iter().filter(|switch| switch.0).fold(repair, |repair, switch| switch.1(repair))
+    if args.conflicts {
+        repair = repair.conflicts();
+    }
+    if args.interactive {
+        repair = repair.interactive();
+    }
+    if args.network {
+        repair = repair.network();
+    }
+    if args.worktree {
+        repair = repair.worktree();
+    }
+    if !args.yes {
+        repair = repair.ask_first();
+    }
+    repair
 }
 
 fn auto_approve(args: &args::RepairFlags) -> Option<bool> {
@@ -165,9 +173,9 @@ fn show(plan: &RepairPlan, json: bool) -> Outcome {
     ] {
         terminal::print(&format!("\n{}\n{}", paint(BOLD, heading), visible(text)))?;
     }
-    plan.problem
-        .iter()
-        .for_each(|problem| terminal::note(&labelled(WARN, "note:", &problem.to_string())));
+    if let Some(problem) = &plan.problem {
+        terminal::note(&labelled(WARN, "note:", &problem.to_string()));
+    }
     Ok(Exit::Done)
 }
 

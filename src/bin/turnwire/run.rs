@@ -183,7 +183,6 @@ async fn obey(
 }
 
 fn prompt(args: &RunFlags, schema: Option<Value>, limits: &Limits) -> Outcome<Option<Prompt>> {
-    let budget = args.session.unattended.budget;
     let text = match args.prompt.as_deref() {
         Some("-") => files::prompt_from_stdin(limits)?,
         Some(text) => text.into(),
@@ -199,7 +198,7 @@ fn prompt(args: &RunFlags, schema: Option<Value>, limits: &Limits) -> Outcome<Op
             || args.plan
             || args.effort.is_some()
             || schema.is_some()
-            || budget.is_some() =>
+            || args.session.unattended.budget.is_some() =>
         {
             return Err(Failure::usage(
                 "--key, --steer, --plan, --effort, --output-schema and --budget need a prompt",
@@ -210,7 +209,9 @@ fn prompt(args: &RunFlags, schema: Option<Value>, limits: &Limits) -> Outcome<Op
     let mut prompt =
         Prompt::text(text).mode(if args.steer { Mode::Steer } else { Mode::Queue }).plan(args.plan);
     prompt = args.skill.iter().fold(prompt, Prompt::skill);
-    prompt = args.review.clone().into_iter().fold(prompt, Prompt::review);
+    if let Some(review) = args.review.clone() {
+        prompt = prompt.review(review);
+    }
     for path in &args.attach {
         prompt = prompt.attach(files::attachment(path, limits)?);
     }
@@ -223,7 +224,7 @@ fn prompt(args: &RunFlags, schema: Option<Value>, limits: &Limits) -> Outcome<Op
     if let Some(schema) = schema {
         prompt = prompt.output_schema(schema);
     }
-    Ok(Some(budget.into_iter().fold(prompt, Prompt::budget)))
+    Ok(Some(args.session.with_budget(prompt)))
 }
 
 /// Codex passes the schema on and checks nothing, and not every provider enforces it.

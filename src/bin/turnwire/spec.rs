@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 use turnwire::{
-    Decision, Event, Family, Limits, Listing, Posture, Rule, Service, Session, SessionId,
+    Decision, Event, Family, Limits, Listing, Posture, Prompt, Rule, Service, Session, SessionId,
     SessionSpec, SessionStatus, Worktree,
 };
 
@@ -50,7 +50,18 @@ impl SessionFlags {
     pub fn new_spec(&self, limits: &Limits) -> Outcome<SessionSpec> {
         let spec =
             self.apply(SessionSpec::new(self.family(), self.folder()), self.rules_in_file(limits)?);
-        Ok(self.adopt.iter().fold(spec, SessionSpec::adopt))
+        Ok(match &self.adopt {
+            Some(thread) => spec.adopt(thread),
+            None => spec,
+        })
+    }
+
+    /// `--budget` is for each turn, so it goes with a prompt.
+    pub fn with_budget(&self, prompt: Prompt) -> Prompt {
+        match self.unattended.budget {
+            Some(budget) => prompt.budget(budget),
+            None => prompt,
+        }
     }
 
     fn rules_in_file(&self, limits: &Limits) -> Outcome<Option<Vec<Rule>>> {
@@ -90,7 +101,9 @@ impl SessionFlags {
 
     fn apply(&self, mut spec: SessionSpec, rules: Option<Vec<Rule>>) -> SessionSpec {
         let flags = &self.unattended;
-        spec = rules.into_iter().fold(spec, SessionSpec::rules);
+        if let Some(rules) = rules {
+            spec = spec.rules(rules);
+        }
         for (decision, prefixes) in
             [(Decision::Accept, &flags.accept_command), (Decision::Decline, &flags.decline_command)]
         {
@@ -99,9 +112,15 @@ impl SessionFlags {
                 .map(|words| Rule::command(decision, words))
                 .fold(spec, SessionSpec::rule);
         }
-        spec = flags.session_budget.into_iter().fold(spec, SessionSpec::budget);
-        spec = flags.ask_timeout.into_iter().fold(spec, SessionSpec::ask_timeout);
-        spec = self.title.iter().fold(spec, SessionSpec::title);
+        if let Some(budget) = flags.session_budget {
+            spec = spec.budget(budget);
+        }
+        if let Some(ask_timeout) = flags.ask_timeout {
+            spec = spec.ask_timeout(ask_timeout);
+        }
+        if let Some(title) = &self.title {
+            spec = spec.title(title);
+        }
         spec = self.meta.iter().fold(spec, |spec, (key, value)| spec.meta(key, value));
         if let Some(posture) = self.posture {
             spec = spec.posture(posture);
@@ -114,9 +133,17 @@ impl SessionFlags {
             spec = spec.checkpoints(false);
         }
         if self.worktree {
-            let worktree = self.base.iter().fold(Worktree::new(), Worktree::base);
-            let worktree = self.branch.iter().fold(worktree, Worktree::branch);
-            spec = spec.worktree(self.setup.iter().fold(worktree, Worktree::setup));
+            let mut worktree = Worktree::new();
+            if let Some(base) = &self.base {
+                worktree = worktree.base(base);
+            }
+            if let Some(branch) = &self.branch {
+                worktree = worktree.branch(branch);
+            }
+            if let Some(setup) = &self.setup {
+                worktree = worktree.setup(setup);
+            }
+            spec = spec.worktree(worktree);
         }
         if let Some(profile) = &self.profile {
             spec = spec.profile(profile);

@@ -26,16 +26,16 @@ pub async fn work(service: &Service, command: Work) -> Outcome {
             if json { terminal::print_json(&diff)? } else { show_diff(&diff, stat)? }
         }
         Work::Rewind { session, turn, files_only, memory_only, force, undo: _, json } => {
-            let switches = [
-                (files_only, Rewind::files_only as fn(_) -> _),
-                (memory_only, Rewind::memory_only),
-                (force, Rewind::force),
-            ];
-            let switches = switches.into_iter().filter(|switch| switch.0);
-            let rewind = switches
-                .fold(turn.map_or_else(Rewind::undo, Rewind::to), |rewind, switch| {
-                    switch.1(rewind)
-                });
+            let mut rewind = turn.map_or_else(Rewind::undo, Rewind::to);
+            if files_only {
+                rewind = rewind.files_only();
+            }
+            if memory_only {
+                rewind = rewind.memory_only();
+            }
+            if force {
+                rewind = rewind.force();
+            }
             let rewound = select::session(service, &session).await?.rewind(rewind).await?;
             if json {
                 terminal::print_json(&rewound)?;
@@ -49,7 +49,7 @@ pub async fn work(service: &Service, command: Work) -> Outcome {
             }
         }
         Work::Fork { session, at, worktree } => {
-            let fork = at.into_iter().fold(Fork::new(), Fork::at);
+            let fork = at.map_or_else(Fork::new, |turn| Fork::new().at(turn));
             let fork = select::session(service, &session)
                 .await?
                 .fork_with(if worktree { fork.worktree() } else { fork })

@@ -113,7 +113,9 @@ impl Local {
         }
         if let Some(worktree) = &info.worktree {
             self.require_repository(&info.cwd)?;
-            worktree.setup.iter().try_for_each(|_| self.policy.require(Posture::Ask, SETUP))?;
+            if worktree.setup.is_some() {
+                self.policy.require(Posture::Ask, SETUP)?;
+            }
         }
         if info.profile.is_some() {
             self.policy.require(Posture::Ask, PROFILE)?;

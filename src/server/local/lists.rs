@@ -19,13 +19,16 @@ impl Local {
     pub(super) async fn sessions(&self, page: SessionPage) -> Reply<Sessions> {
         let (limit, order) =
             (page_length(page.limit, LIST_PAGE)?, page.order.unwrap_or(ListOrder::Created));
-        let listing =
-            page.status()?.into_iter().fold(self.narrowed(&page.cwd, limit + 1)?, Listing::status);
-        let listing = page
-            .meta()?
-            .into_iter()
-            .fold(listing, |listing, (key, value)| listing.meta(key, value));
-        let listing = page.q.into_iter().fold(listing, Listing::search);
+        let (status, mut listing) = (page.status()?, self.narrowed(&page.cwd, limit + 1)?);
+        if let Some(status) = status {
+            listing = listing.status(status);
+        }
+        for (key, value) in page.meta()? {
+            listing = listing.meta(key, value);
+        }
+        if let Some(words) = page.q {
+            listing = listing.search(words);
+        }
         let number = |text: &str| text.parse::<u64>().map_err(|_| bad_cursor());
         let listing = match (order, page.after) {
             (ListOrder::Created, after) => {

@@ -31,7 +31,9 @@ impl PolicyCheck {
     ) -> Result<PathBuf> {
         let folder = self.0.policy.folder(cwd).map_err(refusal)?;
         self.0.require_posture(engine, posture).map_err(refusal)?;
-        has_worktree.then(|| self.0.require_repository(&folder)).transpose().map_err(refusal)?;
+        if has_worktree {
+            self.0.require_repository(&folder).map_err(refusal)?;
+        }
         Ok(folder)
     }
 

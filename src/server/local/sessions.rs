@@ -70,9 +70,17 @@ impl Local {
             spec = spec.id(id);
         }
         if let Some(NewWorktree { base, branch, setup }) = new.worktree {
-            let worktree = base.into_iter().fold(Worktree::new(), Worktree::base);
-            let worktree = branch.into_iter().fold(worktree, Worktree::branch);
-            spec = spec.worktree(setup.into_iter().fold(worktree, Worktree::setup));
+            let mut worktree = Worktree::new();
+            if let Some(base) = base {
+                worktree = worktree.base(base);
+            }
+            if let Some(branch) = branch {
+                worktree = worktree.branch(branch);
+            }
+            if let Some(setup) = setup {
+                worktree = worktree.setup(setup);
+            }
+            spec = spec.worktree(worktree);
         }
         if let Some(adopt) = new.adopt {
             spec = spec.adopt(adopt);
@@ -192,8 +200,12 @@ impl Local {
             if let Some(rules) = change.rules {
                 spec = spec.rules(rules.into_iter().map(Rule::from));
             }
-            spec = ask_timeout.into_iter().fold(spec, SessionSpec::ask_timeout);
-            spec = change.title.into_iter().fold(spec, SessionSpec::title);
+            if let Some(ask_timeout) = ask_timeout {
+                spec = spec.ask_timeout(ask_timeout);
+            }
+            if let Some(title) = change.title {
+                spec = spec.title(title);
+            }
             for (key, value) in change.meta.unwrap_or_default() {
                 spec = spec.meta(key, value.unwrap_or_default());
             }
@@ -284,10 +296,14 @@ fn prompt(new: NewPrompt) -> Reply<Prompt> {
     if let Some(schema) = new.output_schema {
         prompt = prompt.output_schema(schema);
     }
+    if let Some(review) = new.review {
+        prompt = prompt.review(review);
+    }
+    if let Some(budget) = &new.budget {
+        prompt = prompt.budget(Budget::from(budget));
+    }
     prompt = prompt.plan(new.plan == Some(true));
-    prompt = new.skills.into_iter().flatten().fold(prompt, Prompt::skill);
-    prompt = new.review.into_iter().fold(prompt, Prompt::review);
-    Ok(new.budget.iter().map(Budget::from).fold(prompt, Prompt::budget))
+    Ok(new.skills.into_iter().flatten().fold(prompt, Prompt::skill))
 }
 
 fn answer(new: NewAnswer) -> Reply<Answer> {

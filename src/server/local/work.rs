@@ -20,7 +20,7 @@ pub async fn rewind(session: &Session, asked: Rewinding) -> Reply<Rewound> {
     let Rewinding { turn, undo, files_only, memory_only, force } = asked;
     let [undo, files_only, memory_only, force] =
         [undo, files_only, memory_only, force].map(Option::unwrap_or_default);
-    let rewind = match (turn, undo) {
+    let mut rewind = match (turn, undo) {
         _ if files_only && memory_only => {
             return Err(Problem::invalid("give only one of `files_only` and `memory_only`"));
         }
@@ -28,15 +28,15 @@ pub async fn rewind(session: &Session, asked: Rewinding) -> Reply<Rewound> {
         (None, true) => Rewind::undo(),
         _ => return Err(Problem::invalid("give either a `turn` or `undo`")),
     };
-    let switches = [
-        (files_only, Rewind::files_only as fn(_) -> _),
-        (memory_only, Rewind::memory_only),
-        (force, Rewind::force),
-    ];
-    let rewind = switches
-        .into_iter()
-        .filter(|switch| switch.0)
-        .fold(rewind, |rewind, switch| switch.1(rewind));
+    if files_only {
+        rewind = rewind.files_only();
+    }
+    if memory_only {
+        rewind = rewind.memory_only();
+    }
+    if force {
+        rewind = rewind.force();
+    }
     Ok(session.rewind(rewind).await?)
 }
 
@@ -44,7 +44,7 @@ pub async fn fork(
     session: &Session,
     Forking { at, worktree, owner: _ }: Forking,
 ) -> Reply<Session> {
-    let fork = at.map(which).transpose()?.into_iter().fold(Fork::new(), Fork::at);
+    let fork = at.map(which).transpose()?.map_or_else(Fork::new, |turn| Fork::new().at(turn));
     Ok(session.fork_with(if worktree == Some(true) { fork.worktree() } else { fork }).await?)
 }
 

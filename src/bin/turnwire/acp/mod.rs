@@ -204,7 +204,10 @@ impl Agent<'_> {
     }
 
     async fn list(&self, cwd: Option<PathBuf>, cursor: Option<String>) -> Reply {
-        let mut listing = cwd.iter().fold(Listing::newest(PAGE).by_update(), Listing::in_folder);
+        let mut listing = Listing::newest(PAGE).by_update();
+        if let Some(cwd) = cwd {
+            listing = listing.in_folder(cwd);
+        }
         if let Some(cursor) = cursor {
             let place = cursor.split_once(' ').and_then(|(time, number)| {
                 Some((humantime::parse_rfc3339(time).ok()?, number.parse().ok()?))
@@ -301,14 +304,10 @@ impl Agent<'_> {
         if info.held.is_some() {
             session.proceed().await?;
         }
-        let (key, budget) = (
-            format!("{}{}", self.key_prefix, uuid::Uuid::new_v4().simple()),
-            self.flags.unattended.budget,
-        );
-        let turn = prompts::send(&session, blocks, |prompt| {
-            budget.into_iter().fold(prompt.key(key), turnwire::Prompt::budget)
-        })
-        .await?;
+        let key = format!("{}{}", self.key_prefix, uuid::Uuid::new_v4().simple());
+        let turn =
+            prompts::send(&session, blocks, |prompt| self.flags.with_budget(prompt.key(key)))
+                .await?;
         let (editor, open) = (self.editor.clone(), self.find(session.id())?);
         open.turns.push(turn.clone());
         let shown = open.shown.clone();

@@ -148,8 +148,7 @@ impl Agents {
         } else {
             ApprovalPolicy::Decline
         });
-        let prompt = self.flags.session.unattended.budget.into_iter().fold(prompt, Prompt::budget);
-        let turn = self.policy.send(&session, prompt).await?;
+        let turn = self.policy.send(&session, self.flags.session.with_budget(prompt)).await?;
         // An idle engine would not count among those at work.
         drop(session.release_after_sub_agents());
         started.insert(session.id().clone(), (session.clone(), turn.clone()));
@@ -230,7 +229,9 @@ async fn standing(session: &Session, turn: &Turn, offset: usize) -> Outcome<Valu
                 ("running".into(), "call wait_for_turn for its answer".into())
         }
     }
-    reply.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
+    if let Some(keys) = reply.as_object_mut() {
+        keys.retain(|_, value| !value.is_null());
+    }
     Ok(reply)
 }
 
