@@ -29,9 +29,8 @@ const TLS_RECORD: u8 = 0x16;
 /// A model that follows directives, one on each line of the newest user message.
 ///
 /// It speaks OpenAI's Responses and Chat Completions, Anthropic's Messages and Gemini's API, and calls
-/// tools by the names of codex, OpenCode, Claude Code and Gemini CLI respectively.
-/// `permissions`, `plan`, `search` and
-/// `js` are for codex alone.
+/// tools by the names of codex, OpenCode, Claude Code and Gemini CLI respectively. `permissions`, `plan`,
+/// `search` and `js` are for codex alone.
 ///
 /// | Directive | The model |
 /// |---|---|

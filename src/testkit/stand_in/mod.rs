@@ -32,6 +32,7 @@ const OVERLOADED: i64 = -32001;
 /// |---|---|
 /// | `deltas N` | streams one message as N deltas of five bytes, and ends with it |
 /// | `output MIB` | runs a command that prints that much |
+/// | `messages N` | sends N messages of twenty words, which its history does not keep |
 /// | `items N`, `approvals N` | runs N commands; the second asks before each |
 /// | `bigframe MIB` | sends one message of that size in one frame |
 /// | `bigrequest MIB` | asks for an approval in a frame of that size |
