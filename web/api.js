@@ -17,6 +17,9 @@ export class Refusal extends Error {
 /** Whether the server said no, so that trying again is of no use. @param {unknown} error */
 export const isFinal = (error) => error instanceof Refusal && error.status < 500;
 
+/** Whether the server would do it if it were forced. @param {unknown} error */
+export const needsForce = (error) => error instanceof Refusal && error.message.includes("--force");
+
 /**
  * @param {string} path From the root of the API.
  * @param {RequestInit & {headers?: Record<string, string>}} options

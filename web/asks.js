@@ -1,7 +1,7 @@
 // The card of an approval or a question, and how it was settled.
 
 import { Refusal, post } from "./api.js";
-import { attempt, button, choice, facts, field, fill, h } from "./dom.js";
+import { actions, attempt, button, choice, facts, field, fill, h } from "./dom.js";
 import { link } from "./markdown.js";
 import { diffView } from "./output.js";
 import { settling, unsettle } from "./settling.js";
@@ -107,7 +107,7 @@ function form(ask, send) {
     { class: "needs-host" },
     ...questions.map(({ node }) => node),
     content && field(ask.type === "form" ? "The form's values, as JSON" : "The tool's output", content),
-    h("div", { class: "actions" }, isFilledIn && h("button", { class: "primary" }, "Answer"), ...buttons),
+    actions(isFilledIn && h("button", { class: "primary" }, "Answer"), ...buttons),
   );
   node.addEventListener("submit", (event) => {
     event.preventDefault();

@@ -2,7 +2,7 @@
 
 import { get, startRepair } from "./api.js";
 import { dialog } from "./dialogs.js";
-import { attempt, button, choice, fill, h } from "./dom.js";
+import { actions, attempt, button, choice, fill, h } from "./dom.js";
 import { placeFields } from "./hosts.js";
 import { Progress } from "./progress.js";
 import { PROVIDERS, buildLine, commandField, composeRepair } from "./repair.js";
@@ -13,9 +13,9 @@ export function runBuild() {
   const place = placeFields(() => attempt(detect));
   const [profiles, result] = [h("div"), h("div")];
   const command = commandField();
-  const offer = h("div", { class: "actions" });
+  const offer = actions();
   const run = button("Run the build", start, "primary");
-  const setup = h("fieldset", {}, place.node, profiles, command.node, h("div", { class: "actions" }, run));
+  const setup = h("fieldset", {}, place.node, profiles, command.node, actions(run));
   const node = dialog("Run a build", setup, result, offer);
   /** @type {Progress | undefined} */
   let progress;

@@ -1,7 +1,7 @@
 // The fields for a posture and a model, which a new session and the settings of one share.
 
 import { get } from "./api.js";
-import { field, fill, h, options } from "./dom.js";
+import { exactInput, field, fill, h, options } from "./dom.js";
 import { store } from "./store.js";
 
 /** @type {Record<string, [string, string]>} */
@@ -63,7 +63,7 @@ export async function modelsOf(place) {
  */
 export function suggestingField(label, placeholder, suggest) {
   const list = h("datalist", { id: `suggestions-${++lists}` });
-  const input = h("input", { type: "text", list: list.id, placeholder, spellcheck: "false", autocapitalize: "off" });
+  const input = exactInput({ list: list.id, placeholder });
   input.addEventListener("focus", async () =>
     fill(
       list,

@@ -108,9 +108,19 @@ export const actions = (...buttons) => h("div", { class: "actions" }, ...buttons
 /** @type {(text: string, tone?: string) => HTMLElement} */
 export const note = (text, tone = "") => h("p", { class: `note ${tone}` }, text);
 
-/** @type {(choices: [string, string][], chosen?: string | null) => HTMLOptionElement[]} */
+/**
+ * @param {(string | [string, string])[]} choices Each is a value, with its label if that differs.
+ * @param {string | null} [chosen]
+ */
 export const options = (choices, chosen) =>
-  choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label));
+  choices.map((choice) => {
+    const [value, label] = typeof choice === "string" ? [choice, choice] : choice;
+    return h("option", { value, selected: value === chosen }, label);
+  });
+
+/** A box for a name, a path or a command, which the browser must not correct. @param {Parameters<typeof h>[1]} attributes */
+export const exactInput = (attributes) =>
+  h("input", { type: "text", spellcheck: "false", autocapitalize: "off", ...attributes });
 
 /** Runs `work` at the next frame, once however often it is asked for. @param {() => void} work */
 export function eachFrame(work) {

@@ -16,12 +16,7 @@ export function enginesScreen(signal) {
 
   function draw() {
     const names = store.hosts.filter(({ online }) => online).map(({ name }) => name);
-    redrawHosts(names, () =>
-      options(
-        names.map((name) => [name, name]),
-        host.value,
-      ),
-    );
+    redrawHosts(names, () => options(names, host.value));
     const engines = store.host(host.value)?.engines;
     redraw(
       [host.value, engines],

@@ -1,6 +1,6 @@
 // The fields that choose a place on one of the hosts.
 
-import { field, fill, h, morph, options, redrawer } from "./dom.js";
+import { exactInput, field, fill, h, morph, note, options, redrawer } from "./dom.js";
 import { store } from "./store.js";
 
 let lists = 0;
@@ -15,18 +15,8 @@ export const takesRepairs = (host) => ["ask", "unrestricted"].includes(host?.max
 export function placeFields(onChange) {
   const last = JSON.parse(localStorage.getItem("place") ?? "{}");
   const [host, allowed] = [h("select"), h("datalist", { id: `folders-${++lists}` })];
-  const folder = h("input", {
-    type: "text",
-    list: allowed.id,
-    required: true,
-    spellcheck: "false",
-    autocapitalize: "off",
-  });
-  const [hostField, folderField, lack] = [
-    field("Host", host),
-    field("Folder", folder),
-    h("p", { class: "note warn lack" }),
-  ];
+  const folder = exactInput({ list: allowed.id, required: true });
+  const [hostField, folderField, lack] = [field("Host", host), field("Folder", folder), note("", "warn lack")];
   const redraw = redrawer(host);
   const read = () => ({ host: host.value, cwd: folder.value.trim() });
 
@@ -42,12 +32,7 @@ export function placeFields(onChange) {
   function update() {
     const names = store.hosts.filter((host) => host.online && !host.draining).map(({ name }) => name);
     const before = host.value;
-    redraw(names, () =>
-      options(
-        names.map((name) => [name, name]),
-        before || last.host,
-      ),
-    );
+    redraw(names, () => options(names, before || last.host));
     if (host.value !== before) hostChanged();
     [hostField.hidden, folderField.hidden] = [names.length === 0 || store.hosts.length < 2, names.length === 0];
     morph(lack, [

@@ -9,7 +9,7 @@ import { links } from "./router.js";
 import { settling, unsettle } from "./settling.js";
 import { toolCard, toolKey } from "./tool-card.js";
 import { verdictCard } from "./verdict.js";
-import { changeCount, localTime, visible, worded } from "./wording.js";
+import { changeCount, dotted, localTime, visible, worded } from "./wording.js";
 import { fileList, goBack, rewoundView } from "./work.js";
 
 /** A longer prompt may get a scroll bar, which the keyboard must reach. */
@@ -217,7 +217,7 @@ function single({ kind, payload, session, turn }) {
         cost_usd !== undefined && `$${cost_usd.toFixed(4)}`,
         partial && "partial",
       ];
-      return note(parts.filter(Boolean).join(" · "), "usage");
+      return note(dotted(...parts), "usage");
     }
     case "lifecycle":
       if (payload.phase === "stopped")

@@ -43,7 +43,7 @@ export function sessionForm(hasPrompt, signal) {
     const wanted = engine.value || engines.find(({ installed }) => installed)?.engine;
     redrawEngines(engines, () =>
       options(
-        engines.map(({ engine }) => [engine, engine]),
+        engines.map(({ engine }) => engine),
         wanted,
       ),
     );

@@ -2,7 +2,7 @@
 
 import { pause } from "./api.js";
 import { dialog } from "./dialogs.js";
-import { attempt, choice, field, fill, h } from "./dom.js";
+import { attempt, choice, field, fill, h, options } from "./dom.js";
 
 const MODES = ["fuzzy", "substring", "regex"];
 const SHOWN = 50;
@@ -51,7 +51,7 @@ export function palette(commands, findMore) {
     spellcheck: "false",
     placeholder: "Type a command or a session",
   });
-  const mode = h("select", {}, ...MODES.map((name) => h("option", { selected: name === saved.mode }, name)));
+  const mode = h("select", {}, ...options(MODES, saved.mode));
   const mindsCase = h("input", { type: "checkbox", checked: saved.mindsCase === true });
   const list = h("ul", { id: "commands", role: "listbox", "aria-label": "Commands" });
   const remark = h("p", { class: "note", role: "status" });

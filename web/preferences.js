@@ -16,14 +16,7 @@ export function setTheme(name) {
 setTheme(localStorage.getItem("theme") ?? "auto");
 
 export function openPreferences() {
-  const theme = h(
-    "select",
-    {},
-    ...options(
-      THEMES.map((name) => [name, name]),
-      localStorage.getItem("theme"),
-    ),
-  );
+  const theme = h("select", {}, ...options(THEMES, localStorage.getItem("theme")));
   const [notifies, stays] = [notifications.areOn(), token.isKept()].map((checked) =>
     h("input", { type: "checkbox", checked }),
   );

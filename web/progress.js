@@ -2,7 +2,7 @@
 
 import { post } from "./api.js";
 import { askCard } from "./asks.js";
-import { announce, button, eachFrame, h, morph, note } from "./dom.js";
+import { actions, announce, button, eachFrame, h, morph, note } from "./dom.js";
 import { STAGES, stageName } from "./items.js";
 import { deltaText, diffView, plain } from "./output.js";
 import { pin } from "./scrolling.js";
@@ -52,7 +52,7 @@ export class Progress {
   node = h(
     "div",
     { class: "progress" },
-    h("div", { class: "actions" }, this.#status, this.#cancel),
+    actions(this.#status, this.#cancel),
     this.#cut,
     h("div", { class: "parts" }, this.#log, this.#outcome),
   );

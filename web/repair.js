@@ -2,7 +2,7 @@
 
 import { get, post, startRepair } from "./api.js";
 import { dialog } from "./dialogs.js";
-import { attempt, button, choice, facts, field, fill, h } from "./dom.js";
+import { actions, attempt, button, choice, exactInput, facts, field, fill, h, note, options } from "./dom.js";
 import { engineHelp } from "./engines.js";
 import { placeFields } from "./hosts.js";
 import { panel } from "./panel.js";
@@ -23,13 +23,7 @@ export const buildLine = (profile) => profile.steps.map(({ command }) => command
 
 /** The box for a build that was not detected. @param {string} [value] */
 export function commandField(value) {
-  const input = h("input", {
-    type: "text",
-    value,
-    placeholder: "Such as: make test",
-    spellcheck: "false",
-    autocapitalize: "off",
-  });
+  const input = exactInput({ value, placeholder: "Such as: make test" });
   return {
     node: field("Or a command of your own", input),
     input,
@@ -45,7 +39,7 @@ export function commandField(value) {
  */
 export function composeRepair(cause, known = {}) {
   const place = placeFields(() => attempt(load));
-  const engine = h("select", {}, ...Object.entries(PROVIDERS).map(([value, name]) => h("option", { value }, name)));
+  const engine = h("select", {}, ...options(Object.entries(PROVIDERS)));
   const profile = h("select");
   const attempts = h("input", { type: "number", min: 1, max: 10, value: 1, required: true });
   const command = commandField(known.command);
@@ -70,7 +64,7 @@ export function composeRepair(cause, known = {}) {
       choice(detached, "Keep it running if I close this page"),
     ),
   );
-  const node = dialog(CAUSES[cause], place.node, settings, review, h("div", { class: "actions" }, start));
+  const node = dialog(CAUSES[cause], place.node, settings, review, actions(start));
   /** Only the newest answer from the server is shown. */
   let version = 0;
   let typing = 0;
@@ -111,8 +105,8 @@ export function composeRepair(cause, known = {}) {
     const found = await get("repository", asked);
     if (JSON.stringify(asked) !== JSON.stringify(place.read())) return;
     const wanted = touched.has(profile) ? profile.value : known.profile;
-    const options = found.profiles.map(({ name }) => h("option", { selected: name === wanted }, name));
-    fill(profile, options.length > 0 ? options : [h("option", { value: "" }, "None")]);
+    const names = found.profiles.map(({ name }) => name);
+    fill(profile, options(names.length > 0 ? names : [["", "None"]], wanted));
     if (!touched.has(engine)) engine.value = known.engine ?? found.engine;
     await check();
   }
@@ -126,7 +120,7 @@ export function composeRepair(cause, known = {}) {
       ? await post("repair-plans", describe()).catch(messageOf)
       : "Give from 1 to 10 attempts.";
     if (own !== version) return;
-    if (typeof plan === "string") return void review.replaceChildren(h("p", { class: "note bad" }, plan));
+    if (typeof plan === "string") return void review.replaceChildren(note(plan, "bad"));
     const { profile: build, problem } = plan;
     [repository, autoApprove.checked] = [plan.repository, plan.auto_approve];
     const shown = facts([

@@ -1,6 +1,6 @@
 // Edits the rules that answer a session's asks.
 
-import { button, field, h, options } from "./dom.js";
+import { button, exactInput, field, h, options } from "./dom.js";
 
 /** @type {[string, string][]} */
 const KINDS = [
@@ -31,7 +31,7 @@ export function rulesEditor(rules) {
     );
     const kind = h("select", {}, ...options(KINDS, KINDS.find(([key]) => key in rule)?.[0]));
     const value = rule.command?.join(" ") ?? rule.script ?? rule.path ?? rule.tool;
-    const text = h("input", { type: "text", value, spellcheck: "false", autocapitalize: "off" });
+    const text = exactInput({ value });
     const [firstKind, firstText] = [kind.value, text.value];
     const read = () => {
       // A word with a space in it, or a script of several lines, would not come back from the box as it was.

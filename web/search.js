@@ -10,17 +10,8 @@ const PAGE = 30;
 const TYPING_MS = 250;
 const STATUSES = ["waiting", "running", "queued", "held", "completed", "failed", "lost", "interrupted"];
 
-/** @type {(any: string, values: string[], chosen: string | null) => HTMLSelectElement} */
-const filter = (any, values, chosen) =>
-  h(
-    "select",
-    {},
-    h("option", { value: "" }, any),
-    ...options(
-      values.map((value) => [value, value]),
-      chosen,
-    ),
-  );
+/** @type {(values: string[], chosen: string | null) => HTMLSelectElement} */
+const filter = (values, chosen) => h("select", {}, ...options([["", "Any"], ...values], chosen));
 
 /**
  * @param {URLSearchParams} given
@@ -32,9 +23,8 @@ export function searchScreen(given, signal) {
     value: given.get("q"),
     placeholder: "Words in a title, prompt, answer or command",
   });
-  const status = filter("Any", STATUSES, given.get("status"));
+  const status = filter(STATUSES, given.get("status"));
   const host = filter(
-    "Any",
     store.hosts.map(({ name }) => name),
     given.get("host"),
   );

@@ -1,6 +1,6 @@
 // A repair's outcome: its verdict, its findings, and undo.
 
-import { Refusal, get, post } from "./api.js";
+import { get, needsForce, post } from "./api.js";
 import { confirm } from "./dialogs.js";
 import { button, fill, h } from "./dom.js";
 import { links } from "./router.js";
@@ -28,9 +28,6 @@ const CAVEATS = {
   crashed: "the repair died",
 };
 
-/** @param {RepairResult} result */
-export const caveatOf = ({ findings }) => findings.find((finding) => finding.headline);
-
 /** @type {(verdict: string, caveat?: string) => string} */
 export function verdictTone(verdict, caveat) {
   const tone = VERDICTS[verdict]?.[0] ?? "";
@@ -50,7 +47,8 @@ export function verdictName(verdict, caveat) {
  * @param {(name: string) => void} [onName] Told when an undo changes what the outcome is called.
  */
 export function verdictCard(result, onName) {
-  const [{ repair, verdict, changed, findings }, caveat] = [result, caveatOf(result)];
+  const { repair, verdict, changed, findings } = result;
+  const caveat = findings.find(({ headline }) => headline);
   const abandoned = findings.find(({ code }) => code === "abandoned");
   const [heading, meaning, undoing] = [h("h3"), h("p"), h("div", { class: "actions needs-host", role: "status" })];
 
@@ -94,7 +92,7 @@ export function verdictCard(result, onName) {
       const told = Object.entries(lists).flatMap(([deed, paths]) => (paths[0] ? `${deed} ${paths.join(", ")}.` : []));
       show(true, visible(told.join(" ")) || "There was nothing to restore.");
     } catch (error) {
-      if (force || !(error instanceof Refusal && error.message.includes("--force"))) throw error;
+      if (force || !needsForce(error)) throw error;
       await ask(true, visible(messageOf(error)));
     }
   }

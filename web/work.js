@@ -1,6 +1,6 @@
 // What can be done with a session's work: taking it back, forking from it and landing it.
 
-import { Refusal, post } from "./api.js";
+import { needsForce, post } from "./api.js";
 import { confirm, dialog } from "./dialogs.js";
 import { actions, button, choice, field, fill, h, toast } from "./dom.js";
 import { ifStillHere, links } from "./router.js";
@@ -63,7 +63,7 @@ export function goBack(id, turn) {
       node.close();
       go(links.session(id));
     } catch (error) {
-      if (!(error instanceof Refusal && error.message.includes("--force"))) throw error;
+      if (!needsForce(error)) throw error;
       fill(refusal, [visible(messageOf(error)), button("Force the rewind", () => rewind(true), "danger")]);
     }
   }
