@@ -23,7 +23,7 @@ const CLOCK_MS = 30_000;
 const app = document.getElementById("app") ?? document.body;
 let screen = new AbortController();
 /** One tab follows the feed while it is out of sight, for the title and the notifications. */
-let isWatchman = false;
+let followsWhileHidden = false;
 
 function showScreen() {
   screen.abort();
@@ -60,7 +60,7 @@ function storeChanged() {
 
 /** A browser allows a server only six connections, so tabs that are out of sight give theirs up. */
 function visibilityChanged() {
-  if (isWatchman || !token.get()) return;
+  if (followsWhileHidden || !token.get()) return;
   if (document.hidden) store.rest();
   else store.follow();
 }
@@ -81,7 +81,7 @@ addEventListener("keydown", (event) => {
 });
 document.addEventListener("visibilitychange", visibilityChanged);
 navigator.locks?.request("feed", () => {
-  isWatchman = true;
+  followsWhileHidden = true;
   if (document.hidden && token.get()) store.follow();
   return new Promise(() => {});
 });

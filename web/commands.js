@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { runBuild } from "./build.js";
-import { takesRepairs } from "./hosts.js";
+import { allowsAsk } from "./hosts.js";
 import { newSession } from "./new-session.js";
 import { palette } from "./palette.js";
 import { panel } from "./panel.js";
@@ -28,7 +28,7 @@ export function openPalette() {
     { name: "New session", run: newSession },
     going("Overview", links.home, "Alt Shift O"),
     going("Engines", links.engines),
-    ...(store.hosts.some(takesRepairs) ? repairs : []),
+    ...(store.hosts.some(allowsAsk) ? repairs : []),
     ...(panel.exists()
       ? [{ name: `${panel.node.hidden ? "Restore" : "Hide"} the repair panel`, run: panel.toggle }]
       : []),

@@ -4,7 +4,7 @@ import { adopt } from "./adopt.js";
 import { get } from "./api.js";
 import { actions, button, field, fill, h, note, options, redrawer } from "./dom.js";
 import { engineHelp } from "./engines.js";
-import { takesRepairs } from "./hosts.js";
+import { allowsAsk } from "./hosts.js";
 import { logInAgain } from "./login.js";
 import { store } from "./store.js";
 import { dotted, localTime, messageOf } from "./wording.js";
@@ -40,7 +40,7 @@ export function enginesScreen(signal) {
 function card(host, { engine, installed, abilities }) {
   const [place, state] = [{ host, engine }, h("div", {}, note("Installed"))];
   const can = (/** @type {string} */ ability) =>
-    installed && takesRepairs(store.host(host)) && abilities.includes(ability);
+    installed && allowsAsk(store.host(host)) && abilities.includes(ability);
 
   async function showAccount() {
     /** @type {Schemas["Account"] | string} */

@@ -2,7 +2,7 @@
 
 import { get, patch, post } from "./api.js";
 import { actions, button, h } from "./dom.js";
-import { takesRepairs } from "./hosts.js";
+import { allowsAsk } from "./hosts.js";
 import { logIn } from "./login.js";
 import { store } from "./store.js";
 import { worded } from "./wording.js";
@@ -16,7 +16,7 @@ export const MENDABLE = ["engine_missing", "logged_out", "unauthorized"];
  * @param {() => unknown} [onChange] Told when it may be mended.
  */
 export function engineHelp({ host, engine: name }, problem, onChange) {
-  const [engine, isTrusted] = [store.engineOf({ host, engine: name }), takesRepairs(store.host(host))];
+  const [engine, isTrusted] = [store.engineOf({ host, engine: name }), allowsAsk(store.host(host))];
   const isMissing = problem.code === "engine_missing";
   const command = isMissing ? engine?.install_command : MENDABLE.includes(problem.code) && engine?.login_command;
   const recheck = () => store.readHosts().then(onChange);

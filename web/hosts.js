@@ -5,8 +5,8 @@ import { store } from "./store.js";
 
 let lists = 0;
 
-/** @param {Host | undefined} host */
-export const takesRepairs = (host) => ["ask", "unrestricted"].includes(host?.max_posture ?? "");
+/** Repairs, installations and logins need that. @param {Host | undefined} host */
+export const allowsAsk = (host) => ["ask", "unrestricted"].includes(host?.max_posture ?? "");
 
 /**
  * Fields for a host and a folder. They begin with the place that was used last, and `update` brings in the hosts as they are.

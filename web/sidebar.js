@@ -4,7 +4,7 @@ import { runBuild } from "./build.js";
 import { openPalette } from "./commands.js";
 import { actions, button, h, morph } from "./dom.js";
 import { hostList } from "./host-list.js";
-import { takesRepairs } from "./hosts.js";
+import { allowsAsk } from "./hosts.js";
 import { newSession } from "./new-session.js";
 import { openPreferences } from "./preferences.js";
 import { links, route } from "./router.js";
@@ -46,7 +46,7 @@ export const sidebar = {
       .sort((a, b) => b.created.localeCompare(a.created));
     const rows = shown.map((session) => shortRow(session, "id" in place && place.id === session.id));
     morph(sessions, rows.length > 0 ? rows : [h("li", { class: "note" }, "None yet")]);
-    build.hidden = !store.hosts.some(takesRepairs);
+    build.hidden = !store.hosts.some(allowsAsk);
     hostList.draw();
   },
 };
