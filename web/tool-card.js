@@ -8,8 +8,9 @@ import { visible } from "./wording.js";
 
 /** The most characters that are kept of a command that is still running. */
 const LIVE_OUTPUT = 200_000;
-/** Engines run each command in a shell of their own. */
-const IN_A_SHELL = /^\S*\/(?:ba|z)?sh -l?c (?:'([^']*)'|"([^"\\]*)"|([\w./-]+))$/;
+/** Engines run each command in the system's shell. Any other may be the agent's own, and is shown. */
+const IN_A_SHELL =
+  /^(?:\/usr|\/usr\/local|\/opt\/homebrew)?\/bin\/(?:ba|z|da)?sh -l?c (?:'([^']*)'|"([^"\\]*)"|([\w./-]+))$/;
 
 /** @type {(event: Row, id: string) => string} */
 export const toolKey = ({ turn, agent }, id) => `tool ${turn} ${agent} ${id}`;
