@@ -52,11 +52,7 @@ pub fn router(
         }
     }
     let unknown = async |uri: Uri| {
-        Problem::new(
-            404,
-            "not_found",
-            format!("there is no route {}; /openapi.json lists them", uri.path()),
-        )
+        Problem::not_found(format!("there is no route {}; /openapi.json lists them", uri.path()))
     };
     let misused = async |method: Method, uri: Uri| {
         Problem::new(405, "method_not_allowed", format!("{} does not take {method}", uri.path()))

@@ -44,8 +44,7 @@ impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T>
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {
         // What cannot be an id names nothing.
         let path = extract::Path::from_request_parts(parts, state).await;
-        path.map(|path| Self(path.0))
-            .map_err(|error| Problem::new(404, "not_found", error.body_text()))
+        path.map(|path| Self(path.0)).map_err(|error| Problem::not_found(error.body_text()))
     }
 }
 

@@ -40,9 +40,8 @@ use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use self::local::PolicyCheck;
-pub use self::policy::Policy;
 use self::{backend::Backend, local::Local};
+pub use self::{local::PolicyCheck, policy::Policy};
 use crate::{Error, Result, Service};
 
 /// Where a [`Server`] listens, and whom it lets in.

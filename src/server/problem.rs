@@ -33,6 +33,14 @@ impl Problem {
     pub fn forbidden(code: &str, message: impl Into<String>) -> Self {
         Self::new(403, code, message)
     }
+
+    pub fn not_found(message: impl Into<String>) -> Self {
+        Self::new(404, "not_found", message)
+    }
+
+    pub fn conflict(message: impl Into<String>) -> Self {
+        Self::new(409, "conflict", message)
+    }
 }
 
 impl From<Error> for Problem {

@@ -48,7 +48,7 @@ pub fn is_online(row: &Revisioned<Registration>) -> bool {
 }
 
 pub fn unknown(name: &str) -> Problem {
-    Problem::new(404, "not_found", format!("there is no host {name:?}; /v1/hosts lists them"))
+    Problem::not_found(format!("there is no host {name:?}; /v1/hosts lists them"))
 }
 
 fn describe(hosts: Vec<KnownHost>) -> Hosts {

@@ -267,5 +267,5 @@ impl Front {
 }
 
 fn taken(id: &SessionId) -> Problem {
-    Problem::new(409, "conflict", format!("there is already a session {:?}", id.as_str()))
+    Problem::conflict(format!("there is already a session {:?}", id.as_str()))
 }

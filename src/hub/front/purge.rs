@@ -83,11 +83,7 @@ impl Front {
         let hosts = self.known_hosts().await?;
         let host = hosts.iter().find(|host| host.name == name).ok_or_else(|| unknown(name))?;
         if host.is_online || self.bus.ping(name).await == Presence::Here {
-            return Err(Problem::new(
-                409,
-                "conflict",
-                format!("the host {name} is online; stop it first"),
-            ));
+            return Err(Problem::conflict(format!("the host {name} is online; stop it first")));
         }
         self.purge_subject(&self.commands, &layout::commands(name, ">")).await?;
         self.purge_subject(&self.events, &layout::events(name, ">")).await?;

@@ -80,14 +80,15 @@ impl Front {
     async fn find_fresh(&self, id: &SessionId) -> Reply<LocatedSession> {
         self.sessions.refresh().await?;
         self.sessions.read(|table| match table.find(id) {
-            Some(found) => Ok(found),
-            None if table.is_unreadable(id) => Err(Problem::new(
-                400,
-                "unsupported",
-                format!("this hub cannot read the record of session {id}; if its host runs a later turnwire, upgrade this hub"),
-            )),
-            None => table.find(&table.complete(id)?).ok_or_else(|| Problem::new(404, "not_found", format!("there is no session {id}"))),
-        })
+Some(found) => Ok(found),
+None if table.is_unreadable(id) => {
+let message = format!(
+"this hub cannot read the record of session {id}; if its host runs a later turnwire, upgrade this hub"
+);
+Err(Problem::new(400, "unsupported", message))
+}
+None => table.find(&table.complete(id)?).ok_or_else(|| Problem::not_found(format!("there is no session {id}"))),
+})
     }
 
     pub(super) async fn act(

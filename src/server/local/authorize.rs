@@ -32,7 +32,7 @@ impl Local {
         } = needs;
         if let Some(host) = host.filter(|host| *host != self.name) {
             let message = format!("there is no host {host:?}; this server is {:?}", self.name);
-            return Err(Problem::new(404, "not_found", message));
+            return Err(Problem::not_found(message));
         }
         for what in privileges {
             self.policy.require(Posture::Ask, what)?;
@@ -78,7 +78,7 @@ impl Local {
         match kind {
             Some(SessionKind::Repair) if !info.is_repair => {
                 let message = format!("session {} is not a repair", info.id);
-                return Err(Problem::new(404, "not_found", message));
+                return Err(Problem::not_found(message));
             }
             Some(SessionKind::Conversation) if info.is_repair => {
                 return Err(Problem::invalid("a repair's settings are fixed"));

@@ -71,11 +71,9 @@ impl Local {
     pub(super) async fn install(&self, engine: &Family, consent: Installation) -> Reply<Engines> {
         let command = self.install_command(engine)?;
         if consent.command != command {
-            return Err(Problem::new(
-                409,
-                "conflict",
-                format!("nothing was installed, because the command would be: {command}"),
-            ));
+            return Err(Problem::conflict(format!(
+                "nothing was installed, because the command would be: {command}"
+            )));
         }
         let _alone = self.installing.lock().await;
         self.service.install(engine, InstallScope::DataDir).await?;

@@ -50,9 +50,7 @@ impl Logins {
     }
 
     async fn find(&self, engine: &Family) -> Reply<Login> {
-        let none = || {
-            Problem::new(404, "not_found", format!("this server has started no login to {engine}"))
-        };
+        let none = || Problem::not_found(format!("this server has started no login to {engine}"));
         self.0.lock().await.get(engine).cloned().ok_or_else(none)
     }
 }

@@ -114,7 +114,7 @@ impl Local {
         Ok(match call {
             ApiCall::Hosts => to_value(Hosts { hosts: vec![self.describe()?] }),
             ApiCall::ForgetHost(_) => {
-                return Err(Problem::new(409, "conflict", "this host is the server itself"));
+                return Err(Problem::conflict("this host is the server itself"));
             }
             ApiCall::Engines(_) => to_value(Engines { engines: self.engines()? }),
             ApiCall::Models(engine, _) => {

@@ -110,7 +110,7 @@ impl Local {
                 "session {id} is at work in {}; at --max-posture workspace-write, sessions whose folders are nested take turns",
                 folder.display()
             );
-            return Err(Problem::new(409, "conflict", message));
+            return Err(Problem::conflict(message));
         }
         session.release().await;
         Ok(())

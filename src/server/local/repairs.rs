@@ -97,11 +97,7 @@ impl Local {
         if let Some(id) = &new.id
             && self.service.session(id).await.is_ok()
         {
-            return Err(Problem::new(
-                409,
-                "conflict",
-                format!("there is already a repair or session {id}"),
-            ));
+            return Err(Problem::conflict(format!("there is already a repair or session {id}")));
         }
         let is_detached = new.detached == Some(true);
         let run = self.plan(new).await?.start().await?;
