@@ -3,7 +3,7 @@
 use std::{fmt::Display, time::Duration};
 
 use async_nats::{
-    Client, Request, RequestErrorKind,
+    Client, Request, RequestErrorKind, Subscriber,
     connection::State,
     jetstream::{
         self, kv,
@@ -83,6 +83,10 @@ impl Bus {
             self.jetstream.send_publish(subject.to_owned(), message.clone()).await?.await
         };
         self.patiently("store a message", send).await.map(drop)
+    }
+
+    pub async fn subscribe(&self, subject: String) -> Result<Subscriber> {
+        self.client.subscribe(subject).await.map_err(|error| unavailable("subscribe", error))
     }
 
     pub async fn stream(&self, name: &str) -> Result<Stream> {

@@ -21,7 +21,6 @@ use super::{
 use crate::{
     FeedFilter, Result,
     hub::{
-        bus::unavailable,
         layout::{self, Address},
         records::{Batch, SessionRecord},
     },
@@ -61,12 +60,7 @@ struct HubFeed {
 }
 
 pub async fn open(front: Arc<Front>, filter: FeedFilter, after: Option<String>) -> Reply<OpenFeed> {
-    let notices = front
-        .bus
-        .client
-        .subscribe(layout::ALL_STORED)
-        .await
-        .map_err(|error| unavailable("subscribe", error))?;
+    let notices = front.bus.subscribe(layout::ALL_STORED.into()).await?;
     let (last, ()) = tokio::try_join!(front.last_place(), front.sessions.refresh())?;
     let end =
         HubCursor { place: last, seq: 0, revision: front.sessions.read(|table| table.revision) };

@@ -142,12 +142,7 @@ impl Front {
             })?;
         let (id, reply_to) = (random(), self.bus.client.new_inbox());
         let body = self.bus.objects(host).pack(format!("{object_prefix}call-{id}"), call).await?;
-        let replies = self
-            .bus
-            .client
-            .subscribe(reply_to.clone())
-            .await
-            .map_err(|error| unavailable("subscribe", error))?;
+        let replies = self.bus.subscribe(reply_to.clone()).await?;
         let order = HostOrder {
             ticket: Ticket { id, reply_to, object_prefix: object_prefix.into(), prompt },
             call: body,

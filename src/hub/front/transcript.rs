@@ -15,7 +15,7 @@ use tokio::{sync::watch, time::timeout};
 use super::{Front, sessions::LocatedSession};
 use crate::{
     Error, ErrorKind, Event, Payload, Result, TurnId,
-    hub::{bus::unavailable, layout::Address, records::Batch},
+    hub::{layout::Address, records::Batch},
     server::{backend::Following, problem::Problem, replies::TurnDetail},
     store::is_full_page,
 };
@@ -102,13 +102,7 @@ impl Transcript {
     }
 
     pub async fn follow(self, after: u64) -> Result<Following> {
-        let news = self
-            .front
-            .bus
-            .client
-            .subscribe(self.address.stored(&self.epoch))
-            .await
-            .map_err(|error| unavailable("subscribe", error))?;
+        let news = self.front.bus.subscribe(self.address.stored(&self.epoch)).await?;
         let events = stream::try_unfold(
             (self.reader(after).await?, newest_of(news)),
             async |(mut reader, mut news)| {

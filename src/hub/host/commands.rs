@@ -19,7 +19,7 @@ use super::{Membership, under_way::Begun};
 use crate::{
     ErrorKind, Result, SessionId, TurnId, TurnResult, TurnStatus,
     hub::{
-        bus::{PAUSE, REQUEST, encode, unavailable},
+        bus::{PAUSE, REQUEST, encode},
         layout,
         records::{DONE, HostOrder, Reminder, Ticket},
     },
@@ -67,11 +67,7 @@ impl Membership {
         };
         let create = || bus.jetstream.create_consumer_on_stream(config.clone(), layout::COMMANDS);
         let consumer = bus.patiently("set up the host's consumer", create).await?;
-        let calls = bus
-            .client
-            .subscribe(layout::calls(name))
-            .await
-            .map_err(|error| unavailable("subscribe", error))?;
+        let calls = bus.subscribe(layout::calls(name)).await?;
         Ok(OrderIntake { consumer, calls })
     }
 
@@ -133,7 +129,7 @@ impl Membership {
         if let Ok(HostOrder { ticket, call }) = serde_json::from_slice(&message.payload)
             && let Some(_begun) = self.context.under_way.begin(&ticket.id)
         {
-            let objects = self.context.bus.objects(self.context.name());
+            let objects = self.context.objects();
             let opened = objects.open(&call).await;
             objects.discard(&call).await;
             let outcome = self.call(opened.map_err(Problem::from)).await;
@@ -159,8 +155,7 @@ impl Membership {
         if self.context.store(move |db| db.has_taken(&id)).await? {
             return Ok(());
         }
-        let call = match self.context.bus.objects(self.context.name()).open::<ApiCall>(&body).await
-        {
+        let call = match self.context.objects().open::<ApiCall>(&body).await {
             Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
             call => call.map_err(Problem::from),
         };
@@ -176,9 +171,7 @@ impl Membership {
                 drop(begun);
             });
         }
-        self.context.tasks.spawn(async move {
-            host.context.bus.objects(host.context.name()).discard(&body).await
-        });
+        self.context.tasks.spawn(async move { host.context.objects().discard(&body).await });
         Ok(())
     }
 
@@ -282,9 +275,8 @@ impl Membership {
         if let Err(Problem { status, code, .. }) = outcome {
             log_refused(None, None, *status, code);
         }
-        let (bus, name) =
-            (&self.context.bus, format!("{}reply-{}", ticket.object_prefix, ticket.id));
-        let objects = bus.objects(self.context.name());
+        let (bus, objects) = (&self.context.bus, self.context.objects());
+        let name = format!("{}reply-{}", ticket.object_prefix, ticket.id);
         let Ok(body) = objects.pack(name, outcome).await else { return false };
         let request = Request::new().payload(encode(&body)).timeout(Some(REQUEST));
         let is_heard = bus.client.send_request(ticket.reply_to.clone(), request).await.is_ok();

@@ -161,8 +161,7 @@ impl Mirror {
         if lock(&self.shown).remove(&address.number).as_ref() != Some(&summary) {
             let pending = self
                 .context
-                .bus
-                .objects(&address.host)
+                .objects()
                 .pack(address.object_prefix() + "pending", &summary.1)
                 .await?;
             self.put(
@@ -200,7 +199,7 @@ impl Mirror {
             let name = format!("{prefix}{}-{}-{}", self.epoch, first.seq(), last.seq());
             let batch = Batch {
                 last_seq: last.seq(),
-                events: bus.objects(&address.host).pack(name.clone(), &events).await?,
+                events: self.context.objects().pack(name.clone(), &events).await?,
             };
             bus.publish(&address.events(&self.epoch), &name, &batch).await?;
             cursor.seq = batch.last_seq;

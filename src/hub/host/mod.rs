@@ -18,12 +18,12 @@ use super::{
     Nats,
     bus::Bus,
     layout,
+    message_body::Objects,
     records::{HEARTBEAT, HostPhase},
 };
 use crate::{
     Error, ErrorKind, Result, Service,
-    plumbing::private_file,
-    plumbing::random,
+    plumbing::{private_file, random},
     server::{Policy, local::Local},
     store::Db,
 };
@@ -119,6 +119,10 @@ struct HostContext {
 impl HostContext {
     fn name(&self) -> &str {
         &self.settings.name
+    }
+
+    fn objects(&self) -> Objects<'_> {
+        self.bus.objects(self.name())
     }
 
     fn enter(&self, phase: HostPhase) {
