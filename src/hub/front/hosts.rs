@@ -43,7 +43,7 @@ pub struct Load {
     pub sessions: usize,
 }
 
-pub fn is_online(row: &Revisioned<Registration>) -> bool {
+fn is_online(row: &Revisioned<Registration>) -> bool {
     row.value.phase != HostPhase::Stopped && row.age() < AWAY_AFTER
 }
 
@@ -71,9 +71,19 @@ fn describe(hosts: Vec<KnownHost>) -> Hosts {
 }
 
 impl Front {
-    pub(super) async fn known_hosts(&self) -> Reply<Vec<KnownHost>> {
+    async fn known_hosts(&self) -> Reply<Vec<KnownHost>> {
         tokio::try_join!(self.hosts.refresh(), self.sessions.refresh())?;
         Ok(self.hosts_in_memory())
+    }
+
+    /// The host that a caller has named, or else all.
+    pub(super) async fn chosen_hosts(&self, name: Option<&str>) -> Reply<Vec<KnownHost>> {
+        let mut hosts = self.known_hosts().await?;
+        if let Some(name) = name {
+            hosts.retain(|host| host.name == name);
+            hosts.first().ok_or_else(|| unknown(name))?;
+        }
+        Ok(hosts)
     }
 
     fn hosts_in_memory(&self) -> Vec<KnownHost> {
@@ -119,11 +129,7 @@ impl Front {
 
     /// With no host named, each engine is described by the first online host that has it installed.
     pub(super) async fn engines(&self, place: Where) -> Reply<Engines> {
-        let mut hosts = self.known_hosts().await?;
-        if let Some(name) = &place.host {
-            hosts.retain(|host| host.name == *name);
-            hosts.first().ok_or_else(|| unknown(name))?;
-        }
+        let mut hosts = self.chosen_hosts(place.host.as_deref()).await?;
         hosts.sort_by_key(|host| !host.is_online);
         let mut engines: Vec<&Verbatim<EngineDetail>> = Vec::new();
         for host in &hosts {

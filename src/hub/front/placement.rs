@@ -10,11 +10,7 @@ use std::{
 use async_nats::jetstream::kv;
 use serde_json::Value;
 
-use super::{
-    Front,
-    hosts::{KnownHost, unknown},
-    orders::away,
-};
+use super::{Front, hosts::KnownHost, orders::away};
 use crate::{
     SessionId,
     hub::{
@@ -81,12 +77,6 @@ impl<'a> HostNeeds<'a> {
     /// Guesses whether the host's policy allows the call, in order to choose among hosts. The host makes
     /// the real check.
     fn check_policy(&self, KnownHost { registration: host, .. }: &KnownHost) -> Reply<()> {
-        let too_narrow = || {
-            Err(Problem::forbidden(
-                "posture_not_allowed",
-                format!("does not offer that with --max-posture {}", host.max_posture),
-            ))
-        };
         if let Some(folder) = self.folder.filter(|folder| folder.has_root())
             && !host.allow.iter().any(|allowed| folder.starts_with(allowed))
         {
@@ -120,7 +110,8 @@ impl<'a> HostNeeds<'a> {
         if !postures.any(|offered| {
             self.needs.posture.is_none_or(|posture| offered["posture"] == posture.as_str())
         }) {
-            too_narrow()
+            let message = format!("does not offer that with --max-posture {}", host.max_posture);
+            Err(Problem::forbidden("posture_not_allowed", message))
         } else if engine["installed"] != true {
             Err(Problem::new(424, "engine_missing", format!("has not installed {family}")))
         } else {
@@ -130,11 +121,8 @@ impl<'a> HostNeeds<'a> {
 
     /// The hosts that fit, at least one. If none seems to allow the folder, they are given all the same,
     /// with the error to report if they all refuse.
-    fn fitting(mut self, mut hosts: Vec<KnownHost>) -> Reply<(Vec<KnownHost>, Option<Problem>)> {
-        if let Some(name) = self.needs.host {
-            hosts.retain(|host| host.name == *name);
-            hosts.first().ok_or_else(|| unknown(name))?;
-        }
+    async fn fitting(mut self, front: &Front) -> Reply<(Vec<KnownHost>, Option<Problem>)> {
+        let mut hosts = front.chosen_hosts(self.needs.host).await?;
         let misfits = Vec::from_iter(
             hosts.iter().filter_map(|host| Some((host.name.clone(), self.check(host).err()?))),
         );
@@ -171,7 +159,7 @@ fn none_fits(misfits: &[(String, Problem)]) -> Problem {
 
 impl Front {
     pub(super) async fn forward(&self, call: ApiCall) -> Reply<Value> {
-        let (hosts, doubt) = HostNeeds::of(&call).fitting(self.known_hosts().await?)?;
+        let (hosts, doubt) = HostNeeds::of(&call).fitting(self).await?;
         match &hosts[..] {
             [host, others @ ..] if others.is_empty() || matches!(call, ApiCall::Models(..)) => {
                 self.order(&host.name, "", &call).await
@@ -184,7 +172,7 @@ impl Front {
 
     /// Makes a session or a repair.
     pub(super) async fn place(&self, mut call: ApiCall) -> Reply<Value> {
-        let (mut hosts, doubt) = HostNeeds::of(&call).fitting(self.known_hosts().await?)?;
+        let (mut hosts, doubt) = HostNeeds::of(&call).fitting(self).await?;
         let id = match &mut call {
             ApiCall::Create(new) => {
                 new.labels = None;

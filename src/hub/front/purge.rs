@@ -6,7 +6,7 @@ use async_nats::jetstream::{kv::PurgeErrorKind, stream::Stream};
 use serde_json::Value;
 use tokio::time::sleep;
 
-use super::{Front, hosts::unknown};
+use super::Front;
 use crate::{
     Result, SessionId,
     hub::{
@@ -80,9 +80,8 @@ impl Front {
 
     /// Frees the name of a host that is away, and drops its sessions and the prompts that wait for it.
     pub(super) async fn forget_host(&self, name: &str) -> Reply<Value> {
-        let hosts = self.known_hosts().await?;
-        let host = hosts.iter().find(|host| host.name == name).ok_or_else(|| unknown(name))?;
-        if host.is_online || self.bus.ping(name).await == Presence::Here {
+        let is_online = self.chosen_hosts(Some(name)).await?.iter().any(|host| host.is_online);
+        if is_online || self.bus.ping(name).await == Presence::Here {
             return Err(Problem::conflict(format!("the host {name} is online; stop it first")));
         }
         self.purge_subject(&self.commands, &layout::commands(name, ">")).await?;
@@ -95,7 +94,7 @@ impl Front {
             table.rows.keys().chain(&table.unreadable).filter(is_its).cloned().collect()
         });
         for key in keys {
-            self.remove_key(&key).await?;
+            self.bus.patiently("remove a session", || self.sessions.bucket.purge(&key)).await?;
         }
         // Either may be missing.
         let _ = self.commands.delete_consumer(name).await;
@@ -110,9 +109,5 @@ impl Front {
             .patiently("purge messages", || stream.purge().filter(subject).into_future())
             .await
             .map(drop)
-    }
-
-    async fn remove_key(&self, key: &str) -> Result<()> {
-        self.bus.patiently("remove a session", || self.sessions.bucket.purge(key)).await
     }
 }

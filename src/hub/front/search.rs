@@ -5,7 +5,6 @@ use serde::Deserialize;
 
 use super::{
     Front,
-    hosts::unknown,
     lists::{Place, cursor, place, read_cursor},
 };
 use crate::{
@@ -27,13 +26,8 @@ struct HostsPage {
 impl Front {
     pub(super) async fn search(&self, page: SessionPage) -> Reply<Sessions> {
         let (limit, (after, _)) = (page_length(page.limit, LIST_PAGE)?, read_cursor(&page.after)?);
-        let (hosts, ()) =
-            tokio::try_join!(self.known_hosts(), async { Ok(self.sessions.refresh().await?) })?;
-        let is_chosen = |name: &String| page.host.as_ref().is_none_or(|host| host == name);
-        let hosts = Vec::from_iter(hosts.into_iter().map(|host| host.name).filter(is_chosen));
-        if let Some(host) = page.host.as_ref().filter(|_| hosts.is_empty()) {
-            return Err(unknown(host));
-        }
+        let hosts = self.chosen_hosts(page.host.as_deref()).await?;
+        let hosts = Vec::from_iter(hosts.into_iter().map(|host| host.name));
         let pages = join_all(hosts.iter().map(|host| self.search_host(host, &page, after))).await;
         let (mut sessions, mut unsearched, mut has_more) = (Vec::new(), Vec::new(), false);
         for (host, found) in hosts.iter().zip(pages) {
