@@ -202,11 +202,10 @@ impl Backend for Local {
 
     fn feed(&self, filter: FeedFilter, after: Option<String>) -> BoxFuture<'_, Reply<OpenFeed>> {
         Box::pin(async move {
-            let filter = after
-                .map(|after| after.parse())
-                .transpose()?
-                .into_iter()
-                .fold(filter, FeedFilter::after);
+            let filter = match after {
+                Some(cursor) => filter.after(cursor.parse()?),
+                None => filter,
+            };
             let feed = self
                 .service
                 .feed(self.policy.folders.iter().fold(filter, FeedFilter::under))

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Instant};
 
 use indexmap::IndexSet;
 use turnwire::{
-    EngineInfo, Fork, Listing, Mode, Posture, Prompt, ReviewTarget, Rewind, SessionInfo, WhichTurn,
+    Fork, Listing, Mode, Posture, Prompt, ReviewTarget, Rewind, SessionInfo, WhichTurn,
 };
 
 use super::{Chat, printer};
@@ -14,6 +14,7 @@ use crate::{
     render::diff_line,
     select, spec,
     terminal::{BOLD, DIM, labelled, paint, visible},
+    work,
 };
 
 const LISTED_SESSIONS: usize = 20;
@@ -77,8 +78,8 @@ impl Chat<'_> {
             "/rewind" => drop(self.session()?.rewind(rewind(rest)?).await?),
             "/fork" => {
                 let at: Option<WhichTurn> = argument.map(str::parse).transpose()?;
-                let (parent, fork) =
-                    (self.session()?.id().clone(), at.into_iter().fold(Fork::new(), Fork::at));
+                let parent = self.session()?.id().clone();
+                let fork = at.map_or_else(Fork::new, |turn| Fork::new().at(turn));
                 let fork = self.session()?.fork_with(fork).await?;
                 let id = fork.id().clone();
                 self.enter(fork, 0).await?;
@@ -163,10 +164,7 @@ impl Chat<'_> {
 
     async fn diff(&mut self, turn: Option<WhichTurn>) -> Outcome<()> {
         let session = self.session()?.clone();
-        let diff = match turn {
-            Some(turn) => session.turn_diff(turn).await?,
-            None => session.diff().await?,
-        };
+        let diff = work::diff(&session, turn).await?;
         self.list(diff.diff.lines().take(DIFF_LINES).map(diff_line), "no file was changed");
         if diff.diff.lines().nth(DIFF_LINES).is_some() {
             self.hint(&format!("… `turnwire diff {}` has the rest", session.id()));
@@ -244,7 +242,7 @@ impl Chat<'_> {
     }
 
     async fn posture(&mut self, wanted: Option<Posture>) -> Outcome<()> {
-        let offered = self.engine()?.postures;
+        let offered = select::engine(self.service, &self.status.engine)?.postures;
         let names = Vec::from_iter(offered.iter().map(|offer| offer.posture.as_str())).join(", ");
         let Some(posture) = wanted else {
             self.hint(&format!("it is {}; there is: {names}", self.status.posture));
@@ -264,21 +262,13 @@ impl Chat<'_> {
         Ok(())
     }
 
-    fn engine(&self) -> Outcome<EngineInfo> {
-        let found =
-            self.service.engines().into_iter().find(|info| info.engine == self.status.engine);
-        found.ok_or_else(|| Failure::usage(format!("there is no engine {}", self.status.engine)))
-    }
-
     /// A setting that the engine lacks would have each later message refused.
     fn require(&self, ability: &str, what: &str) -> Outcome<()> {
-        let refusal = || Failure::usage(format!("{} does not support {what}", self.status.engine));
-        self.engine()?
-            .abilities
-            .iter()
-            .any(|other| other == ability)
-            .then_some(())
-            .ok_or_else(refusal)
+        let info = select::engine(self.service, &self.status.engine)?;
+        if info.abilities.iter().any(|other| other == ability) {
+            return Ok(());
+        }
+        Err(Failure::usage(format!("{} does not support {what}", info.engine)))
     }
 }
 

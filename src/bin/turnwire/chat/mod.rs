@@ -301,7 +301,7 @@ impl Chat<'_> {
             .mode(mode)
             .approve(self.args.approve);
         if mode == Mode::Queue {
-            prompt = self.args.session.unattended.budget.into_iter().fold(prompt, Prompt::budget);
+            prompt = self.args.session.with_budget(prompt);
             if let Some(model) = &self.model {
                 prompt = prompt.model(model);
             }
