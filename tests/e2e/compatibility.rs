@@ -15,7 +15,10 @@ use crate::{
 };
 
 cases! {
-    NEWEST: [a_store_of_format_1_opens_whole_and_runs_its_queued_prompt]
+    NEWEST: [
+        a_store_of_format_1_opens_whole_and_runs_its_queued_prompt,
+        a_store_of_format_2_opens_whole_and_runs_its_queued_prompt,
+    ]
     STAND_IN: [
         a_repairs_copies_of_format_1_are_restored,
         help_is_as_reviewed,
@@ -28,10 +31,11 @@ fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
 }
 
-async fn a_store_of_format_1_opens_whole_and_runs_its_queued_prompt(lab: &Lab) {
-    fs::create_dir(lab.outside("data")).unwrap();
-    fs::copy(fixture("format-1/store.sqlite"), lab.outside("data/store.sqlite")).unwrap();
-    let read = |name: &str| fs::read_to_string(fixture("format-1").join(name)).unwrap();
+/// Makes a copy of the fixture the lab's data folder, and checks that it lists and logs what its release did.
+async fn open_whole(lab: &Lab, format: &str, parts: &str) {
+    let (kept, data) = (fixture(format), lab.outside("data"));
+    lab.shell(&format!("mkdir {data:?} && cd {kept:?} && cp -R {parts} {data:?}")).await.exits(0);
+    let read = |name: &str| fs::read_to_string(kept.join(name)).unwrap();
     let (listed, released): (_, Vec<Value>) = (
         lab.cli(&["sessions", "--json"]).await.exits(0).json(),
         serde_json::from_str(&read("sessions.json")).unwrap(),
@@ -47,7 +51,10 @@ async fn a_store_of_format_1_opens_whole_and_runs_its_queued_prompt(lab: &Lab) {
         logs += &lab.cli(&["log", "--json", session["id"].as_str().unwrap()]).await.exits(0).stdout;
     }
     assert_eq!(logs, read("log.jsonl"));
+}
 
+async fn a_store_of_format_1_opens_whole_and_runs_its_queued_prompt(lab: &Lab) {
+    open_whole(lab, "format-1", "store.sqlite").await;
     assert_eq!(lab.cli(&["run", "--resume", "queued"]).await.exits(0).stdout, "it has waited\n");
     let request = lab.model().requests().remove(0);
     assert_eq!((request.media().len(), &request.body()["reasoning"]["effort"]), (1, &json!("low")));
@@ -59,6 +66,25 @@ async fn a_store_of_format_1_opens_whole_and_runs_its_queued_prompt(lab: &Lab) {
             .stderr,
         "different prompt",
     );
+}
+
+async fn a_store_of_format_2_opens_whole_and_runs_its_queued_prompt(lab: &Lab) {
+    const EDITED: &str = "s_7cc5195d2a1ebe902e47";
+    const QUEUED: &str = "s_23ef19d0338ca2d36e3d";
+
+    open_whole(lab, "format-2", "store.sqlite checkpoints").await;
+    let edits = fs::read_to_string(fixture("format-2/edits.diff")).unwrap();
+    assert_eq!(lab.cli(&["diff", EDITED]).await.exits(0).stdout, edits);
+    for filter in [["--search", "walrus"], ["--meta", "team=web"]] {
+        let found = lab.cli(&[&["sessions", "--json"], &filter[..]].concat()).await.exits(0).json();
+        let ids = Vec::from_iter(found.as_array().unwrap().iter().map(|session| &session["id"]));
+        assert!(ids.contains(&&json!(EDITED)) && !ids.contains(&&json!(QUEUED)), "{found}");
+    }
+
+    assert_eq!(lab.cli(&["run", "--resume", QUEUED]).await.exits(0).stdout, "it has waited\n");
+    assert_has(lab.model().requests()[0].body(), "Be terse.");
+    let reused = lab.cli(&["run", "--resume", QUEUED, "--key", "ticket-42", "other"]).await;
+    assert_has(reused.exits(2).stderr, "different prompt");
 }
 
 /// The first attempt makes every kind of change. The second is killed, and leaves its snapshot.
