@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use turnwire::{Event, Payload};
+use turnwire::{Config, Event, Payload};
 
 use crate::{
     repair::project::SHELL,
@@ -73,6 +73,11 @@ async fn a_store_of_format_2_opens_whole_and_runs_its_queued_prompt(lab: &Lab) {
     const QUEUED: &str = "s_23ef19d0338ca2d36e3d";
 
     open_whole(lab, "format-2", "store.sqlite checkpoints").await;
+    // The project was not kept, so the session moves to another repository.
+    lab.project(&SHELL).await;
+    let service = lab.open(Config::new(lab.outside("data"))).await;
+    let edited = service.session(&EDITED.parse().unwrap()).await.unwrap();
+    edited.amend(|spec| spec.cwd(lab.inside(""))).await.unwrap();
     let edits = fs::read_to_string(fixture("format-2/edits.diff")).unwrap();
     assert_eq!(lab.cli(&["diff", EDITED]).await.exits(0).stdout, edits);
     for filter in [["--search", "walrus"], ["--meta", "team=web"]] {

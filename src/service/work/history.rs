@@ -70,9 +70,12 @@ impl History {
                 "these turns worked in more than one repository, the later ones in {}; take those by themselves",
                 other.display()
             ))),
-            None if let Some(root) = first.as_ref().filter(|root| !root.exists()) => Err(
-                Error::invalid(format!("these turns worked in {}, which has gone", root.display())),
-            ),
+            None if let Some(root) = first.as_ref().filter(|root| !root.exists()) => {
+                Err(Error::invalid(format!(
+                    "these turns worked in {}, which has gone; if it has moved, resume the session in its new place first",
+                    root.display()
+                )))
+            }
             None => Ok(first),
         }
     }
