@@ -129,6 +129,8 @@ impl Session {
                 None => (memory.fork_of, memory.fork_point),
             };
             let Memory { used, last_taken, receipts, defaults, note, .. } = memory;
+            // The copy has what the engine keeps of one turn's options, and must undo that too.
+            let (is_planning, had_other_model) = (memory.is_planning, memory.had_other_model);
             Ok(match fork_of {
                 None => Memory::default(),
                 fork_of => Memory {
@@ -139,6 +141,8 @@ impl Session {
                     receipts,
                     defaults,
                     note,
+                    is_planning,
+                    had_other_model,
                     ..Memory::default()
                 },
             })
