@@ -17,7 +17,7 @@ use super::{
     work::blocking,
 };
 use crate::{
-    Error, McpServer, McpStatus, Result, SessionSpec, Skill,
+    Error, ErrorKind, McpServer, McpStatus, Result, SessionSpec, SessionStatus, Skill,
     plumbing::children,
     vocabulary::{Content, Part},
     wire::{self, codex::params::Call},
@@ -57,8 +57,21 @@ impl Session {
     }
 
     /// How its MCP servers stand. This opens its conversation, so this process must be able to own it.
+    ///
+    /// It is a [`Conflict`](ErrorKind::Conflict) if that would send prompts that a restart left queued.
     pub async fn mcp_servers(&self) -> Result<Vec<McpServer>> {
         self.require(Ability::McpServers).await?;
+        let info = self.info().await?;
+        if info.status == SessionStatus::Queued
+            && info.held.is_none()
+            && self.shared.actors.find(self.session.key).is_none()
+        {
+            let message = format!(
+                "session {} has queued prompts, which opening it would send; run them or stop it first",
+                self.id()
+            );
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
         self.request(None).await?;
         let (info, deadline) = (self.info().await?, Instant::now() + SERVER_PATIENCE);
         let (call, read): (_, fn(&str) -> _) = match self.shared.config.row(&info.engine)?.protocol
