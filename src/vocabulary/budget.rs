@@ -156,8 +156,11 @@ pub(super) mod seconds {
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Duration>, D::Error> {
-        let time =
-            |seconds: f64| Duration::from_secs_f64(seconds.clamp(0.0, Limits::NEVER.as_secs_f64()));
+        let time = |seconds: f64| {
+            let seconds = seconds.clamp(0.0, Limits::NEVER.as_secs_f64());
+            // TOML and YAML have a NaN, which no clamp removes.
+            Duration::try_from_secs_f64(seconds).unwrap_or_default()
+        };
         Ok(Option::deserialize(json)?.map(time))
     }
 }
