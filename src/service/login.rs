@@ -114,10 +114,7 @@ impl Service {
     /// itself. A queue that no process is running still waits for one.
     pub async fn proceed_after_login(&self, family: &Family) -> Result<()> {
         self.shared.pool.stop_sharing();
-        for info in self
-            .sessions(Listing::newest(usize::MAX).unfinished().status(StatusFilter::Held))
-            .await?
-        {
+        for info in self.sessions(Listing::newest(usize::MAX).status(StatusFilter::Held)).await? {
             if info.engine == *family && info.held.is_some_and(|hold| hold.code == "logged_out") {
                 match async { lift_hold(&self.session(&info.id).await?).await }.await {
                     Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),

@@ -51,6 +51,7 @@ fn conditions(listing: &Listing) -> Result<Vec<(String, Vec<Value>)>> {
         all.push((newest("session", "asks WHERE true"), Vec::new()));
     }
     if listing.is_unfinished
+        || status == Some(StatusFilter::Held)
         || matches!(status, Some(StatusFilter::Now(SessionStatus::Queued | SessionStatus::Running)))
     {
         all.push((newest("session", "turns WHERE result_seq IS NULL"), Vec::new()));
