@@ -39,7 +39,9 @@ pub fn search_path(environment: &Environment, own: Option<PathBuf>) -> Vec<PathB
 
 /// `program` is a name to search for, or a path.
 pub fn find(program: impl AsRef<OsStr>, folders: &[PathBuf]) -> Option<PathBuf> {
-    let path = std::env::join_paths(folders.iter().filter(|folder| folder.is_dir())).ok();
+    // One name with the list's separator in it would make the whole list fail.
+    let is_usable = |folder: &&PathBuf| folder.is_dir() && std::env::join_paths([folder]).is_ok();
+    let path = std::env::join_paths(folders.iter().filter(is_usable)).ok();
     which::which_in(program, path, std::env::current_dir().unwrap_or_default()).ok()
 }
 
