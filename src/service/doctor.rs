@@ -280,12 +280,18 @@ async fn examine_server(
         let listing = lease.call(Call::read_directory(&folder)).await.unwrap_or_default();
         rules.extend(reply::rule_files(&folder, &listing));
     }
-    diagnosis.checks.push(if rules.is_empty() { Check { name: "rules", status: Health::Ok, detail: "there are no allow rules".into(), cure: None } } else { Check {
-        name: "rules",
-        status: Health::Warning,
-        detail: format!("a command that matches an allow rule runs outside the sandbox in every posture: {}", rules.join(", ")),
-        cure: Some("remove the rules that you do not want, or give sessions a CODEX_HOME of their own".into()),
-    } });
+    let (status, detail, cure) = if rules.is_empty() {
+        (Health::Ok, "there are no allow rules".into(), None)
+    } else {
+        let detail = format!(
+            "a command that matches an allow rule runs outside the sandbox in every posture: {}",
+            rules.join(", ")
+        );
+        let cure =
+            "remove the rules that you do not want, or give sessions a CODEX_HOME of their own";
+        (Health::Warning, detail, Some(cure.into()))
+    };
+    diagnosis.checks.push(Check { name: "rules", status, detail, cure });
     Some(())
 }
 

@@ -135,9 +135,7 @@ pub fn spec(mut spec: SessionSpec, config: &Config) -> Result<SessionSpec> {
     let added = spec.add_dirs.iter().map(|folder| engines_folder(folder, &spec));
     spec.add_dirs = Vec::from_iter(added.collect::<Result<BTreeSet<_>>>()?);
     if let Some(profile) = &spec.profile {
-        if profile.is_empty()
-            || !profile.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
-        {
+        if !profile.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
             return Err(Error::invalid("a profile's name has only letters, digits, `-` and `_`"));
         } else if spec.connect.is_some() {
             return Err(Error::new(
