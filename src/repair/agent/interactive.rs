@@ -46,6 +46,7 @@ pub async fn run(
         calls: OpenCalls::default(),
         speech: HashMap::new(),
         total: None,
+        counted: Usage::default(),
     };
     let (mut prompt, mut time_left) = (Some(prompt), job.service.limits().repair_agent);
     let mut next_survey = Instant::now() + SURVEY_INTERVAL;
@@ -121,6 +122,8 @@ struct Relay<'a> {
     /// The deltas of each open message, because some agents never send it whole.
     speech: HashMap<String, String>,
     total: Option<Usage>,
+    /// What the agent has reported call by call, without its sub-agents.
+    counted: Usage,
 }
 
 impl Relay<'_> {
@@ -133,6 +136,7 @@ impl Relay<'_> {
                 self.note(&mut activity);
                 if agent.is_none() {
                     self.calls.note(&activity);
+                    activity = self.count(activity);
                 }
                 self.reporter.relay(self.prefix, agent, activity).await;
             }
@@ -164,6 +168,20 @@ impl Relay<'_> {
             _ => {}
         }
         None
+    }
+
+    /// The figure for a whole turn would replace those of earlier attempts, so only what it adds is passed on.
+    fn count(&mut self, activity: Activity) -> Activity {
+        let call = match activity {
+            Activity::Used(call) => call,
+            Activity::UsedInAll(mut all) => {
+                all.usage = all.usage.since(self.counted);
+                all
+            }
+            other => return other,
+        };
+        self.counted = self.counted.plus(call.usage);
+        Activity::Used(call)
     }
 
     fn note(&mut self, activity: &mut Activity) {

@@ -120,6 +120,7 @@ async fn an_interactive_repair_brings_approvals_to_the_user(lab: &Lab) {
     let mut deciders = unasked.each("approval_resolved", "by");
     deciders.dedup();
     assert_eq!(deciders, ["policy"]);
+    assert!(unasked.one("usage")["total_tokens"].as_u64() > Some(0));
 }
 
 async fn opencode_may_only_edit_unless_it_is_auto_approved(lab: &Lab) {
