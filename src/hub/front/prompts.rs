@@ -61,7 +61,9 @@ impl Front {
     ) -> Reply<()> {
         let (host, id) = (&address.host, &address.id);
         if prompt.text.as_deref().unwrap_or_default().trim().is_empty()
-            && prompt.attachments.iter().flatten().next().is_none()
+            && prompt.attachments.as_ref().is_none_or(Vec::is_empty)
+            && prompt.skills.as_ref().is_none_or(Vec::is_empty)
+            && prompt.review.is_none()
         {
             return Err(Error::invalid("the prompt is empty").into());
         }

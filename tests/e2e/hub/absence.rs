@@ -124,6 +124,9 @@ async fn a_waiting_prompt_that_the_host_refuses_gets_its_ending(lab: &Lab) {
     let prompts = format!("{session}/prompts");
     hub.post(&prompts, json!({"text": "more"})).await.refuses(429, "queue_full", "queued_prompts");
     hub.post(&prompts, json!({"text": " "})).await.refuses(400, "invalid_input", "empty");
+    for textless in [json!({"review": "uncommitted"}), json!({"skills": ["tidy"]})] {
+        hub.post(&prompts, textless).await.refuses(429, "queue_full", "queued_prompts");
+    }
 
     let host = lab.host(&url, "a", &limits).await;
     assert_eq!(hub.turn(&session, &last).await.answer(), "last");
