@@ -223,7 +223,7 @@ bodies! {
             meta: BTreeMap<String, Option<String>>,
         }
     }
-    /// It needs a text or an attachment.
+    /// It needs a text, an attachment, a skill or a review.
     #[schemars(extend("minProperties" = 1))]
     #[derive(Default)]
     NewPrompt {

@@ -1425,7 +1425,7 @@ export interface components {
       flow?: components["schemas"]["LoginFlow"] | null;
       host?: string | null;
     };
-    /** @description It needs a text or an attachment. */
+    /** @description It needs a text, an attachment, a skill or a review. */
     NewPrompt: {
       approve?: components["schemas"]["ApprovalPolicy"] | null;
       attachments?: components["schemas"]["Upload"][] | null;

@@ -1235,7 +1235,7 @@ class McpServers(TypedDict):
 
 
 class NewPrompt(TypedDict):
-    """It needs a text or an attachment."""
+    """It needs a text, an attachment, a skill or a review."""
 
     approve: NotRequired[ApprovalPolicy | None]
     attachments: NotRequired[list[Upload] | None]
