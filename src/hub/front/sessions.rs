@@ -79,16 +79,17 @@ impl Front {
 
     async fn find_fresh(&self, id: &SessionId) -> Reply<LocatedSession> {
         self.sessions.refresh().await?;
+        let unreadable = || {
+            let advice = "if its host runs a later turnwire, upgrade this hub";
+            let message = format!("this hub cannot read the record of session {id}; {advice}");
+            Problem::new(400, "unsupported", message)
+        };
+        let missing = || Problem::not_found(format!("there is no session {id}"));
         self.sessions.read(|table| match table.find(id) {
-Some(found) => Ok(found),
-None if table.is_unreadable(id) => {
-let message = format!(
-"this hub cannot read the record of session {id}; if its host runs a later turnwire, upgrade this hub"
-);
-Err(Problem::new(400, "unsupported", message))
-}
-None => table.find(&table.complete(id)?).ok_or_else(|| Problem::not_found(format!("there is no session {id}"))),
-})
+            Some(found) => Ok(found),
+            None if table.is_unreadable(id) => Err(unreadable()),
+            None => table.find(&table.complete(id)?).ok_or_else(missing),
+        })
     }
 
     pub(super) async fn act(
