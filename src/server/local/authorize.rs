@@ -81,7 +81,9 @@ impl Local {
                 return Err(Problem::not_found(message));
             }
             Some(SessionKind::Conversation) if info.is_repair => {
-                return Err(Problem::invalid("a repair's settings are fixed"));
+                let message =
+                    "a repair's settings are fixed, and it lists no skills or MCP servers";
+                return Err(Problem::invalid(message));
             }
             _ => {}
         }
