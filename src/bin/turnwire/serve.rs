@@ -87,7 +87,7 @@ fn allow_many_open_files() {
 }
 
 pub fn address(text: &str) -> Outcome<SocketAddr> {
-    if let Ok(port) = text.trim_start_matches(':').parse::<u16>() {
+    if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse::<u16>() {
         return Ok(([127, 0, 0, 1], port).into());
     }
     let found = text.to_socket_addrs().ok().and_then(Iterator::min);
