@@ -84,7 +84,7 @@ export async function startRepair(repair) {
 /** @param {number} milliseconds */
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/** `crypto.randomUUID` is missing on plain HTTP. */
+/** Twenty hex digits, as in the ids that the server mints. `crypto.randomUUID` is missing on plain HTTP. */
 export function freshKey() {
-  return Array.from(crypto.getRandomValues(new Uint32Array(4)), (part) => part.toString(36)).join("");
+  return Array.from(crypto.getRandomValues(new Uint8Array(10)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 }

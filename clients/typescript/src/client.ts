@@ -29,7 +29,7 @@ export class Client extends Operations {
 
   /** Makes one session, however many tries that takes. It mints an `id` if there is none. */
   override async createSession(body: NewSession, { signal }: CallOptions = {}): Promise<Session> {
-    const id = body.id ?? randomId();
+    const id = body.id ?? `s_${randomId().slice(0, 20)}`;
     const backoff = this.transport.backoff(signal);
     for (let isRetry = false; ; isRetry = true) {
       try {

@@ -39,7 +39,7 @@ class AsyncClient(AsyncOperations):
 
     async def create_session(self, body: NewSession) -> Session:
         """Makes one session, however many tries that takes. It mints a missing `id`."""
-        id = body.get("id") or uuid4().hex
+        id = body.get("id") or f"s_{uuid4().hex[:20]}"
         request = Request("POST", "/v1/sessions", body={**body, "id": id})
         backoff, is_retry = Backoff(self._transport.retry_for), False
         while True:
