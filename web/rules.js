@@ -34,12 +34,11 @@ export function rulesEditor(rules) {
     const text = exactInput({ value });
     const [firstKind, firstText] = [kind.value, text.value];
     const read = () => {
+      const answer = { decision: decision.value, message: decision.value === "decline" ? rule.message : undefined };
       // A word with a space in it, or a script of several lines, would not come back from the box as it was.
-      if (value && kind.value === firstKind && text.value === firstText) return [{ ...rule, decision: decision.value }];
+      if (value && kind.value === firstKind && text.value === firstText) return [{ ...rule, ...answer }];
       const given = text.value.trim();
-      return given
-        ? [{ decision: decision.value, [kind.value]: kind.value === "command" ? given.split(/\s+/) : given }]
-        : [];
+      return given ? [{ ...answer, [kind.value]: kind.value === "command" ? given.split(/\s+/) : given }] : [];
     };
     const drop = () => {
       readers.delete(read);
