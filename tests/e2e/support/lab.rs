@@ -123,7 +123,7 @@ impl Lab {
         fs::create_dir(rig.codex_home().join("stand-in")).unwrap();
         let mut variables = rig.environment();
         variables.insert("TURNWIRE_RECORD_FRAMES".into(), rig.root().join("frames").into());
-        Self {
+        let lab = Self {
             rig,
             engine,
             family,
@@ -133,7 +133,18 @@ impl Lab {
             nats: OnceCell::new(),
             variables: variables.into(),
             services: RefCell::default(),
+        };
+        lab.configure("").unwrap();
+        lab
+    }
+
+    /// As the rig's, and it keeps codex out of `/tmp` unless `extra` has the whole table. Sandboxes make and remove
+    /// mount points there, and take turns at it only if they share a `TMPDIR`, which labs do not.
+    pub fn configure(&self, extra: &str) -> std::io::Result<()> {
+        if extra.contains("sandbox_workspace_write = ") {
+            return self.rig.configure(extra);
         }
+        self.rig.configure(&format!("sandbox_workspace_write.exclude_slash_tmp = true\n{extra}"))
     }
 
     /// One server, which lasts as long as the test.
