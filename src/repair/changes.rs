@@ -135,7 +135,8 @@ impl<'a> AgentChanges<'a> {
 
     /// `None` if it changed no file.
     pub async fn diff(&self) -> Option<Diff> {
-        let set = self.set.clone().filter(|set| set.files().next().is_some())?;
+        let mut set = self.set.clone().filter(|set| set.files().next().is_some())?;
+        self.job.service.secrets(&self.job.provider.spec).await.withhold(&mut set, self.root());
         let (limit, redactor) =
             (self.job.service.limits().tool_output_bytes, self.job.redactor.clone());
         let show = move |workspace: &mut Workspace| {

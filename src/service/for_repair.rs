@@ -11,7 +11,7 @@ use super::{
     intake,
     pool::Lease,
     shared::{REPAIRS, stored_tag},
-    work::{StartingFiles, Workspace},
+    work::{Secrets, StartingFiles, Workspace},
 };
 use crate::{
     Family, Prompt, Result, SessionId, SessionSpec, TurnId, Worktree,
@@ -95,6 +95,11 @@ impl Service {
         work: impl FnOnce(&mut Workspace) -> Result<T> + Send + 'static,
     ) -> Result<(T, Workspace)> {
         self.shared.in_workspace(root, work).await
+    }
+
+    /// What a diff must leave out, since an agent of `spec` may not read it.
+    pub(crate) async fn secrets(&self, spec: &SessionSpec) -> Secrets {
+        Secrets::of(&self.shared, spec).await
     }
 
     pub(crate) async fn set_files(&self, turn: &TurnId, files: &TurnFiles) -> Result<()> {

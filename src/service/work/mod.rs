@@ -20,12 +20,12 @@ use std::{
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-#[cfg(feature = "repair")]
-pub(super) use self::worktrees::StartingFiles;
 pub(super) use self::{
     checkpoints::{TurnCheckpoints, TurnsInProgress},
     rewind::finish_rewind,
 };
+#[cfg(feature = "repair")]
+pub(super) use self::{secrets::Secrets, worktrees::StartingFiles};
 use super::{shared::Shared, shut_down};
 use crate::{
     Error, ErrorKind, Result, SessionSpec,

@@ -19,6 +19,7 @@ cases! {
     CLAUDE: [an_interactive_repair_brings_approvals_to_the_user]
     OPENCODE: [
         opencode_may_only_edit_unless_it_is_auto_approved,
+        the_diff_leaves_out_what_opencode_may_not_read,
         a_commit_by_the_agent_is_reported,
     ]
 }
@@ -121,6 +122,18 @@ async fn an_interactive_repair_brings_approvals_to_the_user(lab: &Lab) {
     deciders.dedup();
     assert_eq!(deciders, ["policy"]);
     assert!(unasked.one("usage")["total_tokens"].as_u64() > Some(0));
+}
+
+async fn the_diff_leaves_out_what_opencode_may_not_read(lab: &Lab) {
+    lab.project(&SHELL).await;
+    lab.write("private.txt", "walrus\n");
+    let rules = json!({"permission": {"read": {"*private.txt": "deny"}}});
+    lab.put("home/.config/opencode/opencode.json", rules);
+    lab.agent("run: echo other > private.txt; echo shown > mended");
+    let events = lab.repair(&["--auto-approve"], "fixed").await;
+    let diff = events.one("diff")["diff"].as_str().unwrap();
+    assert_eq!(events.changed(), ["mended", "private.txt"]);
+    assert!(diff.contains("+shown") && !diff.contains("walrus"), "{diff}");
 }
 
 async fn opencode_may_only_edit_unless_it_is_auto_approved(lab: &Lab) {
