@@ -95,7 +95,7 @@ impl Scan {
         let usual_modes = usual_modes(kinds.zip(&found));
         let mut entries = BTreeMap::new();
         for (found, Reading { version, node, .. }) in found.iter().zip(&readings) {
-            if node.is_none_or(|node| node.version(usual_modes) != *version) {
+            if node.map_or(Version::Absent, |node| node.version(usual_modes)) != *version {
                 let is_moved_in = earlier.is_some_and(|earlier| reader.is_moved_in(found, earlier));
                 let entry = Entry {
                     version: *version,
@@ -130,7 +130,11 @@ impl Scan {
 impl<'a> Reader<'a> {
     fn read(&self, found: &Found, began: u64) -> Result<Reading<'a>> {
         let node = self.tree.0.get(&found.path);
-        let version = self.version(found, node)?;
+        let mut version = self.version(found, node)?;
+        // What went while it was being read is not unreadable. A sandbox's mount points come and go.
+        if version.is_uncovered() && self.has_gone(&found.path) {
+            version = Version::Absent;
+        }
         let stamp = |id| Stamp::of(&found.path, &found.stat, id, began, self.stamps.as_ref());
         Ok(Reading { version, node, stamp: version.content().map(stamp) })
     }
@@ -162,6 +166,11 @@ impl<'a> Reader<'a> {
             Err(error) if matches!(error.kind(), NotFound | UnexpectedEof) => Ok(stat.uncovered()),
             Err(error) => Err(failed(error)),
         }
+    }
+
+    fn has_gone(&self, path: &TreePath) -> bool {
+        let look = self.repository.root.join(path.to_path()).symlink_metadata();
+        look.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     }
 
     fn is_moved_in(&self, Found { stat, .. }: &Found, earlier: &Checkpoint) -> bool {

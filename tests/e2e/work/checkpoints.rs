@@ -1,5 +1,7 @@
 //! What a turn changed, and what keeping that costs and touches.
 
+use std::{fs, sync::mpsc::TryRecvError, time::Duration};
+
 use turnwire::Posture;
 
 use crate::support::{Lab, TURNWIRE, Transcript, assert_has, eventually};
@@ -14,6 +16,7 @@ cases! {
         copies_are_shared_and_go_with_the_last_session,
         sessions_that_want_no_checkpoints_pay_nothing,
         a_full_disk_costs_the_turn_only_a_notice,
+        what_goes_during_a_checkpoint_is_not_called_unreadable,
         a_sandboxed_session_covers_only_its_folders,
         a_new_repository_and_one_with_long_hashes_work,
     ]
@@ -169,6 +172,26 @@ async fn sessions_that_want_no_checkpoints_pay_nothing(lab: &Lab) {
     assert_has(events.notice("checkpoint_failed"), "checkpoint_bytes");
     let (_, events) = lab.begin(&[], "run: mkfifo src/.gitignore; touch src/new").await;
     assert_has(events.notice("checkpoint_failed"), "src/.gitignore is not a file");
+}
+
+async fn what_goes_during_a_checkpoint_is_not_called_unreadable(lab: &Lab) {
+    lab.sh("git init -q").await;
+    let (session, root) = (lab.session(Posture::WorkspaceWrite).await, lab.workspace());
+    let (stop, stopped) = std::sync::mpsc::channel::<()>();
+    let churn = std::thread::spawn(move || {
+        for number in (0..).take_while(|_| stopped.try_recv() == Err(TryRecvError::Empty)) {
+            let (folder, file) = (root.join(format!("d{number}")), root.join(format!("f{number}")));
+            fs::create_dir(&folder).and(fs::write(&file, "")).unwrap();
+            std::thread::sleep(Duration::from_millis(1));
+            fs::remove_dir(folder).and(fs::remove_file(file)).unwrap();
+        }
+    });
+    for _ in 0..5 {
+        let turn = Transcript::run(&session, "hello").await;
+        assert!(!turn.each("notice", "code").contains(&"not_covered"), "{turn}");
+    }
+    drop(stop);
+    churn.join().unwrap();
 }
 
 async fn a_full_disk_costs_the_turn_only_a_notice(lab: &Lab) {
