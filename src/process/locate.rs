@@ -1,6 +1,7 @@
 //! Finds a program the way a terminal would, and where a desktop app's bare `PATH` would not.
 
 use std::{
+    cmp::Reverse,
     env::consts::{ARCH, EXE_SUFFIX, OS},
     ffi::OsStr,
     fs,
@@ -29,8 +30,8 @@ pub fn search_path(environment: &Environment, own: Option<PathBuf>) -> Vec<PathB
         std::env::split_paths(path).filter(|folder| folder.is_absolute()).chain(own).collect();
     if let Some(home) = home(environment) {
         folders.extend(HOME_FOLDERS.iter().map(|folder| home.join(folder)));
-        let mut nodes = sorted_children(&home.join(".nvm/versions/node"));
-        nodes.reverse();
+        let mut nodes = Vec::from_iter(children(&home.join(".nvm/versions/node")));
+        nodes.sort_by_cached_key(|node| Reverse(version_of(node)));
         folders.extend(nodes.into_iter().map(|node| node.join("bin")));
     }
     folders.extend(SYSTEM_FOLDERS.iter().map(PathBuf::from));
@@ -97,6 +98,12 @@ pub fn variable<'a>(environment: &'a Environment, name: &str) -> Option<&'a OsSt
     named.next().map(|(_, value)| value.as_os_str()).filter(|value| !value.is_empty())
 }
 
+/// The numbers in a name such as `v22.1.0`.
+fn version_of(folder: &Path) -> Vec<u32> {
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    name.split(['v', '.']).filter_map(|number| number.parse().ok()).collect()
+}
+
 fn sorted_children(folder: &Path) -> Vec<PathBuf> {
     let mut paths = Vec::from_iter(children(folder));
     paths.sort();
@@ -106,6 +113,20 @@ fn sorted_children(folder: &Path) -> Vec<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[cfg(unix)]
+    #[test]
+    fn the_newest_node_is_found_beside_a_folder_that_no_path_can_hold() {
+        let home = tempfile::tempdir().unwrap();
+        let tool =
+            |version: &str| home.path().join(format!(".nvm/versions/node/{version}/bin/tool"));
+        for version in ["v9.11.2", "v22.1.0", "v23:odd"] {
+            fs::create_dir_all(tool(version).parent().unwrap()).unwrap();
+            std::os::unix::fs::symlink("/bin/sh", tool(version)).unwrap();
+        }
+        let environment = Environment::from_iter([("HOME".into(), home.path().into())]);
+        assert_eq!(find("tool", &search_path(&environment, None)), Some(tool("v22.1.0")));
+    }
 
     #[test]
     fn a_cmd_shim_is_traded_for_the_native_program_or_nothing() {
