@@ -11,6 +11,7 @@ cases! {
         markdown_is_coloured_and_wrapped_at_any_width,
         an_adopted_conversation_is_shown_at_once,
         a_key_between_two_lines_is_not_lost,
+        a_refused_message_says_what_went_with_it,
         a_choice_is_shown_and_taken_back_and_an_ask_is_not_left_unsaid,
     ]
 }
@@ -96,6 +97,17 @@ async fn a_choice_is_shown_and_taken_back_and_an_ask_is_not_left_unsaid(lab: &La
     leave(tty).await;
     let mut tty = Tty::spawn(lab, &["chat", "--adopt", "nope"]);
     tty.shows("the earlier turns are not in this transcript").await;
+    leave(tty).await;
+}
+
+async fn a_refused_message_says_what_went_with_it(lab: &Lab) {
+    let mut tty = chat(lab, &["--plan", "--skill", "absent"]).await;
+    tty.enter("hello").await;
+    for shown in ["/plan does not carry over", "--skill does not carry over", "error:"] {
+        tty.shows(shown).await;
+    }
+    tty.enter("say: mark").await;
+    tty.shows("\nmark").await;
     leave(tty).await;
 }
 

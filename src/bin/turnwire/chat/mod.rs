@@ -287,10 +287,20 @@ impl Chat<'_> {
         };
         let skills =
             known.into_iter().map(|skill| skill.name).filter(|name| named.contains(name.as_str()));
+        let plans = mode == Mode::Queue && std::mem::take(&mut self.args.plan);
+        let extras = [
+            (plans, "/plan"),
+            (!self.attachments.is_empty(), "/attach"),
+            (!self.args.skill.is_empty(), "--skill"),
+        ];
         let prompt =
             skills.chain(self.args.skill.drain(..)).fold(Prompt::text(text), Prompt::skill);
-        let plans = mode == Mode::Queue && std::mem::take(&mut self.args.plan);
-        self.submit(prompt.plan(plans), mode).await
+        let outcome = self.submit(prompt.plan(plans), mode).await;
+        // They are not kept, since one of them may be the reason.
+        for (_, extra) in extras.iter().filter(|(was_set, _)| *was_set && outcome.is_err()) {
+            self.hint(&format!("{extra} does not carry over to your next message"));
+        }
+        outcome
     }
 
     async fn submit(&mut self, prompt: Prompt, mode: Mode) -> Outcome<()> {
