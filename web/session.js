@@ -84,6 +84,8 @@ class SessionScreen {
       try {
         await this.#transcript.open();
         const session = await this.#read();
+        // The address may have only the start of the id.
+        if (session.id !== this.#id) return location.replace(links.session(session.id));
         for (const { turn, after } of session.queue.toReversed()) await this.#transcript.showPrompt(turn, after);
         session.asks.forEach((ask) => this.#transcript.showAsk(ask));
         if (!this.#parts) this.#build(session);
