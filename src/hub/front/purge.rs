@@ -96,11 +96,12 @@ impl Front {
         for key in keys {
             self.bus.patiently("remove a session", || self.sessions.bucket.purge(&key)).await?;
         }
-        // Either may be missing.
+        // It may be missing.
         let _ = self.commands.delete_consumer(name).await;
         self.bus.objects(name).clear("").await?;
-        let _ = self.bus.jetstream.delete_object_store(layout::objects(name)).await;
         self.bus.patiently("remove a host", || self.hosts.bucket.purge(name)).await?;
+        // Last, because a retry needs it. It may be missing.
+        let _ = self.bus.jetstream.delete_object_store(layout::objects(name)).await;
         Ok(self.sessions.refresh().await.map(|()| Value::Null)?)
     }
 
