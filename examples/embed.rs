@@ -41,7 +41,7 @@ async fn converse(
                 let rest = message.text.get(shown.remove(&message.id).unwrap_or(0)..);
                 writeln!(out, "{}", rest.unwrap_or_default())?;
             }
-            Payload::ApprovalRequest(ask) => {
+            Payload::ApprovalRequest(ask) if session.awaits_answer(ask).await? => {
                 let words = ask.command.as_deref().and_then(|command| command.split_once(' '));
                 let is_status = words.is_some_and(|(shell, rest)| {
                     shell.starts_with("/bin/")

@@ -16,12 +16,14 @@
 //! let mut events = turn.events();
 //! while let Some(event) = events.next().await {
 //!     match event?.payload() {
-//!         Payload::TextDelta(delta) => print!("{}", delta.text),
-//!         Payload::ApprovalRequest(ask) => session.answer(ask.id(), Answer::decline()).await?,
+//!         Payload::Text(message) => println!("{}", message.text),
+//!         Payload::ApprovalRequest(ask) if session.awaits_answer(ask).await? => {
+//!             session.answer(ask.id(), Answer::decline()).await?
+//!         }
 //!         _ => {}
 //!     }
 //! }
-//! println!("\n{}", turn.wait().await?.status);
+//! println!("{}", turn.wait().await?.status);
 //! service.shutdown().await;
 //! # Ok(())
 //! # }

@@ -48,7 +48,9 @@ impl fmt::Display for CallError {
         match self {
             // The reply to an unknown method lists every method there is.
             Self::Refused(error) => write!(f, "{:.600}", error.message),
-            Self::Unanswered => f.write_str("no usable reply came within the limit `call`"),
+            Self::Unanswered => {
+                f.write_str("its reply was unreadable, or later than the limit `call`")
+            }
         }
     }
 }

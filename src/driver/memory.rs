@@ -35,6 +35,9 @@ pub struct Memory {
     /// Whether a turn has had a model of its own, which Claude Code would go on with when it resumes.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub had_other_model: bool,
+    /// The fingerprint of the session's instructions, as codex last got them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<u64>,
     /// The newest prompt that the engine took.
     pub last_taken: Option<TurnId>,
     pub receipts: Receipts,

@@ -29,7 +29,7 @@ pub fn check(turn: Budget, model: Option<&str>, spec: &SessionSpec, config: &Con
         model.map_or(!config.prices.is_empty(), |model| config.prices.contains_key(model));
     if row.protocol == Protocol::AppServer && !is_priced {
         let message = format!(
-            "{} gives no cost, so a budget in dollars needs the price of {} under [prices] in config.toml",
+            "{} gives no cost, so a budget in dollars needs the price of {} under [prices] in config.toml, or in the library from `Config::price`",
             row.family,
             model.unwrap_or("its model")
         );

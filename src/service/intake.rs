@@ -14,8 +14,8 @@ use super::{
     launch, review,
 };
 use crate::{
-    ApprovalPolicy, Attachment, Budget, Error, Limits, Mode, Payload, Prompt, Result, SessionId,
-    SessionSpec, TurnId,
+    ApprovalPolicy, Attachment, Budget, Error, HostTool, Limits, Mode, Payload, Prompt, Result,
+    SessionId, SessionSpec, TurnId,
     driver::{memory::Memory, session::PromptKind},
     payload::{AttachmentInfo, Input, Message},
     plumbing::random,
@@ -87,7 +87,24 @@ pub fn new_session(spec: SessionSpec, config: &Config) -> Result<NewSession> {
     require_writable(&spec)?;
     budgets::check(Budget::new(), None, &spec, config)?;
     // The spec may be a copy of another session's.
-    session(SessionSpec { checkout: None, ..spec }, config)
+    let new = session(SessionSpec { checkout: None, ..spec }, config)?;
+    new.spec.tools.iter().try_for_each(check_tool)?;
+    Ok(new)
+}
+
+/// Codex would refuse it only at the first turn, and a session's tools cannot be changed.
+fn check_tool(HostTool { name, input_schema, .. }: &HostTool) -> Result<()> {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    let rule = if !is_plain || !(1..=128).contains(&name.len()) {
+        "a tool name has 1 to 128 letters, digits, `-` and `_`"
+    } else if name == "mcp" || name.starts_with("mcp__") {
+        "that name is kept for MCP servers"
+    } else if matches!(input_schema, Value::String(_) | Value::Number(_) | Value::Array(_)) {
+        "its schema must be a JSON object"
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(format!("the tool {name:?} cannot be used: {rule}")))
 }
 
 /// A session that is narrowed later keeps these, to no effect.

@@ -240,6 +240,9 @@ impl Service {
     /// Queued prompts stay queued, and a turn on a [remote engine](SessionSpec::connect) keeps
     /// running. So do the engines that are [kept](Config::keep), which are handed over at once.
     /// Afterwards transcripts can still be read; anything else is an error.
+    ///
+    /// The process that runs a session also runs the prompts that other processes send to it. To leave
+    /// those to their senders, first wait for [`Session::release`].
     pub async fn shutdown(&self) {
         self.shared.shut_down().await;
     }

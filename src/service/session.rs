@@ -132,6 +132,12 @@ impl Session {
         Ok(requests.iter().filter_map(ask).collect())
     }
 
+    /// Whether `ask` waits for your answer. Check this before you act on one from [`events`](Self::events), which
+    /// also gives the asks that a rule or an earlier run of your program has settled.
+    pub async fn awaits_answer(&self, ask: &Ask) -> Result<bool> {
+        Ok(!ask.automatic && self.open_asks().await?.iter().any(|open| open.id() == ask.id()))
+    }
+
     /// Answers an ask, and returns once the answer is in the transcript.
     ///
     /// The first answer wins: a later one, or one to an ask that has closed, is

@@ -51,6 +51,7 @@ pub struct Shared {
 
 impl Shared {
     pub async fn open(config: Config) -> Result<Arc<Self>> {
+        config.ceilings.turn.check().and(config.ceilings.session.check())?;
         let owner = random();
         let (limits, tasks) = (Arc::new(config.limits.clone()), TaskTracker::new());
         let recorder = Recorder::open(config.frame_log.as_deref())?;

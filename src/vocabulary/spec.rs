@@ -381,7 +381,7 @@ pub struct HostTool {
 }
 
 impl HostTool {
-    /// A tool whose arguments fit the JSON Schema `input_schema`.
+    /// The model is shown the JSON Schema `input_schema`. Its arguments are not checked against it.
     pub fn new(
         name: impl Into<String>,
         description: impl Into<String>,

@@ -89,7 +89,10 @@ impl Repository {
             Err(TryLockError::Error(error)) => Err(failed(error)),
             Err(TryLockError::WouldBlock) => Err(Error::new(
                 ErrorKind::Conflict,
-                format!("another repair is running in {}", self.root.display()),
+                format!(
+                    "another repair is running in {}, or a merge; wait for it",
+                    self.root.display()
+                ),
             )),
         }
     }

@@ -86,6 +86,7 @@ async fn a_store_of_format_2_opens_whole_and_runs_its_queued_prompt(lab: &Lab) {
         assert!(ids.contains(&&json!(EDITED)) && !ids.contains(&&json!(QUEUED)), "{found}");
     }
 
+    assert_has(lab.cli(&["mcp-servers", QUEUED]).await.exits(2).stderr, "has queued prompts");
     assert_eq!(lab.cli(&["run", "--resume", QUEUED]).await.exits(0).stdout, "it has waited\n");
     assert_has(lab.model().requests()[0].body(), "Be terse.");
     let reused = lab.cli(&["run", "--resume", QUEUED, "--key", "ticket-42", "other"]).await;

@@ -3,9 +3,12 @@
 use std::fs;
 
 use serde_json::json;
-use turnwire::{ErrorKind, Listing, Posture, Prompt, SessionStatus, TurnStatus};
+use turnwire::{
+    Answer, ErrorKind, HostTool, Listing, Posture, Prompt, Rewind, SessionStatus, TurnStatus,
+    WhichTurn,
+};
 
-use crate::support::{Lab, Transcript, assert_has, say, schema, until};
+use crate::support::{Lab, Transcript, assert_has, next_ask, say, schema, until};
 
 cases! {
     CODEX: [
@@ -15,6 +18,9 @@ cases! {
         deltas_are_throttled_and_carry_only_new_text,
         usage_is_each_turns_own_across_a_restart,
         configuration_is_sent_again_on_resume,
+        new_instructions_reach_the_model_once,
+        a_retry_tells_a_settled_ask_from_an_open_one,
+        a_tool_that_codex_would_refuse_makes_no_session,
         a_used_thread_is_never_replaced,
         a_thread_with_no_turn_is_recreated_quietly,
         the_schema_check_fails_on_what_codex_rejects,
@@ -161,6 +167,47 @@ async fn configuration_is_sent_again_on_resume(lab: &Lab) {
     assert!(!request.tools().contains(&"exec_command".into()));
     assert_has(request.body(), "Be brief.");
     assert!(!lab.log(first.session().as_str()).await.to_string().contains("base_url"));
+}
+
+async fn new_instructions_reach_the_model_once(lab: &Lab) {
+    let session = lab.session_of(lab.spec().instructions("PERSONA_ONE")).await;
+    let counts_after_a_resume = async || {
+        say(&session, "hello").await;
+        session.stop().await.unwrap();
+        let input = lab.model().requests().pop().unwrap().body()["input"].to_string();
+        ["PERSONA_ONE", "PERSONA_TWO"].map(|persona| input.matches(persona).count())
+    };
+    for _ in 0..2 {
+        assert_eq!(counts_after_a_resume().await, [1, 0]);
+    }
+    session.amend(|spec| spec.instructions("PERSONA_TWO")).await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(counts_after_a_resume().await[1], 1);
+    }
+    session.rewind(Rewind::to("2".parse::<WhichTurn>().unwrap()).memory_only()).await.unwrap();
+    assert_eq!(counts_after_a_resume().await[1], 1);
+}
+
+async fn a_retry_tells_a_settled_ask_from_an_open_one(lab: &Lab) {
+    let session = lab.session(Posture::Ask).await;
+    for is_open in [true, false] {
+        let turn = session.send(Prompt::text("run-escalated: true").key("k")).await.unwrap();
+        let ask = next_ask(&mut turn.events()).await;
+        assert_eq!(session.awaits_answer(&ask).await.unwrap(), is_open);
+        assert_eq!(session.answer(ask.id(), Answer::accept()).await.is_ok(), is_open);
+        turn.wait().await.unwrap();
+    }
+}
+
+async fn a_tool_that_codex_would_refuse_makes_no_session(lab: &Lab) {
+    let service = lab.service().await;
+    let with = |name: &str, schema| lab.spec().tool(HostTool::new(name, "Looks up.", schema));
+    for name in ["look up", "mcp", "mcp__a", &"a".repeat(129)] {
+        assert_has(service.create(with(name, json!({}))).await.unwrap_err(), "cannot be used");
+    }
+    assert_has(service.create(with("a", json!("x"))).await.unwrap_err(), "JSON object");
+    let longest = with(&"a-_1".repeat(32), json!({"type": "object"}));
+    assert_eq!(say(&service.create(longest).await.unwrap(), "hello").await, "ok");
 }
 
 async fn a_used_thread_is_never_replaced(lab: &Lab) {

@@ -90,6 +90,14 @@ async fn a_new_process_leaves_plan_mode_too(lab: &Lab) {
         );
         assert_eq!(modes, [json!("plan"), json!("default"), Value::Null]);
     }
+
+    let (planned, _) = lab.begin(&["--plan", "--posture", "workspace-write"], &proposal(lab)).await;
+    let fork = lab.cli(&["fork", &planned]).await.exits(0).stdout;
+    lab.go_on(fork.trim(), &format!("patch: {}", lab.inside("forked").display())).await;
+    assert!(lab.inside("forked").exists());
+    if lab.family == Family::CODEX {
+        assert_eq!(lab.sent("turn/start").pop().unwrap()["collaborationMode"]["mode"], "default");
+    }
 }
 
 async fn a_plan_in_its_file_is_the_event(lab: &Lab) {

@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Delivery, PromptKind, Record, Scope, SessionMachine,
+    items::fingerprint,
     leaving::{CloseReason, Departure},
 };
 use crate::{
-    Error, ErrorKind, Payload, TurnId, TurnStatus,
+    Error, ErrorKind, Family, Payload, TurnId, TurnStatus,
     driver::{
         protocol::{Opened, Opening, Order},
         saving,
@@ -269,6 +270,7 @@ impl SessionMachine {
             memory.has_moved &= memory.handle.is_none() && memory.fork_of.is_some();
             (memory.handle, memory.defaults) = (Some(handle.clone()), defaults);
         });
+        self.pass_on_new_instructions(resumed);
         let spec = &self.setup.spec;
         let started = Started {
             engine: spec.family.clone(),
@@ -294,6 +296,22 @@ impl SessionMachine {
                 self.order_interrupt(now);
             }
         }
+    }
+
+    /// Codex shows its model the instructions that a thread began with, until it compacts the thread.
+    fn pass_on_new_instructions(&mut self, resumed: bool) {
+        let spec = self.setup.spec.clone();
+        let Some(text) = spec.instructions.as_ref().filter(|_| spec.family == Family::CODEX) else {
+            return;
+        };
+        let now = Some(fingerprint(text));
+        self.remember(|memory| {
+            if std::mem::replace(&mut memory.instructions, now) != now && resumed {
+                memory.tell(&format!(
+                    "The application's instructions for you are now these, in place of any that it gave before:\n{text}"
+                ));
+            }
+        });
     }
 
     /// An adopted conversation remembers the files of the folder in which it began.

@@ -128,7 +128,7 @@ impl Session {
                 // It has had no turn since it was itself a copy.
                 None => (memory.fork_of, memory.fork_point),
             };
-            let Memory { used, last_taken, receipts, defaults, note, .. } = memory;
+            let Memory { used, last_taken, receipts, defaults, note, instructions, .. } = memory;
             // The copy has what the engine keeps of one turn's options, and must undo that too.
             let (is_planning, had_other_model) = (memory.is_planning, memory.had_other_model);
             Ok(match fork_of {
@@ -141,6 +141,7 @@ impl Session {
                     receipts,
                     defaults,
                     note,
+                    instructions,
                     is_planning,
                     had_other_model,
                     ..Memory::default()
