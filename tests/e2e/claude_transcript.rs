@@ -11,6 +11,7 @@ cases! {
     CLAUDE: [
         an_edits_diff_is_what_happens_on_disk,
         a_command_has_its_folder_and_a_question_its_choices,
+        a_request_that_is_skipped_is_declined,
         stdout_has_the_answer_alone,
         run_waits_for_a_sub_agent_and_its_asks,
         each_failure_has_its_code_and_its_sentence,
@@ -83,6 +84,16 @@ async fn a_command_has_its_folder_and_a_question_its_choices(lab: &Lab) {
     assert!(ask.questions[0].multiple);
     session.answer(ask.id(), Answer::questions([("q1", "red"), ("q1", "blue")])).await.unwrap();
     assert_has(Transcript::of_turn(&turn).await.answer(), "red, blue");
+}
+
+async fn a_request_that_is_skipped_is_declined(lab: &Lab) {
+    lab.set("TURNWIRE_LIMITS", "frame_bytes=70000");
+    let write = json!({"file_path": lab.inside("made"), "content": "x".repeat(80_000)});
+    let script = format!("call: Write {write}\nsay: over");
+    let run =
+        lab.cli(&["run", "--engine", "claude", "--posture", "workspace-write", &script]).await;
+    assert_has(run.exits(1).stderr, "the frame with its result is longer than");
+    assert!(lab.model_saw("because the request is longer than") && !lab.inside("made").exists());
 }
 
 async fn stdout_has_the_answer_alone(lab: &Lab) {

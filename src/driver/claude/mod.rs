@@ -61,6 +61,9 @@ pub struct ClaudeConnection {
     last_said: String,
     #[serde(default)]
     told_limits: RateLimits,
+    /// Why the last frame was skipped, if it was.
+    #[serde(default)]
+    skipped: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,6 +85,7 @@ impl ClaudeConnection {
             single: SingleSession::new(now, limits),
             plan: None,
             waiting: None,
+            skipped: None,
             running: None,
             version: None,
             guard: Guard::new(),
@@ -202,6 +206,7 @@ impl ClaudeConnection {
     }
 
     fn frame(&mut self, now: Instant, frame: ClaudeFrame) {
+        let skipped = self.skipped.take();
         match frame {
             ClaudeFrame::Ready { version, is_logged_out } => self.ready(version, is_logged_out),
             ClaudeFrame::StartFailed { why, has_no_history } => {
@@ -233,6 +238,15 @@ impl ClaudeConnection {
                         "claude discarded the prompt before it began",
                     );
                     self.single.report(Report::Dropped(prompt, TurnStatus::Failed, cause));
+                }
+            }
+            ClaudeFrame::PromptCompleted(uuid) => {
+                // A result repeats each declined call, so it is skipped if one of those was.
+                if let Some(why) = skipped
+                    && self.running.as_ref().is_some_and(|turn| turn.uuid.as_ref() == Some(&uuid))
+                {
+                    let message = format!("the turn is over, but the frame with its result {why}");
+                    self.result(ClaudeResult::failed(uuid, Message::new("engine_failed", message)));
                 }
             }
             ClaudeFrame::BlockBegins { id, is_thought } => {
@@ -423,6 +437,14 @@ impl ClaudeConnection {
             self.end_unheard_tasks();
         }
     }
+
+    fn skip(&mut self, start: &[u8], why: &str) {
+        self.single.frame_skipped(why);
+        self.skipped = Some(why.into());
+        if let Some(refusal) = ControlRequest::refuse_skipped(start, why) {
+            self.single.write(refusal);
+        }
+    }
 }
 
 impl Dialect for ClaudeConnection {
@@ -434,10 +456,10 @@ impl Dialect for ClaudeConnection {
             }
             DialectInput::Frame(bytes) => match salvage::read(bytes, ClaudeFrame::parse) {
                 Ok(frame) => frame.into_iter().for_each(|frame| self.frame(now, frame)),
-                Err(why) => self.single.frame_skipped(&why),
+                Err(why) => self.skip(bytes, &why),
             },
-            DialectInput::Oversized(_) => {
-                self.single.frame_skipped(&salvage::too_long(self.single.limits.frame_bytes))
+            DialectInput::Oversized(start) => {
+                self.skip(start, &salvage::too_long(self.single.limits.frame_bytes))
             }
             DialectInput::Tick => {
                 self.single.check_startup(now);

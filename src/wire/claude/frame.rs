@@ -30,6 +30,8 @@ pub enum ClaudeFrame {
     },
     PromptStarted(String),
     PromptCancelled(String),
+    /// It follows the prompt's result.
+    PromptCompleted(String),
     BlockBegins {
         id: String,
         is_thought: bool,
@@ -104,6 +106,19 @@ pub struct ClaudeResult {
     pub structured: Option<String>,
 }
 
+impl ClaudeResult {
+    pub fn failed(prompt: String, cause: Message) -> Self {
+        Self {
+            prompts: vec![prompt],
+            status: TurnStatus::Failed,
+            cause: Some(cause),
+            usage: Default::default(),
+            totals: Default::default(),
+            structured: None,
+        }
+    }
+}
+
 impl ClaudeFrame {
     pub fn parse(line: &str) -> serde_json::Result<Self> {
         let frame: Value = serde_json::from_str(line)?;
@@ -168,6 +183,9 @@ impl ClaudeFrame {
                 list(&frame["tasks"]).map(|task| text(&task["task_id"])).collect(),
             ),
             ("command_lifecycle", "started") => Self::PromptStarted(text(&frame["command_uuid"])),
+            ("command_lifecycle", "completed") => {
+                Self::PromptCompleted(text(&frame["command_uuid"]))
+            }
             ("command_lifecycle", "cancelled") => {
                 Self::PromptCancelled(text(&frame["command_uuid"]))
             }

@@ -31,6 +31,18 @@ pub struct ControlRequest {
 }
 
 impl ControlRequest {
+    /// The reply to a frame that was skipped, if it begins as a request does. Its kind is unknown, so this
+    /// denies in the words of both. An error would not do: Claude Code runs a tool whose hook has failed.
+    pub fn refuse_skipped(start: &[u8], why: &str) -> Option<String> {
+        let rest = start.strip_prefix(br#"{"type":"control_request","request_id":"#)?;
+        let id = String::deserialize(&mut serde_json::Deserializer::from_slice(rest)).ok()?;
+        let reason = format!("This was declined, because the request {why}.");
+        let mut output = denial(&reason);
+        output["hookEventName"] = "PreToolUse".into();
+        let response = json!({"behavior": "deny", "message": reason, "hookSpecificOutput": output});
+        Some(Self { id, body: Value::Null }.success(response))
+    }
+
     pub fn method(&self) -> &str {
         self.body["subtype"].as_str().unwrap_or_default()
     }
