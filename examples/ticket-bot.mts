@@ -5,7 +5,7 @@
 import { readFileSync } from "node:fs";
 import { parse } from "node:path";
 import { createInterface } from "node:readline";
-import { Client, TurnwireError, type Ask } from "turnwire";
+import { Client, TurnwireError, type Ask, type Rule } from "turnwire";
 
 const [url, cwd, ...files] = process.argv.slice(2);
 const client = new Client(url, process.env.TURNWIRE_TOKEN ?? "");
@@ -33,26 +33,27 @@ async function askPerson(session: string, ask: Ask) {
 const feed = await client.feed({ kinds: ["approval_request", "turn_result"], meta: [`run=${run}`] });
 for (const file of files) {
   const { name } = parse(file);
-  const { id } = await client.createSession({
-    cwd,
-    posture: "ask",
-    worktree: { branch: `ticket/${name}` },
-    rules: [{ decision: "accept", command: ["npm", "test"] }],
-    meta: { run },
-  });
-  tickets[id] = { name, text: readFileSync(file, "utf8") };
-  await prompt(id);
+  const rules: Rule[] = [{ decision: "accept", command: ["npm", "test"] }];
+  const session = await client
+    .createSession({ cwd, posture: "ask", worktree: { branch: `ticket/${name}` }, rules, meta: { run } })
+    .catch((error: Error) => console.log(`${name}: ${quote({ error: error.message })}`)); // Its branch may exist already.
+  if (!session) continue;
+  tickets[session.id] = { name, text: readFileSync(file, "utf8") };
+  await prompt(session.id);
 }
 
-let unfinished = files.length;
-for await (const { kind, session, payload } of feed) {
+let unfinished = Object.keys(tickets).length;
+for await (const { kind, session, payload } of unfinished ? feed : []) {
   if (kind === "approval_request" && !payload.automatic) await askPerson(session, payload);
   if (kind !== "turn_result") continue;
   if (payload.status === "lost" || payload.code === "shut_down") {
     await prompt(session); // A restart of the server ended the turn.
     continue;
   }
-  if (payload.status === "completed") await client.retry(() => client.commitSession(session));
+  if (payload.status === "completed") {
+    // A hook may refuse the commit.
+    await client.retry(() => client.commitSession(session)).catch((error: Error) => (payload.error = error.message));
+  }
   console.log(`${tickets[session].name}: ${quote(payload)}`);
   if (--unfinished === 0) break;
 }

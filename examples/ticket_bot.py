@@ -10,10 +10,15 @@ from pathlib import Path
 from uuid import uuid4
 
 from turnwire import Client, TurnwireError
-from turnwire.types import Ask, NewAnswer
+from turnwire.types import Ask, NewAnswer, NewSession
 
 url, project, *files = sys.argv[1:]
 client = Client(url, os.environ["TURNWIRE_TOKEN"])
+tickets: dict[str, Path] = {}
+
+
+def report(ticket: Path, result: object) -> None:
+    print(f"{ticket.stem}: {json.dumps(result)}", flush=True)
 
 
 def ask_person(session: str, ask: Ask) -> None:
@@ -38,21 +43,23 @@ def prompt(session: str) -> None:
 
 run = uuid4().hex
 feed = client.feed(kinds=["approval_request", "turn_result"], meta=[f"run={run}"])
-tickets = {uuid4().hex: Path(file) for file in files}
-for session, ticket in tickets.items():
-    client.create_session(
-        {
-            "id": session,
-            "cwd": project,
-            "posture": "ask",
-            "worktree": {"branch": f"ticket/{ticket.stem}"},
-            "rules": [{"decision": "accept", "command": ["npm", "test"]}],
-            "meta": {"run": run},
-        }
-    )
+for ticket in map(Path, files):
+    spec: NewSession = {
+        "cwd": project,
+        "posture": "ask",
+        "worktree": {"branch": f"ticket/{ticket.stem}"},
+        "rules": [{"decision": "accept", "command": ["npm", "test"]}],
+        "meta": {"run": run},
+    }
+    try:
+        session = client.create_session(spec)["id"]
+    except TurnwireError as error:  # Its branch may exist already.
+        report(ticket, {"error": str(error)})
+        continue
+    tickets[session] = ticket
     prompt(session)
 
-for entry in feed:
+for entry in feed if tickets else []:
     session = entry["session"]
     if entry["kind"] == "approval_request" and not entry["payload"].get("automatic"):
         ask_person(session, entry["payload"])
@@ -61,8 +68,11 @@ for entry in feed:
         if result["status"] == "lost" or result.get("code") == "shut_down":
             prompt(session)  # A restart of the server ended the turn.
             continue
-        if result["status"] == "completed":
-            client.retry(lambda: client.commit_session(session))
-        print(f"{tickets.pop(session).stem}: {json.dumps(result)}", flush=True)
+        try:
+            if result["status"] == "completed":
+                client.retry(lambda: client.commit_session(session))
+        except TurnwireError as error:  # A hook may refuse the commit.
+            result["error"] = str(error)
+        report(tickets.pop(session), result)
         if not tickets:
             break

@@ -99,3 +99,34 @@ def test_a_bot_works_eight_tickets_through_a_restart(
     )
     endings = [r["status"] for r in server.payloads(ids["allowed"], "turn_result")]
     assert endings == ["interrupted" if how == SIGTERM else "lost", "completed"]
+
+
+@pytest.mark.parametrize("language", BOTS)
+def test_a_ticket_that_fails_stops_no_other(
+    server: Deployment, project: Path, tmp_path: Path, language: str
+) -> None:
+    server.git(project, "branch", "ticket/taken")
+    hook = project / ".git/hooks/pre-commit"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text("#!/bin/sh\ntest ! -e untidy\n")
+    hook.chmod(0o755)
+
+    def results(*names: str) -> dict[str, dict[str, str]]:
+        for name in names:
+            (tmp_path / name).write_text(f"run: touch {name}")
+        files = [tmp_path / name for name in names]
+        environment = {"PATH": os.environ["PATH"], "TURNWIRE_TOKEN": TOKEN}
+        bot = Process([*BOTS[language], server.url, project, *files], environment, APP)
+        try:
+            lines = [bot.read_line().split(": ", 1) for _ in names]
+            assert bot.wait() == 0
+        finally:
+            bot.stop()
+        return {name: json.loads(said) for name, said in lines}
+
+    said = results("taken", "untidy", "fine")
+    assert "ticket/taken" in said["taken"]["error"]
+    assert "git commit failed" in said["untidy"]["error"]
+    assert "error" not in said["fine"]
+    assert server.git(project, "diff", "--name-only", "main", "ticket/fine") == "fine\n"
+    assert "error" in results("fine")["fine"]

@@ -15,6 +15,8 @@ export class Transport {
     private readonly retryForMs: number,
     private readonly silenceMs: number,
   ) {
+    if (!/^https?:\/\//i.test(url)) throw new TypeError("the server's URL must begin with http:// or https://");
+    if (typeof token !== "string") throw new TypeError("the client needs the server's token");
     this.#token = token.trim();
   }
 

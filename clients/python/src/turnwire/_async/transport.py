@@ -24,6 +24,8 @@ class AsyncTransport:
     """Sends requests, and sends them again where that is harmless."""
 
     def __init__(self, url: str, token: str, retry_for: float, silence: float) -> None:
+        if not url.lower().startswith(("http://", "https://")):
+            raise ValueError("the server's URL must begin with http:// or https://")
         self.retry_for = retry_for
         self._http = httpx.AsyncClient(
             base_url=url,

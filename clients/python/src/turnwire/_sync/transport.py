@@ -26,6 +26,8 @@ class Transport:
     """Sends requests, and sends them again where that is harmless."""
 
     def __init__(self, url: str, token: str, retry_for: float, silence: float) -> None:
+        if not url.lower().startswith(("http://", "https://")):
+            raise ValueError("the server's URL must begin with http:// or https://")
         self.retry_for = retry_for
         self._http = httpx.Client(
             base_url=url,
