@@ -81,6 +81,19 @@ export async function startRepair(repair) {
   return id;
 }
 
+/**
+ * The event with a turn's prompt, if it has one.
+ * @param {string} session
+ * @param {string} turn
+ * @param {number} [after] The cursor before it.
+ */
+export async function inputOf(session, turn, after) {
+  after ??= Number((await get(`sessions/${session}/turns/${turn}`)).after);
+  /** @type {Row[]} */
+  const [first] = (await get(`sessions/${session}/events`, { after, limit: 1 })).events;
+  return first?.kind === "input" ? first : undefined;
+}
+
 /** @param {number} milliseconds */
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 

@@ -206,7 +206,7 @@ function single({ kind, payload, session, turn }) {
     case "proposed_plan":
       return note("That is a plan, and nothing was edited. Your next message can have it carried out.");
     case "rewound":
-      return rewoundView(payload);
+      return rewoundView(session, payload);
     case "usage":
     case "usage_update": {
       const { input_tokens, output_tokens, total_tokens, cost_usd, partial } = payload;

@@ -24,7 +24,7 @@ export function shortRow(session, isShown) {
       "span",
       { class: "name" },
       titleOf(session),
-      h("small", {}, dotted(word, ago(session.updated), folderName(session.cwd))),
+      h("small", {}, dotted(word, session.parent && "fork", ago(session.updated), folderName(session.cwd))),
     ),
   );
   return h("li", {}, link);

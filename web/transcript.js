@@ -1,6 +1,6 @@
 // A transcript that opens at its end, follows what is new, and pages backwards.
 
-import { get } from "./api.js";
+import { get, inputOf } from "./api.js";
 import { attempt, button, eachFrame, fill, h, note } from "./dom.js";
 import { itemOf, prompt, promptKey, speechKey } from "./items.js";
 import { prepare } from "./markdown.js";
@@ -98,10 +98,8 @@ export class Transcript {
    */
   async showPrompt(turn, after) {
     if (this.#items.get(promptKey({ turn }))?.node.hidden === false) return;
-    const path = `sessions/${this.#session}`;
-    after ??= Number((await get(`${path}/turns/${turn}`)).after);
-    const [input] = (await get(`${path}/events`, { after, limit: 1 })).events;
-    if (input?.kind !== "input") return;
+    const input = await inputOf(this.#session, turn, after);
+    if (!input) return;
     this.#take(input, true);
     this.#drawSoon();
   }

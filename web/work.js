@@ -1,6 +1,6 @@
 // What can be done with a session's work: taking it back, forking from it and landing it.
 
-import { needsForce, post } from "./api.js";
+import { inputOf, needsForce, post } from "./api.js";
 import { confirm, dialog } from "./dialogs.js";
 import { actions, button, choice, field, fill, h, toast } from "./dom.js";
 import { ifStillHere, links } from "./router.js";
@@ -17,14 +17,22 @@ export function fileList(lines, most = 200) {
   return lines.length > 0 && fill(h("ul", { class: "files" }), [...shown, more]);
 }
 
-/** @param {Payloads["rewound"]} rewound */
-export function rewoundView({ files, memory, undone, restored, removed, kept }) {
+/**
+ * @param {string} session
+ * @param {Payloads["rewound"]} rewound
+ */
+export function rewoundView(session, { to, files, memory, undone, restored, removed, kept }) {
   const what = [files && "the files", memory && "the agent's memory"].filter(Boolean).join(" and ");
   const lines = Object.entries({ restored, removed, kept }).flatMap(([deed, paths]) =>
     (paths ?? []).map((path) => `${deed} ${path}`),
   );
   const heading = undone ? `Undid the rewind of ${what}` : `Rewound ${what}`;
-  return h("section", { class: "card" }, h("h3", {}, heading), fileList(lines));
+  const extent = h("p", { class: "note" }, `From the turn ${to} on`);
+  inputOf(session, to).then(
+    (input) => input && fill(extent, [`From “${visible(input.payload.text.slice(0, 120))}” on`]),
+    () => {}, // The id will do.
+  );
+  return h("section", { class: "card" }, h("h3", {}, heading), extent, fileList(lines));
 }
 
 /**

@@ -44,6 +44,7 @@ browse(async (page) => {
     await dialog.waitFor({ state: "detached" });
   };
   await rewind();
+  await page.locator(".card", { hasText: /Rewound.*From “/ }).waitFor();
   await page.getByText("removed <b>drop").waitFor();
   await menu(page, "Undo the last rewind");
   await page.getByText("restored <b>drop").waitFor();
