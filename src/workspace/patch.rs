@@ -97,7 +97,11 @@ fn heading(pair: &FilePair, note: Option<&str>, form: Form) -> String {
 
 /// A version's text, unless it is binary, very large or has no copy. An absent file has none.
 pub fn text(version: Version, objects: &Objects) -> Option<String> {
-    let bytes = small_content(version, objects)?;
+    // Only UTF-16 has zero bytes in its text, and decoding a large binary file is slow.
+    let may_be_text = |bytes: &Vec<u8>| {
+        memchr::memchr(0, bytes).is_none() || encoding_rs::Encoding::for_bom(bytes).is_some()
+    };
+    let bytes = small_content(version, objects).filter(may_be_text)?;
     Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned()).filter(|text| !text.contains('\0'))
 }
 
@@ -210,7 +214,8 @@ impl Writer<'_> {
         let both = |read: fn(Version, &Objects) -> Option<String>| {
             read(before, self.objects).zip(read(after, self.objects))
         };
-        let readable = || both(text).filter(|(old, new)| self.form != Form::Exact && old != new);
+        let readable =
+            || (self.form != Form::Exact).then(|| both(text))?.filter(|(old, new)| old != new);
         let Some((old, new)) = both(exact_text).or_else(readable) else {
             notes.push("it is binary, very large or not UTF-8".into());
             let body = match self.form {
