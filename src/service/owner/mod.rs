@@ -88,7 +88,8 @@ pub async fn run(
         Box::pin(finish_rewind(shared, session, &mut claim)).await?;
     }
     let Claim { spec, tag, stored, replay_after, crashed, dead_owner, kept, .. } = claim;
-    tracing::info!(engine = spec.family.as_str(), after_crash = crashed, "session claimed");
+    let (after_crash, from_keeper) = (crashed && kept.is_none(), kept.is_some());
+    tracing::info!(engine = spec.family.as_str(), after_crash, from_keeper, "session claimed");
     // The session's own sweep follows these, and reports a failure.
     if let Some(dead_owner) = dead_owner.filter(|_| kept.is_none()) {
         let _ = ProcessTree::tagged(&stored_tag(&shared.store.identity, &dead_owner))
