@@ -2,6 +2,8 @@
 
 use turnwire::Family;
 
+use turnwire::Posture;
+
 use crate::support::{Lab, Tty, assert_has, eventually};
 
 cases! {
@@ -12,6 +14,8 @@ cases! {
         an_adopted_conversation_is_shown_at_once,
         a_key_between_two_lines_is_not_lost,
         a_refused_message_says_what_went_with_it,
+        what_others_do_to_its_session_is_said,
+        a_rewind_names_its_prompt_and_a_diff_spares_binary_content,
         a_choice_is_shown_and_taken_back_and_an_ask_is_not_left_unsaid,
     ]
 }
@@ -111,6 +115,51 @@ async fn a_refused_message_says_what_went_with_it(lab: &Lab) {
     leave(tty).await;
 }
 
+async fn what_others_do_to_its_session_is_said(lab: &Lab) {
+    let (id, _) = lab.begin(&["--posture", "read-local"], "say: first").await;
+    let mut tty = chat(lab, &["--continue"]).await;
+    let session = lab.service().await.session(&id.parse().unwrap()).await.unwrap();
+    session.stop().await.unwrap();
+    session.amend(|spec| spec.posture(Posture::WorkspaceWrite)).await.unwrap();
+    tty.enter("run: touch begun; until [ -e go ]; do sleep 0.05; done \\\rsay: waited").await;
+    tty.shows("the posture was changed elsewhere, to workspace-write").await;
+    eventually("the chat runs the turn", async || lab.inside("begun").exists()).await;
+    session.send("say: walrus\nhang").await.unwrap();
+    tty.shows("hang").await;
+    lab.write("go", "");
+    eventually("the next turn has begun", async || lab.model_saw("walrus")).await;
+    tty.shows_times("working…", 2).await;
+    tty.press("\x04").await;
+    tty.shows(&format!("leaving interrupts the turn that is running in {id}")).await;
+    tty.exits(0).await;
+
+    let log = lab.cli(&["log", &id]).await.exits(0).stdout;
+    let places =
+        ["sent meanwhile: say: walrus", "\nwaited", "› say: walrus"].map(|part| log.find(part));
+    assert!(places[0].is_some() && places.is_sorted(), "{log}");
+}
+
+async fn a_rewind_names_its_prompt_and_a_diff_spares_binary_content(lab: &Lab) {
+    lab.dirty_project().await;
+    let mut tty = chat(lab, &["--posture", "workspace-write"]).await;
+    tty.enter("run: head -c 200000 /dev/urandom > logo.png; echo last > z").await;
+    tty.shows("added    z").await;
+    until_idle(lab).await;
+    for (typed, shown) in [
+        ("/diff", "(binary content)\ndiff --git a/z b/z"),
+        ("/rewind 1 2", "give one turn"),
+        ("/rewind", "which was: run: head -c"),
+        ("/new", "begins a new session"),
+        ("recall", "\n[]"),
+    ] {
+        tty.enter(typed).await;
+        tty.shows(shown).await;
+    }
+    leave(tty).await;
+    let sessions = lab.cli(&["sessions", "--json"]).await.json();
+    assert_eq!([&sessions[0]["posture"], &sessions[1]["posture"]], ["workspace-write"; 2]);
+}
+
 async fn tab_completes_commands_files_and_skills(lab: &Lab) {
     lab.dirty_project().await;
     lab.add_skill("workspace", "greet");
@@ -172,7 +221,7 @@ async fn markdown_is_coloured_and_wrapped_at_any_width(lab: &Lab) {
     tty.resize(32);
     tty.enter("Explain").await;
     tty.shows("• See src/**/*.rs, and\ntwo words which wrap 日本語\n- here\n").await;
-    tty.shows("60 tokens").await;
+    tty.shows("read-local · 60").await;
     tty.press("\x04").await;
     tty.exits(0).await;
     assert_eq!(tty.raw.matches(long).count(), 2);

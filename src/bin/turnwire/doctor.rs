@@ -16,15 +16,20 @@ pub async fn doctor(service: &Service, args: &DoctorFlags) -> Outcome {
     if diagnoses.is_empty() {
         return Err(Failure::usage("there is no such engine"));
     }
+    // An engine that is not installed is a problem only when none is.
+    let has_any = diagnoses.iter().any(|diagnosis| diagnosis.path.is_some());
+    let (in_use, absent): (Vec<_>, Vec<_>) =
+        diagnoses.iter().partition(|diagnosis| diagnosis.path.is_some() || !has_any);
     if args.json {
         terminal::print_json(&diagnoses)?;
     } else {
-        diagnoses.iter().try_for_each(print)?;
+        in_use.iter().copied().try_for_each(print)?;
+        for Diagnosis { engine, .. } in absent {
+            let advice = format!("not found; `turnwire doctor --engine {engine}` says more");
+            terminal::print(&labelled(BOLD, engine.as_str(), &advice))?;
+        }
     }
-    // An engine that is not installed is a problem only when none is.
-    let has_any = diagnoses.iter().any(|diagnosis| diagnosis.path.is_some());
-    let in_use = diagnoses.iter().filter(|diagnosis| diagnosis.path.is_some() || !has_any);
-    let mut checks = in_use.flat_map(|diagnosis| &diagnosis.checks);
+    let mut checks = in_use.iter().flat_map(|diagnosis| &diagnosis.checks);
     Ok(match checks.find(|check| check.status == Health::Problem).map(|check| check.name) {
         None => Exit::Done,
         Some("binary" | "login") => Exit::NoEngine,
@@ -48,7 +53,7 @@ fn print(diagnosis: &Diagnosis) -> std::io::Result<()> {
         let tried = diagnosis
             .tried
             .iter()
-            .filter(|_| check.name == "binary")
+            .filter(|_| check.name == "binary" && diagnosis.path.is_none())
             .map(|path| format!("tried {}", path.display()));
         for line in tried.chain(check.cure.clone()) {
             terminal::print(&paint(DIM, &format!("{:19}{line}", "")))?;

@@ -28,6 +28,13 @@ pub fn attachment(path: &Path, limits: &Limits) -> Outcome<Attachment> {
             file.take((limits.attachment_bytes as u64).saturating_add(1)).read_to_end(&mut bytes)
         })
         .map_err(|error| unreadable(&path.display().to_string(), &error))?;
+    if bytes.len() > limits.attachment_bytes {
+        return Err(Failure::usage(format!(
+            "{} is too large: the limit `attachment_bytes` is {}",
+            path.display(),
+            limits.attachment_bytes
+        )));
+    }
     Ok(Attachment::new(path.file_name().unwrap_or_default().to_string_lossy(), bytes))
 }
 

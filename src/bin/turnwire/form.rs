@@ -53,11 +53,13 @@ impl Form {
             AskType::HostTool => "  Type the tool's output, or n to decline.".into(),
             _ => {
                 let key = |id| KEYS.iter().find(|key| key.0 == id).map_or("", |key| key.1);
-                self.ask
-                    .options
-                    .iter()
-                    .map(|option| labelled(BOLD, &format!("  [{}]", key(option.id)), &option.label))
-                    .collect()
+                let options = self.ask.options.iter();
+                let options = options.map(|option| {
+                    labelled(BOLD, &format!("  [{}]", key(option.id)), &option.label)
+                });
+                let why = takes_message(self.ask.kind)
+                    .then(|| paint(DIM, "\n  n: TEXT declines, and tells the agent why"));
+                options.chain(why).collect()
             }
         }
     }
@@ -112,8 +114,9 @@ impl Form {
 pub fn decide(ask: &Ask, line: &str) -> Option<Answer> {
     match (decision(line), ask.kind) {
         (Some(decision), _) => Some(decision.into()),
-        (None, AskType::Command | AskType::FileChange | AskType::Tool)
-            if let Some(message) = line.strip_prefix("n:").or(line.strip_prefix("no:")) =>
+        (None, kind)
+            if takes_message(kind)
+                && let Some(message) = line.strip_prefix("n:").or(line.strip_prefix("no:")) =>
         {
             Some(Answer::decline_with(message.trim()))
         }
@@ -121,6 +124,10 @@ pub fn decide(ask: &Ask, line: &str) -> Option<Answer> {
         (None, AskType::HostTool) => Some(Answer::tool_output(line)),
         (None, _) => None,
     }
+}
+
+fn takes_message(kind: AskType) -> bool {
+    matches!(kind, AskType::Command | AskType::FileChange | AskType::Tool)
 }
 
 pub fn is_decision(line: &str) -> bool {

@@ -1,19 +1,22 @@
 //! Turns events into text for people.
 
-use std::{collections::HashMap, time::SystemTime};
+use std::{
+    collections::{HashMap, HashSet},
+    time::SystemTime,
+};
 
 use turnwire::{
-    Ask, AskType, Event, Payload, TurnResult, TurnStatus,
+    Ask, AskType, Decision, Event, Payload, TurnId, TurnResult, TurnStatus,
     payload::{
-        Delta, FileDiff, Lifecycle, Phase, ResolvedBy, StepStatus, Text, ToolCall, ToolResult,
-        ToolStatus,
+        Delta, FileDiff, Input, Lifecycle, Phase, ResolvedBy, StepStatus, Text, ToolCall,
+        ToolResult, ToolStatus,
     },
 };
 
 use crate::{
     report,
     terminal::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, labelled, paint, visible},
-    work,
+    work::{self, one_line},
 };
 
 /// Lines shown of one tool's output as it comes, and of what is left when it ends.
@@ -38,6 +41,14 @@ pub struct Renderer {
     pub is_verbose: bool,
     /// Whether a message waits until it is known to be the answer, and not commentary.
     pub waits_for_phase: bool,
+    /// Whether advice names chat's commands.
+    is_chat: bool,
+    /// The prompts whose turns have not ended. One that had to wait is kept, to be shown where it begins.
+    unfinished: HashMap<TurnId, Option<Input>>,
+    /// The start of each prompt, to say how far a rewind went.
+    openings: HashMap<TurnId, String>,
+    /// An engine repeats these whenever it starts.
+    warnings: HashSet<String>,
     /// Whether a piece of this turn's answer has been shown whole, and nothing since.
     follows_answer: bool,
     /// Bytes shown of each message.
@@ -64,6 +75,10 @@ impl Renderer {
         Self { is_verbose: true, ..Self::default() }
     }
 
+    pub fn for_chat() -> Self {
+        Self { is_chat: true, ..Self::default() }
+    }
+
     pub fn for_repair() -> Self {
         Self { is_repair: true, ..Self::default() }
     }
@@ -74,15 +89,8 @@ impl Renderer {
             event.ts().duration_since(*self.began.get_or_insert(event.ts())).unwrap_or_default();
         match event.payload() {
             Payload::Lifecycle(lifecycle) => self.lifecycle(event, lifecycle),
-            Payload::Input(input) if self.is_verbose => {
-                if let Some(turn) = event.turn() {
-                    self.line(paint(DIM, &format!("turn {turn}")));
-                }
-                self.line(labelled(BOLD, "›", &input.text));
-                input.attachments.iter().for_each(|file| {
-                    self.line(paint(DIM, &format!("  + {} ({})", file.name, file.media_type)))
-                });
-            }
+            Payload::Input(input) if let Some(turn) = event.turn() => self.input(turn, input),
+            Payload::TurnStart(_) => self.prompt_that_waited(event),
             Payload::TextDelta(delta) if is_own => self.text_delta(delta),
             Payload::Text(text) if is_own => self.text(text),
             Payload::Text(text) => self.line(paint(DIM, &text.text)),
@@ -112,6 +120,9 @@ impl Renderer {
                             .collect::<Vec<_>>()
                             .join("; ")
                     ),
+                    ResolvedBy::User if end.decision == Decision::AcceptForSession => {
+                        "  answered: accept_for_session, which covers exactly this command, file or tool".into()
+                    }
                     ResolvedBy::User => format!("  answered: {}", end.decision),
                     ResolvedBy::Policy if let Some(rule) = &end.rule => {
                         format!("  answered by the rule: {:.200}", rule.to_string())
@@ -120,6 +131,7 @@ impl Renderer {
                         "  declined: nobody answered in time".into()
                     }
                     ResolvedBy::Policy => format!("  answered by policy: {}", end.decision),
+                    ResolvedBy::TurnEnd => "  closed unanswered, as its turn ended".into(),
                     by => format!("  closed unanswered ({by})"),
                 },
             )),
@@ -144,17 +156,18 @@ impl Renderer {
                 }
             }
             Payload::Notice(notice) if notice.code == "queue_held" => {
-                let flag =
-                    if notice.message.contains("budget") { " --session-budget LIMITS" } else { "" };
-                self.line(labelled(
-                    WARN,
-                    "note:",
-                    &format!(
-                        "{}: `turnwire run --resume {}{flag}`",
-                        notice.message,
-                        event.session()
-                    ),
-                ));
+                let resume = format!("turnwire run --resume {}", event.session());
+                let way_on = match notice.message.contains("budget") {
+                    true => resume + " --session-budget LIMITS",
+                    false if self.is_chat => "/proceed".into(),
+                    false => resume,
+                };
+                self.line(labelled(WARN, "note:", &format!("{}: `{way_on}`", notice.message)));
+            }
+            Payload::Notice(notice) if notice.code == "engine_warning" => {
+                if self.warnings.insert(notice.message.clone()) {
+                    self.line(labelled(WARN, "note:", &notice.message));
+                }
             }
             Payload::Notice(notice) if notice.code == "repair_launch" => {
                 self.facts(&notice.message)
@@ -172,6 +185,9 @@ impl Renderer {
             Payload::Diff(diff) if is_own => self.changed.clone_from(&diff.files),
             Payload::Rewound(rewound) => {
                 self.line(labelled(ACCENT, "↶", &work::headline(rewound)));
+                if let Some(opening) = self.openings.get(&rewound.to) {
+                    self.line(labelled(DIM, "  which was:", opening));
+                }
                 self.file_lines(work::outcome_lines(&rewound.paths));
             }
             Payload::RepairResult(result) => {
@@ -179,7 +195,11 @@ impl Renderer {
             }
             Payload::Notice(notice) => self.line(labelled(WARN, "note:", &notice.message)),
             Payload::Error(error) => self.error(&error.message),
-            Payload::TurnResult(result) => self.result(event, result),
+            Payload::TurnResult(result) => {
+                self.prompt_that_waited(event);
+                self.unfinished.retain(|turn, _| Some(turn) != event.turn());
+                self.result(event, result)
+            }
             _ => {}
         }
         let tagged = |piece| match piece {
@@ -193,6 +213,36 @@ impl Renderer {
 
     fn line(&mut self, line: String) {
         self.pieces.push(Piece::Line(line));
+    }
+
+    fn input(&mut self, turn: &TurnId, input: &Input) {
+        let opening = format!("{:.60}", one_line(&input.text));
+        let waits = !self.unfinished.is_empty();
+        if self.is_verbose && waits {
+            self.line(labelled(DIM, "sent meanwhile:", &opening));
+        } else if self.is_verbose {
+            self.prompt(turn, input);
+        }
+        self.unfinished.insert(turn.clone(), waits.then(|| input.clone()));
+        self.openings.insert(turn.clone(), opening);
+    }
+
+    fn prompt_that_waited(&mut self, event: &Event) {
+        if let Some(turn) = event.turn().filter(|_| self.is_verbose || self.is_chat)
+            && let Some(input) = self.unfinished.get_mut(turn).and_then(Option::take)
+        {
+            self.prompt(turn, &input);
+        }
+    }
+
+    fn prompt(&mut self, turn: &TurnId, input: &Input) {
+        if self.is_verbose {
+            self.line(paint(DIM, &format!("turn {turn}")));
+        }
+        self.line(labelled(BOLD, "›", &input.text));
+        for file in &input.attachments {
+            self.line(paint(DIM, &format!("  + {} ({})", file.name, file.media_type)));
+        }
     }
 
     fn lifecycle(&mut self, event: &Event, lifecycle: &Lifecycle) {
@@ -389,6 +439,19 @@ pub fn diff_line(line: &str) -> String {
         _ => DIM,
     };
     paint(style, line)
+}
+
+/// A patch in colour, without the encoded content of binary files.
+pub fn patch_lines(patch: &str) -> impl Iterator<Item = String> {
+    let mut is_encoded = false;
+    patch.split_terminator('\n').filter_map(move |line| {
+        is_encoded &= !line.starts_with("diff --git ") && !line.starts_with("# ");
+        if line == "GIT binary patch" {
+            is_encoded = true;
+            return Some(diff_line("(binary content)"));
+        }
+        (!is_encoded).then(|| diff_line(line))
+    })
 }
 
 /// A command's colours and redraws are noise here, so they are dropped instead of shown.

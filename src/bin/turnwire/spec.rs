@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 use turnwire::{
     Decision, Event, Family, Limits, Listing, Posture, Prompt, Rule, Service, Session, SessionId,
-    SessionSpec, SessionStatus, Worktree,
+    SessionInfo, SessionSpec, SessionStatus, Worktree,
 };
 
 use crate::{
@@ -36,7 +36,11 @@ impl SessionFlags {
             .await?;
         // A new title or budget updates a session too, so its newest event decides.
         let mut last = None;
-        for info in sessions.into_iter().filter(|info| !info.is_repair) {
+        let fits = |info: &SessionInfo| {
+            !info.is_repair
+                && self.engine.as_ref().is_none_or(|engine| engine == info.engine.as_str())
+        };
+        for info in sessions.into_iter().filter(fits) {
             if last.as_ref().is_some_and(|(used, _)| *used >= info.updated) {
                 break;
             }

@@ -13,7 +13,7 @@ use turnwire::{
 use crate::{
     args::Work,
     exit::{Exit, Outcome},
-    render::diff_line,
+    render::patch_lines,
     select,
     terminal::{self, DIM, WARN, labelled, paint, visible},
 };
@@ -85,7 +85,7 @@ fn show_diff(diff: &Diff, stat: bool) -> Outcome<()> {
     if stat {
         diff.files.iter().try_for_each(|file| terminal::print(&visible(&file_line(file))))?;
     } else if std::io::stdout().is_terminal() {
-        diff.diff.split_terminator('\n').try_for_each(|line| terminal::print(&diff_line(line)))?;
+        patch_lines(&diff.diff).try_for_each(|line| terminal::print(&line))?;
     } else {
         // A patch must keep every byte.
         std::io::stdout().write_all(diff.diff.as_bytes())?;
@@ -172,6 +172,6 @@ fn show_landing(Landing { branch, commit, files, .. }: &Landing, otherwise: &str
 }
 
 /// A line break in a name must not pass for a further file.
-fn one_line(text: &str) -> String {
+pub fn one_line(text: &str) -> String {
     text.replace('\n', "\\n")
 }

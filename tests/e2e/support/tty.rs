@@ -51,9 +51,9 @@ impl Tty {
         }
     }
 
-    /// The line editor turns bracketed paste off at the end of each line.
+    /// The line editor turns bracketed paste off at the end of each line, and is done when it has begun the next.
     pub async fn has_read_lines(&mut self, count: usize) {
-        while self.raw.matches("\x1b[?2004l").count() < count {
+        while self.raw.matches("\x1b[?2004l\r\n").count() < count {
             assert!(in_time("a line to be read", self.read()).await, "{}", self.screen());
         }
     }

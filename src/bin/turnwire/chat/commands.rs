@@ -11,7 +11,7 @@ use super::{Chat, printer};
 use crate::{
     exit::{Failure, Outcome},
     files, inquiry, listing,
-    render::diff_line,
+    render::patch_lines,
     select, spec,
     terminal::{BOLD, DIM, labelled, paint, visible},
     work,
@@ -21,7 +21,7 @@ const LISTED_SESSIONS: usize = 20;
 const DIFF_LINES: usize = 2000;
 
 /// Each with its arguments and its meaning.
-pub const COMMANDS: [(&str, &str, &str); 20] = [
+pub const COMMANDS: [(&str, &str, &str); 21] = [
     ("/steer", "TEXT", "join the running turn"),
     ("/attach", "FILE", "send a file with the next message"),
     ("/plan", "[TEXT | off]", "get a plan, and no edit"),
@@ -29,6 +29,7 @@ pub const COMMANDS: [(&str, &str, &str); 20] = [
     ("/diff", "[TURN]", "show what has changed"),
     ("/rewind", "[TURN | undo] [force]", "take the last turn back"),
     ("/fork", "[TURN]", "go on in a copy"),
+    ("/new", "", "begin another session here"),
     ("/sessions", "[ID]", "list this folder's, or go to one"),
     ("/status", "", "the session and the account"),
     ("/posture", "[POSTURE]", "what the agent may do"),
@@ -49,6 +50,7 @@ impl Chat<'_> {
         let line = &line.replace(" \\\n", "\n");
         let (word, rest) = first_word(line);
         let argument = Some(rest).filter(|rest| !rest.is_empty());
+        self.read_session().await;
         match word {
             "/help" => self.help(),
             "/steer" => self.send(rest, Mode::Steer).await?,
@@ -85,6 +87,7 @@ impl Chat<'_> {
                 self.enter(fork, 0).await?;
                 self.hint(&format!("this is now the fork {id}; `/sessions {parent}` goes back"));
             }
+            "/new" => self.begin_another(),
             "/sessions" => match argument {
                 Some(id) => self.switch(id).await?,
                 None => self.list_sessions().await?,
@@ -128,8 +131,9 @@ impl Chat<'_> {
             }
             *chosen = (wanted != "default").then(|| wanted.into());
         }
-        let mut line =
-            format!("later messages use {}", chosen.as_deref().unwrap_or("the session's own"));
+        let own = self.status.model.as_ref().filter(|_| is_model).map(|model| format!(", {model}"));
+        let own = format!("the session's own{}", own.unwrap_or_default());
+        let mut line = format!("later messages use {}", chosen.as_ref().unwrap_or(&own));
         // Only codex has a catalogue.
         if wanted.is_none()
             && let Ok(models) = self.service.models(&self.status.engine).await
@@ -165,8 +169,9 @@ impl Chat<'_> {
     async fn diff(&mut self, turn: Option<WhichTurn>) -> Outcome<()> {
         let session = self.session()?.clone();
         let diff = work::diff(&session, turn).await?;
-        self.list(diff.diff.lines().take(DIFF_LINES).map(diff_line), "no file was changed");
-        if diff.diff.lines().nth(DIFF_LINES).is_some() {
+        let mut lines = patch_lines(&diff.diff);
+        self.list(lines.by_ref().take(DIFF_LINES), "no file was changed");
+        if lines.next().is_some() {
             self.hint(&format!("… `turnwire diff {}` has the rest", session.id()));
         }
         Ok(())
@@ -289,17 +294,20 @@ fn review(arguments: &str) -> Prompt {
 
 /// It takes the flags of `turnwire rewind` too, which its errors name.
 fn rewind(arguments: &str) -> Outcome<Rewind> {
-    let (mut rewind, mut switches) =
-        (Rewind::to(WhichTurn::Last), Vec::<fn(Rewind) -> Rewind>::new());
+    let (mut targets, mut switches) = (Vec::new(), Vec::<fn(Rewind) -> Rewind>::new());
     for word in arguments.split_whitespace() {
         match word.trim_start_matches("--") {
-            "undo" => rewind = Rewind::undo(),
+            "undo" => targets.push(Rewind::undo()),
             "force" => switches.push(Rewind::force),
             "files-only" => switches.push(Rewind::files_only),
             "memory-only" => switches.push(Rewind::memory_only),
-            turn => rewind = Rewind::to(turn.parse::<WhichTurn>()?),
+            turn => targets.push(Rewind::to(turn.parse::<WhichTurn>()?)),
         }
     }
+    if targets.len() > 1 {
+        return Err(Failure::usage("give one turn, or `undo`"));
+    }
+    let rewind = targets.pop().unwrap_or_else(|| Rewind::to(WhichTurn::Last));
     Ok(switches.into_iter().fold(rewind, |rewind, switch| switch(rewind)))
 }
 

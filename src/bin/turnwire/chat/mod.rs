@@ -30,7 +30,7 @@ use crate::{
     form::{self, Form, LineOutcome},
     render::Renderer,
     signals::{self, Signal},
-    terminal::{self, BAD, DIM, labelled, paint},
+    terminal::{self, BAD, DIM, WARN, labelled, paint},
 };
 
 /// How far back a resumed transcript is shown.
@@ -90,7 +90,7 @@ pub async fn chat(service: &Service, args: args::ChatFlags) -> Outcome {
         session: None,
         events: None,
         printer,
-        renderer: Renderer::default(),
+        renderer: Renderer::for_chat(),
         view,
         status,
         forms: VecDeque::new(),
@@ -125,11 +125,22 @@ pub async fn chat(service: &Service, args: args::ChatFlags) -> Outcome {
             },
         };
     }
+    mention_interrupted(service).await;
     if let Some(session) = chat.session {
         crate::run::mention_queue(&session).await;
         terminal::note(&paint(DIM, &format!("To go on: turnwire chat --resume {}", session.id())));
     }
     Ok(Exit::Done)
+}
+
+/// This process also runs what the page or another terminal sends to its sessions.
+async fn mention_interrupted(service: &Service) {
+    for live in service.live_sessions().await.unwrap_or_default() {
+        if live.turn.is_some() && live.owner.is_some_and(|owner| owner.pid == std::process::id()) {
+            let news = format!("leaving interrupts the turn that is running in {}", live.session);
+            terminal::note(&labelled(WARN, "note:", &news));
+        }
+    }
 }
 
 async fn next_event(events: &mut Option<Events>) -> turnwire::Result<Event> {
@@ -142,25 +153,21 @@ async fn next_event(events: &mut Option<Events>) -> turnwire::Result<Event> {
 }
 
 impl Chat<'_> {
-    /// Goes to a session, and shows so many of its last events. The one that is left finishes its turns.
+    /// Goes to a session, and shows so many of its last events.
     async fn enter(&mut self, session: Session, recap: usize) -> Outcome<()> {
         let (info, last) =
             (session.info().await?, session.transcript_before(u64::MAX, RECAP_EVENTS).await?);
         if let Some(left) =
             self.session.replace(session.clone()).filter(|left| *left.id() != info.id)
         {
-            drop(left.release());
-            if !self.unfinished.is_empty() {
-                let doing =
-                    if self.forms.is_empty() { "works on" } else { "still waits for an answer" };
-                self.hint(&format!("{} {doing}, until you leave the chat", left.id()));
-            }
+            self.let_go(&left);
         }
         if info.engine != self.status.engine {
             (self.model, self.effort) = (None, None);
         }
         (self.status, self.renderer) =
-            (Status::new(info.engine, info.posture, info.model), Renderer::verbose());
+            (Status::new(info.engine, info.posture, info.model), Renderer::for_chat());
+        self.renderer.is_verbose = true;
         self.status.usage = info.usage;
         last.iter().for_each(|event| self.status.hear(event));
         self.view.send_modify(|view| {
@@ -182,6 +189,48 @@ impl Chat<'_> {
         self.unfinished = session.proceed().await?.iter().map(|turn| turn.id().clone()).collect();
         self.prompt_for_ask();
         Ok(())
+    }
+
+    /// The next message starts a session with the engine, folder and posture of this one.
+    fn begin_another(&mut self) {
+        if let Some(left) = self.session.take() {
+            self.let_go(&left);
+            self.hint(&format!("`/sessions {}` goes back", left.id()));
+        }
+        let (engine, posture) = (self.status.engine.clone(), self.status.posture);
+        let flags = &mut self.args.session;
+        (flags.engine, flags.posture) = (Some(engine.to_string()), Some(posture));
+        (flags.cwd, flags.adopt, flags.branch) =
+            (Some(self.view.borrow().place.folder.clone()), None, None);
+        self.status = Status::new(engine, posture, flags.model.clone());
+        (self.events, self.renderer) = (None, Renderer::for_chat());
+        self.forms.clear();
+        self.unfinished.clear();
+        self.view.send_modify(|view| view.place.session = None);
+        self.hint("the next message begins a new session");
+    }
+
+    /// It finishes its turns.
+    fn let_go(&mut self, left: &Session) {
+        drop(left.release());
+        if !self.unfinished.is_empty() {
+            let doing =
+                if self.forms.is_empty() { "works on" } else { "still waits for an answer" };
+            self.hint(&format!("{} {doing}, until you leave the chat", left.id()));
+        }
+    }
+
+    /// The page or another terminal may have changed the posture, and no event tells of that.
+    async fn read_session(&mut self) {
+        let Some(session) = &self.session else { return };
+        // One that has been forgotten must not keep a person from going to another.
+        let Ok(info) = session.info().await else { return };
+        self.status.usage = info.usage;
+        if std::mem::replace(&mut self.status.posture, info.posture) != info.posture {
+            let news = format!("the posture was changed elsewhere, to {}", info.posture);
+            self.printer.line(&labelled(WARN, "note:", &news));
+        }
+        self.refresh();
     }
 
     fn place(&self) -> Place {
@@ -206,8 +255,7 @@ impl Chat<'_> {
     async fn show(&mut self, event: &Event) -> Outcome<()> {
         if matches!(event.kind(), "lifecycle" | "usage_update" | "usage" | "rewound") {
             self.status.hear(event);
-            self.status.usage = self.session()?.info().await?.usage;
-            self.refresh();
+            self.read_session().await;
         }
         self.render(event);
         let shown = self.forms.front().map(|form| form.ask.id().clone());

@@ -9,7 +9,7 @@ pub struct Status {
     pub engine: Family,
     pub posture: Posture,
     pub usage: Usage,
-    model: Option<String>,
+    pub model: Option<String>,
     context: (Option<u64>, Option<u64>),
 }
 
@@ -49,7 +49,7 @@ impl Status {
             .map(f64::from)
             .filter(|cost| *cost >= 0.005)
             .map(|cost| format!("${cost:.2}"));
-        let parts = [Some(model.into()), tokens, context, cost, Some(self.posture.to_string())];
+        let parts = [Some(model.into()), Some(self.posture.to_string()), tokens, context, cost];
         Vec::from_iter(parts.into_iter().flatten()).join(" · ")
     }
 }
