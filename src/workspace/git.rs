@@ -13,9 +13,12 @@ use std::{
 use super::{
     objects::{HashKind, ObjectId},
     path::{TreePath, path_of},
+    try_lock_for,
 };
 use crate::{Error, ErrorKind, Result, process::Launch, vocabulary::Environment};
 
+/// How long a repair or a merge waits for another.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 /// Git waits for ever on a named pipe in the place of one of its files.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// A hook that runs us sets these, and they would point git at another repository or change what a
@@ -84,16 +87,16 @@ impl Repository {
             File::open(&folder)
         }
         .map_err(failed)?;
-        match file.try_lock() {
+        // A merge is soon over. So is the copy of a lock that a child has between its fork and its exec.
+        match try_lock_for(LOCK_PATIENCE, || file.try_lock()) {
             Ok(()) => Ok(file),
             Err(TryLockError::Error(error)) => Err(failed(error)),
-            Err(TryLockError::WouldBlock) => Err(Error::new(
-                ErrorKind::Conflict,
-                format!(
-                    "another repair is running in {}, or a merge; wait for it",
-                    self.root.display()
-                ),
-            )),
+            Err(TryLockError::WouldBlock) => {
+                let root = self.root.display();
+                let message =
+                    format!("another repair is running in {root}, or a merge; wait for it");
+                Err(Error::new(ErrorKind::Conflict, message))
+            }
         }
     }
 

@@ -72,7 +72,9 @@ impl Worktree {
                 "the session has not committed {left}; run `turnwire commit` first"
             )));
         }
-        let _locks = (self.lock_worktrees()?, project.lock()?);
+        // Released in the reverse order, so that the next merge finds the project free.
+        let _one_at_a_time = self.lock_worktrees()?;
+        let _no_repair = project.lock()?;
         let (base, branch) = (&self.info.base, project.branch().unwrap_or("HEAD".into()));
         if *base != branch && project.commit(&format!("refs/heads/{base}")).is_some() {
             return Err(refusal(format!(

@@ -32,7 +32,14 @@ mod tree;
 mod walk;
 pub mod worktree;
 
-use std::{fmt, path::PathBuf, sync::Mutex, thread::ScopedJoinHandle};
+use std::{
+    fmt,
+    fs::TryLockError,
+    path::PathBuf,
+    sync::Mutex,
+    thread::ScopedJoinHandle,
+    time::{Duration, Instant},
+};
 
 use tokio_util::sync::CancellationToken;
 
@@ -110,4 +117,19 @@ fn in_parallel<'a, T: Sync, R: Send>(items: &'a [T], work: impl Fn(&'a T) -> R +
 
 fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn try_lock_for(
+    patience: Duration,
+    try_lock: impl Fn() -> Result<(), TryLockError>,
+) -> Result<(), TryLockError> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match try_lock() {
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(5))
+            }
+            outcome => return outcome,
+        }
+    }
 }

@@ -10,7 +10,7 @@ use std::{
     io::{self, Read, Write},
     path::{Path, PathBuf},
     sync::{Mutex, OnceLock},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use data_encoding::HEXLOWER;
@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha1::digest::DynDigest;
 use tempfile::{NamedTempFile, TempDir};
 
+use super::try_lock_for;
 use crate::plumbing::{create_private_folder, lock, private_file};
 
 const CONTENTS: &str = "contents";
@@ -280,20 +281,12 @@ fn staged(staging: &TempDir, part: &str, id: ObjectId) -> PathBuf {
 }
 
 fn patiently(try_lock: impl Fn() -> Result<(), TryLockError>) -> io::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        match try_lock() {
-            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                std::thread::sleep(Duration::from_millis(5))
-            }
-            Err(TryLockError::WouldBlock) => {
-                return Err(io::Error::other(
-                    "another process keeps them locked; if it is suspended, resume it or end it",
-                ));
-            }
-            outcome => return Ok(outcome?),
-        }
-    }
+    try_lock_for(PATIENCE, try_lock).map_err(|error| match error {
+        TryLockError::WouldBlock => io::Error::other(
+            "another process keeps them locked; if it is suspended, resume it or end it",
+        ),
+        TryLockError::Error(error) => error,
+    })
 }
 
 fn lock_file(folder: &Path) -> io::Result<File> {
