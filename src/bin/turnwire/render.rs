@@ -164,11 +164,8 @@ impl Renderer {
                 };
                 self.line(labelled(WARN, "note:", &format!("{}: `{way_on}`", notice.message)));
             }
-            Payload::Notice(notice) if notice.code == "engine_warning" => {
-                if self.warnings.insert(notice.message.clone()) {
-                    self.line(labelled(WARN, "note:", &notice.message));
-                }
-            }
+            Payload::Notice(notice)
+                if notice.code == "engine_warning" && !self.warnings.insert(notice.message.clone()) => {}
             Payload::Notice(notice) if notice.code == "repair_launch" => {
                 self.facts(&notice.message)
             }
