@@ -5,7 +5,7 @@
 import { readFileSync } from "node:fs";
 import { parse } from "node:path";
 import { createInterface } from "node:readline";
-import { Client, TurnwireError, type Ask, type Rule } from "turnwire";
+import { Client, TurnwireError, type Ask } from "turnwire";
 
 const [url, cwd, ...files] = process.argv.slice(2);
 const client = new Client(url, process.env.TURNWIRE_TOKEN ?? "");
@@ -33,7 +33,7 @@ async function askPerson(session: string, ask: Ask) {
 const feed = await client.feed({ kinds: ["approval_request", "turn_result"], meta: [`run=${run}`] });
 for (const file of files) {
   const { name } = parse(file);
-  const rules: Rule[] = [{ decision: "accept", command: ["npm", "test"] }];
+  const rules = [{ decision: "accept" as const, command: ["npm", "test"] }];
   const session = await client
     .createSession({ cwd, posture: "ask", worktree: { branch: `ticket/${name}` }, rules, meta: { run } })
     .catch((error: Error) => console.log(`${name}: ${quote({ error: error.message })}`)); // Its branch may exist already.
