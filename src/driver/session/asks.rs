@@ -79,7 +79,8 @@ impl SessionMachine {
             judge.deciding(&self.oversight.rules).filter(|_| !self.meter.is_tripped()).cloned();
         let policy = if self.meter.is_tripped() { ApprovalPolicy::Decline } else { policy };
         let decision = rule.as_ref().map(|rule| rule.decision).or(by_policy(policy, ask.kind));
-        // A turn that is being stopped starts nothing more. Its end closes the ask.
+        // A turn that is being stopped starts nothing more. Its end closes the ask, so nobody is needed.
+        let needs_nobody = decision.is_some() && scope.agent.is_none();
         let decision = decision
             .filter(|decision| *decision != Decision::Accept || self.interrupt_deadline.is_none());
         let session_rules = if decision.is_none() { judge.for_session() } else { Vec::new() };
@@ -87,7 +88,7 @@ impl SessionMachine {
             ask.offer_for_session();
         }
         let id = AskId::trusted(self.mint("a"));
-        (ask.id, ask.automatic) = (id.clone(), decision.is_some());
+        (ask.id, ask.automatic) = (id.clone(), needs_nobody || decision.is_some());
         let parked = Parked {
             is_async: ask.is_async,
             live_since,

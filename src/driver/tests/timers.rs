@@ -11,16 +11,25 @@ use crate::{
     wire::{codex::params::Call, jsonrpc::Id},
 };
 
-fn prompted() -> Sim {
+fn prompted(approve: ApprovalPolicy) -> Sim {
     let mut sim = Sim::new(spec());
-    sim.send("t", "hello", PromptKind::Prompt, ApprovalPolicy::Ask);
+    sim.send("t", "hello", PromptKind::Prompt, approve);
     sim.settle();
     sim
 }
 
 /// A session whose `turn/start` has just been answered.
 fn started() -> Sim {
-    let mut sim = prompted();
+    started_under(ApprovalPolicy::Ask)
+}
+
+fn started_under(approve: ApprovalPolicy) -> Sim {
+    let mut sim = prompted(approve);
+    answer_calls(&mut sim);
+    sim
+}
+
+fn answer_calls(sim: &mut Sim) {
     while let Some(frame) = sim.written.pop_front() {
         let result =
             json!({"thread": {"id": "th"}, "sandbox": {"type": "readOnly"}, "turn": {"id": "u"}});
@@ -29,7 +38,6 @@ fn started() -> Sim {
         );
         sim.settle();
     }
-    sim
 }
 
 fn notify(sim: &mut Sim, method: &str, mut params: Value) {
@@ -40,7 +48,7 @@ fn notify(sim: &mut Sim, method: &str, mut params: Value) {
 
 #[test]
 fn a_silent_engine_fails_the_turn_at_the_handshake_deadline() {
-    let mut sim = prompted();
+    let mut sim = prompted(ApprovalPolicy::Ask);
     assert_eq!(sim.skip_to_deadline(), Some(Limits::default().startup));
     assert!(
         sim.transcript().ends_with("(the limit `startup`)\",\"code\":\"timeout\"}\n"),
@@ -66,6 +74,23 @@ fn an_early_interrupt_goes_to_the_turn_that_took_the_prompt_and_not_the_promised
     let item = json!({"type": "userMessage", "clientId": "t"});
     notify(&mut sim, "item/completed", json!({"turnId": "own", "item": item}));
     assert_eq!(sim.written[0]["params"], json!({"threadId": "th", "turnId": "own"}));
+}
+
+#[test]
+fn an_ask_that_an_interrupt_overtakes_is_not_accepted_and_needs_nobody() {
+    let mut sim = started_under(ApprovalPolicy::Accept);
+    notify(&mut sim, "turn/started", json!({"turn": {"id": "u"}}));
+    sim.db.post_interrupt(&sim.session, None).unwrap();
+    sim.settle();
+    let params = json!({"threadId": "th", "turnId": "u", "itemId": "c"});
+    let method = "item/commandExecution/requestApproval";
+    sim.receive(&json!({"method": method, "id": 0, "params": params}).to_string());
+    sim.settle();
+    notify(&mut sim, "turn/completed", json!({"turn": {"id": "u", "status": "interrupted"}}));
+    answer_calls(&mut sim);
+    let transcript = sim.transcript();
+    assert!(transcript.contains(r#""automatic":true"#), "{transcript}");
+    assert!(transcript.contains(r#""by":"turn_end""#), "{transcript}");
 }
 
 #[test]
