@@ -26,7 +26,7 @@ impl Session {
             let command = if after == before {
                 None
             } else {
-                this.write(move |db, session| db.amend(session, &before, after)).await?
+                this.write_unowned(move |db, session| db.amend(session, &before, after)).await?
             };
             if is_new_environment {
                 this.shared.set_environment(&this.session, environment);

@@ -59,7 +59,7 @@ impl Session {
                 Error::new(ErrorKind::Store, format!("cannot delete {}: {error}", folder.display()))
             })?;
         }
-        self.write(|db, session| db.forget(session)).await?;
+        self.write_unowned(|db, session| db.forget(session)).await?;
         self.shared.set_environment(&self.session, None);
         self.shared.erase_forgotten().await.map(|()| forgotten)
     }

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use serde_json::Value;
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     Events, Turn,
@@ -28,6 +28,9 @@ use crate::{
 
 /// Time for the owner to notice a command and act, beyond one call to its engine.
 const COMMAND_SLACK: Duration = Duration::from_secs(10);
+/// How long a process may own a session only to find that it has no work.
+const LONGEST_LOOK: Duration = Duration::from_secs(2);
+const LOOK_POLL: Duration = Duration::from_millis(10);
 
 /// One conversation and its transcript.
 ///
@@ -374,6 +377,24 @@ impl Session {
     ) -> Result<T> {
         let session = self.session.clone();
         self.shared.store.write(move |db| job(db, &session)).await
+    }
+
+    /// For a job that conflicts with any owner. It waits for one that only looks for work.
+    pub(super) async fn write_unowned<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Db, &SessionRef) -> Result<T> + Clone + Send + 'static,
+    ) -> Result<T> {
+        let deadline = Instant::now() + LONGEST_LOOK;
+        loop {
+            let outcome = self.write(job.clone()).await;
+            let may_pass = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict)
+                && Instant::now() < deadline
+                && !self.read(|db, session| db.has_engine_or_turn(session)).await?;
+            if !may_pass {
+                return outcome;
+            }
+            tokio::time::sleep(LOOK_POLL).await;
+        }
     }
 
     pub(super) fn follow(&self, after: u64, turn: Option<TurnId>) -> Events {

@@ -207,6 +207,12 @@ impl Db {
             || self.owners.kept(db, session)?.is_some())
     }
 
+    pub fn has_engine_or_turn(&self, session: &SessionRef) -> Result<bool> {
+        let sql = "SELECT 1 FROM sessions WHERE key = ?1 AND live
+                   UNION ALL SELECT 1 FROM turns WHERE session = ?1 AND result_seq IS NULL";
+        self.connection.has_row(sql, [session.key])
+    }
+
     /// Gives the session up as a crash would, for when its actor cannot go on.
     pub fn abandon(&mut self, session: &SessionRef) -> Result<()> {
         self.write(Durability::Written, |db, owners| {

@@ -21,7 +21,23 @@ cases! {
         many_senders_each_get_their_own_turn_once,
         another_process_follows_and_sends_during_a_flood_of_approvals,
         forget_stops_a_running_session_and_ends_its_followers,
+        a_process_that_only_looks_for_work_is_no_conflict,
     ]
+}
+
+async fn a_process_that_only_looks_for_work_is_no_conflict(lab: &Lab) {
+    let (ours, theirs) = (lab.service().await, lab.service().await);
+    for _ in 0..20 {
+        let session = ours.create(lab.spec().posture(Posture::ReadLocal)).await.unwrap();
+        let other = theirs.session(session.id()).await.unwrap();
+        for posture in [Posture::WorkspaceWrite, Posture::ReadLocal] {
+            other.recover().await.unwrap();
+            session.amend(|spec| spec.posture(posture)).await.unwrap();
+            assert_eq!(other.info().await.unwrap().posture, posture);
+        }
+        other.proceed().await.unwrap();
+        session.forget().await.unwrap();
+    }
 }
 
 async fn an_ask_is_followed_and_answered_from_outside(lab: &Lab) {

@@ -45,7 +45,8 @@ impl Session {
             };
             (job.steps, _held) = blocking(save).await?;
         }
-        let number = self.write(move |db, session| db.begin_rewind(session, &job, version)).await?;
+        let number =
+            self.write_unowned(move |db, session| db.begin_rewind(session, &job, version)).await?;
         self.wake_actor();
         for (other, paths) in overruled {
             let message = format!(
