@@ -57,7 +57,9 @@ pub fn one_shot(programs: &Programs) -> Result<()> {
         );
         pairs.push((ours.0, theirs.0));
         let began = Instant::now();
-        Client::start(command(&raw_rig, &programs.codex, &[]))?.turn(PROMPT, || {})?;
+        let mut raw = Client::start(command(&raw_rig, &programs.codex, &[]))?;
+        raw.turn(PROMPT, || {})?;
+        raw.close()?;
         floors.push(began.elapsed().as_secs_f64());
     }
     compare("One shot", "`codex exec`", &pairs);

@@ -14,7 +14,7 @@ use crate::Tally;
 
 pub struct Client {
     child: Child,
-    stdin: ChildStdin,
+    stdin: Option<ChildStdin>,
     stdout: BufReader<ChildStdout>,
     line: String,
     threads: Vec<Value>,
@@ -52,7 +52,7 @@ impl Client {
         codex.arg("app-server").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = codex.spawn()?;
         let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
-        let stdout = BufReader::with_capacity(64 << 10, stdout);
+        let (stdin, stdout) = (Some(stdin), BufReader::with_capacity(64 << 10, stdout));
         let mut client = Self { child, stdin, stdout, line: String::new(), threads: Vec::new() };
         client.call("initialize", json!({"clientInfo": {"name": "raw", "version": "0"}}))?;
         client.write(json!({"method": "initialized"}))?;
@@ -63,6 +63,13 @@ impl Client {
         let mut started = self.call("thread/start", json!({"sandbox": "read-only"}))?;
         self.threads.push(started["thread"]["id"].take());
         Ok(())
+    }
+
+    /// Lets the app-server exit by itself, as it must to leave its databases in order.
+    pub fn close(mut self) -> Result<()> {
+        self.stdin = None;
+        std::io::copy(&mut self.stdout, &mut std::io::sink())?;
+        Ok(self.child.wait().map(drop)?)
     }
 
     pub fn pid(&self) -> u32 {
@@ -120,7 +127,7 @@ impl Client {
     }
 
     fn write(&mut self, frame: Value) -> Result<()> {
-        Ok(self.stdin.write_all(format!("{frame}\n").as_bytes())?)
+        Ok(self.stdin.as_mut().context("closed")?.write_all(format!("{frame}\n").as_bytes())?)
     }
 }
 
