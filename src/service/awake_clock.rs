@@ -3,7 +3,12 @@
 //! That is when the machine sleeps, the process is suspended, or the actor waits for a locked store. An
 //! engine may have answered meanwhile, so its deadlines must not have run out afterwards.
 
-use std::time::{Duration, Instant};
+use std::{
+    pin::Pin,
+    time::{Duration, Instant},
+};
+
+use tokio::time::Sleep;
 
 /// Being later than this is taken for not having run.
 const STALL: Duration = Duration::from_secs(1);
@@ -15,6 +20,8 @@ pub struct AwakeClock {
     lost: Duration,
     /// By when it expects to be read again, on the system's clock.
     due: Option<Instant>,
+    /// Kept between sleeps, because setting a timer wakes the runtime.
+    timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl AwakeClock {
@@ -23,13 +30,12 @@ impl AwakeClock {
     }
 
     /// May return early, so read the clock and check the deadline afterwards.
-    pub fn sleep_until(&mut self, deadline: Option<Instant>) -> impl Future<Output = ()> + use<> {
-        let wake = self.plan_wake(Instant::now(), deadline);
+    pub fn sleep_until(&mut self, deadline: Option<Instant>) -> impl Future<Output = ()> {
+        let wake = self.plan_wake(Instant::now(), deadline).map(tokio::time::Instant::from);
         async move {
-            match wake {
-                Some(wake) => tokio::time::sleep_until(wake.into()).await,
-                None => std::future::pending().await,
-            }
+            let Some(wake) = wake else { return std::future::pending().await };
+            self.timer.take_if(|timer| timer.is_elapsed() || timer.deadline() > wake);
+            self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(wake))).await;
         }
     }
 

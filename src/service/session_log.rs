@@ -3,7 +3,7 @@
 //! They hold ids, fixed words and numbers. No text from a user, a model or a tool may go into one, and
 //! that includes an error's message, which can quote any of them.
 
-use tracing::{error_span, info, warn};
+use tracing::{Level, error_span, info, level_filters::LevelFilter, warn};
 
 use crate::{
     Payload, TurnId,
@@ -98,7 +98,8 @@ fn event_line(turn: Option<&TurnId>, payload: &Payload) -> Option<WriteLine> {
 }
 
 fn line(turn: Option<&TurnId>, write: impl FnOnce() + Send + 'static) -> Option<WriteLine> {
-    let turn = turn.cloned();
+    // A span costs more than a line, and is made even if none of these lines will be shown.
+    let turn = turn.filter(|_| LevelFilter::current() >= Level::WARN).cloned();
     Some(Box::new(move || {
         let _span = turn.map(|turn| error_span!("turn", id = %turn).entered());
         write();

@@ -107,7 +107,8 @@ impl Watcher {
             self.screen.show(event)?;
         }
         // Most events need no decoding on their way to `--json`.
-        if !event.kind().starts_with("approval") && event.kind() != "turn_result" {
+        let may_end_form = event.kind() == "approval_resolved" && !self.forms.is_empty();
+        if !may_end_form && !matches!(event.kind(), "approval_request" | "turn_result") {
             return Ok(None);
         }
         match event.payload() {

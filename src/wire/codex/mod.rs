@@ -45,6 +45,6 @@ use serde_json::value::RawValue;
 fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
     json: D,
 ) -> Result<T, D::Error> {
-    let raw = <&RawValue>::deserialize(json)?;
-    Ok(serde_json::from_str(raw.get()).unwrap_or_default())
+    let raw = Option::<&RawValue>::deserialize(json)?;
+    Ok(raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default())
 }
