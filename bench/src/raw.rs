@@ -3,7 +3,7 @@
 use std::{
     borrow::Cow,
     io::{BufRead, BufReader, Write},
-    process::{Child, ChildStdin, ChildStdout, Command, Stdio},
+    process::{Child, ChildStdout, Command, Stdio},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,7 +14,6 @@ use crate::Tally;
 
 pub struct Client {
     child: Child,
-    stdin: Option<ChildStdin>,
     stdout: BufReader<ChildStdout>,
     line: String,
     threads: Vec<Value>,
@@ -51,9 +50,8 @@ impl Client {
     pub fn start(mut codex: Command) -> Result<Self> {
         codex.arg("app-server").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = codex.spawn()?;
-        let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
-        let (stdin, stdout) = (Some(stdin), BufReader::with_capacity(64 << 10, stdout));
-        let mut client = Self { child, stdin, stdout, line: String::new(), threads: Vec::new() };
+        let stdout = BufReader::with_capacity(64 << 10, child.stdout.take().context("no pipe")?);
+        let mut client = Self { child, stdout, line: String::new(), threads: Vec::new() };
         client.call("initialize", json!({"clientInfo": {"name": "raw", "version": "0"}}))?;
         client.write(json!({"method": "initialized"}))?;
         client.add_thread().map(|()| client)
@@ -67,7 +65,7 @@ impl Client {
 
     /// Lets the app-server exit by itself, as it must to leave its databases in order.
     pub fn close(mut self) -> Result<()> {
-        self.stdin = None;
+        self.child.stdin = None;
         std::io::copy(&mut self.stdout, &mut std::io::sink())?;
         Ok(self.child.wait().map(drop)?)
     }
@@ -127,7 +125,8 @@ impl Client {
     }
 
     fn write(&mut self, frame: Value) -> Result<()> {
-        Ok(self.stdin.as_mut().context("closed")?.write_all(format!("{frame}\n").as_bytes())?)
+        let stdin = self.child.stdin.as_mut().context("no pipe")?;
+        Ok(stdin.write_all(format!("{frame}\n").as_bytes())?)
     }
 }
 
