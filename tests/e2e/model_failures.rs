@@ -33,10 +33,16 @@ async fn a_refusal_fails_the_turn_and_reaches_the_exit_code(lab: &Lab) {
 }
 
 async fn a_retry_is_a_notice_and_supersedes_the_cut_try(lab: &Lab) {
-    let turn = Transcript::run(&lab.session(Posture::ReadLocal).await, "say: part\ncut").await;
-    assert_has(turn.notice("retrying"), "Reconnecting");
-    let [first, second] = turn.all("text")[..] else { panic!("{turn}") };
-    assert_eq!((&second["replaces"], turn.statuses()), (&first["id"], vec!["failed"]));
+    for has_used_tokens in [false, true] {
+        let session = lab.session(Posture::ReadLocal).await;
+        if has_used_tokens {
+            Transcript::run(&session, "say: whole").await;
+        }
+        let turn = Transcript::run(&session, "say: part\ncut").await;
+        assert_has(turn.notice("retrying"), "Reconnecting");
+        let [first, second] = turn.all("text")[..] else { panic!("{turn}") };
+        assert_eq!((&second["replaces"], turn.statuses()), (&first["id"], vec!["failed"]));
+    }
 }
 
 async fn an_answer_that_is_resumed_says_so(lab: &Lab) {

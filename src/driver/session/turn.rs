@@ -211,7 +211,9 @@ impl SessionMachine {
         self.out.is_urgent = was_urgent;
         let Some(running) = &self.running else { return };
         let scope = Scope::from(&running.turn);
-        if latest.is_some() {
+        // Codex repeats its last count when a stream breaks. Some providers count nothing at all.
+        let is_repeat = before == Some(total) && total != Usage::default();
+        if latest.is_some() && !is_repeat {
             self.items.response_ended(&scope);
         }
         // With no latest call, the total has what the turn used while we were away.
