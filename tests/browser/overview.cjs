@@ -26,6 +26,11 @@ browse(async (page, context) => {
   await page.getByText("Nothing has run yet").waitFor();
   await shootAll(page, "empty");
 
+  await button(page, "Run a build").click();
+  await page.getByText(/needs a git repository, and .* is not in one/).waitFor();
+  await page.keyboard.press("Escape");
+  await dialog.waitFor({ state: "detached" });
+
   // The reply to the first try is lost.
   await page.route("**/v1/sessions", (route) => route.fetch().then(() => route.abort()), { times: 1 });
   await page.getByRole("textbox", { name: "First message" }).fill("approvals 2");

@@ -115,7 +115,7 @@ browse(async (page) => {
   await page.keyboard.press("Escape");
   await command("CI run");
   await page.getByLabel("The id of the GitHub Actions run").fill("not a number");
-  await dialog.locator(".review .bad").waitFor();
+  assert.doesNotMatch(await dialog.locator(".review .bad").innerText(), /line \d+ column|invalid type|--\w/);
   await page.keyboard.press("Escape");
 
   await page.keyboard.press("Control+k");

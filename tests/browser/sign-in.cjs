@@ -18,6 +18,7 @@ browse(async (page, context) => {
   let stranger = await strangers.newPage();
   await stranger.goto(`${URL}/#token=tök€n`);
   await stranger.getByText("The server refused the token").waitFor();
+  await stranger.getByText(/TURNWIRE_TOKEN, or else in the file “token”/).waitFor();
   await shootAll(stranger, "sign-in");
   await stranger.getByLabel("Link or token").fill(` ${URL}/#token=${encodeURIComponent(TURNWIRE_TOKEN)} `);
   await stranger.getByLabel("Stay signed in").check();

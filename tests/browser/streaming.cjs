@@ -41,6 +41,29 @@ browse(async (page) => {
   await button(page, "Stop").click();
   await idle();
 
+  // Code that grows stays scrolled sideways.
+  const scrolled = await page.evaluate(async () => {
+    const { prepare, showMarkdown } = await import("./markdown.js");
+    const texts = ["", "\nmore"].map((end) => `\`\`\`\n${"wide".repeat(200)}${end}`);
+    await prepare(texts);
+    const node = document.querySelector(".speech");
+    showMarkdown(node, texts[0]).querySelector("pre").scrollLeft = 100;
+    const { scrollLeft, textContent } = showMarkdown(node, texts[1]).querySelector("pre");
+    return [scrollLeft, textContent.includes("more")];
+  });
+  assert.deepEqual(scrolled, [100, true]);
+
+  // Only the last try of an answer shows.
+  await say(page, "say: half an answer\ncut");
+  await page.locator(".transcript .note.bad").waitFor();
+  assert.equal(await page.locator(".speech:visible", { hasText: "half an answer" }).count(), 1);
+  await idle();
+
+  await say(page, "run-escalated: echo \u202eabc");
+  await page.locator(".ask pre", { hasText: "⟨U+202E⟩abc" }).waitFor();
+  await button(page, "Stop").click();
+  await idle();
+
   // A slow fork does not take the page, or half a prompt, with it.
   let release;
   await page.route("**/fork", (route) => (release = () => route.continue()), { times: 1 });
