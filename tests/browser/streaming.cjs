@@ -64,6 +64,15 @@ browse(async (page) => {
   await button(page, "Stop").click();
   await idle();
 
+  await page.evaluate(async () => {
+    const card = (await import("./asks.js")).askCard("main");
+    card.take({ kind: "approval_request", payload: { id: "a", type: "form", title: "A form", options: [] } });
+    document.querySelector(".flow").append(card.node);
+  });
+  await page.getByLabel("The form's values").fill("name: Ada");
+  await button(page, "Answer").click();
+  await page.locator("#toast", { hasText: "Give the values as one JSON object" }).waitFor();
+
   // A slow fork does not take the page, or half a prompt, with it.
   let release;
   await page.route("**/fork", (route) => (release = () => route.continue()), { times: 1 });
