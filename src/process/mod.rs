@@ -2,10 +2,12 @@
 
 pub mod command;
 pub mod locate;
+mod probes;
 mod process_table;
 mod spawn;
 mod stderr;
 pub mod sweep;
 
+pub use process_table::ProcessTable;
 pub use spawn::{Child, Launch};
 pub use stderr::StderrLines;

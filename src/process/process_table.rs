@@ -1,20 +1,28 @@
 //! Who runs on this machine, as far as a sweep needs to know. One look serves many sweeps.
 
 use std::{
+    collections::HashSet,
     ffi::OsString,
-    fs,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant, SystemTime},
 };
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
+use super::probes::{
+    can_open_files, group_and_session, ids_worth_reading, is_another_users, newest_id,
+};
 use crate::plumbing::lock;
 
 pub const TAG_PREFIX: &str = "TURNWIRE_TAG_";
 /// Process ids wrap around, so after longer than this an unchanged newest id proves nothing.
 const LONGEST_REUSE: Duration = Duration::from_millis(50);
 const RECENT: Duration = Duration::from_millis(200);
+/// A younger process may be between `fork` and `exec`, and show no tag yet.
+const SETTLED: Duration = Duration::from_secs(2);
 
 static LATEST: Mutex<Option<Arc<ProcessTable>>> = Mutex::new(None);
 
@@ -25,7 +33,7 @@ pub struct ProcessTable {
     /// False if it may lack processes, as when we have run out of file descriptors.
     pub is_reliable: bool,
     /// The living processes that could be in a tree, except this one.
-    pub processes: Vec<Process>,
+    pub processes: Vec<Arc<Process>>,
 }
 
 pub struct Process {
@@ -40,6 +48,8 @@ pub struct Process {
     pub shows_environment: bool,
     /// The entries of its environment that are tags.
     pub tags: Vec<OsString>,
+    /// Set by a tree that finds it to be a member.
+    pub is_member: AtomicBool,
 }
 
 impl ProcessTable {
@@ -50,7 +60,14 @@ impl ProcessTable {
             taken_at: SystemTime::now(),
             newest_id: None,
             is_reliable: true,
-            processes,
+            processes: processes.into_iter().map(Arc::new).collect(),
+        }
+    }
+
+    /// Takes this process's first look now, on another thread. It is the slow one, and a sweep would wait for it.
+    pub fn prepare() {
+        if cfg!(target_os = "linux") && LATEST.try_lock().is_ok_and(|latest| latest.is_none()) {
+            tokio::task::spawn_blocking(Self::recent);
         }
     }
 
@@ -76,56 +93,72 @@ impl ProcessTable {
     fn reusing(will_do: impl FnOnce(&Self) -> bool) -> Arc<Self> {
         let asked = Instant::now();
         let mut latest = lock(&LATEST);
-        let last =
-            latest.take().filter(|last| last.began > asked || last.is_reliable && will_do(last));
-        latest.insert(last.unwrap_or_else(|| Arc::new(Self::take()))).clone()
+        let table = match latest.take() {
+            Some(last) if last.began > asked || last.is_reliable && will_do(&last) => last,
+            last => Arc::new(Self::take(last.as_deref())),
+        };
+        latest.insert(table).clone()
     }
 
-    fn take() -> Self {
+    fn take(last: Option<&Self>) -> Self {
         // Otherwise it keeps a file open for each process, up to half of our limit.
         sysinfo::set_open_files_limit(0);
         let could_read = can_open_files();
         let (began, newest_id, mut system) = (Instant::now(), newest_id(), System::new());
-        let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
-        let ids = ids_worth_reading();
+        let (me, mut ids) = (Pid::from_u32(std::process::id()), ids_worth_reading());
+        let mut processes =
+            last.zip(ids.as_mut()).map_or(Vec::new(), |(last, ids)| last.take_bystanders(ids));
+        let ids = ids.map(|ids| Vec::from_iter(ids.into_iter().chain([me])));
         let which = ids.as_deref().map_or(ProcessesToUpdate::All, ProcessesToUpdate::Some);
+        let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
         system.refresh_processes_specifics(which, true, wanted);
         // It skips, without a word, what it cannot read.
-        let is_reliable = could_read
-            && can_open_files()
-            && system.process(Pid::from_u32(std::process::id())).is_some();
-        let is_tag =
-            |entry: &&OsString| entry.as_encoded_bytes().starts_with(TAG_PREFIX.as_bytes());
-        let processes = system
-            .processes()
-            .values()
-            .filter(|process| {
-                !matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead)
-            })
-            .filter(|process| process.pid().as_u32() != std::process::id())
-            .map(|process| {
-                let [group, session] = group_and_session(process.pid());
-                Process {
-                    id: process.pid(),
-                    parent: process.parent(),
-                    group,
-                    session,
-                    start_time: process.start_time(),
-                    shows_environment: !process.environ().is_empty(),
-                    tags: process.environ().iter().filter(is_tag).cloned().collect(),
-                }
-            });
-        Self {
-            began,
-            taken_at: SystemTime::now(),
-            newest_id,
-            is_reliable,
-            processes: processes.collect(),
-        }
+        let is_reliable = could_read && can_open_files() && system.process(me).is_some();
+        let living = system.processes().values().filter(|process| {
+            process.pid() != me
+                && !matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead)
+        });
+        processes.extend(living.map(Process::of).map(Arc::new));
+        Self { began, taken_at: SystemTime::now(), newest_id, is_reliable, processes }
+    }
+
+    /// Takes the processes that need not be read again out of `ids`. A desktop has hundreds of them.
+    fn take_bystanders(&self, ids: &mut HashSet<Pid>) -> Vec<Arc<Process>> {
+        let read_at = self.taken_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let is_bystander = |process: &&Arc<Process>| {
+            process.tags.is_empty()
+                && !process.is_member.load(Ordering::Relaxed)
+                && process.start_time < read_at.saturating_sub(SETTLED).as_secs()
+                && ids.contains(&process.id)
+                // Otherwise its id may have gone to another.
+                && group_and_session(process.id) == [process.group, process.session]
+                && (process.shows_environment || is_another_users(process.id))
+        };
+        let (bystanders, others): (Vec<_>, Vec<_>) = self.processes.iter().partition(is_bystander);
+        // The child of any other may have a new parent.
+        let others = HashSet::<_>::from_iter(others.iter().map(|other| Some(other.id)));
+        let unchanged = bystanders.into_iter().filter(|process| !others.contains(&process.parent));
+        unchanged.filter(|process| ids.remove(&process.id)).cloned().collect()
     }
 }
 
 impl Process {
+    fn of(process: &sysinfo::Process) -> Self {
+        let [group, session] = group_and_session(process.pid());
+        let is_tag =
+            |entry: &&OsString| entry.as_encoded_bytes().starts_with(TAG_PREFIX.as_bytes());
+        Self {
+            id: process.pid(),
+            parent: process.parent(),
+            group,
+            session,
+            start_time: process.start_time(),
+            shows_environment: !process.environ().is_empty(),
+            tags: process.environ().iter().filter(is_tag).cloned().collect(),
+            is_member: AtomicBool::new(false),
+        }
+    }
+
     /// `group` may be a session too.
     pub fn is_in(&self, group: Pid) -> bool {
         [self.group, self.session].contains(&Some(group))
@@ -137,58 +170,6 @@ impl Process {
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&[self.id]), true, wanted);
         system.process(self.id).filter(|found| found.start_time() == self.start_time).map(act);
     }
-}
-
-#[cfg(unix)]
-fn group_and_session(process: Pid) -> [Option<Pid>; 2] {
-    use nix::unistd::{self, getpgid, getsid};
-
-    let process = Some(unistd::Pid::from_raw(process.as_u32() as i32));
-    // An id of 0 stands for the caller, and for a group in another namespace.
-    let is_real = |id: &unistd::Pid| id.as_raw() > 0;
-    [getpgid, getsid].map(|find| {
-        let group = find(Some(process.filter(is_real)?)).ok().filter(is_real)?;
-        Some(Pid::from_u32(group.as_raw() as u32))
-    })
-}
-
-#[cfg(not(unix))]
-fn group_and_session(_: Pid) -> [Option<Pid>; 2] {
-    [None; 2]
-}
-
-/// This process, and those that are in a group. The rest are the kernel's threads, which are often most of
-/// what Linux lists, and processes from outside our namespace. All that we start gets a group.
-#[cfg(target_os = "linux")]
-fn ids_worth_reading() -> Option<Vec<Pid>> {
-    let names = fs::read_dir("/proc").ok()?.map(|entry| entry.map(|entry| entry.file_name()));
-    let names: Vec<_> = names.collect::<Result<_, _>>().ok()?;
-    let has_no_group = |id: &u32| {
-        nix::unistd::getpgid(Some(nix::unistd::Pid::from_raw(*id as i32)))
-            .is_ok_and(|group| group.as_raw() == 0)
-    };
-    let ids = names.iter().filter_map(|name| name.to_str()?.parse().ok());
-    Some(
-        ids.filter(|id| *id == std::process::id() || !has_no_group(id))
-            .map(Pid::from_u32)
-            .collect(),
-    )
-}
-
-#[cfg(not(target_os = "linux"))]
-fn ids_worth_reading() -> Option<Vec<Pid>> {
-    None
-}
-
-/// Whether there are descriptors to spare. Only Linux needs any to list processes.
-fn can_open_files() -> bool {
-    !cfg!(target_os = "linux")
-        || [(); 8].map(|()| fs::File::open("/proc")).iter().all(Result::is_ok)
-}
-
-/// The id that Linux gave out last. While that stands, nothing has been started.
-fn newest_id() -> Option<String> {
-    fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().last().map(String::from)
 }
 
 #[cfg(all(test, unix))]
@@ -204,5 +185,49 @@ mod tests {
             child.kill().and_then(|()| child.wait()).unwrap();
             assert!(table.processes.iter().any(|process| process.id.as_u32() == child.id()));
         }
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn only_an_old_process_that_no_tree_can_want_goes_unread() {
+        let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+        let (id, parent) = (Pid::from_u32(child.id()), Pid::from_u32(u32::MAX >> 1));
+        let [group, session] = group_and_session(id);
+        let is_unread = |change: fn(&mut Vec<Process>)| {
+            let mut processes = vec![Process {
+                id,
+                parent: Some(parent),
+                group,
+                session,
+                start_time: 0,
+                shows_environment: true,
+                tags: Vec::new(),
+                is_member: false.into(),
+            }];
+            change(&mut processes);
+            let table = ProcessTable::take(Some(&ProcessTable::of(processes)));
+            let found = table.processes.iter().filter(|process| process.id == id);
+            match Vec::from_iter(found.map(|process| process.parent))[..] {
+                [only] => Some(only == Some(parent)),
+                _ => None,
+            }
+        };
+        let unchanged = is_unread(|_| {});
+        let changes: [fn(&mut Vec<Process>); 6] = [
+            |all| all[0].tags.push("TURNWIRE_TAG_a=1".into()),
+            |all| all[0].is_member = true.into(),
+            |all| all[0].start_time = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs(),
+            |all| all[0].group = None,
+            |all| all[0].shows_environment = false,
+            // Its parent has ended.
+            |all| {
+                let (id, is_member) = (all[0].parent.unwrap(), false.into());
+                all.push(Process { id, tags: Vec::new(), is_member, ..all[0] })
+            },
+        ];
+        let changed = changes.map(is_unread);
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert_eq!((unchanged, changed), (Some(true), [Some(false); 6]));
+        assert_eq!(is_unread(|_| {}), None);
     }
 }

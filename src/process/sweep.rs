@@ -7,6 +7,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    sync::{Arc, atomic::Ordering},
     thread::sleep,
     time::{Duration, Instant, SystemTime},
 };
@@ -147,7 +148,8 @@ impl ProcessTree {
                     .flatten()
                     .any(|group| self.groups.contains_key(group))
         };
-        let (mut members, mut others): (Vec<_>, Vec<_>) = table.processes.iter().partition(is_root);
+        let (mut members, mut others): (Vec<_>, Vec<_>) =
+            table.processes.iter().map(Arc::as_ref).partition(is_root);
         let mut next = 0;
         while let Some(&member) = members.get(next) {
             let belongs = |other: &mut &Process| {
@@ -158,6 +160,7 @@ impl ProcessTree {
             members.extend(others.extract_if(.., belongs));
             next += 1;
         }
+        members.iter().for_each(|member| member.is_member.store(true, Ordering::Relaxed));
         self.known = members.iter().map(|process| (process.id, process.start_time)).collect();
         let leaders = members.iter().filter(|member| member.is_in(member.id));
         let groups = self.groups.keys().copied().chain(leaders.map(|leader| leader.id));
@@ -198,6 +201,7 @@ mod tests {
             start_time: 0,
             shows_environment: !tags.is_empty(),
             tags: tags.split_whitespace().map(|tag| format!("{tag}=1").into()).collect(),
+            is_member: false.into(),
         };
         let table = ProcessTable::of(processes.iter().map(process).collect());
         let mut ids = Vec::from_iter(

@@ -27,7 +27,7 @@ use super::{
 use crate::{
     Error, Family,
     driver::protocol::{Dialect, DialectInput, DialectOutput, LeaseId, Mark, Order, Report},
-    process::{Launch, StderrLines, locate, sweep::tag_variable},
+    process::{Launch, ProcessTable, StderrLines, locate, sweep::tag_variable},
     transport::{Endpoint, ExitReport, Incoming, Stdio, Transport},
     wire::{acp, codex::tool_log},
 };
@@ -147,6 +147,7 @@ impl EngineActor {
             Error::engine(error)
         })?;
         (self.pid, self.stderr_lines) = (stdio.pid(), stderr_lines);
+        ProcessTable::prepare();
         self.serve(row, stdio).await
     }
 
