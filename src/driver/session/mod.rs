@@ -38,7 +38,7 @@ pub use asks::Parked;
 pub use output::{Delivery, KeptLease, Record, Scope, TurnFiles};
 pub use queue::{Pending, PromptKind};
 pub use spending::Spending;
-pub use steps::{CommitKind, Step};
+pub use steps::{CommitKind, PromptOrder, Step};
 pub use take_over::SavedSession;
 pub use wait::Wait;
 

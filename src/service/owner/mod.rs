@@ -2,6 +2,7 @@
 
 mod keeping;
 mod kept_session;
+mod prompts;
 
 use std::{
     collections::HashMap,
@@ -11,7 +12,7 @@ use std::{
 
 use tokio::sync::oneshot;
 
-use self::kept_session::KeptSession;
+use self::{kept_session::KeptSession, prompts::PromptRead};
 use super::{
     actor::{Mailbox, RawRequest, Role},
     awake_clock::AwakeClock,
@@ -25,20 +26,16 @@ use super::{
     work::{TurnCheckpoints, finish_rewind},
 };
 use crate::{
-    Error, ErrorKind, Event, Payload, Result, TurnStatus,
+    Error, ErrorKind, Event, Payload, Result,
     driver::{
-        protocol::{NextTurn, Opening, Order, Report},
-        session::{
-            CommitKind, Moment, PromptKind, Record, Scope, SessionInput, SessionMachine, Setup,
-            Step,
-        },
+        protocol::{Opening, Order, Report},
+        session::{CommitKind, Moment, Record, Scope, SessionInput, SessionMachine, Setup, Step},
     },
     payload::Message,
     plumbing::{lock, random},
     process::sweep::{ProcessTree, SURVEY_INTERVAL},
     store::{Claim, Db, Seen, SessionRef},
     transport::Endpoint,
-    vocabulary::Part,
 };
 
 /// A dead owner's engine has seen its stdin close, and may be writing its history out.
@@ -68,6 +65,7 @@ struct OwnedSession<'a> {
     is_handed_over: bool,
     launch_files: LaunchFiles,
     inputs: Vec<SessionInput>,
+    read_ahead: Option<PromptRead>,
     seen: Seen,
     raw_requests: Vec<RawRequest>,
     replies: HashMap<u64, oneshot::Sender<Result<String>>>,
@@ -135,6 +133,7 @@ pub async fn run(
         is_handed_over: false,
         launch_files,
         inputs: Vec::new(),
+        read_ahead: None,
         seen: Seen::default(),
         raw_requests: Vec::new(),
         replies: HashMap::new(),
@@ -182,6 +181,7 @@ impl OwnedSession<'_> {
                 self.inputs.push(input);
             }
             let steps = self.machine.handle(now(&mut self.clock), self.inputs.drain(..));
+            self.read_ahead(&steps);
             for (step, number) in self.number(steps)? {
                 self.carry_out(step, number).await?;
             }
@@ -328,27 +328,7 @@ impl OwnedSession<'_> {
                 }
             }
             Step::Commit(records, kind) => self.commit(records, kind).await?,
-            Step::SendPrompt(turn, order) => {
-                let (id, json_bytes) = (turn.clone(), self.shared.limits.json_bytes);
-                let content =
-                    match self.shared.store.read(move |db| db.content(&id, json_bytes)).await {
-                        Ok(content) if content.options.review.is_some() => {
-                            Box::pin(self.shared.with_changes(self.session, content)).await
-                        }
-                        content => content,
-                    };
-                match content {
-                    Ok(mut content) => {
-                        let note = self.machine.note().map(|note| Part::Text { text: note.into() });
-                        content.parts.splice(..0, note);
-                        self.order(order.with(turn, content), number).await
-                    }
-                    // A prompt that cannot be read fails alone, or it would stop its queue for ever.
-                    Err(error) => {
-                        self.hear(vec![Report::Dropped(turn, TurnStatus::Failed, error.into())])
-                    }
-                }
-            }
+            Step::SendPrompt(turn, order) => self.send_prompt(turn, order, number).await,
             Step::Order(Order::Open(opening)) => self.open(opening).await?,
             Step::Order(order) => self.order(order, number).await,
         }
@@ -396,17 +376,6 @@ impl OwnedSession<'_> {
             Err(error) => self.hear(vec![Report::OpenFailed(error)]),
         }
         Ok(())
-    }
-
-    /// A prompt that cannot be read fails when it is to be sent.
-    async fn next_turn(&mut self) -> NextTurn {
-        let Some(next) = self.machine.next_prompt() else { return NextTurn::default() };
-        let (id, json_bytes) = (next.turn.clone(), self.shared.limits.json_bytes);
-        let content = self.shared.store.read(move |db| db.content(&id, json_bytes)).await;
-        NextTurn {
-            options: content.unwrap_or_default().options,
-            is_compaction: next.kind == PromptKind::Compact,
-        }
     }
 
     async fn order(&mut self, order: Order, number: Option<u64>) {
