@@ -77,7 +77,8 @@ impl Shared {
         if self.config.keep.is_some() {
             self.take_over_all().await?;
         }
-        for session in self.store.read(|db| db.orphans()).await? {
+        // At the start, only the writer has parsed the schema.
+        for session in self.store.write(|db| db.orphans()).await? {
             self.actors.notify(self, &session, |_| {});
         }
         Ok(())

@@ -72,11 +72,10 @@ impl Db {
     pub(super) fn open_reader(&self) -> Option<Result<Self>> {
         let open = |path: &PathBuf| {
             let connection = Connection::open(path)?;
-            configure(&connection)?;
-            // Each commit empties a reader's cache, so a large one would only take memory.
-            connection.execute_batch("PRAGMA query_only = ON; PRAGMA cache_size = -256")?;
-            // The query opens the write-ahead log now, while there is a descriptor for it.
-            connection.execute_batch("SELECT 1 FROM host WHERE false")?;
+            configure_for_reading(&connection)?;
+            connection.execute_batch("PRAGMA query_only = ON")?;
+            // This opens the write-ahead log now, while there is a descriptor for it.
+            connection.pragma_query(None, "schema_version", |_| Ok(()))?;
             Ok(Self {
                 connection,
                 path: self.path.clone(),
@@ -89,6 +88,13 @@ impl Db {
             })
         };
         self.path.as_ref().map(open)
+    }
+
+    /// The rest of opening a reader, which parses the schema and so waits for its first job.
+    pub(super) fn prepare_reader(&self) {
+        // Each commit empties a reader's cache, so a large one would only take memory. The first
+        // read reports a failure.
+        let _ = self.connection.execute_batch("PRAGMA cache_size = -256");
     }
 
     /// Fails if the file has been deleted or replaced. SQLite would go on writing to the old one, which
@@ -139,9 +145,13 @@ fn identity(path: &Path) -> io::Result<String> {
     Ok(format!("{:x}x{:x}", numbers.0, numbers.1))
 }
 
-fn configure(connection: &Connection) -> Result<()> {
-    connection.busy_timeout(BUSY_TIMEOUT)?;
+fn configure_for_reading(connection: &Connection) -> Result<()> {
     connection.set_prepared_statement_cache_capacity(96);
+    Ok(connection.busy_timeout(BUSY_TIMEOUT)?)
+}
+
+fn configure(connection: &Connection) -> Result<()> {
+    configure_for_reading(connection)?;
     // On macOS a plain fsync stops at the drive's cache. Elsewhere these two change nothing.
     connection.execute_batch("PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")?;
     // What is pruned, moved or replaced must leave no copy that `forget` would miss.

@@ -54,9 +54,11 @@ impl Store {
                 watchers: writer.watchers.clone(),
                 identity: writer.identity.clone(),
                 readers: (!readers.is_empty())
-                    .then(|| Workers::start("turnwire-read", readers, &activity))
+                    .then(|| {
+                        Workers::start("turnwire-read", readers, Db::prepare_reader, &activity)
+                    })
                     .transpose()?,
-                writer: Workers::start("turnwire-store", vec![writer], &activity)?,
+                writer: Workers::start("turnwire-store", vec![writer], |_| {}, &activity)?,
                 activity,
                 waiting_deltas: Mutex::default(),
             })
@@ -121,13 +123,21 @@ impl Store {
 }
 
 impl Workers {
-    fn start(name: &str, connections: Vec<Db>, activity: &Arc<RwLock<()>>) -> Result<Self> {
+    /// `prepare` runs before each thread's first job.
+    fn start(
+        name: &str,
+        connections: Vec<Db>,
+        prepare: fn(&Db),
+        activity: &Arc<RwLock<()>>,
+    ) -> Result<Self> {
         let (jobs, queue) = async_channel::bounded::<StoreJob>(JOB_QUEUE);
         let start = |mut db: Db| {
             let (queue, activity) = (queue.clone(), activity.clone());
             std::thread::Builder::new().name(name.into()).spawn(move || {
+                let mut prepare = Some(prepare);
                 while let Ok(job) = queue.recv_blocking() {
                     let _active = activity.read().unwrap_or_else(PoisonError::into_inner);
+                    prepare.take().inspect(|prepare| prepare(&db));
                     job(&mut db);
                 }
             })

@@ -6,6 +6,7 @@ use clap::{Args, Subcommand};
 use turnwire::SessionId;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Inquiry {
     /// Sign an engine in, with its own flow
     Login {

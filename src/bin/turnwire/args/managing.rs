@@ -8,6 +8,7 @@ use turnwire::{AskId, FeedCursor, SessionId, StatusFilter, WhichTurn};
 use super::pair;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Manage {
     /// List sessions, newest first
     Sessions(ListFlags),
@@ -75,6 +76,7 @@ pub enum Manage {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Work {
     /// Print what a session has changed, as a patch for `git apply`
     Diff {

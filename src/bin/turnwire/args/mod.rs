@@ -41,6 +41,7 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Send one prompt and show its turn
     Run(Box<RunFlags>),
