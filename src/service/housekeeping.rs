@@ -5,8 +5,14 @@ use std::{
     time::Duration,
 };
 
-use super::{catch_panic, shared::Shared};
-use crate::{Error, Result};
+use futures::future::try_join_all;
+
+use super::{
+    catch_panic,
+    owner::ORPHAN_PATIENCE,
+    shared::{Shared, stored_tag},
+};
+use crate::{Error, Result, process::sweep::ProcessTree};
 
 /// How soon another process's commit is noticed.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -19,6 +25,7 @@ pub async fn run(service: Weak<Shared>) {
     tokio::select! {
         () = poll(&service) => {}
         () = tidy(&service) => {}
+        () = sweep(&service) => {}
     }
 }
 
@@ -38,6 +45,16 @@ async fn tidy(service: &Weak<Shared>) {
         let _ = catch_panic("tidying the store", round).await;
         drop(shared);
         tokio::time::sleep(TIDY_INTERVAL).await;
+    }
+}
+
+/// Apart from the polls, which a slow sweep would hold up.
+async fn sweep(service: &Weak<Shared>) {
+    loop {
+        tokio::time::sleep(POLL_INTERVAL * POLLS_A_ROUND).await;
+        let Some(shared) = service.upgrade() else { return };
+        // The store has logged a failure.
+        let _ = catch_panic("sweeping", shared.sweep_after_dead_users()).await;
     }
 }
 
@@ -72,6 +89,23 @@ async fn poll(service: &Weak<Shared>) {
 }
 
 impl Shared {
+    /// Ends what dead processes had started, also outside any session, such as a login.
+    pub async fn sweep_after_dead_users(&self) -> Result<()> {
+        let sweep = async |user: String| {
+            let mut tree = ProcessTree::tagged(&stored_tag(&self.store.identity, &user));
+            // A failure is logged.
+            let _ = tree.end(ORPHAN_PATIENCE).await;
+            self.store
+                .write(move |db| {
+                    db.remove_dead_user(&user);
+                    Ok(())
+                })
+                .await
+        };
+        let dead = self.store.write(|db| Ok(db.dead_users())).await?;
+        try_join_all(dead.into_iter().map(sweep)).await.map(drop)
+    }
+
     /// Starts an actor for each session whose owner died or handed it over.
     pub async fn settle_orphans(self: &Arc<Self>) -> Result<()> {
         if self.config.keep.is_some() {

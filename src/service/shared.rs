@@ -78,7 +78,7 @@ impl Shared {
             in_process_leases: Mutex::default(),
             copies: CopyStore::default(),
         });
-        shared.settle_orphans().await?;
+        tokio::try_join!(shared.settle_orphans(), shared.sweep_after_dead_users())?;
         for mailbox in shared.actors.wake_all() {
             mailbox.settled.cancelled().await;
         }

@@ -21,6 +21,7 @@ use crate::{
 };
 
 pub const FILE_NAME: &str = "store.sqlite";
+pub const OPENING_LOCK: &str = "open.lock";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(15);
 /// Even reading needs room for the index of the write-ahead log.
 const ROOM_TO_OPEN: u64 = 64 << 10;
@@ -44,7 +45,7 @@ impl Db {
     fn open_in(folder: &Path, user: User) -> Result<Self, Box<dyn std::error::Error>> {
         create_private_folder(folder)?;
         // Switching to WAL does not wait for other processes, so they take turns at opening.
-        let gate = private_file().open(folder.join("open.lock"))?;
+        let gate = private_file().open(folder.join(OPENING_LOCK))?;
         gate.lock()?;
         // Only a new file is opened here: closing one would drop this process's SQLite locks on it.
         let path = folder.join(FILE_NAME);

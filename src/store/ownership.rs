@@ -12,7 +12,10 @@ use std::{
 
 use rusqlite::{Connection, params};
 
-use super::{Db, Durability, SessionRef, Sql, StoredLease, StoredRewind, json_at, kept, waits};
+use super::{
+    Db, Durability, SessionRef, Sql, StoredLease, StoredRewind, json_at, kept, open::OPENING_LOCK,
+    waits,
+};
 use crate::{
     Result, SessionSpec,
     driver::session::Unfinished,
@@ -49,13 +52,27 @@ impl Owners {
         create_private_folder(&folder)?;
         let lock = private_file().open(folder.join(&me))?;
         lock.lock()?;
-        let owners = Self { me, my_name: name, folder: Some((folder.clone(), lock)) };
-        for entry in fs::read_dir(folder)?.flatten() {
-            if !owners.is_alive(&entry.file_name().to_string_lossy()) {
-                let _ = fs::remove_file(entry.path());
-            }
+        Ok(Self { me, my_name: name, folder: Some((folder, lock)) })
+    }
+
+    fn dead(&self) -> Option<Vec<String>> {
+        let (folder, _) = self.folder.as_ref()?;
+        let names = children(folder).filter_map(|file| Some(file.file_name()?.to_str()?.into()));
+        let mut dead = Vec::<String>::from_iter(names);
+        dead.retain(|user| !self.is_alive(user));
+        if !dead.is_empty() {
+            // One of them may only be joining. Whoever has this lock will look for the dead too.
+            let gate = File::open(folder.with_file_name(OPENING_LOCK)).ok()?;
+            gate.try_lock().ok()?;
+            dead.retain(|user| !self.is_alive(user));
         }
-        Ok(owners)
+        Some(dead)
+    }
+
+    fn remove(&self, user: &str) {
+        if let Some((folder, _)) = &self.folder {
+            let _ = fs::remove_file(folder.join(user));
+        }
     }
 
     pub(super) fn is_alive(&self, owner: &str) -> bool {
@@ -105,9 +122,7 @@ impl Owners {
 
 impl Drop for Owners {
     fn drop(&mut self) {
-        if let Some((folder, _)) = &self.folder {
-            let _ = fs::remove_file(folder.join(&self.me));
-        }
+        self.remove(&self.me);
     }
 }
 
@@ -198,6 +213,15 @@ impl Db {
     /// Whether the [`User`] with this id still has the store open.
     pub fn is_alive(&self, user: &str) -> bool {
         self.owners.is_alive(user)
+    }
+
+    /// The ids of the [`User`]s that ended without closing the store, and have not been removed.
+    pub fn dead_users(&self) -> Vec<String> {
+        self.owners.dead().unwrap_or_default()
+    }
+
+    pub fn remove_dead_user(&self, user: &str) {
+        self.owners.remove(user);
     }
 
     /// By a living process, or by a keeper.

@@ -39,7 +39,7 @@ use crate::{
 };
 
 /// A dead owner's engine has seen its stdin close, and may be writing its history out.
-const ORPHAN_PATIENCE: Duration = Duration::from_millis(500);
+pub const ORPHAN_PATIENCE: Duration = Duration::from_millis(500);
 /// After a tool call begins. Most have ended by then, and cost no survey.
 const FIRST_SURVEY: Duration = Duration::from_millis(250);
 const REPLAY_PAGE: usize = 1024;

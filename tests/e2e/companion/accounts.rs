@@ -14,7 +14,7 @@ use crate::{
 
 cases! {
     LOGGED_IN: [a_device_login_lifts_the_holds_of_another_process]
-    NEWEST_LOGGED_IN: [a_new_login_reaches_a_session_whose_engine_is_running, a_browser_login_can_be_dropped_and_begun_again]
+    NEWEST_LOGGED_IN: [a_new_login_reaches_a_session_whose_engine_is_running, a_browser_login_can_be_dropped_and_begun_again, a_killed_login_leaves_no_process]
     CLAUDE: [claudes_login_takes_the_pages_code, a_server_takes_the_code_and_keeps_none_of_it]
     SUBSCRIBERS: [an_event_tells_when_a_limit_changes]
     OPENCODE: [a_login_that_is_a_dialogue_runs_in_the_terminal]
@@ -112,6 +112,26 @@ async fn a_browser_login_can_be_dropped_and_begun_again(lab: &Lab) {
     lab.sh(&format!("curl --noproxy '*' -sL -o /dev/null '{callback}'")).await;
     login.wait().await.unwrap();
     assert_eq!(service.account(&lab.family).await.unwrap().status, AccountStatus::LoggedIn);
+}
+
+async fn a_killed_login_leaves_no_process(lab: &Lab) {
+    lab.without_login();
+    let kill_a_login = async || {
+        let mut login = lab.spawn(&["login", "--device"]);
+        login.next().await.unwrap();
+        login.kill().await;
+    };
+    kill_a_login().await;
+    assert_eq!(processes::ids(lab).len(), 1);
+    let _service = lab.service().await;
+    assert!(processes::ids(lab).is_empty());
+
+    kill_a_login().await;
+    eventually("the login has gone", async || processes::ids(lab).is_empty()).await;
+    eventually("only the living have a lock", async || {
+        lab.sh("ls ../data/owners").await.lines().count() == 1
+    })
+    .await;
 }
 
 async fn claudes_login_takes_the_pages_code(lab: &Lab) {
