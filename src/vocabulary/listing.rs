@@ -158,7 +158,9 @@ impl FromStr for StatusFilter {
         if word == "held" {
             return Ok(Self::Held);
         }
-        word.parse().map(Self::Now).or_else(|_| word.parse().map(Self::LastTurn)).map_err(|_| {
+        // A prompt that joined another turn is never a session's last.
+        let last_turn = word.parse().ok().filter(|status| *status != TurnStatus::Merged);
+        word.parse().ok().map(Self::Now).or(last_turn.map(Self::LastTurn)).ok_or_else(|| {
             Error::invalid(format!(
                 "{word:?} is not a status; use idle, queued, running, waiting or held, or for the last turn completed, failed, interrupted, cancelled or lost"
             ))

@@ -204,7 +204,10 @@ async fn lists_filter_sort_and_search(lab: &Lab) {
         api.get("/v1/sessions?q=the").await.is(200)["sessions"][0]["hit"]["snippet"],
         "the Walrus"
     );
-    api.get("/v1/sessions?status=lazy").await.refuses(400, "invalid_input", "is not a status");
+    for status in ["lazy", "merged"] {
+        let reply = api.get(&format!("/v1/sessions?status={status}")).await;
+        reply.refuses(400, "invalid_input", "is not a status");
+    }
     api.get(&format!("/v1/sessions?q={}", "a".repeat(2000))).await.is(413);
     api.send("DELETE", "/v1/sessions/c", "").await.is(204);
     assert_eq!(listed(&api, "q=walrus").await, ["a"]);
