@@ -151,7 +151,10 @@ async fn ensure(bus: &Bus, config: Config, storage: Storage) -> Result<()> {
                 }
             }
             Err(error) if is_missing(error.kind()) => {
-                bus.jetstream.create_stream(with_settings(&config)).await?;
+                // NATS does not answer a request that it forbids.
+                bus.jetstream.create_stream(with_settings(&config)).await.map_err(|error| {
+                    format!("{error}; if this user may not create streams, start a hub first")
+                })?;
             }
             Err(error) => return Err(error.into()),
         }

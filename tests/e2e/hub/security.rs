@@ -16,14 +16,26 @@ use crate::{
 cases! {
     STAND_IN: [
         under_the_manuals_permissions_a_host_works_and_cannot_read_anothers_commands,
+        a_host_that_may_not_create_streams_asks_for_a_hub,
         a_creds_file_signs_in,
     ]
     NEWEST: [tls_and_a_password_work_and_stay_out_of_commands_and_logs]
 }
 
-async fn under_the_manuals_permissions_a_host_works_and_cannot_read_anothers_commands(lab: &Lab) {
+fn manuals_permissions() -> &'static str {
     let manual = include_str!("../../../docs/hub.md").split_once("```conf\n").unwrap().1;
-    let config = manual.split_once("```").unwrap().0;
+    manual.split_once("```").unwrap().0
+}
+
+async fn a_host_that_may_not_create_streams_asks_for_a_hub(lab: &Lab) {
+    let nats = NatsServer::start(lab, "guarded", manuals_permissions()).await;
+    let url = format!("nats://alpha:alpha-secret@127.0.0.1:{}", nats.port);
+    let host = lab.cli(&["host", "--nats", &url, "--name", "alpha"]).await;
+    assert_has(host.exits(1).stderr, "start a hub first");
+}
+
+async fn under_the_manuals_permissions_a_host_works_and_cannot_read_anothers_commands(lab: &Lab) {
+    let config = manuals_permissions();
     let user = &config[config.find("    { user: alpha").unwrap()..config.rfind("  ]").unwrap()];
     let nats = NatsServer::start(
         lab,
