@@ -18,10 +18,10 @@ const PAGE: &[(&str, &str)] = files! {
     "frame.js" "home.js" "host-list.js" "hosts.js" "icon.svg" "index.html" "items.js" "layout.css"
     "login.js" "markdown.js" "new-session.js" "notifications.js" "outcomes.js" "output.js"
     "overview.css" "palette.js" "panel.js" "patch.js" "preferences.js" "progress.js" "repair.js"
-    "review.css" "review.js" "router.js" "rows.js" "rules.js" "scrolling.js" "search.js"
-    "session-header.js" "session.css" "session.js" "settings.js" "settling.js" "sidebar.js"
-    "sign-in.js" "store.js" "streams.js" "style.css" "tool-card.js" "transcript.css" "transcript.js"
-    "turn-options.js" "verdict.js" "wording.js" "work.js" "worker.js"
+    "review.css" "review.js" "rewinds.js" "router.js" "rows.js" "rules.js" "scrolling.js"
+    "search.js" "session-header.js" "session.css" "session.js" "settings.js" "settling.js"
+    "sidebar.js" "sign-in.js" "store.js" "streams.js" "style.css" "tool-card.js" "transcript.css"
+    "transcript.js" "turn-options.js" "verdict.js" "wording.js" "work.js" "worker.js"
 };
 
 /// Each with its path.

@@ -46,8 +46,15 @@ browse(async (page) => {
   await rewind();
   await page.locator(".card", { hasText: /Rewound.*From “/ }).waitFor();
   await page.getByText("removed <b>drop").waitFor();
+  const rewound = page.locator(".prompt.rewound");
+  for (const again of [() => page.reload(), () => shoot(page, "forgotten")]) {
+    await rewound.filter({ hasText: "Why a plus?" }).waitFor();
+    assert.deepEqual([await rewound.count(), await page.locator(".prompt").count()], [2, 3]);
+    await again();
+  }
   await menu(page, "Undo the last rewind");
   await page.getByText("restored <b>drop").waitFor();
+  assert.equal(await page.locator(".rewound").count(), 0);
   await page.getByRole("link", { name: "Changes", exact: true }).click();
   await button(file("kept"), "Comment on line 2").click();
   await page.getByRole("textbox").fill("Why 2?");
