@@ -14,6 +14,7 @@ cases! {
         an_adopted_conversation_is_shown_at_once,
         a_key_between_two_lines_is_not_lost,
         a_refused_message_says_what_went_with_it,
+        proceed_says_why_nothing_happens,
         what_others_do_to_its_session_is_said,
         a_rewind_names_its_prompt_and_a_diff_spares_binary_content,
         a_choice_is_shown_and_taken_back_and_an_ask_is_not_left_unsaid,
@@ -86,6 +87,7 @@ async fn a_person_edits_reviews_rewinds_and_forks(lab: &Lab) {
 async fn a_choice_is_shown_and_taken_back_and_an_ask_is_not_left_unsaid(lab: &Lab) {
     let mut tty = chat(lab, &["--posture", "ask"]).await;
     for (typed, shown) in [
+        ("/effort bogus", "later messages use bogus, which no listed model has; there is: "),
         ("/effort low", "later messages use low"),
         ("/effort", "later messages use low; there is: "),
         ("/effort default", "later messages use the session's own"),
@@ -112,6 +114,21 @@ async fn a_refused_message_says_what_went_with_it(lab: &Lab) {
     }
     tty.enter("say: mark").await;
     tty.shows("\nmark").await;
+    leave(tty).await;
+}
+
+async fn proceed_says_why_nothing_happens(lab: &Lab) {
+    let mut tty = chat(lab, &["--session-budget", "tokens=1"]).await;
+    for (typed, shown) in
+        [("say: mark", "\nmark"), ("/stop", "tokens"), ("/proceed", "nothing is queued")]
+    {
+        tty.enter(typed).await;
+        tty.shows(shown).await;
+    }
+    for (count, typed) in (1..).zip(["say: held", "/proceed"]) {
+        tty.enter(typed).await;
+        tty.shows_times("the queue is held", count).await;
+    }
     leave(tty).await;
 }
 

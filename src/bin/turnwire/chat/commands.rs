@@ -107,7 +107,7 @@ impl Chat<'_> {
             }
             "/interrupt" => self.session()?.interrupt().await?,
             "/stop" => self.session()?.stop().await?,
-            "/proceed" => drop(self.session()?.proceed().await?),
+            "/proceed" => self.proceed().await?,
             "/compact" => drop(self.session()?.compact().await?),
             _ if word.strip_prefix('/').is_some_and(|name| {
                 name.chars().all(char::is_alphabetic) && !PathBuf::from(word).exists()
@@ -118,6 +118,18 @@ impl Chat<'_> {
                 )));
             }
             _ => self.answer_or_send(line, began).await?,
+        }
+        Ok(())
+    }
+
+    async fn proceed(&mut self) -> Outcome<()> {
+        let session = self.session()?.clone();
+        if session.proceed().await?.is_empty() {
+            self.hint("nothing is queued");
+        } else if let Some(hold) =
+            session.info().await?.held.filter(|hold| hold.code == "budget_spent")
+        {
+            self.hint(&hold.message);
         }
         Ok(())
     }
@@ -134,17 +146,19 @@ impl Chat<'_> {
         let own = self.status.model.as_ref().filter(|_| is_model).map(|model| format!(", {model}"));
         let own = format!("the session's own{}", own.unwrap_or_default());
         let mut line = format!("later messages use {}", chosen.as_ref().unwrap_or(&own));
-        // Only codex has a catalogue.
-        if wanted.is_none()
+        // Only codex has a catalogue. It lacks other providers' models, and their efforts, so nothing is refused.
+        let is_checked = !is_model && chosen.is_some();
+        if (wanted.is_none() || is_checked)
             && let Ok(models) = self.service.models(&self.status.engine).await
         {
             let names = models
                 .into_iter()
                 .flat_map(|model| if is_model { vec![model.id] } else { model.efforts });
-            line += &format!(
-                "; there is: {}",
-                Vec::from_iter(IndexSet::<_>::from_iter(names)).join(", ")
-            );
+            let names = IndexSet::<_>::from_iter(names);
+            if wanted.is_none_or(|wanted| !names.contains(wanted)) {
+                let lead = if wanted.is_some() { ", which no listed model has" } else { "" };
+                line += &format!("{lead}; there is: {}", Vec::from_iter(names).join(", "));
+            }
         }
         self.hint(&line);
         Ok(())

@@ -406,6 +406,6 @@ impl Chat<'_> {
 
     fn hint(&mut self, text: &str) {
         self.refresh();
-        self.printer.line(&paint(DIM, text));
+        self.printer.line(&paint(DIM, &printer::wrapped(text, printer::width())));
     }
 }

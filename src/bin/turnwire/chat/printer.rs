@@ -130,3 +130,33 @@ pub fn overflow(text: &str, mut columns: usize) -> Option<usize> {
     };
     text.char_indices().find(does_not_fit).map(|(at, _)| at)
 }
+
+/// Breaks each line at the last space that fits. A longer word is left to the terminal.
+pub fn wrapped(text: &str, columns: usize) -> String {
+    let mut lines = Vec::new();
+    for mut rest in text.split('\n') {
+        while let Some(full) = overflow(rest, columns) {
+            let spaces = || rest.match_indices(' ').map(|(at, _)| at);
+            let Some(at) = spaces().take_while(|at| *at <= full).last().or(spaces().next()) else {
+                break;
+            };
+            lines.push(&rest[..at]);
+            rest = &rest[at + 1..];
+        }
+        lines.push(rest);
+    }
+    lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hint_is_broken_between_words() {
+        assert_eq!(
+            wrapped("one two three\n日本語 の /a/long/path end", 7),
+            "one two\nthree\n日本語\nの\n/a/long/path\nend"
+        );
+    }
+}
