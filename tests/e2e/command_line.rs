@@ -9,6 +9,7 @@ cases! {
     STAND_IN: [
         bad_usage_exits_2_with_the_cause_and_stores_nothing,
         a_closed_stdout_ends_quietly,
+        continue_takes_only_a_session_of_the_named_engine,
         log_shows_a_transcript_from_any_point,
         a_long_list_of_sessions_is_cut_and_says_so,
         our_files_are_private_and_prompts_stay_out_of_logs,
@@ -27,9 +28,19 @@ async fn the_answer_goes_to_stdout_and_progress_to_stderr(lab: &Lab) {
     assert!(!run.stderr.contains('\x1b') && !lab.outside("made").exists());
 }
 
+async fn continue_takes_only_a_session_of_the_named_engine(lab: &Lab) {
+    let (id, _) = lab.begin(&[], "hello").await;
+    let other = lab.cli(&["run", "--continue", "--engine", "claude", "hello"]).await.exits(2);
+    assert_has(other.stderr, "no claude session to continue");
+    lab.cli(&["run", "--continue", "--engine", "codex", "hello"]).await.exits(0);
+    assert_eq!(lab.log(&id).await.statuses(), ["completed"; 2]);
+}
+
 async fn bad_usage_exits_2_with_the_cause_and_stores_nothing(lab: &Lab) {
     for (arguments, cause) in [
         (&["run"][..], "empty"),
+        (&["serve", "--listen", "127.0.0.1:0", "--max-budget", "tokens=0"], "above 0"),
+        (&["serve", "--listen", "::1"], "give HOST:PORT"),
         (&["run", "hi", "--posture", "wide"], "read-local"),
         (&["run", "hi", "--engine", "nope"], "there is: codex, claude, opencode"),
         (&["run", "hi", "--cwd", "nowhere"], "nowhere"),

@@ -48,7 +48,9 @@ impl SessionFlags {
                 service.session(&info.id).await?.transcript_before(info.last_seq + 1, 1).await?;
             last = last.max(Some((newest.last().map_or(info.created, Event::ts), info.id)));
         }
-        Ok(Some(last.ok_or(Failure::usage("this folder has no session to continue"))?.1))
+        let engine = self.engine.as_ref().map_or(String::new(), |engine| format!("{engine} "));
+        let none = Failure::usage(format!("this folder has no {engine}session to continue"));
+        Ok(Some(last.ok_or(none)?.1))
     }
 
     pub fn new_spec(&self, limits: &Limits) -> Outcome<SessionSpec> {
