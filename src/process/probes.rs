@@ -1,8 +1,11 @@
 //! What the system tells of processes without their files being read.
 
-use std::{collections::HashSet, fs};
+use std::{collections::HashMap, fs};
 
 use sysinfo::Pid;
+
+/// The inode of each process's folder in `/proc`. A process that is given a used id gets a new one.
+pub type Inodes = HashMap<Pid, u64>;
 
 #[cfg(unix)]
 pub fn group_and_session(process: Pid) -> [Option<Pid>; 2] {
@@ -38,20 +41,24 @@ pub fn is_another_users(_: Pid) -> bool {
 /// The other processes that are in a group. The rest are the kernel's threads, which are often most of
 /// what Linux lists, and processes from outside our namespace. All that we start gets a group.
 #[cfg(target_os = "linux")]
-pub fn ids_worth_reading() -> Option<HashSet<Pid>> {
-    let names = fs::read_dir("/proc").ok()?.map(|entry| entry.map(|entry| entry.file_name()));
-    let names: Vec<_> = names.collect::<Result<_, _>>().ok()?;
-    let has_no_group = |id: &u32| {
-        nix::unistd::getpgid(Some(nix::unistd::Pid::from_raw(*id as i32)))
+pub fn ids_worth_reading() -> Option<Inodes> {
+    use std::os::unix::fs::DirEntryExt;
+
+    let entries: Vec<_> = fs::read_dir("/proc").ok()?.collect::<Result<_, _>>().ok()?;
+    let has_no_group = |id: u32| {
+        nix::unistd::getpgid(Some(nix::unistd::Pid::from_raw(id as i32)))
             .is_ok_and(|group| group.as_raw() == 0)
     };
-    let (ids, me) =
-        (names.iter().filter_map(|name| name.to_str()?.parse().ok()), std::process::id());
-    Some(ids.filter(|id| *id != me && !has_no_group(id)).map(Pid::from_u32).collect())
+    let me = std::process::id();
+    let worth_reading = |entry: &fs::DirEntry| {
+        let id = entry.file_name().to_str()?.parse().ok()?;
+        (id != me && !has_no_group(id)).then(|| (Pid::from_u32(id), entry.ino()))
+    };
+    Some(entries.iter().filter_map(worth_reading).collect())
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn ids_worth_reading() -> Option<HashSet<Pid>> {
+pub fn ids_worth_reading() -> Option<Inodes> {
     None
 }
 

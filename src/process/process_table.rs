@@ -13,7 +13,7 @@ use std::{
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
 use super::probes::{
-    can_open_files, group_and_session, ids_worth_reading, is_another_users, newest_id,
+    Inodes, can_open_files, group_and_session, ids_worth_reading, is_another_users, newest_id,
 };
 use crate::plumbing::lock;
 
@@ -30,6 +30,7 @@ pub struct ProcessTable {
     pub began: Instant,
     pub taken_at: SystemTime,
     newest_id: Option<String>,
+    inodes: Inodes,
     /// False if it may lack processes, as when we have run out of file descriptors.
     pub is_reliable: bool,
     /// The living processes that could be in a tree, except this one.
@@ -59,6 +60,7 @@ impl ProcessTable {
             began: Instant::now(),
             taken_at: SystemTime::now(),
             newest_id: None,
+            inodes: ids_worth_reading().unwrap_or_default(),
             is_reliable: true,
             processes: processes.into_iter().map(Arc::new).collect(),
         }
@@ -105,10 +107,13 @@ impl ProcessTable {
         sysinfo::set_open_files_limit(0);
         let could_read = can_open_files();
         let (began, newest_id, mut system) = (Instant::now(), newest_id(), System::new());
-        let (me, mut ids) = (Pid::from_u32(std::process::id()), ids_worth_reading());
+        let (me, inodes) = (Pid::from_u32(std::process::id()), ids_worth_reading());
         let mut processes =
-            last.zip(ids.as_mut()).map_or(Vec::new(), |(last, ids)| last.take_bystanders(ids));
-        let ids = ids.map(|ids| Vec::from_iter(ids.into_iter().chain([me])));
+            last.zip(inodes.as_ref()).map_or(Vec::new(), |(last, inodes)| last.bystanders(inodes));
+        let unread = HashSet::<_>::from_iter(processes.iter().map(|process| process.id));
+        let ids = inodes.as_ref().map(|inodes| {
+            Vec::from_iter(inodes.keys().copied().filter(|id| !unread.contains(id)).chain([me]))
+        });
         let which = ids.as_deref().map_or(ProcessesToUpdate::All, ProcessesToUpdate::Some);
         let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
         system.refresh_processes_specifics(which, true, wanted);
@@ -119,18 +124,20 @@ impl ProcessTable {
                 && !matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead)
         });
         processes.extend(living.map(Process::of).map(Arc::new));
-        Self { began, taken_at: SystemTime::now(), newest_id, is_reliable, processes }
+        let inodes = inodes.unwrap_or_default();
+        Self { began, taken_at: SystemTime::now(), newest_id, inodes, is_reliable, processes }
     }
 
-    /// Takes the processes that need not be read again out of `ids`. A desktop has hundreds of them.
-    fn take_bystanders(&self, ids: &mut HashSet<Pid>) -> Vec<Arc<Process>> {
+    /// The processes that a look which lists `inodes` need not read again. A desktop has hundreds of them.
+    fn bystanders(&self, inodes: &Inodes) -> Vec<Arc<Process>> {
         let read_at = self.taken_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let is_bystander = |process: &&Arc<Process>| {
             process.tags.is_empty()
                 && !process.is_member.load(Ordering::Relaxed)
                 && process.start_time < read_at.saturating_sub(SETTLED).as_secs()
-                && ids.contains(&process.id)
-                // Otherwise its id may have gone to another.
+                && inodes
+                    .get(&process.id)
+                    .is_some_and(|now| self.inodes.get(&process.id) == Some(now))
                 && group_and_session(process.id) == [process.group, process.session]
                 && (process.shows_environment || is_another_users(process.id))
         };
@@ -138,7 +145,7 @@ impl ProcessTable {
         // The child of any other may have a new parent.
         let others = HashSet::<_>::from_iter(others.iter().map(|other| Some(other.id)));
         let unchanged = bystanders.into_iter().filter(|process| !others.contains(&process.parent));
-        unchanged.filter(|process| ids.remove(&process.id)).cloned().collect()
+        unchanged.cloned().collect()
     }
 }
 
@@ -193,41 +200,40 @@ mod tests {
         let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
         let (id, parent) = (Pid::from_u32(child.id()), Pid::from_u32(u32::MAX >> 1));
         let [group, session] = group_and_session(id);
-        let is_unread = |change: fn(&mut Vec<Process>)| {
-            let mut processes = vec![Process {
-                id,
-                parent: Some(parent),
-                group,
-                session,
-                start_time: 0,
-                shows_environment: true,
-                tags: Vec::new(),
-                is_member: false.into(),
-            }];
-            change(&mut processes);
-            let table = ProcessTable::take(Some(&ProcessTable::of(processes)));
-            let found = table.processes.iter().filter(|process| process.id == id);
-            match Vec::from_iter(found.map(|process| process.parent))[..] {
-                [only] => Some(only == Some(parent)),
-                _ => None,
-            }
+        let old = move || Process {
+            id,
+            parent: Some(parent),
+            group,
+            session,
+            start_time: 0,
+            shows_environment: true,
+            tags: Vec::new(),
+            is_member: false.into(),
         };
-        let unchanged = is_unread(|_| {});
-        let changes: [fn(&mut Vec<Process>); 6] = [
-            |all| all[0].tags.push("TURNWIRE_TAG_a=1".into()),
-            |all| all[0].is_member = true.into(),
-            |all| all[0].start_time = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs(),
-            |all| all[0].group = None,
-            |all| all[0].shows_environment = false,
+        let is_unread = |last: &ProcessTable| {
+            let table = ProcessTable::take(Some(last));
+            let found = table.processes.iter().filter(|process| process.id == id);
+            Vec::from_iter(found.map(|process| process.parent == Some(parent)))
+        };
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        let changes = [
+            vec![Process { tags: vec!["TURNWIRE_TAG_a=1".into()], ..old() }],
+            vec![Process { is_member: true.into(), ..old() }],
+            vec![Process { start_time: now + 60, ..old() }],
+            vec![Process { group: None, ..old() }],
+            vec![Process { shows_environment: false, ..old() }],
             // Its parent has ended.
-            |all| {
-                let (id, is_member) = (all[0].parent.unwrap(), false.into());
-                all.push(Process { id, tags: Vec::new(), is_member, ..all[0] })
-            },
+            vec![old(), Process { id: parent, ..old() }],
         ];
-        let changed = changes.map(is_unread);
+        let changed = changes.map(|processes| is_unread(&ProcessTable::of(processes)));
+        let (same, mut another) = (ProcessTable::of(vec![old()]), ProcessTable::of(vec![old()]));
+        another.inodes.insert(id, 0);
+        let (unchanged, with_a_used_id) = (is_unread(&same), is_unread(&another));
         child.kill().and_then(|()| child.wait()).unwrap();
-        assert_eq!((unchanged, changed), (Some(true), [Some(false); 6]));
-        assert_eq!(is_unread(|_| {}), None);
+        assert_eq!(changed, [[false]; 6]);
+        assert_eq!(
+            (unchanged, with_a_used_id, is_unread(&same)),
+            (vec![true], vec![false], vec![])
+        );
     }
 }
