@@ -26,6 +26,9 @@ const POLL: Duration = Duration::from_millis(15);
 const TERMINATE_GRACE: Duration = Duration::from_millis(300);
 /// A process in uninterruptible sleep outlasts any kill.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
+/// The failure of a sweep that may work later.
+pub const CANNOT_LOOK: &str = "commands may still be running, because this process has too many files open to look for them; \
+                               raise `ulimit -n`, or stop the session again later";
 
 /// The variable for a tag. Each tag has its own name, so that nested uses add up.
 pub fn tag_variable(random: &str) -> String {
@@ -106,8 +109,7 @@ impl ProcessTree {
             if is_empty && was_empty {
                 return Ok(());
             } else if waited > patience + GIVE_UP_AFTER && !table.is_reliable {
-                return Err("commands may still be running, because this process has too many files open to look for them; \
-                            raise `ulimit -n`, or stop the session again later".into());
+                return Err(CANNOT_LOOK.into());
             } else if waited > patience + GIVE_UP_AFTER && !is_empty {
                 let ids =
                     Vec::from_iter(members.iter().take(20).map(|member| member.id.to_string()));

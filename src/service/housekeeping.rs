@@ -12,7 +12,10 @@ use super::{
     owner::ORPHAN_PATIENCE,
     shared::{Shared, stored_tag},
 };
-use crate::{Error, Result, process::sweep::ProcessTree};
+use crate::{
+    Error, Result,
+    process::sweep::{CANNOT_LOOK, ProcessTree},
+};
 
 /// How soon another process's commit is noticed.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -93,8 +96,10 @@ impl Shared {
     pub async fn sweep_after_dead_users(&self) -> Result<()> {
         let sweep = async |user: String| {
             let mut tree = ProcessTree::tagged(&stored_tag(&self.store.identity, &user));
-            // A failure is logged.
-            let _ = tree.end(ORPHAN_PATIENCE).await;
+            // A failure is logged. A process that cannot be ended must not hold up every later start.
+            if tree.end(ORPHAN_PATIENCE).await.is_err_and(|why| why == CANNOT_LOOK) {
+                return Ok(());
+            }
             self.store
                 .write(move |db| {
                     db.remove_dead_user(&user);
