@@ -4,7 +4,7 @@ import { get, inputOf } from "./api.js";
 import { attempt, button, eachFrame, fill, h, note } from "./dom.js";
 import { itemOf, prompt, promptKey, speechKey } from "./items.js";
 import { prepare } from "./markdown.js";
-import { markRewound } from "./rewinds.js";
+import { Rewinds } from "./rewinds.js";
 import { pin } from "./scrolling.js";
 import { follow } from "./streams.js";
 import { toolCard, toolKey } from "./tool-card.js";
@@ -24,9 +24,7 @@ export class Transcript {
   #replaced = new Set();
   /** The call that each ask holds up. @type {Map<string, Item>} */
   #askedCalls = new Map();
-  /** @type {Map<Element, Payloads["rewound"]>} */
-  #rewinds = new Map();
-  #mustMarkRewound = false;
+  #rewinds = new Rewinds();
   #flow = h("div", { class: "flow" });
   /** Prompts that wait for their turn. */
   #queue = h("div", { class: "flow queue" });
@@ -79,7 +77,8 @@ export class Transcript {
       events.unshift(...more);
     }
     this.running = undefined;
-    [this.#items, this.#askedCalls, this.#rewinds].forEach((known) => known.clear());
+    this.#rewinds = new Rewinds();
+    [this.#items, this.#askedCalls].forEach((known) => known.clear());
     [this.#flow, this.#queue].forEach((part) => part.replaceChildren());
     events.forEach((event) => this.#take(event, false));
     this.#range = { first: events[0]?.seq ?? 0, last: events.at(-1)?.seq ?? 0 };
@@ -228,8 +227,7 @@ export class Transcript {
       this.#items.get(earlier)?.node.setAttribute("hidden", "");
     }
     if (this.#replaced.has(key)) item.node.hidden = true;
-    if (event.kind === "rewound" && event.payload.memory) this.#rewinds.set(item.node, event.payload);
-    this.#mustMarkRewound ||= isOlder || event.kind === "rewound";
+    this.#rewinds.take(event, item.node, isOlder);
   }
 
   /**
@@ -251,8 +249,7 @@ export class Transcript {
       }
     }
     this.#undrawn.clear();
-    if (this.#mustMarkRewound) markRewound(this.#flow, this.#rewinds, this.#items);
-    this.#mustMarkRewound = false;
+    this.#rewinds.mark(this.#flow);
     this.#pin.keep();
   }
 }

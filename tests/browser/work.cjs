@@ -66,6 +66,16 @@ browse(async (page) => {
   await page.goBack();
   await page.getByText("removed <b>drop").nth(1).waitFor();
   await shoot(page, "rewound");
+  const undo = (count) => page.locator(".card", { hasText: /^Undid/ }).nth(count);
+  const change = (body) => api(`sessions/${/#([\w-]+)/.exec(page.url())[1]}/rewind`, body);
+  await change({ turn: 1, memory_only: true });
+  await change({ turn: 1 });
+  await rewound.nth(2).waitFor();
+  for (const count of [1, 2]) {
+    await change({ undo: true });
+    await undo(count).waitFor();
+    assert.equal(await rewound.count(), count === 1 ? 3 : 0);
+  }
 
   await page.getByRole("link", { name: "Changes", exact: true }).click();
   await page.getByText("The whole session · 1 file +3 −0").waitFor();
