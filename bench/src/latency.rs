@@ -1,6 +1,9 @@
 //! What a person waits for, on the real codex.
 
-use std::time::Instant;
+use std::{
+    process::{Child, Command, Stdio},
+    time::Instant,
+};
 
 use anyhow::{Context, Result, ensure};
 use tokio::runtime::Runtime;
@@ -14,6 +17,7 @@ use crate::{
 };
 
 const PROMPT: &str = "say: hello";
+const DESKTOP_PROCESSES: usize = 400;
 
 pub fn first_delta(programs: &Programs) -> Result<()> {
     let (runtime, rig, raw_rig) = (Runtime::new()?, programs.real_rig()?, programs.real_rig()?);
@@ -44,6 +48,16 @@ async fn until_delta(session: &Session) -> Result<f64> {
 }
 
 pub fn one_shot(programs: &Programs) -> Result<()> {
+    one_shots(programs, "One shot")?;
+    // A sweep looks at every process of the machine. Each of these ends with its stdin.
+    let idle = |_| Command::new("cat").stdin(Stdio::piped()).spawn();
+    let others = (0..DESKTOP_PROCESSES).map(idle).collect::<Result<Vec<Child>, _>>()?;
+    one_shots(programs, &format!("One shot beside {DESKTOP_PROCESSES} idle processes"))?;
+    others.into_iter().try_for_each(|mut other| other.wait().map(drop))?;
+    Ok(())
+}
+
+fn one_shots(programs: &Programs, what: &str) -> Result<()> {
     let (rig, exec_rig, raw_rig) =
         (programs.real_rig()?, programs.real_rig()?, programs.real_rig()?);
     let exec = ["exec", "--json", "--skip-git-repo-check", PROMPT];
@@ -62,7 +76,7 @@ pub fn one_shot(programs: &Programs) -> Result<()> {
         raw.close()?;
         floors.push(began.elapsed().as_secs_f64());
     }
-    compare("One shot", "`codex exec`", &pairs);
+    compare(what, "`codex exec`", &pairs);
     println!("- The same by a raw client of the app-server: {:.0} ms", median(floors) * 1e3);
     Ok(())
 }
