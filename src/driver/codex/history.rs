@@ -57,6 +57,10 @@ struct Wanted {
 
 impl Wanted {
     fn of(turn: &Turn) -> Self {
+        if turn.is_passed_over() {
+            // More of codex's own turns do not outdate this search.
+            return Self { prompt: turn.prompt.clone(), id: None, seemed_over: true };
+        }
         Self { prompt: turn.prompt.clone(), id: turn.id.clone(), seemed_over: turn.seems_over }
     }
 
@@ -287,24 +291,26 @@ impl Thread {
                 }
                 (status, cause) => self.finish(link, status, cause),
             },
+            None if turn.is_passed_over() => self.return_prompt(link),
             _ if !turn.seems_over && turn.id.is_some() => {}
             _ if turn.doubts < MAX_DOUBTS => {
                 turn.doubts += 1;
                 self.check_soon(link);
             }
-            None if !turn.is_taken && !turn.is_compaction => {
-                let was_active = !turn.seems_over;
-                if let Some(prompt) = self.turn.take().and_then(|turn| turn.prompt) {
-                    link.report(Report::Returned(prompt));
-                }
-                if was_active {
-                    self.turn = Some(Turn { is_taken: true, ..Turn::default() });
-                    self.announce(link);
-                    self.check(link);
-                }
-            }
+            None if !turn.is_taken && !turn.is_compaction => self.return_prompt(link),
             _ => self
                 .lose(link, "codex is not running the turn, and its history has no ending for it"),
+        }
+    }
+
+    /// Codex does not have the prompt. If it is at work, that is on a turn of its own.
+    fn return_prompt(&mut self, link: &mut Link) {
+        let Some(Turn { prompt, id, seems_over, .. }) = self.turn.take() else { return };
+        prompt.into_iter().for_each(|prompt| link.report(Report::Returned(prompt)));
+        if !seems_over {
+            self.turn = Some(Turn { id, is_taken: true, ..Turn::default() });
+            self.announce(link);
+            self.check(link);
         }
     }
 
@@ -318,7 +324,10 @@ impl Thread {
             link.report(Report::Dropped(steer, TurnStatus::Lost, cause));
         }
         if self.is_about_this_turn(link, lookup)
-            && self.turn.as_ref().is_some_and(|turn| turn.seems_over || turn.id.is_none())
+            && self
+                .turn
+                .as_ref()
+                .is_some_and(|turn| turn.seems_over || turn.id.is_none() || turn.is_passed_over())
         {
             self.lose(link, &why);
         }

@@ -27,6 +27,8 @@ use crate::{
 
 /// How long an early interrupt waits for codex to record the prompt.
 const INTERRUPT_HOLD: Duration = Duration::from_secs(3);
+/// A prompt that codex is merely slow to take has joined one of its turns by then.
+const DROP_PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Turn {
@@ -45,6 +47,12 @@ pub struct Turn {
     pub seems_over: bool,
     /// How many history reads have not shown whether the turn ended.
     pub doubts: u32,
+    /// When the first turn of codex's own ended without the prompt.
+    #[serde(default, with = "saving")]
+    pub first_passed_at: Option<Instant>,
+    /// Another has ended without it, [`DROP_PATIENCE`] later or more.
+    #[serde(default)]
+    pub is_overdue: bool,
     pub interrupt: Interrupt,
     /// A `turn/completed` that arrived before the reply to `turn/start`.
     pub early_ending: Option<TurnRecord>,
@@ -68,6 +76,12 @@ impl Turn {
             Interrupt::Held { until } if !self.awaits_reply => Some(until),
             _ => None,
         }
+    }
+
+    /// Whether a whole turn of codex's own has run without the prompt. Codex 0.147 can drop one that
+    /// arrives just as such a turn begins.
+    pub fn is_passed_over(&self) -> bool {
+        self.is_overdue && !self.is_confirmed()
     }
 
     /// Whether the turn that codex is running is known to be the one for our prompt.
@@ -351,7 +365,14 @@ impl Thread {
         } else if is_named(&turn.id) {
             // That turn was codex's own. Our prompt either gets a later turn, or was merged into that one.
             turn.id = None;
+            turn.is_overdue |=
+                link.now >= *turn.first_passed_at.get_or_insert(link.now) + DROP_PATIENCE;
+            // Codex may never be idle for long enough to be checked then.
+            let is_due = turn.is_passed_over() && self.lookup.is_none();
             self.went_idle(link);
+            if is_due {
+                self.check(link);
+            }
         }
     }
 

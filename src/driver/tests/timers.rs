@@ -163,3 +163,32 @@ fn calls_past_the_cap_wait_for_a_reply() {
     assert_eq!(calls.settle(now, &Id::Number(7), None), Some(6));
     assert_eq!(std::iter::from_fn(|| calls.poll_write(now)).count(), 1);
 }
+
+/// Codex 0.147 does this when `turn/start` meets the start of a turn for its goal.
+#[test]
+fn a_prompt_that_codex_drops_between_turns_of_its_own_is_sent_again() {
+    for is_in_history in [false, true] {
+        let mut sim = started();
+        notify(&mut sim, "turn/started", json!({"turn": {"id": "own0"}}));
+        for (n, seconds) in [0, 3, 1, 0].into_iter().enumerate() {
+            assert_eq!(sim.written.len(), usize::from(n > 2));
+            sim.pass(Duration::from_secs(seconds));
+            let turn = json!({"id": format!("own{n}"), "status": "completed"});
+            notify(&mut sim, "turn/completed", json!({"turn": turn}));
+            notify(&mut sim, "turn/started", json!({"turn": {"id": format!("own{}", n + 1)}}));
+        }
+        let lookup = sim.written.pop_front().unwrap();
+        let items = Vec::from_iter(
+            is_in_history.then(|| json!({"type": "userMessage", "id": "i", "clientId": "t"})),
+        );
+        let page = json!({"data": [{"id": "own1", "status": "completed", "items": items}]});
+        sim.receive(&json!({"id": lookup["id"], "result": page}).to_string());
+        sim.settle();
+        // Codex is busy again by then.
+        assert!(sim.written.iter().all(|frame| frame["method"] != "turn/start"));
+        notify(&mut sim, "turn/completed", json!({"turn": {"id": "own4", "status": "completed"}}));
+        let is_prompt = |frame: &&Value| frame["params"]["clientUserMessageId"] == "t";
+        assert_eq!(sim.written.iter().filter(is_prompt).count(), usize::from(!is_in_history));
+        assert_eq!(sim.db.unfinished(&sim.session).unwrap().len(), usize::from(!is_in_history));
+    }
+}
