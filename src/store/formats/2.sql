@@ -177,6 +177,8 @@ CREATE INDEX meta_by_value ON meta (name, value, session);
 -- A row's id is the place of its event, or for a title, the session's place 0.
 CREATE VIRTUAL TABLE words USING fts5 (text, content = '', columnsize = 0, tokenize = 'ascii');
 INSERT INTO words (words, rank) VALUES ('secure-delete', 1);
+-- FTS5 skips within a word's rows only where they fill several pages, and walks them otherwise. Small pages keep that walk short.
+INSERT INTO words (words, rank) VALUES ('pgsz', 500);
 
 -- What `words` has of each session.
 CREATE TABLE indexed (
