@@ -81,9 +81,7 @@ impl Printer {
                 .match_indices(' ')
                 .map(|(at, _)| at)
                 .filter(|at| !line[..*at].trim().is_empty() && markdown::is_closed(&line[..*at]));
-            let (fitting, later): (Vec<_>, Vec<_>) =
-                spaces.partition(|at| *at <= full.unwrap_or(end));
-            if let Some(&at) = fitting.last().or(later.first()) {
+            if let Some(at) = best_break(spaces, full.unwrap_or(end)) {
                 return Some((&text[..at], &text[at + 1..]));
             }
         }
@@ -131,15 +129,19 @@ pub fn overflow(text: &str, mut columns: usize) -> Option<usize> {
     text.char_indices().find(does_not_fit).map(|(at, _)| at)
 }
 
-/// Breaks each line at the last space that fits. A longer word is left to the terminal.
+/// The last space up to `full`, or else the first after it: a longer word is left to the terminal.
+fn best_break(mut spaces: impl Iterator<Item = usize>, full: usize) -> Option<usize> {
+    let first = spaces.next()?;
+    spaces.take_while(|at| *at <= full).last().or(Some(first))
+}
+
+/// Breaks each line between words.
 pub fn wrapped(text: &str, columns: usize) -> String {
     let mut lines = Vec::new();
     for mut rest in text.split('\n') {
         while let Some(full) = overflow(rest, columns) {
-            let spaces = || rest.match_indices(' ').map(|(at, _)| at);
-            let Some(at) = spaces().take_while(|at| *at <= full).last().or(spaces().next()) else {
-                break;
-            };
+            let spaces = rest.match_indices(' ').map(|(at, _)| at);
+            let Some(at) = best_break(spaces, full) else { break };
             lines.push(&rest[..at]);
             rest = &rest[at + 1..];
         }
