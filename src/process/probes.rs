@@ -1,4 +1,4 @@
-//! What the system tells of processes without their files being read.
+//! Cheap questions to the system, which spare a sweep from reading every process.
 
 use std::{collections::HashMap, fs};
 

@@ -7,6 +7,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    fmt,
     sync::{Arc, atomic::Ordering},
     thread::sleep,
     time::{Duration, Instant, SystemTime},
@@ -15,6 +16,7 @@ use std::{
 use sysinfo::{Pid, Signal};
 
 use super::process_table::{Process, ProcessTable, TAG_PREFIX};
+use crate::Error;
 
 /// How often a tree is noted while a command runs.
 pub const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,9 +28,34 @@ const POLL: Duration = Duration::from_millis(15);
 const TERMINATE_GRACE: Duration = Duration::from_millis(300);
 /// A process in uninterruptible sleep outlasts any kill.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
-/// The failure of a sweep that may work later.
-pub const CANNOT_LOOK: &str = "commands may still be running, because this process has too many files open to look for them; \
-                               raise `ulimit -n`, or stop the session again later";
+
+#[derive(Debug, PartialEq)]
+pub enum SweepFailure {
+    /// There are no descriptors to spare, so a later sweep may work.
+    CannotLook,
+    /// The ids of the first few.
+    Survivors(Vec<String>),
+    Unfinished,
+}
+
+impl fmt::Display for SweepFailure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::CannotLook => out.write_str(
+                "commands may still be running, because this process has too many files open to look for them; \
+                 raise `ulimit -n`, or stop the session again later",
+            ),
+            Self::Survivors(ids) => write!(out, "these processes could not be ended: {}", ids.join(", ")),
+            Self::Unfinished => out.write_str("the sweep of processes did not finish"),
+        }
+    }
+}
+
+impl From<SweepFailure> for Error {
+    fn from(failure: SweepFailure) -> Self {
+        Self::engine(failure.to_string())
+    }
+}
 
 /// The variable for a tag. Each tag has its own name, so that nested uses add up.
 pub fn tag_variable(random: &str) -> String {
@@ -77,11 +104,11 @@ impl ProcessTree {
     }
 
     /// Gives the members `patience` to exit by themselves, then ends them and waits. A failure is logged.
-    pub async fn end(&mut self, patience: Duration) -> Result<(), String> {
+    pub async fn end(&mut self, patience: Duration) -> Result<(), SweepFailure> {
         let outcome = self.off_thread(move |tree| tree.end_blocking(patience)).await;
         outcome
-            .unwrap_or(Err("the sweep of processes did not finish".into()))
-            .inspect_err(|error| tracing::error!(error, "sweep failed"))
+            .unwrap_or(Err(SweepFailure::Unfinished))
+            .inspect_err(|error| tracing::error!(error = error.to_string(), "sweep failed"))
     }
 
     async fn off_thread<T: Send + 'static>(
@@ -95,7 +122,7 @@ impl ProcessTree {
         Some(outcome)
     }
 
-    pub fn end_blocking(&mut self, patience: Duration) -> Result<(), String> {
+    pub fn end_blocking(&mut self, patience: Duration) -> Result<(), SweepFailure> {
         let began = Instant::now();
         let mut asked = HashSet::new();
         // A process in the middle of `exec` shows no environment, so one empty look after a kill
@@ -109,11 +136,10 @@ impl ProcessTree {
             if is_empty && was_empty {
                 return Ok(());
             } else if waited > patience + GIVE_UP_AFTER && !table.is_reliable {
-                return Err(CANNOT_LOOK.into());
+                return Err(SweepFailure::CannotLook);
             } else if waited > patience + GIVE_UP_AFTER && !is_empty {
-                let ids =
-                    Vec::from_iter(members.iter().take(20).map(|member| member.id.to_string()));
-                return Err(format!("these processes could not be ended: {}", ids.join(", ")));
+                let ids = members.iter().take(20).map(|member| member.id.to_string());
+                return Err(SweepFailure::Survivors(ids.collect()));
             }
             was_empty = is_empty;
             for member in members {

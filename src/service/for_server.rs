@@ -37,7 +37,7 @@ impl Service {
         let work = |shared: std::sync::Arc<super::Shared>| async move {
             let output = tokio::time::timeout(shared.limits.build, command.output());
             let output = shared.closing.run_until_cancelled(output).await;
-            ProcessTree::tagged(&tag).end(Duration::ZERO).await.map_err(Error::engine)?;
+            ProcessTree::tagged(&tag).end(Duration::ZERO).await?;
             let late =
                 |_| Error::new(ErrorKind::Timeout, "npm did not finish within the limit `build`");
             match output.ok_or_else(shut_down)?.map_err(late)? {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    process::sweep::{CANNOT_LOOK, ProcessTree},
+    process::sweep::{ProcessTree, SweepFailure},
 };
 
 /// How soon another process's commit is noticed.
@@ -92,12 +92,15 @@ async fn poll(service: &Weak<Shared>) {
 }
 
 impl Shared {
-    /// Ends what dead processes had started, also outside any session, such as a login.
+    /// Ends what this dead process had started, also outside any session, such as a login.
+    pub async fn sweep_after(&self, user: &str) -> Result<(), SweepFailure> {
+        ProcessTree::tagged(&stored_tag(&self.store.identity, user)).end(ORPHAN_PATIENCE).await
+    }
+
     pub async fn sweep_after_dead_users(&self) -> Result<()> {
         let sweep = async |user: String| {
-            let mut tree = ProcessTree::tagged(&stored_tag(&self.store.identity, &user));
             // A failure is logged. A process that cannot be ended must not hold up every later start.
-            if tree.end(ORPHAN_PATIENCE).await.is_err_and(|why| why == CANNOT_LOOK) {
+            if self.sweep_after(&user).await == Err(SweepFailure::CannotLook) {
                 return Ok(());
             }
             self.store

@@ -101,7 +101,7 @@ pub async fn run(
         .await;
     }
     lease.close().await;
-    tree.end(Duration::ZERO).await.map_err(Error::engine)?;
+    tree.end(Duration::ZERO).await?;
     relay.close().await;
     Ok(finished)
 }

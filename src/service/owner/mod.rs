@@ -90,9 +90,7 @@ pub async fn run(
     tracing::info!(engine = spec.family.as_str(), after_crash, from_keeper, "session claimed");
     // The session's own sweep follows these, and reports a failure.
     if let Some(dead_owner) = dead_owner.filter(|_| kept.is_none()) {
-        let _ = ProcessTree::tagged(&stored_tag(&shared.store.identity, &dead_owner))
-            .end(ORPHAN_PATIENCE)
-            .await;
+        let _ = shared.sweep_after(&dead_owner).await;
     }
     if let Some(kept) = kept.as_ref().filter(|kept| !kept.is_keeper_alive) {
         shared.pool.keepers.end(&kept.lease.engine, ORPHAN_PATIENCE).await;
@@ -319,7 +317,8 @@ impl OwnedSession<'_> {
         match step {
             Step::Sweep => {
                 if let Err(why) = self.tree.end(Duration::ZERO).await {
-                    let error = Payload::Error(Message::new(Message::SWEEP_FAILED, why));
+                    let error =
+                        Payload::Error(Message::new(Message::SWEEP_FAILED, why.to_string()));
                     self.commit(
                         vec![Record::Event(Scope::default(), error)],
                         CommitKind::Announced,
