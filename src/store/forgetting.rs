@@ -124,7 +124,9 @@ impl Db {
         self.write(Durability::Written, |db, _| {
             let pages = pragma(db, "page_count")?;
             // Free pages go first, so that the room that they give is there for the next deletion.
-            let is_done = pragma(db, "freelist_count")? == 0 && !delete_rows(db, session, size)?;
+            let is_done = pragma(db, "freelist_count")? == 0
+                && !delete_rows(db, session, size)?
+                && !search::merge_some(db)?;
             db.pragma(None, "incremental_vacuum", size, |_| Ok(()))?;
             Ok((is_done, pages - pragma(db, "page_count")?))
         })

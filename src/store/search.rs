@@ -14,6 +14,8 @@ use crate::{Hit, Result};
 /// Commits of the feed, and bytes of text, in one step.
 const STEP_COMMITS: i64 = 1024;
 const STEP_BYTES: usize = 256 << 10;
+/// Pages of the index, of 500 bytes, in one step of a merge.
+const MERGE_PAGES: i64 = 512;
 /// With fewer commits than this to index, that is left to the next search.
 const BACKLOG: i64 = 2048;
 const IS_SEARCHED: &str = "(kind IN ('input', 'text') OR kind = 'tool_call' AND json_valid(payload) AND payload ->> 'tool' = 'command')";
@@ -42,7 +44,7 @@ impl Db {
     }
 
     pub(super) fn has_index(&self) -> Result<bool> {
-        self.connection.has_row("SELECT 1 FROM indexed", [])
+        self.connection.has_row("SELECT 1 FROM words_idx", [])
     }
 
     /// Gives the last commit that is indexed.
@@ -128,6 +130,15 @@ pub fn remove_through(db: &Connection, session: i64, place: i64) -> Result<()> {
         "DELETE FROM indexed WHERE session = ?"
     };
     db.run(sql, [session]).map(drop)
+}
+
+/// Merges a little of the index, and says whether there was anything to merge. Taking a word out misses
+/// its copies in what an unfinished merge has already read. Those go when that merge ends.
+pub fn merge_some(db: &Connection) -> Result<bool> {
+    let before = db.total_changes();
+    db.run("INSERT INTO words (words, rank) VALUES ('merge', ?)", [MERGE_PAGES])?;
+    // The command itself counts as one change.
+    Ok(db.total_changes() - before > 1)
 }
 
 /// Empties the index, which is then built again. Unlike taking words out, that needs no room.

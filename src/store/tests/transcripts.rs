@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use serde_json::{Value, json};
 
 use crate::{
-    ErrorKind, Event, Family, Payload, SessionId, SessionSpec,
+    ErrorKind, Event, Family, Listing, Payload, SessionId, SessionSpec,
     driver::session::{CommitKind, Record, Scope},
     store::{Db, NewSession, SessionRef, Sql, Store, User, streams::CAPACITY},
 };
@@ -212,6 +212,49 @@ async fn forget_leaves_nothing_of_one_session_and_all_of_the_others() {
                 Ok(speakers)
             };
             speakers = store.read(check).await.unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn forget_leaves_no_word_in_an_index_that_is_being_merged() {
+    for seed in 0..4 {
+        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(seed));
+        let store = Store::open(Some(folder.path().into()), user()).await.unwrap();
+        let new = |db: &mut Db| Ok(Vec::from_iter((0..SESSIONS).map(|n| Speaker::new(db, n))));
+        let mut speakers = store.write(new).await.unwrap();
+        let stem = |speaker: &Speaker| format!("secret{}x", speaker.session.key);
+        while !speakers.is_empty() {
+            // Each message adds a segment to the index, and merges a little of the older ones.
+            for _ in 0..random.usize(1..3) {
+                for mut speaker in std::mem::take(&mut speakers) {
+                    // The first letter mixes the sessions' words on the index's pages.
+                    let text = String::from_iter((0..random.usize(1..600)).map(|_| {
+                        format!("{}{}{} all ", random.lowercase(), stem(&speaker), random.u32(..))
+                    }));
+                    let speak = move |db: &mut Db| {
+                        speaker.end_message(db, &text, &text);
+                        Ok(speaker)
+                    };
+                    speakers.push(store.write(speak).await.unwrap());
+                    store.catch_up_index().await.unwrap();
+                }
+            }
+            let speaker = speakers.swap_remove(random.usize(..speakers.len()));
+            let stem = stem(&speaker);
+            let forget = move |db: &mut Db| {
+                db.abandon(&speaker.session)?;
+                db.forget(&speaker.session)
+            };
+            store.write(forget).await.unwrap();
+            store.erase_forgotten().await.unwrap();
+            assert!(!is_in_any_file(folder.path(), &stem), "{stem} is left, with seed {seed}");
+
+            let check = |db: &mut Db| {
+                db.connection.run("INSERT INTO words (words) VALUES ('integrity-check')", [])?;
+                db.list(&Listing::newest(SESSIONS).search("all"))
+            };
+            assert_eq!(store.write(check).await.unwrap().len(), speakers.len());
         }
     }
 }
