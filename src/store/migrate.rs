@@ -16,17 +16,22 @@ const APPLICATION_ID: i32 = i32::from_be_bytes(*b"twre");
 /// process can begin to use it meanwhile.
 pub fn migrate(db: &Connection, folder: Option<&Path>) -> Result<()> {
     let format = format_of(db)?;
-    if format == FORMAT {
-        return Ok(());
-    } else if format == 0 {
-        db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?;
-    } else if let Some(folder) = folder.filter(|folder| ownership::has_living_user(folder)) {
+    if format == 0 {
+        db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+    } else if let Some(folder) =
+        folder.filter(|folder| format < FORMAT && ownership::has_living_user(folder))
+    {
         let process = reader_of(&folder.join(FILE_NAME))
             .map_or("that process".into(), |id| format!("process {id}"));
         return Err(refused(format!(
             "an older turnwire is using it, so it cannot be upgraded from format {format} to {FORMAT}; \
              stop {process}, then try again"
         )));
+    }
+    // Not only for a new store: a backup made by `VACUUM INTO` has lost this setting.
+    db.execute_batch("PRAGMA journal_mode = WAL")?;
+    if format == FORMAT {
+        return Ok(());
     }
     let transaction =
         rusqlite::Transaction::new_unchecked(db, rusqlite::TransactionBehavior::Immediate)?;

@@ -318,6 +318,10 @@ async fn a_backup_opens_by_itself_and_ends_nothing_of_the_original(lab: &Lab) {
     let store = rusqlite::Connection::open(lab.outside("data/store.sqlite")).unwrap();
     store.execute("VACUUM INTO ?", [lab.outside("backup/store.sqlite").to_str()]).unwrap();
     assert_eq!(lab.log_on("backup", &session).await.statuses(), ["lost"]);
+    // In any other mode, a reader would hold up every turn.
+    let backup = rusqlite::Connection::open(lab.outside("backup/store.sqlite")).unwrap();
+    let mode = backup.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0));
+    assert_eq!(mode.unwrap(), "wal");
     assert!(
         api.transcript(&session).await.statuses().is_empty()
             && processes::is_running(lab, "sleep 600")
