@@ -37,7 +37,7 @@ async fn tidy(service: &Weak<Shared>) {
     tokio::time::sleep(POLL_INTERVAL * POLLS_A_ROUND).await;
     while let Some(shared) = service.upgrade() {
         let round = async {
-            while shared.store.write(|db| db.prune_leftovers()).await? {}
+            while shared.store.write_step(|db| db.prune_leftovers()).await? {}
             shared.tidy_copies().await;
             shared.discard_unstored_worktrees().await?;
             shared.erase_forgotten().await?;

@@ -39,7 +39,7 @@ impl Store {
             let mut freed = Some(0);
             while let Some(pages) = freed {
                 let size = (FIRST_STEP + pages / 4).clamp(FIRST_STEP, LARGEST_STEP);
-                let step = self.write(move |db| db.erase_some(session, size)).await?;
+                let step = self.write_step(move |db| db.erase_some(session, size)).await?;
                 freed = step.map(|more| pages + more);
             }
         }
@@ -153,10 +153,10 @@ fn delete_rows(db: &Connection, session: i64, limit: i64) -> Result<bool> {
         "SELECT max(place) FROM (SELECT place FROM events WHERE {placed} ORDER BY place LIMIT ?2)"
     );
     let through = db.number(&sql, [session, limit])?;
-    search::remove_through(db, session, through.unwrap_or(i64::MAX))?;
-    if let Some(place) = through {
+    let reached = search::remove_some(db, session, through.unwrap_or(i64::MAX))?;
+    if through.is_some() {
         return db
-            .run("DELETE FROM events WHERE place BETWEEN ? AND ?", [session << SEQ_BITS, place])
+            .run("DELETE FROM events WHERE place BETWEEN ? AND ?", [session << SEQ_BITS, reached])
             .map(|_| true);
     }
     for (table, rows) in [

@@ -1,6 +1,6 @@
 //! The index of words. It follows the feed in batches, so that no turn's commit waits for it.
 
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, params};
 
 use super::{
     Db, Durability, Sql, Store,
@@ -26,7 +26,7 @@ impl Store {
     pub async fn catch_up_index(&self) -> Result<()> {
         let (mut indexed, last) = self.read(|db| db.index_progress()).await?;
         while indexed < last {
-            indexed = self.write(|db| db.index_some()).await?;
+            indexed = self.write_step(|db| db.index_some()).await?;
         }
         Ok(())
     }
@@ -34,7 +34,8 @@ impl Store {
     /// Takes one step if the index is far behind, and says whether it did.
     pub async fn index_backlog(&self) -> Result<bool> {
         let (indexed, last) = self.read(|db| db.index_progress()).await?;
-        Ok(last - indexed >= BACKLOG && self.write(|db| db.index_some()).await.map(|_| true)?)
+        Ok(last - indexed >= BACKLOG
+            && self.write_step(|db| db.index_some()).await.map(|_| true)?)
     }
 }
 
@@ -99,37 +100,51 @@ fn index_session(
         insert(db, first, &title)?;
     }
 
-    let (mut statement, mut reached) = (db.prepare_cached(&texts_between())?, last);
-    let mut rows = statement.query([first + after, first + last])?;
-    while let Some((place, text)) = rows.next()?.map(place_and_text).transpose()? {
-        if *room == 0 {
-            reached = (place & LAST_SEQ) - 1;
-            break;
-        }
-        insert(db, place, &text)?;
-        *room = room.saturating_sub(text.len());
-    }
+    let stopped_at = change_texts(db, [first + after, first + last], room, insert)?;
+    let reached = stopped_at.map_or(last, |place| place & LAST_SEQ);
     db.run("REPLACE INTO indexed VALUES (?, ?, ?)", params![key, reached, title])?;
     Ok(reached == last)
 }
 
-/// Takes the words of a forgotten session's events out of the index, up to this place. Those events must be
-/// deleted in the same transaction.
-pub fn remove_through(db: &Connection, session: i64, place: i64) -> Result<()> {
+/// Takes a step's worth of a forgotten session's words out of the index, up to `limit` at most. Gives the place
+/// that it reached. The events up to there must be deleted in the same transaction.
+pub fn remove_some(db: &Connection, session: i64, limit: i64) -> Result<i64> {
     let sql = "SELECT seq, title FROM indexed WHERE session = ?";
     let indexed: Option<(i64, String)> = db.one(sql, [session], |row| Ok(row.try_into()?))?;
-    let (Some((seq, title)), first) = (indexed, session << SEQ_BITS) else { return Ok(()) };
+    let (Some((seq, title)), first) = (indexed, session << SEQ_BITS) else { return Ok(limit) };
     remove(db, first, &title)?;
 
-    db.all(&texts_between(), [first, place.min(first + seq)], |row| {
-        place_and_text(row).and_then(|(place, text)| remove(db, place, &text))
-    })?;
-    let sql = if place < first + seq {
+    let mut room = STEP_BYTES;
+    let reached =
+        change_texts(db, [first, limit.min(first + seq)], &mut room, remove)?.unwrap_or(limit);
+    let sql = if reached < first + seq {
         "UPDATE indexed SET title = '' WHERE session = ?"
     } else {
         "DELETE FROM indexed WHERE session = ?"
     };
-    db.run(sql, [session]).map(drop)
+    db.run(sql, [session]).map(|_| reached)
+}
+
+/// Applies `change` to the texts after one place and up to another. If `room` runs out first, it gives the
+/// place before the first text that is left. What leaves the index must be what went in, so both use this.
+fn change_texts(
+    db: &Connection,
+    places: [i64; 2],
+    room: &mut usize,
+    change: fn(&Connection, i64, &str) -> Result<()>,
+) -> Result<Option<i64>> {
+    let mut statement = db.prepare_cached(&format!(
+        "SELECT place, {TEXT} FROM events WHERE place > ? AND place <= ? AND {IS_SEARCHED} ORDER BY place"
+    ))?;
+    for row in statement.query_map(places, |row| <(i64, String)>::try_from(row))? {
+        let (place, text) = row?;
+        if *room == 0 {
+            return Ok(Some(place - 1));
+        }
+        change(db, place, &text)?;
+        *room = room.saturating_sub(text.len());
+    }
+    Ok(None)
 }
 
 /// Merges a little of the index, and says whether there was anything to merge. Taking a word out misses
@@ -145,17 +160,6 @@ pub fn merge_some(db: &Connection) -> Result<bool> {
 pub fn clear(db: &Connection) -> Result<()> {
     db.execute_batch("INSERT INTO words (words) VALUES ('delete-all'); DELETE FROM indexed")?;
     INDEXED.update(db, |indexed| *indexed = 0).map(drop)
-}
-
-/// The query for the texts after one place and up to another. What leaves the index must be what went in.
-fn texts_between() -> String {
-    format!(
-        "SELECT place, {TEXT} FROM events WHERE place > ? AND place <= ? AND {IS_SEARCHED} ORDER BY place"
-    )
-}
-
-fn place_and_text(row: &Row) -> Result<(i64, String)> {
-    Ok(row.try_into()?)
 }
 
 fn insert(db: &Connection, place: i64, text: &str) -> Result<()> {

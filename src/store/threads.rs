@@ -3,6 +3,7 @@
 //! So reads go on while a write waits for the disk, or for another process's lock.
 
 use std::{
+    ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError, RwLock},
@@ -14,12 +15,16 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{Db, Sql, User, Watchers, failed, gathering::WaitingDeltas, locked};
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Result, plumbing::lock};
 
 const JOB_QUEUE: usize = 256;
 const READERS: usize = 2;
 /// How long a write waits for another process's lock, counted from when it is asked for.
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+/// How long the steps of long jobs may follow each other without a pause.
+const LONGEST_RUN: Duration = Duration::from_secs(1);
+/// A process that waits for SQLite's lock tries only every 100 ms, so it would miss a shorter gap.
+const PAUSE: Duration = Duration::from_millis(120);
 
 type StoreJob = Box<dyn FnOnce(&mut Db) + Send>;
 
@@ -31,6 +36,8 @@ pub struct Store {
     writer: Workers,
     /// Every job holds this for reading.
     activity: Arc<RwLock<()>>,
+    /// From the start of the first step since a pause, to the end of the last.
+    run_of_steps: Mutex<Option<Range<Instant>>>,
     pub(super) waiting_deltas: Mutex<Vec<WaitingDeltas>>,
     pub watchers: Arc<Watchers>,
     /// Names this very file. A copy of the store has the same owners and tags, and another identity.
@@ -60,6 +67,7 @@ impl Store {
                     .transpose()?,
                 writer: Workers::start("turnwire-store", vec![writer], |_| {}, &activity)?,
                 activity,
+                run_of_steps: Mutex::default(),
                 waiting_deltas: Mutex::default(),
             })
         };
@@ -95,7 +103,23 @@ impl Store {
         logged(self.writer.run(in_time).await)
     }
 
-    /// The same, but it waits for another process's lock until `give_up` is cancelled.
+    /// The same for one step of a long job. It pauses now and then, so that other processes can write.
+    pub async fn write_step<T: Send + 'static>(
+        &self,
+        step: impl FnOnce(&mut Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let unbroken_run =
+            || lock(&self.run_of_steps).clone().filter(|run| run.end.elapsed() < PAUSE);
+        while unbroken_run().is_some_and(|run| run.end - run.start >= LONGEST_RUN) {
+            tokio::time::sleep(PAUSE).await;
+        }
+        let start = unbroken_run().map_or_else(Instant::now, |run| run.start);
+        let outcome = self.write(step).await;
+        *lock(&self.run_of_steps) = Some(start..Instant::now());
+        outcome
+    }
+
+    /// Like [`Self::write`], but it waits for another process's lock until `give_up` is cancelled.
     pub async fn write_patiently<T, F>(&self, give_up: &CancellationToken, mut job: F) -> Result<T>
     where
         T: Send + 'static,

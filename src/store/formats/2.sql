@@ -179,6 +179,8 @@ CREATE VIRTUAL TABLE words USING fts5 (text, content = '', columnsize = 0, token
 INSERT INTO words (words, rank) VALUES ('secure-delete', 1);
 -- FTS5 skips within a word's rows only where they fill several pages, and walks them otherwise. Small pages keep that walk short.
 INSERT INTO words (words, rank) VALUES ('pgsz', 500);
+-- To take out the first word of a page, FTS5 looks the page up by this expression. Without an index, it reads a row for each page of the segment.
+CREATE INDEX words_by_page ON words_idx (pgno / 2);
 
 -- What `words` has of each session.
 CREATE TABLE indexed (

@@ -1,6 +1,9 @@
-//! What the store does when SQLite or our own code is at fault.
+//! What the store does when SQLite or our own code is at fault, or another process wants it.
+
+use std::{sync::Arc, time::Duration};
 
 use rusqlite::Connection;
+use tokio::sync::Notify;
 
 use crate::{
     ErrorKind,
@@ -52,4 +55,36 @@ async fn a_job_that_panics_fails_alone_and_leaves_nothing_half_done() {
     }
     let endings = store.read(|db| db.stats()).await.unwrap().ended_turns;
     assert_eq!(Vec::from_iter(endings.keys()), ["completed", "failed"]);
+}
+
+#[tokio::test]
+async fn a_long_job_lets_another_process_write() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = async |id: &str| {
+        Store::open(Some(folder.path().into()), User { id: id.into(), name: "test".into() })
+            .await
+            .unwrap()
+    };
+    let (busy, other, holds_lock) = (open("a").await, open("b").await, Arc::new(Notify::new()));
+    let endless_job = async {
+        loop {
+            let holds_lock = holds_lock.clone();
+            let step = move |db: &mut Db| {
+                db.write(Durability::Written, |_, _| {
+                    holds_lock.notify_one();
+                    std::thread::sleep(Duration::from_millis(600));
+                    Ok(())
+                })
+            };
+            busy.write_step(step).await.unwrap();
+        }
+    };
+    let write = async {
+        holds_lock.notified().await;
+        other.write(|db| db.write(Durability::Written, |_, _| Ok(()))).await
+    };
+    tokio::select! {
+        () = endless_job => {}
+        outcome = write => outcome.unwrap(),
+    }
 }

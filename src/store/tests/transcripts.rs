@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     ErrorKind, Event, Family, Listing, Payload, SessionId, SessionSpec,
     driver::session::{CommitKind, Record, Scope},
-    store::{Db, NewSession, SessionRef, Sql, Store, User, streams::CAPACITY},
+    store::{Db, NewSession, SessionRef, Sql, Store, User, search, streams::CAPACITY},
 };
 
 const SESSIONS: usize = 6;
@@ -257,6 +257,44 @@ async fn forget_leaves_no_word_in_an_index_that_is_being_merged() {
             assert_eq!(store.write(check).await.unwrap().len(), speakers.len());
         }
     }
+}
+
+#[tokio::test]
+async fn forget_takes_long_messages_out_of_the_index_over_several_steps() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(Some(folder.path().into()), user()).await.unwrap();
+    let talk = |db: &mut Db| {
+        let mut speaker = Speaker::new(db, 0);
+        for number in 0..8 {
+            speaker.end_message(db, &format!("{number}secret ").repeat(12_500), "");
+        }
+        Ok(speaker.session)
+    };
+    let session = store.write(talk).await.unwrap();
+    store.catch_up_index().await.unwrap();
+    let first_step = move |db: &mut Db| {
+        db.connection.run("BEGIN", [])?;
+        search::remove_some(&db.connection, session.key, i64::MAX)?;
+        let sql = "SELECT 1 FROM words WHERE words MATCH ?";
+        let is_found =
+            |number: &i32| db.connection.has_row(sql, [format!("{number}secret")]).unwrap();
+        let left = Vec::from_iter((0..8).filter(is_found));
+        db.connection.run("ROLLBACK", [])?;
+        db.abandon(&session)?;
+        db.forget(&session).map(|()| left)
+    };
+    assert_eq!(store.write(first_step).await.unwrap(), [3, 4, 5, 6, 7]);
+    store.erase_forgotten().await.unwrap();
+    assert!(!is_in_any_file(folder.path(), "secret"));
+}
+
+#[test]
+fn taking_a_word_out_does_not_read_through_its_segment() {
+    let db = Db::open(None, user()).unwrap();
+    // The condition is the one that FTS5 uses.
+    let sql = "EXPLAIN QUERY PLAN DELETE FROM words_idx WHERE (segid, (pgno/2)) = (1, 2)";
+    let plan: String = db.connection.one(sql, [], |row| Ok(row.get(3)?)).unwrap().unwrap();
+    assert!(plan.contains("words_by_page"), "{plan}");
 }
 
 #[test]
