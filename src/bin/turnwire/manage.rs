@@ -54,7 +54,10 @@ pub async fn manage(service: &Service, command: Manage) -> Outcome {
         }
         Manage::Forget { session } => match select::session(service, &session).await {
             Ok(session) => {
-                crate::work::say_what_is_left(&patiently(session.forget_and_report()).await?)
+                let why = "still stopping or erasing this session; it may be large, or the process that runs it may be suspended";
+                crate::work::say_what_is_left(
+                    &explain_if_slow(session.forget_and_report(), why).await?,
+                )
             }
             // An earlier `forget` of it may have been cut short.
             Err(error) => service.erase_forgotten().await.and(Err(error))?,
@@ -82,16 +85,18 @@ async fn prune(service: &Service, older_than: Duration) -> Outcome {
     Ok(exit)
 }
 
-/// Says what a long wait is for.
+/// Waits for a request that the session's owner carries out.
 async fn patiently<T>(request: impl Future<Output = T>) -> T {
+    let why = "waiting for the process that runs this session, which may be suspended; the request is stored";
+    explain_if_slow(request, why).await
+}
+
+async fn explain_if_slow<T>(request: impl Future<Output = T>, why: &str) -> T {
     tokio::pin!(request);
     if let Ok(done) = tokio::time::timeout(Duration::from_secs(5), &mut request).await {
         return done;
     }
-    terminal::note(&paint(
-        DIM,
-        "waiting for the process that runs this session, which may be suspended; the request is stored",
-    ));
+    terminal::note(&paint(DIM, why));
     request.await
 }
 
