@@ -37,7 +37,7 @@ pub struct Store {
     /// Every job holds this for reading.
     activity: Arc<RwLock<()>>,
     /// From the start of the first step since a pause, to the end of the last.
-    run_of_steps: Mutex<Option<Range<Instant>>>,
+    run_of_steps: Arc<Mutex<Option<Range<Instant>>>>,
     pub(super) waiting_deltas: Mutex<Vec<WaitingDeltas>>,
     pub watchers: Arc<Watchers>,
     /// Names this very file. A copy of the store has the same owners and tags, and another identity.
@@ -67,7 +67,7 @@ impl Store {
                     .transpose()?,
                 writer: Workers::start("turnwire-store", vec![writer], |_| {}, &activity)?,
                 activity,
-                run_of_steps: Mutex::default(),
+                run_of_steps: Arc::default(),
                 waiting_deltas: Mutex::default(),
             })
         };
@@ -104,19 +104,31 @@ impl Store {
     }
 
     /// The same for one step of a long job. It pauses now and then, so that other processes can write.
-    pub async fn write_step<T: Send + 'static>(
-        &self,
-        step: impl FnOnce(&mut Db) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let unbroken_run =
-            || lock(&self.run_of_steps).clone().filter(|run| run.end.elapsed() < PAUSE);
-        while unbroken_run().is_some_and(|run| run.end - run.start >= LONGEST_RUN) {
+    pub async fn write_step<T, F>(&self, mut step: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: FnMut(&mut Db) -> Result<T> + Send + 'static,
+    {
+        loop {
+            // The writer's thread decides, because only there is no other job's step under way.
+            let run = self.run_of_steps.clone();
+            let unless_pausing = move |db: &mut Db| {
+                let mut run = lock(&run);
+                let start = match run.as_ref().filter(|run| run.end.elapsed() < PAUSE) {
+                    Some(run) if run.end - run.start >= LONGEST_RUN => return Ok((None, step)),
+                    Some(run) => run.start,
+                    None => Instant::now(),
+                };
+                let value = step(db)?;
+                *run = Some(start..Instant::now());
+                Ok((Some(value), step))
+            };
+            match self.write(unless_pausing).await? {
+                (Some(value), _) => return Ok(value),
+                (None, unused) => step = unused,
+            }
             tokio::time::sleep(PAUSE).await;
         }
-        let start = unbroken_run().map_or_else(Instant::now, |run| run.start);
-        let outcome = self.write(step).await;
-        *lock(&self.run_of_steps) = Some(start..Instant::now());
-        outcome
     }
 
     /// Like [`Self::write`], but it waits for another process's lock until `give_up` is cancelled.

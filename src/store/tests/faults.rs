@@ -58,7 +58,7 @@ async fn a_job_that_panics_fails_alone_and_leaves_nothing_half_done() {
 }
 
 #[tokio::test]
-async fn a_long_job_lets_another_process_write() {
+async fn long_jobs_let_another_process_write() {
     let folder = tempfile::tempdir().unwrap();
     let open = async |id: &str| {
         Store::open(Some(folder.path().into()), User { id: id.into(), name: "test".into() })
@@ -66,7 +66,7 @@ async fn a_long_job_lets_another_process_write() {
             .unwrap()
     };
     let (busy, other, holds_lock) = (open("a").await, open("b").await, Arc::new(Notify::new()));
-    let endless_job = async {
+    let endless_job = async || {
         loop {
             let holds_lock = holds_lock.clone();
             let step = move |db: &mut Db| {
@@ -84,7 +84,8 @@ async fn a_long_job_lets_another_process_write() {
         other.write(|db| db.write(Durability::Written, |_, _| Ok(()))).await
     };
     tokio::select! {
-        () = endless_job => {}
+        () = endless_job() => {}
+        () = endless_job() => {}
         outcome = write => outcome.unwrap(),
     }
 }
