@@ -84,7 +84,8 @@ async fn paths_and_commands_that_the_user_denies_stay_denied(lab: &Lab) {
     lab.configure(&settings).unwrap();
     let before = fs::read(lab.codex_home().join("config.toml")).unwrap();
     let service = lab.service().await;
-    let script = "run: cat .env ../keys/id open; touch made ../added/made ../made";
+    // Once stderr shows a denial, a busy codex can answer before it has read stdout. One pipe keeps the order.
+    let script = "run: exec 2>&1; cat open .env ../keys/id; touch made ../added/made ../made";
     let made = || {
         ["workspace/made", "added/made", "made"]
             .map(|file| fs::remove_file(lab.outside(file)).is_ok())
@@ -287,7 +288,8 @@ async fn a_permission_profile_that_lists_what_is_open_stays_narrow(lab: &Lab) {
         let service = lab.service().await;
         for posture in [Posture::ReadLocal, Posture::WorkspaceWrite] {
             let session = service.create(lab.spec().posture(posture)).await.unwrap();
-            let script = "run: cat vendor/open ../keys/id; touch made vendor/made .git/made";
+            let script =
+                "run: exec 2>&1; cat vendor/open ../keys/id; touch made vendor/made .git/made";
             if is_old_codex(lab) && (*profile == closed || posture == Posture::WorkspaceWrite) {
                 assert_refused(&session, script).await;
                 assert!(!lab.inside("made").exists() && !lab.inside("vendor/made").exists());
