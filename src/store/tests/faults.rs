@@ -1,6 +1,6 @@
 //! What the store does when SQLite or our own code is at fault, or another process wants it.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use rusqlite::Connection;
 use tokio::sync::Notify;
@@ -9,6 +9,10 @@ use crate::{
     ErrorKind,
     store::{Db, Durability, Sql, Store, User},
 };
+
+async fn open(folder: &Path, id: &str) -> Store {
+    Store::open(Some(folder.into()), User { id: id.into(), name: "test".into() }).await.unwrap()
+}
 
 #[test]
 fn sqlite_is_one_that_keeps_the_commits_of_two_processes() {
@@ -31,13 +35,8 @@ fn syncs_go_past_the_drives_cache_on_macos() {
 #[tokio::test]
 async fn a_job_that_panics_fails_alone_and_leaves_nothing_half_done() {
     let folder = tempfile::tempdir().unwrap();
-    let open = async |id: &str| {
-        Store::open(Some(folder.path().into()), User { id: id.into(), name: "test".into() })
-            .await
-            .unwrap()
-    };
     let add = |db: &Connection, status| db.run("INSERT INTO endings VALUES (?, 1)", [status]);
-    let (store, other) = (open("a").await, open("b").await);
+    let (store, other) = (open(folder.path(), "a").await, open(folder.path(), "b").await);
     let faulty = move |db: &mut Db| {
         db.write::<()>(Durability::Synced, |db, _| {
             add(db, "lost")?;
@@ -60,12 +59,8 @@ async fn a_job_that_panics_fails_alone_and_leaves_nothing_half_done() {
 #[tokio::test]
 async fn long_jobs_let_another_process_write() {
     let folder = tempfile::tempdir().unwrap();
-    let open = async |id: &str| {
-        Store::open(Some(folder.path().into()), User { id: id.into(), name: "test".into() })
-            .await
-            .unwrap()
-    };
-    let (busy, other, holds_lock) = (open("a").await, open("b").await, Arc::new(Notify::new()));
+    let (busy, other, holds_lock) =
+        (open(folder.path(), "a").await, open(folder.path(), "b").await, Arc::new(Notify::new()));
     let endless_job = async || {
         loop {
             let holds_lock = holds_lock.clone();
